@@ -1,0 +1,42 @@
+//! What the benchmarks share: timing, and plain wgpu to compare with.
+
+#![allow(dead_code, reason = "each benchmark uses a part")]
+
+pub mod raw;
+
+use std::time::Instant;
+
+pub type Outcome<T = ()> = Result<T, Box<dyn std::error::Error>>;
+
+/// The median time of each contender, in seconds. They take turns, so that a drifting clock speed
+/// favours none, after two rounds to warm up.
+pub fn race<const N: usize>(
+    rounds: usize,
+    mut contenders: [&mut dyn FnMut() -> Outcome; N],
+) -> Outcome<[f64; N]> {
+    const WARM_UP: usize = 2;
+    let mut times = [(); N].map(|()| Vec::new());
+    for _ in 0..WARM_UP + rounds {
+        for (contender, times) in contenders.iter_mut().zip(&mut times) {
+            let started = Instant::now();
+            contender()?;
+            times.push(started.elapsed().as_secs_f64());
+        }
+    }
+    Ok(times.map(|mut times| {
+        times[WARM_UP..].sort_by(f64::total_cmp);
+        times[WARM_UP + rounds / 2]
+    }))
+}
+
+/// Uniform in -1 to 1.
+pub fn random(len: usize, seed: u64) -> Vec<f32> {
+    let mut rng = fastrand::Rng::with_seed(seed);
+    (0..len).map(|_| 2.0 * rng.f32() - 1.0).collect()
+}
+
+/// Whether the command line selects a part of a benchmark. With no names, it selects all.
+pub fn selected(part: &str) -> bool {
+    let names: Vec<_> = std::env::args().skip(1).filter(|argument| !argument.starts_with('-')).collect();
+    names.is_empty() || names.iter().any(|name| name == part)
+}

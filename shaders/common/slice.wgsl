@@ -1,0 +1,105 @@
+// Linked into every kernel, so that it can run a part of its grid and prove that it did. The new entry
+// point calls `enter`, then the original, then `leave`. This file is parsed on its own, so no name in it
+// can meet one of the kernel's.
+//
+// The host defines WORKGROUP_SIZE, ROW, COUNTERS, COUNTER_STRIDE and CHECK_LOOPS, and moves the bindings
+// to free numbers.
+
+// One dispatch's part of a stage. The stage covers `extent` workgroups from `origin`, in a grid of `grid`.
+struct Window {
+    origin: vec3u,
+    // The place of this dispatch's first workgroup in the stage's order.
+    first: u32,
+    extent: vec3u,
+    step_begin: u32,
+    grid: vec3u,
+    step_end: u32,
+    // Invocations from here on do not run.
+    count: vec3u,
+    // Always 2, which the compiler cannot know.
+    two: u32,
+    // The number of blocks to visit in scattered order, or 0 for plain order.
+    blocks: u32,
+    // A block is 2^block_bits workgroups.
+    block_bits: u32,
+    // The blocks form a table of 2^column_bits columns and `rows` rows, the last perhaps short.
+    column_bits: u32,
+    rows: u32,
+}
+
+// What an invocation would be told by one dispatch of the whole grid.
+struct Place {
+    workgroup: vec3u,
+    invocation: vec3u,
+    grid: vec3u,
+    inside: bool,
+    step_begin: u32,
+    step_end: u32,
+}
+
+@group(0) @binding(0) var<uniform> window: Window;
+// COUNTERS counts of finished workgroups, COUNTER_STRIDE apart, and then a flag for loops cut short.
+@group(0) @binding(1) var<storage, read_write> proof: array<atomic<u32>, COUNTERS * COUNTER_STRIDE + 1>;
+
+// 16 well-mixed bits.
+fn stir(value: u32, salt: u32) -> u32 {
+    let once = (value + salt) * 0x9e3779b1u;
+    return ((once ^ (once >> 15u)) * 0x85ebca6bu) >> 16u;
+}
+
+// A fixed permutation of the stage's workgroups. Moving a block along its row by an amount that depends on
+// the row, or along its column likewise, is one to one. A block that lands past the end goes round again.
+fn scatter(turn: u32) -> u32 {
+    var block = turn >> window.block_bits;
+    if block >= window.blocks {
+        return turn;
+    }
+    let mask = (1u << window.column_bits) - 1u;
+    loop {
+        var row = block >> window.column_bits;
+        var column = (block + stir(row, 1u)) & mask;
+        row += (stir(column, 0x3c6eu) * window.rows) >> 16u;
+        row = min(row, row - window.rows);
+        column = (column + stir(row, 0xa54fu)) & mask;
+        block = (row << window.column_bits) | column;
+        if block < window.blocks {
+            break;
+        }
+    }
+    return (block << window.block_bits) | (turn & ((1u << window.block_bits) - 1u));
+}
+
+fn enter(slot: vec3u, local: vec3u) -> Place {
+    var at = vec3u(scatter(window.first + slot.y * ROW + slot.x), 0u, 0u);
+    if at.x >= window.extent.x {
+        at.y = at.x / window.extent.x;
+        at.x -= at.y * window.extent.x;
+        if at.y >= window.extent.y {
+            at.z = at.y / window.extent.y;
+            at.y -= at.z * window.extent.y;
+        }
+    }
+    let workgroup = window.origin + at;
+    let invocation = workgroup * WORKGROUP_SIZE + local;
+    return Place(workgroup, invocation, window.grid, all(invocation < window.count), window.step_begin, window.step_end);
+}
+
+fn leave(slot: vec3u, index: u32) {
+    if CHECK_LOOPS {
+        // Once old lavapipe has ended one loop early, it runs every later loop only once.
+        var turns = 0u;
+        loop {
+            turns += 1u;
+            if turns >= window.two {
+                break;
+            }
+        }
+        if turns != 2u {
+            atomicStore(&proof[COUNTERS * COUNTER_STRIDE], 1u);
+        }
+    }
+    workgroupBarrier();
+    if index == 0u {
+        atomicAdd(&proof[slot.x % COUNTERS * COUNTER_STRIDE], 1u);
+    }
+}

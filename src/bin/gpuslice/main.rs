@@ -1,0 +1,61 @@
+//! The `gpuslice` command.
+
+mod demo;
+mod devices;
+mod failure;
+mod matmul;
+mod report;
+mod session;
+mod units;
+
+use std::io::Write;
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+use failure::Failure;
+use log::{Level, LevelFilter};
+
+/// Runs GPU work of any length without tripping the operating system's watchdog.
+#[derive(Parser)]
+#[command(
+    version,
+    after_help = "Exit status: 0 done, 1 the device or the disk failed, 2 wrong input, 130 interrupted"
+)]
+struct Arguments {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// List the devices, their limits, and the watchdog to expect
+    Devices(devices::Arguments),
+    /// Run a long job, check it, and chart its slices against the watchdog's limit
+    Demo(demo::Arguments),
+    /// Multiply two matrices
+    Matmul(matmul::Arguments),
+}
+
+fn main() -> ExitCode {
+    start_logging();
+    let outcome = match Arguments::parse().command {
+        Command::Devices(arguments) => devices::run(&arguments),
+        Command::Demo(arguments) => arguments.common.within(|session| demo::run(&arguments, session)),
+        Command::Matmul(arguments) => arguments.common.within(|session| matmul::run(&arguments, session)),
+    };
+    outcome.map_or_else(|failure: Failure| failure.announce().into(), |()| ExitCode::SUCCESS)
+}
+
+/// Shows gpuslice's own warnings. `RUST_LOG` shows more.
+fn start_logging() {
+    env_logger::Builder::new()
+        .filter_module("gpuslice", LevelFilter::Warn)
+        .parse_default_env()
+        .format(|out, record| match record.level() {
+            Level::Warn => writeln!(out, "warning: {}", record.args()),
+            level => {
+                writeln!(out, "{}: {}: {}", level.as_str().to_lowercase(), record.target(), record.args())
+            }
+        })
+        .init();
+}

@@ -1,0 +1,88 @@
+//! `gpuslice matmul`
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use gpuslice::formats::{Output, read_matrix, write_csv};
+use gpuslice::{Matrix, MatrixView};
+
+use crate::failure::{Failure, Outcome, print};
+use crate::session::{Amount, Common, Session};
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// The left matrix: .npy, .mtx, .mtx.gz, .csv, .tsv or .txt
+    a: PathBuf,
+    /// The right matrix
+    b: PathBuf,
+    /// Use the transpose of A
+    #[arg(long)]
+    transpose_a: bool,
+    /// Use the transpose of B
+    #[arg(long)]
+    transpose_b: bool,
+    /// The precision of the operands
+    #[arg(long, default_value = "f32", value_parser = ["f32"])]
+    precision: String,
+    /// Where to write the product [default: standard output, as CSV]
+    #[arg(short, long, value_name = "C")]
+    output: Option<PathBuf>,
+    #[command(flatten)]
+    pub common: Common,
+}
+
+pub fn run(arguments: &Arguments, session: &Session) -> Outcome {
+    let output = arguments.output.as_ref().map(Output::for_matrix).transpose()?;
+    let a = Arc::new(read_matrix(&arguments.a)?);
+    let b = if arguments.a == arguments.b { Arc::clone(&a) } else { Arc::new(read_matrix(&arguments.b)?) };
+    let (a, b) = (view(a, arguments.transpose_a), view(b, arguments.transpose_b));
+    check_fit(arguments, &a, &b)?;
+
+    let (m, k, n) = (a.rows(), a.columns(), b.columns());
+    let amount = Amount(2.0 * m as f64 * k as f64 * n as f64, "FLOP");
+    let engine = session.engine()?;
+    let (product, report) = session.watch(engine.matmul(a, b).spawn()?, Some(amount), |_, _| ())?;
+    match output {
+        Some(output) => session.save(|| output.write_matrix(&product))?,
+        None => print(|out| write_csv(out, &product))?,
+    }
+    session.summarise(&format!("{m} x {k} by {k} x {n}"), &report, amount);
+    Ok(())
+}
+
+fn view(matrix: Arc<Matrix>, transpose: bool) -> MatrixView<'static> {
+    let view = MatrixView::from(matrix);
+    if transpose { view.transposed() } else { view }
+}
+
+/// Names the files, and the flags that would make them fit.
+fn check_fit(arguments: &Arguments, a: &MatrixView, b: &MatrixView) -> Outcome {
+    if a.columns() == b.rows() {
+        return Ok(());
+    }
+    let describe = |path: &Path, transposed: bool, view: &MatrixView| {
+        format!(
+            "{}{} is {} x {}",
+            path.display(),
+            if transposed { " transposed" } else { "" },
+            view.rows(),
+            view.columns()
+        )
+    };
+    let toggle = |flag: &str, given: bool| format!("{}{flag}", if given { "leaving out " } else { "" });
+    let (turn_a, turn_b) =
+        (toggle("--transpose-a", arguments.transpose_a), toggle("--transpose-b", arguments.transpose_b));
+    let cures = [
+        (a.columns() == b.columns(), turn_b.clone()),
+        (a.rows() == b.rows(), turn_a.clone()),
+        (
+            a.rows() == b.columns() && a.rows() != b.rows() && a.columns() != b.columns(),
+            format!("{turn_a} and {turn_b}"),
+        ),
+    ];
+    let cures: Vec<_> = cures.into_iter().filter_map(|(fits, cure)| fits.then_some(cure)).collect();
+    let (a, b) =
+        (describe(&arguments.a, arguments.transpose_a, a), describe(&arguments.b, arguments.transpose_b, b));
+    Err(Failure::input(format!("{a} and {b}: the inner sizes must be equal"))
+        .with_hint((!cures.is_empty()).then(|| format!("{} would make them fit", cures.join(" or ")))))
+}

@@ -1,0 +1,170 @@
+//! What every command that computes shares: its options, its progress bar, Ctrl-C, and its report.
+
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use gpuslice::formats::Output;
+use gpuslice::{Control, DeviceInfo, Engine, ErrorKind, Job, Progress, Report};
+use indicatif::{ProgressBar, ProgressStyle};
+
+use crate::failure::{Failure, Outcome, note};
+use crate::report::to_json;
+use crate::units::{parse_time, scaled, time};
+
+const REDRAW: Duration = Duration::from_millis(100);
+const BAR_STEPS: f64 = 1000.0;
+
+#[derive(clap::Args, Clone)]
+#[command(next_help_heading = "Engine")]
+pub struct Common {
+    /// An index or a part of a name from `gpuslice devices`, or fastest, low-power or software
+    /// [default: $GPUSLICE_DEVICE, or the fastest]
+    #[arg(long, value_name = "D")]
+    device: Option<String>,
+    /// The budget for a slice, in milliseconds [default: 12]
+    #[arg(long, value_name = "MS", value_parser = |text: &str| parse_time(text, Duration::from_millis(1)))]
+    slice_ms: Option<Duration>,
+    /// One submission, for comparison; the watchdog kills a long one
+    #[arg(long, conflicts_with = "slice_ms")]
+    no_split: bool,
+    /// Write a JSON report there, after a failure too
+    #[arg(long, value_name = "FILE")]
+    report: Option<PathBuf>,
+    /// No progress and no summary
+    #[arg(long, short)]
+    pub quiet: bool,
+}
+
+/// How much a job does, in the unit that its speed is counted in.
+#[derive(Clone, Copy)]
+pub struct Amount(pub f64, pub &'static str);
+
+/// What Ctrl-C and the report need to know.
+#[derive(Default)]
+struct Record {
+    report: Option<Output>,
+    device: Option<DeviceInfo>,
+    job: Option<Control>,
+    /// Whether a file is being written, which is finished rather than left in pieces.
+    saving: bool,
+    interrupted: bool,
+}
+
+impl Record {
+    fn write_report(&mut self, failure: Option<&Failure>) -> Outcome {
+        let json = to_json(failure, self.device.as_ref(), self.job.as_ref().map(Control::report).as_ref());
+        Ok(self.report.take().map_or(Ok(()), |output| output.write(|file| writeln!(file, "{json:#}")))?)
+    }
+
+    /// The first Ctrl-C stops the job, or lets a file finish. Otherwise it ends the process at once.
+    fn interrupt(&mut self) {
+        let running = self.job.as_ref().filter(|job| !job.progress().ended);
+        running.inspect(|job| job.cancel());
+        if std::mem::replace(&mut self.interrupted, true) || running.is_none() && !self.saving {
+            let failure = Failure::interrupted();
+            let _ = self.write_report(Some(&failure)).map_err(|unwritten| unwritten.announce());
+            std::process::exit(failure.announce().into());
+        }
+    }
+}
+
+fn lock(record: &Mutex<Record>) -> MutexGuard<'_, Record> {
+    record.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+pub struct Session {
+    options: Common,
+    record: Arc<Mutex<Record>>,
+}
+
+impl Common {
+    /// Runs a command, and writes its report however it ends.
+    pub fn within(&self, command: impl FnOnce(&Session) -> Outcome) -> Outcome {
+        let report = self.report.as_ref().map(Output::new).transpose()?;
+        let record = Arc::new(Mutex::new(Record { report, ..Record::default() }));
+        let for_handler = Arc::clone(&record);
+        ctrlc::set_handler(move || lock(&for_handler).interrupt())
+            .map_err(|cause| Failure::new(ErrorKind::Internal, format!("cannot catch Ctrl-C: {cause}")))?;
+        let session = Session { options: self.clone(), record };
+        let outcome = command(&session);
+        let written = lock(&session.record).write_report(outcome.as_ref().err());
+        outcome.and(written)
+    }
+}
+
+impl Session {
+    pub fn engine(&self) -> Outcome<Engine> {
+        let mut builder = Engine::builder().no_split(self.options.no_split);
+        if let Some(device) = &self.options.device {
+            builder = builder.device(device.as_str());
+        }
+        if let Some(budget) = self.options.slice_ms {
+            builder = builder.slice_budget(budget);
+        }
+        if self.options.no_split {
+            log::warn!("--no-split is risky: if the job outlasts the watchdog, the system resets the GPU");
+        }
+        let engine = builder.build()?;
+        lock(&self.record).device = Some(engine.device().clone());
+        Ok(engine)
+    }
+
+    /// Waits for a job behind a progress bar. `tick` is called between redraws and once at the end, before
+    /// the result is taken.
+    pub fn watch<T, P>(
+        &self,
+        job: Job<T, P>,
+        amount: Option<Amount>,
+        mut tick: impl FnMut(&Job<T, P>, &ProgressBar),
+    ) -> Outcome<(T, Report)> {
+        lock(&self.record).job = Some(job.control());
+        let shown = amount.filter(|_| !self.options.quiet);
+        let bar = shown.map_or_else(ProgressBar::hidden, |_| ProgressBar::new(BAR_STEPS as u64));
+        bar.set_style(
+            ProgressStyle::with_template("{bar:24} {wide_msg}")
+                .unwrap_or_else(|_| ProgressStyle::default_bar()),
+        );
+        while !job.ends_within(REDRAW) {
+            let progress = job.progress();
+            bar.set_message(shown.map(|amount| describe(&progress, amount)).unwrap_or_default());
+            bar.set_position((progress.fraction * BAR_STEPS) as u64);
+            tick(&job, &bar);
+        }
+        tick(&job, &bar);
+        bar.finish_and_clear();
+        let report = job.report();
+        let result = job.wait()?;
+        if lock(&self.record).interrupted { Err(Failure::interrupted()) } else { Ok((result, report)) }
+    }
+
+    /// Writes a result, and lets one Ctrl-C pass until the command ends.
+    pub fn save(&self, write: impl FnOnce() -> gpuslice::Result<()>) -> Outcome {
+        lock(&self.record).saving = true;
+        Ok(write()?)
+    }
+
+    pub fn summarise(&self, what: &str, report: &Report, Amount(total, unit): Amount) {
+        let record = lock(&self.record);
+        if let Some(device) = record.device.as_ref().filter(|_| !self.options.quiet) {
+            let rate = scaled(total / report.wall.as_secs_f64(), unit);
+            let (slices, longest) = (report.slices.len(), time(report.slice_quantile(1.0)));
+            note(format_args!(
+                "{what} on {}: {}, {rate}/s; slices: {slices}, longest {longest}",
+                device.name,
+                time(report.wall)
+            ));
+        }
+    }
+}
+
+fn describe(progress: &Progress, Amount(total, unit): Amount) -> String {
+    let done = format!("{} of {}", scaled(progress.fraction * total, unit), scaled(total, unit));
+    match progress.time_left.filter(|left| !left.is_zero()) {
+        Some(left) => {
+            let rate = (1.0 - progress.fraction) * total / left.as_secs_f64();
+            format!("{done}, {}/s, {} left", scaled(rate, unit), time(left))
+        }
+        None => done,
+    }
+}

@@ -1,0 +1,37 @@
+//! Quantities, as people read them.
+
+use std::time::Duration;
+
+/// Three significant digits.
+fn digits(value: f64) -> String {
+    let decimals = if value < 9.995 { 2 } else { usize::from(value < 99.95) };
+    format!("{value:.decimals$}")
+}
+
+/// With an SI prefix, such as `54.0 GFLOP`.
+pub fn scaled(value: f64, unit: &str) -> String {
+    const PREFIXES: [&str; 7] = ["", "k", "M", "G", "T", "P", "E"];
+    let power = (1..PREFIXES.len()).take_while(|&power| value >= 0.9995 * 1e3_f64.powi(power as i32)).count();
+    format!("{} {}{unit}", digits(value / 1e3_f64.powi(power as i32)), PREFIXES[power])
+}
+
+pub fn time(time: Duration) -> String {
+    match time.as_secs_f64() {
+        seconds @ ..0.9995 => format!("{} ms", digits(seconds * 1e3)),
+        seconds @ ..120.0 => format!("{} s", digits(seconds)),
+        _ => format!("{} min {} s", time.as_secs() / 60, time.as_secs() % 60),
+    }
+}
+
+pub fn milliseconds(time: Duration) -> f64 {
+    time.as_micros() as f64 / 1e3
+}
+
+/// Reads a positive number of `unit`s.
+pub fn parse_time(text: &str, unit: Duration) -> Result<Duration, String> {
+    let time = text
+        .parse::<f64>()
+        .ok()
+        .and_then(|count| Duration::try_from_secs_f64(count * unit.as_secs_f64()).ok());
+    time.filter(|time| !time.is_zero()).ok_or_else(|| "it must be a number above zero".into())
+}

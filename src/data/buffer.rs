@@ -1,0 +1,46 @@
+use std::fmt;
+use std::marker::PhantomData;
+use std::sync::Arc;
+
+use crate::plan::Resident;
+
+/// An array that stays on the device between jobs, made by [`Engine::upload`](crate::Engine::upload) or
+/// [`Engine::zeros`](crate::Engine::zeros). Clones share the memory, and the last one frees it.
+///
+/// Jobs that share a buffer which one of them writes run in the order in which they were started. If a
+/// job that writes it ends early, using the buffer fails with
+/// [`ErrorKind::ContentsLost`](crate::ErrorKind::ContentsLost) until [`Engine::write`](crate::Engine::write)
+/// fills it again.
+pub struct Buffer<T> {
+    pub(crate) resident: Arc<Resident>,
+    len: usize,
+    element: PhantomData<fn() -> T>,
+}
+
+impl<T> Buffer<T> {
+    pub(crate) fn new(resident: Arc<Resident>, len: usize) -> Self {
+        Self { resident, len, element: PhantomData }
+    }
+
+    /// The number of elements.
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    /// Whether it has no elements.
+    pub fn is_empty(&self) -> bool {
+        self.len == 0
+    }
+}
+
+impl<T> Clone for Buffer<T> {
+    fn clone(&self) -> Self {
+        Self::new(Arc::clone(&self.resident), self.len)
+    }
+}
+
+impl<T> fmt::Debug for Buffer<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Buffer<{}>({})", std::any::type_name::<T>(), self.len)
+    }
+}

@@ -1,0 +1,106 @@
+use std::fmt;
+use std::ops::Index;
+
+use super::{Layout, MatrixView, MatrixViewMut};
+use crate::Result;
+use crate::util::zeroed;
+
+/// A dense matrix that owns its values, stored row after row.
+#[derive(Clone, Default, PartialEq)]
+pub struct Matrix {
+    values: Vec<f32>,
+    rows: usize,
+    columns: usize,
+}
+
+impl Matrix {
+    /// Takes exactly `rows * columns` values, row after row.
+    pub fn new(values: Vec<f32>, rows: usize, columns: usize) -> Result<Self> {
+        Layout::dense(values.len(), rows, columns)?;
+        Ok(Self { values, rows, columns })
+    }
+
+    /// A matrix of zeros, or an error if the host cannot hold it.
+    pub fn zeros(rows: usize, columns: usize) -> Result<Self> {
+        let values = zeroed(rows.saturating_mul(columns));
+        Ok(Self {
+            values: values.map_err(|error| error.about(format_args!("a {rows} x {columns} matrix")))?,
+            rows,
+            columns,
+        })
+    }
+
+    /// Calls `value(row, column)` for each element, row after row.
+    pub fn from_fn(rows: usize, columns: usize, mut value: impl FnMut(usize, usize) -> f32) -> Self {
+        let values = (0..rows.saturating_mul(columns)).map(|at| value(at / columns, at % columns)).collect();
+        Self { values, rows, columns }
+    }
+
+    /// The number of rows.
+    pub fn rows(&self) -> usize {
+        self.rows
+    }
+
+    /// The number of columns.
+    pub fn columns(&self) -> usize {
+        self.columns
+    }
+
+    /// The values, row after row.
+    pub fn values(&self) -> &[f32] {
+        &self.values
+    }
+
+    /// The values, row after row.
+    pub fn values_mut(&mut self) -> &mut [f32] {
+        &mut self.values
+    }
+
+    /// The values, row after row.
+    pub fn into_values(self) -> Vec<f32> {
+        self.values
+    }
+
+    /// A view of it, to transpose or to take a block of.
+    pub fn view(&self) -> MatrixView<'_> {
+        self.into()
+    }
+
+    /// A view of it for a result to be written to.
+    pub fn view_mut(&mut self) -> MatrixViewMut<'_> {
+        self.into()
+    }
+
+    pub(crate) fn layout(&self) -> Layout {
+        Layout::row_major(self.rows, self.columns)
+    }
+}
+
+impl AsRef<[f32]> for Matrix {
+    fn as_ref(&self) -> &[f32] {
+        &self.values
+    }
+}
+
+/// Indexed by `(row, column)`. Like a slice, it panics outside its bounds.
+impl Index<(usize, usize)> for Matrix {
+    type Output = f32;
+
+    fn index(&self, (row, column): (usize, usize)) -> &f32 {
+        &self.values[row * self.columns..][..self.columns][column]
+    }
+}
+
+impl fmt::Debug for Matrix {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        const SHOWN: usize = 64;
+        write!(
+            f,
+            "Matrix {} x {} {:?}",
+            self.rows,
+            self.columns,
+            &self.values[..self.values.len().min(SHOWN)]
+        )?;
+        f.write_str(if self.values.len() > SHOWN { "..." } else { "" })
+    }
+}

@@ -1,0 +1,152 @@
+use super::Watchdog;
+
+/// The graphics interface through which a device is reached.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[non_exhaustive]
+pub enum Backend {
+    /// Apple's Metal.
+    Metal,
+    /// Vulkan, on Linux, Android and Windows.
+    Vulkan,
+    /// Direct3D 12, on Windows.
+    Dx12,
+}
+
+impl Backend {
+    /// The name in reports and in `WGPU_BACKEND`.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Metal => "metal",
+            Self::Vulkan => "vulkan",
+            Self::Dx12 => "dx12",
+        }
+    }
+}
+
+/// The sort of hardware, from what is usually fastest to what is usually slowest.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[non_exhaustive]
+pub enum DeviceKind {
+    /// A GPU with memory of its own.
+    Discrete,
+    /// A GPU that shares the host's memory.
+    Integrated,
+    /// A virtual machine's GPU.
+    Virtual,
+    /// The driver does not say.
+    Unknown,
+    /// A driver that runs on the CPU, such as lavapipe or WARP.
+    Software,
+}
+
+impl DeviceKind {
+    /// The name in reports.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Discrete => "discrete",
+            Self::Integrated => "integrated",
+            Self::Virtual => "virtual",
+            Self::Unknown => "unknown",
+            Self::Software => "software",
+        }
+    }
+}
+
+/// A device's limits. Built-in operations work around them.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Limits {
+    /// The largest buffer.
+    pub buffer_bytes: u64,
+    /// The most of a buffer that one storage binding can show.
+    pub binding_bytes: u64,
+    /// The largest uniform binding.
+    pub uniform_bytes: u64,
+    /// Storage bindings in one kernel.
+    pub storage_bindings: u32,
+    /// Uniform bindings in one kernel.
+    pub uniform_bindings: u32,
+    /// Bind groups in one kernel.
+    pub bind_groups: u32,
+    /// Workgroup memory.
+    pub workgroup_bytes: u32,
+    /// Invocations in one workgroup.
+    pub workgroup_invocations: u32,
+    /// A workgroup's extent in x, y and z.
+    pub workgroup_size: [u32; 3],
+    /// The least and the most invocations in a subgroup.
+    pub subgroup_size: [u32; 2],
+}
+
+/// A device as [`devices`](crate::devices) lists it.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct DeviceInfo {
+    /// Its place in the list, for [`DeviceChoice::Index`](crate::DeviceChoice::Index).
+    pub index: usize,
+    /// The name that its driver gives.
+    pub name: String,
+    /// The interface through which it is reached.
+    pub backend: Backend,
+    /// The sort of hardware.
+    pub kind: DeviceKind,
+    /// The driver's name and version.
+    pub driver: String,
+    /// Its limits.
+    pub limits: Limits,
+    /// Which it has of `timestamps`, `subgroups`, `f16`, `f64`, `i64` and `cooperative-matrices`.
+    pub features: Vec<&'static str>,
+    /// The size of its memory, where the driver tells.
+    pub memory_bytes: Option<u64>,
+    /// How long a submission may be expected to run before the system kills it.
+    pub watchdog: Watchdog,
+    /// What naga may accept in a shader for it.
+    pub(crate) capabilities: naga::valid::Capabilities,
+}
+
+impl DeviceInfo {
+    /// A number of workgroups that keeps all of such a device busy, with little lost at the end.
+    pub(crate) fn fill(&self) -> u32 {
+        match self.kind {
+            DeviceKind::Discrete => 1024,
+            DeviceKind::Software => {
+                let cores = std::thread::available_parallelism().map_or(4, usize::from);
+                (cores as u32 * 16).next_power_of_two()
+            }
+            _ => 256,
+        }
+    }
+
+    /// Whether the driver may end a shader's loops early without a word, as old lavapipe does.
+    pub(crate) fn may_cap_loops(&self) -> bool {
+        self.driver.starts_with("llvmpipe")
+    }
+
+    /// A device with WebGPU's default limits and no optional feature.
+    #[cfg(test)]
+    pub(crate) fn baseline(kind: DeviceKind) -> Self {
+        Self {
+            index: 0,
+            name: "simulated".into(),
+            backend: Backend::Vulkan,
+            kind,
+            driver: "simulated".into(),
+            limits: Limits {
+                buffer_bytes: 256 << 20,
+                binding_bytes: 128 << 20,
+                uniform_bytes: 64 << 10,
+                storage_bindings: 8,
+                uniform_bindings: 12,
+                bind_groups: 4,
+                workgroup_bytes: 16 << 10,
+                workgroup_invocations: 256,
+                workgroup_size: [256, 256, 64],
+                subgroup_size: [4, 128],
+            },
+            features: Vec::new(),
+            memory_bytes: None,
+            watchdog: Watchdog::expected("linux", kind, ""),
+            capabilities: naga::valid::Capabilities::default(),
+        }
+    }
+}

@@ -1,0 +1,9 @@
+//! What is known about a device, and how one is chosen. Nothing here talks to a driver.
+
+mod choice;
+mod info;
+mod watchdog;
+
+pub use choice::DeviceChoice;
+pub use info::{Backend, DeviceInfo, DeviceKind, Limits};
+pub use watchdog::Watchdog;

@@ -1,0 +1,115 @@
+//! The one error type of the library.
+
+use std::fmt;
+
+/// The result of anything in gpuslice that can fail.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// What went wrong, for a program to act on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// An argument or an input file is wrong. Nothing ran.
+    InvalidInput,
+    /// No device was found, or it would not open.
+    NoDevice,
+    /// A kernel is not valid WGSL, or this device cannot run it.
+    Kernel,
+    /// The device was reset, usually by the operating system's watchdog.
+    DeviceLost,
+    /// The GPU reported success for work that it did not do.
+    ProofFailed,
+    /// The GPU stopped answering.
+    Timeout,
+    /// The device or the host has too little memory.
+    OutOfMemory,
+    /// A buffer on the device no longer holds what was put there.
+    ContentsLost,
+    /// The job was cancelled.
+    Cancelled,
+    /// A file could not be written.
+    Io,
+    /// A fault in gpuslice or below it.
+    Internal,
+}
+
+impl ErrorKind {
+    /// The kind's name in reports, such as `device_lost`.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::InvalidInput => "invalid_input",
+            Self::NoDevice => "no_device",
+            Self::Kernel => "kernel",
+            Self::DeviceLost => "device_lost",
+            Self::ProofFailed => "proof_failed",
+            Self::Timeout => "timeout",
+            Self::OutOfMemory => "out_of_memory",
+            Self::ContentsLost => "contents_lost",
+            Self::Cancelled => "cancelled",
+            Self::Io => "io",
+            Self::Internal => "internal",
+        }
+    }
+}
+
+/// A failure: its [kind](ErrorKind), a message that names the cause and, where there is one, the cure.
+#[derive(Clone, PartialEq, Eq)]
+pub struct Error {
+    kind: ErrorKind,
+    message: String,
+    hint: Option<String>,
+}
+
+impl Error {
+    pub(crate) fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
+        Self { kind, message: message.into(), hint: None }
+    }
+
+    pub(crate) fn input(message: impl Into<String>) -> Self {
+        Self::new(ErrorKind::InvalidInput, message)
+    }
+
+    pub(crate) fn internal(message: impl Into<String>) -> Self {
+        Self::new(ErrorKind::Internal, message)
+    }
+
+    pub(crate) fn with_hint(self, hint: impl Into<String>) -> Self {
+        Self { hint: Some(hint.into()), ..self }
+    }
+
+    /// Puts the name of a job or a file before the message.
+    pub(crate) fn about(self, subject: impl fmt::Display) -> Self {
+        Self { message: format!("{subject}: {}", self.message), ..self }
+    }
+
+    /// What went wrong, for a program.
+    pub fn kind(&self) -> ErrorKind {
+        self.kind
+    }
+
+    /// What went wrong, for a person.
+    pub fn message(&self) -> &str {
+        &self.message
+    }
+
+    /// What to do about it.
+    pub fn hint(&self) -> Option<&str> {
+        self.hint.as_deref()
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.message)?;
+        self.hint.iter().try_for_each(|hint| write!(f, "\nhint: {hint}"))
+    }
+}
+
+// `main` and `unwrap` print this form, so it keeps the line breaks of a source excerpt.
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:?}: {self}", self.kind)
+    }
+}
+
+impl std::error::Error for Error {}

@@ -1,0 +1,80 @@
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+
+use tempfile::NamedTempFile;
+
+use super::{Format, encode};
+use crate::{Error, ErrorKind, Matrix, Result};
+
+/// A file that appears whole or not at all.
+///
+/// Make it before a long job, so that a path which cannot be written fails at once.
+#[derive(Debug)]
+pub struct Output {
+    path: PathBuf,
+}
+
+impl Output {
+    /// Checks that a file can be made at `path`. Nothing there changes yet.
+    pub fn new(path: impl AsRef<Path>) -> Result<Self> {
+        let output = Self { path: path.as_ref().into() };
+        let checked = match output.path.is_dir() {
+            true => Err(io::ErrorKind::IsADirectory.into()),
+            false if output.is_stream() => Ok(()),
+            false => output.draft().map(drop),
+        };
+        checked.map_err(|cause| output.error(ErrorKind::InvalidInput, &cause))?;
+        Ok(output)
+    }
+
+    /// The same, and checks that the extension names a format for matrices.
+    pub fn for_matrix(path: impl AsRef<Path>) -> Result<Self> {
+        Format::of(path.as_ref()).map_err(|error| error.about(path.as_ref().display()))?;
+        Self::new(path)
+    }
+
+    /// Writes a matrix in the format that the extension names.
+    pub fn write_matrix(self, matrix: &Matrix) -> Result<()> {
+        let format = Format::of(&self.path).map_err(|error| error.about(self.path.display()))?;
+        self.write(|file| encode(format, file, matrix))
+    }
+
+    /// Lets `contents` write a file beside the path, and then moves that into place.
+    pub fn write(self, contents: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
+        let write = || {
+            if self.is_stream() {
+                return contents(&mut std::fs::File::options().append(true).open(&self.path)?);
+            }
+            let mut draft = self.draft()?;
+            contents(draft.as_file_mut())?;
+            if let Ok(old) = self.path.metadata() {
+                draft.as_file().set_permissions(old.permissions())?;
+            }
+            draft.as_file().sync_all()?;
+            draft.persist(self.target()).map(drop).map_err(|failure| failure.error)
+        };
+        write().map_err(|cause| self.error(ErrorKind::Io, &cause))
+    }
+
+    /// A pipe or a device must be written to, not replaced.
+    fn is_stream(&self) -> bool {
+        self.path.metadata().is_ok_and(|found| !found.is_file())
+    }
+
+    /// A symbolic link stays, and the file behind it is replaced.
+    fn target(&self) -> PathBuf {
+        self.path.canonicalize().unwrap_or_else(|_| self.path.clone())
+    }
+
+    fn draft(&self) -> io::Result<NamedTempFile> {
+        let target = self.target();
+        let folder =
+            target.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
+        // Unlike tempfile's own files, this gets the permissions of any new file.
+        tempfile::Builder::new().prefix(".gpuslice-").make_in(folder, |path| std::fs::File::create_new(path))
+    }
+
+    fn error(&self, kind: ErrorKind, cause: &io::Error) -> Error {
+        Error::new(kind, format!("cannot be written: {cause}")).about(self.path.display())
+    }
+}

@@ -1,0 +1,128 @@
+//! The devices that wgpu can see, described in our own terms.
+
+use wgpu::Features;
+
+use super::vulkan;
+use crate::{Backend, DeviceInfo, DeviceKind, Limits, Result, Watchdog};
+
+/// Kernels index with `u32`, and some drivers with `i32`.
+const MAX_BINDING_BYTES: u64 = 1 << 31;
+
+const NAMED_FEATURES: [(Features, &str); 6] = [
+    (Features::TIMESTAMP_QUERY, "timestamps"),
+    (Features::SUBGROUP, "subgroups"),
+    (Features::SHADER_F16, "f16"),
+    (Features::SHADER_F64, "f64"),
+    (Features::SHADER_INT64, "i64"),
+    (Features::EXPERIMENTAL_COOPERATIVE_MATRIX, "cooperative-matrices"),
+];
+
+/// The optional features that a compute kernel can use.
+const WANTED: Features = Features::TIMESTAMP_QUERY
+    .union(Features::SUBGROUP)
+    .union(Features::SUBGROUP_BARRIER)
+    .union(Features::SHADER_F16)
+    .union(Features::SHADER_F64)
+    .union(Features::SHADER_INT64)
+    .union(Features::SHADER_INT64_ATOMIC_MIN_MAX)
+    .union(Features::SHADER_INT64_ATOMIC_ALL_OPS)
+    .union(Features::SHADER_FLOAT32_ATOMIC);
+
+/// The features and limits to open an adapter with.
+pub(super) fn demands(adapter: &wgpu::Adapter, baseline: bool) -> (Features, wgpu::Limits) {
+    if baseline {
+        (Features::empty(), wgpu::Limits::default().or_worse_values_from(&adapter.limits()))
+    } else {
+        (adapter.features() & WANTED, adapter.limits())
+    }
+}
+
+pub(crate) fn list() -> Vec<DeviceInfo> {
+    enumerate(&instance(), false).1
+}
+
+pub(super) fn find(
+    pick: impl FnOnce(&[DeviceInfo]) -> Result<&DeviceInfo>,
+    baseline: bool,
+) -> Result<(wgpu::Instance, wgpu::Adapter, DeviceInfo)> {
+    let instance = instance();
+    let (mut adapters, devices) = enumerate(&instance, baseline);
+    let info = pick(&devices)?.clone();
+    Ok((instance, adapters.swap_remove(info.index), info))
+}
+
+fn instance() -> wgpu::Instance {
+    let mut descriptor = wgpu::InstanceDescriptor::new_without_display_handle();
+    // wgpu's default in a debug build turns off shader optimisation on DX12.
+    descriptor.flags = wgpu::InstanceFlags::empty();
+    wgpu::Instance::new(descriptor.with_env())
+}
+
+fn enumerate(instance: &wgpu::Instance, baseline: bool) -> (Vec<wgpu::Adapter>, Vec<DeviceInfo>) {
+    let adapters = pollster::block_on(instance.enumerate_adapters(wgpu::Backends::all()));
+    let usable = adapters.into_iter().filter_map(|adapter| {
+        let backend = match adapter.get_info().backend {
+            wgpu::Backend::Vulkan => Backend::Vulkan,
+            wgpu::Backend::Metal => Backend::Metal,
+            wgpu::Backend::Dx12 => Backend::Dx12,
+            _ => return None,
+        };
+        Some((adapter, backend))
+    });
+    let described = usable.enumerate().map(|(index, (adapter, backend))| {
+        let info = describe(index, &adapter, backend, baseline);
+        (adapter, info)
+    });
+    described.unzip()
+}
+
+fn describe(index: usize, adapter: &wgpu::Adapter, backend: Backend, baseline: bool) -> DeviceInfo {
+    let info = adapter.get_info();
+    let (opened_with, limits) = demands(adapter, baseline);
+    let features = if baseline { opened_with } else { adapter.features() };
+    let kind = match info.device_type {
+        wgpu::DeviceType::DiscreteGpu => DeviceKind::Discrete,
+        wgpu::DeviceType::IntegratedGpu => DeviceKind::Integrated,
+        wgpu::DeviceType::VirtualGpu => DeviceKind::Virtual,
+        wgpu::DeviceType::Cpu => DeviceKind::Software,
+        wgpu::DeviceType::Other => DeviceKind::Unknown,
+    };
+    let driver = format!("{} {}", info.driver, info.driver_info).trim().to_owned();
+    DeviceInfo {
+        index,
+        backend,
+        kind,
+        limits: Limits {
+            buffer_bytes: limits.max_buffer_size,
+            binding_bytes: limits
+                .max_storage_buffer_binding_size
+                .min(limits.max_buffer_size)
+                .min(MAX_BINDING_BYTES),
+            uniform_bytes: limits.max_uniform_buffer_binding_size,
+            storage_bindings: limits.max_storage_buffers_per_shader_stage,
+            uniform_bindings: limits.max_uniform_buffers_per_shader_stage,
+            bind_groups: limits.max_bind_groups,
+            workgroup_bytes: limits.max_compute_workgroup_storage_size,
+            workgroup_invocations: limits.max_compute_invocations_per_workgroup,
+            workgroup_size: [
+                limits.max_compute_workgroup_size_x,
+                limits.max_compute_workgroup_size_y,
+                limits.max_compute_workgroup_size_z,
+            ],
+            subgroup_size: [info.subgroup_min_size, info.subgroup_max_size],
+        },
+        features: NAMED_FEATURES
+            .iter()
+            .filter(|(flag, _)| features.contains(*flag))
+            .map(|(_, name)| *name)
+            .collect(),
+        memory_bytes: vulkan::memory_bytes(adapter),
+        watchdog: Watchdog::expected(std::env::consts::OS, kind, &driver),
+        capabilities: wgpu_naga_bridge::features_to_naga_capabilities(
+            opened_with,
+            adapter.get_downlevel_capabilities().flags,
+        ),
+        name: info.name,
+        driver,
+    }
+}

@@ -1,0 +1,237 @@
+//! The handle of a job in the background.
+
+use std::fmt;
+use std::pin::Pin;
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::task::{Context, Poll, Waker};
+use std::time::Duration;
+
+use super::{Control, Errand, Host, Lane, Progress, Report, Served, serve};
+use crate::util::lock;
+use crate::{Error, Result};
+
+type BoxedHost<T, P> = Box<dyn Host<Output = T, Part = P> + Send>;
+
+/// What a handle shares with the thread that does the job's errands.
+pub(crate) struct Shared<T, P> {
+    control: Control,
+    /// Held while bytes are copied, so only taken when `state` says that there is something to get.
+    host: Mutex<BoxedHost<T, P>>,
+    state: Mutex<State>,
+    changed: Condvar,
+}
+
+#[derive(Default)]
+struct State {
+    has_parts: bool,
+    outcome: Option<Result<()>>,
+    taken: bool,
+    waker: Option<Waker>,
+    on_end: Option<Box<dyn FnOnce() + Send>>,
+}
+
+impl<T, P> Shared<T, P> {
+    pub fn new(control: Control, host: BoxedHost<T, P>) -> Self {
+        Self { control, host: Mutex::new(host), state: Mutex::default(), changed: Condvar::new() }
+    }
+
+    pub fn serve(&self, errand: Errand) {
+        let served = serve(lock(&self.host).as_mut(), errand, &self.control.status, &self.control.inbox);
+        let mut state = lock(&self.state);
+        match served {
+            Served::Nothing => return,
+            Served::Part => state.has_parts = true,
+            Served::End(outcome) => {
+                state.outcome = Some(outcome);
+                let (waker, on_end) = (state.waker.take(), state.on_end.take());
+                drop(state);
+                waker.into_iter().for_each(Waker::wake);
+                on_end.into_iter().for_each(|call| call());
+            }
+        }
+        self.changed.notify_all();
+    }
+
+    fn wait_until(&self, timeout: Duration, ready: impl Fn(&State) -> bool) -> MutexGuard<'_, State> {
+        let waited = self.changed.wait_timeout_while(lock(&self.state), timeout, |state| !ready(state));
+        waited.unwrap_or_else(PoisonError::into_inner).0
+    }
+
+    fn take_part(&self, timeout: Duration) -> Option<P> {
+        loop {
+            let state = self.wait_until(timeout, |state| state.has_parts || state.outcome.is_some());
+            if !state.has_parts || state.taken {
+                return None;
+            }
+            drop(state);
+            let mut host = lock(&self.host);
+            if let Some(part) = host.take_part() {
+                return Some(part);
+            }
+            // Cleared under the host's lock, so that no part can come in between.
+            lock(&self.state).has_parts = false;
+        }
+    }
+
+    fn take_result(&self, timeout: Duration) -> Option<Result<T>> {
+        let mut state = self.wait_until(timeout, |state| state.outcome.is_some());
+        if let Err(error) = state.outcome.as_ref()? {
+            return Some(Err(error.clone()));
+        }
+        if std::mem::replace(&mut state.taken, true) {
+            return Some(Err(Error::input("the job's result has been taken already")));
+        }
+        drop(state);
+        Some(Ok(lock(&self.host).take_output()))
+    }
+}
+
+/// A job in the background, which gives parts of type `P` as they finish and a `T` at the end.
+///
+/// Dropping the handle cancels the job; [`detach`](Self::detach) does not. It is also a [`Future`], for
+/// any executor.
+///
+/// ```
+/// use gpuslice::{Engine, Matrix};
+///
+/// let engine = Engine::new()?;
+/// let a = Matrix::from_fn(300, 200, |row, column| (row + column) as f32);
+/// let job = engine.matmul(a.clone(), a).transpose_b().spawn()?;
+/// for part in job.partials() {
+///     println!("rows {:?} are final, {:.0}% done", part.rows, 100.0 * job.progress().fraction);
+/// }
+/// assert_eq!(job.wait()?.rows(), 300);
+/// # Ok::<(), gpuslice::Error>(())
+/// ```
+#[must_use = "dropping a job cancels it"]
+pub struct Job<T, P = ()> {
+    shared: Arc<Shared<T, P>>,
+    callbacks: Lane,
+    detached: bool,
+    /// Declared last, so that the job is cancelled before the engine closes.
+    _engine: Arc<dyn Send + Sync>,
+}
+
+impl<T, P> Job<T, P> {
+    pub(crate) fn new(shared: Arc<Shared<T, P>>, callbacks: Lane, engine: Arc<dyn Send + Sync>) -> Self {
+        Self { shared, callbacks, detached: false, _engine: engine }
+    }
+
+    /// A way to watch and steer the job that can be cloned, and that outlives this handle.
+    pub fn control(&self) -> Control {
+        self.shared.control.clone()
+    }
+
+    /// See [`Control::progress`].
+    pub fn progress(&self) -> Progress {
+        self.shared.control.progress()
+    }
+
+    /// See [`Control::report`].
+    pub fn report(&self) -> Report {
+        self.shared.control.report()
+    }
+
+    /// See [`Control::pause`].
+    pub fn pause(&self) {
+        self.shared.control.pause();
+    }
+
+    /// See [`Control::resume`].
+    pub fn resume(&self) {
+        self.shared.control.resume();
+    }
+
+    /// See [`Control::cancel`].
+    pub fn cancel(&self) {
+        self.shared.control.cancel();
+    }
+
+    /// A finished part that has not been read, if there is one now.
+    ///
+    /// Unread parts merge, so they are never lost and never hold the job up. They stay readable after a
+    /// cancel or a failure, and until the result is taken.
+    pub fn try_partial(&self) -> Option<P> {
+        self.shared.take_part(Duration::ZERO)
+    }
+
+    /// The finished parts, waiting for each, until the job has ended.
+    pub fn partials(&self) -> impl Iterator<Item = P> {
+        std::iter::from_fn(|| self.shared.take_part(Duration::MAX))
+    }
+
+    /// Waits up to `timeout` for the job to end, and says whether it has. Unlike taking the result, this
+    /// leaves the last parts readable.
+    pub fn ends_within(&self, timeout: Duration) -> bool {
+        self.shared.wait_until(timeout, |state| state.outcome.is_some()).outcome.is_some()
+    }
+
+    /// The result, if the job has ended. A success can be taken once.
+    pub fn try_wait(&mut self) -> Option<Result<T>> {
+        self.wait_timeout(Duration::ZERO)
+    }
+
+    /// The result, if the job ends within `timeout`. Otherwise the job goes on.
+    pub fn wait_timeout(&mut self, timeout: Duration) -> Option<Result<T>> {
+        self.shared.take_result(timeout)
+    }
+
+    /// Waits for the result.
+    pub fn wait(mut self) -> Result<T> {
+        loop {
+            if let Some(result) = self.wait_timeout(Duration::MAX) {
+                return result;
+            }
+        }
+    }
+
+    /// Lets the job run on without a handle, even after its engine is dropped.
+    pub fn detach(mut self) -> Control {
+        self.detached = true;
+        self.control()
+    }
+
+    /// Detaches the job, and calls `callback` with its result when it ends.
+    ///
+    /// An engine runs its callbacks one at a time, on a thread that does nothing else, so a slow one
+    /// delays no job.
+    pub fn on_done(self, callback: impl FnOnce(Result<T>) + Send + 'static) -> Control
+    where
+        T: 'static,
+        P: 'static,
+    {
+        let (shared, lane) = (Arc::clone(&self.shared), self.callbacks.clone());
+        let on_end = move || lane.run(move || shared.take_result(Duration::ZERO).map_or((), callback));
+        let mut state = lock(&self.shared.state);
+        if state.outcome.is_some() {
+            on_end();
+        } else {
+            state.on_end = Some(Box::new(on_end));
+        }
+        drop(state);
+        self.detach()
+    }
+}
+
+impl<T, P> Future for Job<T, P> {
+    type Output = Result<T>;
+
+    fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Result<T>> {
+        lock(&self.shared.state).waker = Some(context.waker().clone());
+        self.shared.take_result(Duration::ZERO).map_or(Poll::Pending, Poll::Ready)
+    }
+}
+
+impl<T, P> Drop for Job<T, P> {
+    fn drop(&mut self) {
+        if !self.detached && lock(&self.shared.state).outcome.is_none() {
+            self.cancel();
+        }
+    }
+}
+
+impl<T, P> fmt::Debug for Job<T, P> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Job").field(&self.progress()).finish()
+    }
+}

@@ -1,0 +1,98 @@
+//! The messages between a job's host side and the scheduler.
+//!
+//! The scheduler never touches a caller's data. It lends staging memory to whichever thread may, which
+//! is how a blocking call can borrow its input.
+
+use std::any::Any;
+use std::sync::Arc;
+use std::sync::mpsc::Sender;
+
+use super::Status;
+use crate::plan::Plan;
+use crate::{Error, Result};
+
+/// Memory on its way to the device.
+pub(crate) trait Staging: Any + Send {
+    fn write(&mut self, offset: usize, bytes: &[u8]);
+
+    /// Writes `bytes` of `source`, from `offset`, with zeros for any that lie past its end.
+    fn copy(&mut self, source: &[u8], offset: u64, bytes: u64) {
+        let rest = source.get(offset as usize..).unwrap_or_default();
+        let real = rest.len().min(bytes as usize);
+        self.write(0, &rest[..real]);
+        self.write(real, &vec![0; bytes as usize - real]);
+    }
+}
+
+/// Proved bytes from the device. Dropping them frees their staging memory for reuse.
+pub(crate) type Readback = Box<dyn AsRef<[u8]> + Send>;
+
+/// From the scheduler to a job's host side, which does them in order.
+pub(crate) enum Errand {
+    /// Write `bytes` of a source, from `offset`, and send the memory back.
+    Fill { source: usize, offset: u64, bytes: u64, staging: Box<dyn Staging> },
+    /// Take in a part of a sink.
+    Drain { sink: usize, offset: u64, data: Readback },
+    /// The last errand.
+    Finish(Result<()>),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Request {
+    Pause,
+    Resume,
+    Cancel,
+}
+
+/// To the scheduler.
+pub(crate) enum Event {
+    Start(Box<Plan>, Link),
+    Filled {
+        job: u64,
+        staging: Box<dyn Staging>,
+    },
+    Drained {
+        job: u64,
+    },
+    Request {
+        job: u64,
+        request: Request,
+    },
+    /// A buffer that stayed on the device has no handle left.
+    Release {
+        resident: u64,
+    },
+    /// A kernel has been compiled.
+    Wake,
+    /// No more jobs will come. The sender is dropped once there is nothing left to wait for.
+    Close(Sender<()>),
+}
+
+/// The scheduler's end of a job. However it goes, it ends the job, so no caller waits for ever.
+pub(crate) struct Link {
+    pub status: Arc<Status>,
+    post: Box<dyn Fn(Errand) + Send>,
+    outcome: Option<Result<()>>,
+}
+
+impl Link {
+    pub fn new(status: Arc<Status>, post: impl Fn(Errand) + Send + 'static) -> Self {
+        Self { status, post: Box::new(post), outcome: None }
+    }
+
+    pub fn post(&self, errand: Errand) {
+        (self.post)(errand);
+    }
+
+    pub fn finish(mut self, outcome: Result<()>) {
+        self.outcome = Some(outcome);
+    }
+}
+
+impl Drop for Link {
+    fn drop(&mut self) {
+        let outcome =
+            self.outcome.take().unwrap_or_else(|| Err(Error::internal("the engine's thread has stopped")));
+        self.post(Errand::Finish(outcome));
+    }
+}

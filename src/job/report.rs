@@ -1,0 +1,61 @@
+//! What a job says about itself.
+
+use std::time::Duration;
+
+/// How far a job has come.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Progress {
+    /// The share of the work that is proved done, from 0 to 1.
+    pub fraction: f64,
+    /// The time since the job was started, or that it took.
+    pub elapsed: Duration,
+    /// The time left at the recent rate, once there is one.
+    pub time_left: Option<Duration>,
+    /// Whether it has been asked to pause.
+    pub paused: bool,
+    /// Whether it has ended, well or badly.
+    pub ended: bool,
+}
+
+/// The clock by which a job's slices were sized.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Timing {
+    /// The GPU's own timestamps, checked against the wall clock.
+    Timestamps,
+    /// The wall clock, as timestamps were missing or not believable.
+    Wall,
+}
+
+/// What a job has done so far.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Report {
+    /// The kernels in its plan.
+    pub kernels: Vec<String>,
+    /// The clock that timed most of its compute slices.
+    pub timing: Timing,
+    /// The time of each submission that carried work, transfers included, in order.
+    pub slices: Vec<Duration>,
+    /// From the first slice submitted to the last one proved.
+    pub compute: Duration,
+    /// From the start to the end.
+    pub wall: Duration,
+    /// The parts delivered before the end.
+    pub partials: u64,
+    /// When the first of them came. `None` if the result came in one piece.
+    pub first_partial: Option<Duration>,
+    /// The most memory that it held on the device, staging included.
+    pub peak_device_bytes: u64,
+}
+
+impl Report {
+    /// The time that `share` (0 to 1) of the slices took no longer than, or zero if there are none.
+    pub fn slice_quantile(&self, share: f64) -> Duration {
+        let mut sorted = self.slices.clone();
+        sorted.sort_unstable();
+        let rank = (share * sorted.len() as f64).ceil() as usize;
+        sorted.get(rank.min(sorted.len()).saturating_sub(1)).copied().unwrap_or_default()
+    }
+}

@@ -1,0 +1,158 @@
+//! A job's running record, which the scheduler writes and any thread may read.
+
+use std::sync::Mutex;
+use std::time::{Duration, Instant};
+
+use super::{Progress, Report, Timing};
+use crate::splitter::Reading;
+use crate::util::{lock, unique_id};
+
+/// The rate behind the time left looks back over about this many seconds.
+const RATE_MEMORY: f64 = 3.0;
+
+/// A slice that has been proved. Times are seconds on the scheduler's clock.
+pub(crate) struct Proved {
+    pub submitted: f64,
+    pub seen: f64,
+    pub reading: Reading,
+    pub computed: bool,
+    /// The share of the job that is done with it.
+    pub fraction: f64,
+}
+
+pub(crate) struct Status {
+    pub job: u64,
+    started: Instant,
+    record: Mutex<Record>,
+}
+
+#[derive(Default)]
+struct Record {
+    kernels: Vec<String>,
+    fraction: f64,
+    paused: bool,
+    slices: Vec<Duration>,
+    /// Compute slices timed by timestamps, less those timed by the wall clock.
+    timestamp_lead: i64,
+    first_submitted: Option<f64>,
+    last_seen: f64,
+    /// When progress was last made, unless there has been a pause since.
+    last_advance: Option<f64>,
+    /// Decaying sums of progress and of the time that it took.
+    recent: (f64, f64),
+    parts: u64,
+    first_part: Option<Duration>,
+    peak_bytes: u64,
+    wall: Option<Duration>,
+}
+
+impl Status {
+    pub fn new(kernels: Vec<String>) -> Self {
+        Self {
+            job: unique_id(),
+            started: Instant::now(),
+            record: Mutex::new(Record { kernels, ..Record::default() }),
+        }
+    }
+
+    pub fn proved(&self, slice: &Proved) {
+        let mut record = lock(&self.record);
+        record.slices.push(Duration::from_secs_f64(slice.reading.seconds));
+        record.first_submitted.get_or_insert(slice.submitted);
+        record.last_seen = slice.seen;
+        if slice.computed {
+            record.timestamp_lead += if slice.reading.from_timestamps { 1 } else { -1 };
+        }
+        if slice.fraction > record.fraction {
+            // The first advance comes after uploads and a compile, and says nothing about the rate.
+            if let Some(before) = record.last_advance {
+                let time = slice.seen - before;
+                let keep = (-time / RATE_MEMORY).exp();
+                record.recent = (
+                    record.recent.0 * keep + slice.fraction - record.fraction,
+                    record.recent.1 * keep + time,
+                );
+            }
+            record.last_advance = (!record.paused).then_some(slice.seen);
+            record.fraction = slice.fraction.min(1.0);
+        }
+    }
+
+    pub fn holds(&self, device_bytes: u64) {
+        let mut record = lock(&self.record);
+        record.peak_bytes = record.peak_bytes.max(device_bytes);
+    }
+
+    pub fn set_paused(&self, paused: bool) {
+        let mut record = lock(&self.record);
+        (record.paused, record.last_advance) = (paused, None);
+    }
+
+    pub fn delivered(&self) {
+        let mut record = lock(&self.record);
+        record.parts += 1;
+        record.first_part.get_or_insert_with(|| self.started.elapsed());
+    }
+
+    pub fn ended(&self, well: bool) {
+        let mut record = lock(&self.record);
+        record.wall = Some(self.started.elapsed());
+        if well {
+            record.fraction = 1.0;
+            // The last part is the end.
+            record.parts = record.parts.saturating_sub(1);
+        }
+    }
+
+    pub fn progress(&self) -> Progress {
+        let record = lock(&self.record);
+        let (done, time) = record.recent;
+        let estimate = Duration::try_from_secs_f64((1.0 - record.fraction) * time / done).ok();
+        Progress {
+            fraction: record.fraction,
+            elapsed: record.wall.unwrap_or_else(|| self.started.elapsed()),
+            time_left: if record.wall.is_some() { Some(Duration::ZERO) } else { estimate },
+            paused: record.paused && record.wall.is_none(),
+            ended: record.wall.is_some(),
+        }
+    }
+
+    pub fn report(&self) -> Report {
+        let record = lock(&self.record);
+        let compute = record.first_submitted.map_or(0.0, |first| record.last_seen - first);
+        Report {
+            kernels: record.kernels.clone(),
+            timing: if record.timestamp_lead > 0 { Timing::Timestamps } else { Timing::Wall },
+            slices: record.slices.clone(),
+            compute: Duration::from_secs_f64(compute.max(0.0)),
+            wall: record.wall.unwrap_or_else(|| self.started.elapsed()),
+            partials: record.parts,
+            first_partial: record.first_part.filter(|_| record.parts > 0),
+            peak_device_bytes: record.peak_bytes,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use approx::assert_abs_diff_eq;
+
+    use super::*;
+
+    #[test]
+    fn time_left_ignores_the_compile_and_a_pause() {
+        let status = Status::new(Vec::new());
+        let advance = |seen, fraction| {
+            let reading = Reading { seconds: 0.01, from_timestamps: false };
+            status.proved(&Proved { submitted: 0.0, seen, reading, computed: true, fraction });
+        };
+        advance(5.0, 0.1);
+        assert_eq!(status.progress().time_left, None);
+        advance(6.0, 0.2);
+        status.set_paused(true);
+        status.set_paused(false);
+        advance(100.0, 0.3);
+        advance(101.0, 0.4);
+        assert_abs_diff_eq!(status.progress().time_left.unwrap().as_secs_f64(), 6.0, epsilon = 1e-6);
+    }
+}

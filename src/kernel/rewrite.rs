@@ -1,0 +1,184 @@
+//! Gives a kernel a new entry point, which runs the original on a part of the grid and counts itself.
+
+use naga::{
+    Binding, Block, BuiltIn, Expression, Function, FunctionArgument, Handle, Module, ResourceBinding, Span,
+    Statement, Type, TypeInner,
+};
+
+use super::link::link;
+use super::source::STEPS;
+use super::window::{COUNTER_STRIDE, COUNTERS, ROW};
+use crate::{Error, Result};
+
+const LIBRARY: &str = include_str!("../../shaders/common/slice.wgsl");
+
+/// The name of every rewritten entry point.
+pub(crate) const ENTRY: &str = "gpuslice_main";
+
+// The members of the library's `Place`.
+const WORKGROUP: u32 = 0;
+const INVOCATION: u32 = 1;
+const GRID: u32 = 2;
+const INSIDE: u32 = 3;
+const STEP_BEGIN: u32 = 4;
+const STEP_END: u32 = 5;
+
+pub(super) struct Rewrite {
+    /// Free binding numbers in group 0, for the window and the proof.
+    pub bindings: [u32; 2],
+    /// Whether invocations past the window's count are kept from running.
+    pub guard: bool,
+    pub check_loops: bool,
+    pub has_steps: bool,
+}
+
+impl Rewrite {
+    /// `module` has one entry point and no overrides.
+    pub fn apply(&self, module: &mut Module) -> Result<()> {
+        let steps = (module.global_variables.iter())
+            .find(|(_, global)| self.has_steps && global.name.as_deref() == Some(STEPS))
+            .map(|(handle, global)| (handle, global.ty));
+        let library = self.library(module.entry_points[0].workgroup_size)?;
+        let linked = link(module, &library);
+        for (global, binding) in linked.globals.into_iter().zip(self.bindings) {
+            module.global_variables[global].binding = Some(ResourceBinding { group: 0, binding });
+        }
+        let &[.., enter, leave] = linked.functions.as_slice() else {
+            return Err(Error::internal("slice.wgsl must end with `enter` and `leave`"));
+        };
+        let mut original = std::mem::take(&mut module.entry_points[0].function);
+        let wanted = original.arguments.clone();
+        original.arguments.iter_mut().for_each(|argument| argument.binding = None);
+        let original = module.functions.append(original, Span::UNDEFINED);
+
+        let mut entry = Entry::default();
+        let [vec3u, u32] = [0, 1].map(|at| module.functions[leave].arguments[at].ty);
+        let slot = entry.built_in(BuiltIn::WorkGroupId, vec3u);
+        let local = entry.built_in(BuiltIn::LocalInvocationId, vec3u);
+        let index = entry.built_in(BuiltIn::LocalInvocationIndex, u32);
+        let place = entry.given(Expression::CallResult(enter));
+        entry.push(Statement::Call { function: enter, arguments: vec![slot, local], result: Some(place) });
+        if let Some((global, ty)) = steps {
+            let pointer = entry.given(Expression::GlobalVariable(global));
+            let components = vec![entry.member(place, STEP_BEGIN), entry.member(place, STEP_END)];
+            let value = entry.emit(Expression::Compose { ty, components });
+            entry.push(Statement::Store { pointer, value });
+        }
+        let arguments = wanted
+            .iter()
+            .map(|argument| entry.argument(module, place, argument.ty, &argument.binding))
+            .collect();
+        let mut call = Statement::Call { function: original, arguments, result: None };
+        if self.guard {
+            let condition = entry.member(place, INSIDE);
+            call = Statement::If { condition, accept: Block::from_vec(vec![call]), reject: Block::new() };
+        }
+        entry.push(call);
+        entry.push(Statement::Call { function: leave, arguments: vec![slot, index], result: None });
+
+        module.entry_points[0].name = ENTRY.into();
+        module.entry_points[0].function = entry.0;
+        Ok(())
+    }
+
+    fn library(&self, [x, y, z]: [u32; 3]) -> Result<Module> {
+        let text = format!(
+            "{LIBRARY}
+            const WORKGROUP_SIZE = vec3u({x}, {y}, {z});
+            const ROW = {ROW}u;
+            const COUNTERS = {COUNTERS}u;
+            const COUNTER_STRIDE = {COUNTER_STRIDE}u;
+            const CHECK_LOOPS = {};",
+            self.check_loops
+        );
+        naga::front::wgsl::parse_str(&text).map_err(|error| Error::internal(error.emit_to_string(&text)))
+    }
+}
+
+/// The new entry point, as it is built.
+#[derive(Default)]
+struct Entry(Function);
+
+impl Entry {
+    fn push(&mut self, statement: Statement) {
+        self.0.body.push(statement, Span::UNDEFINED);
+    }
+
+    /// An expression that needs no evaluating.
+    fn given(&mut self, expression: Expression) -> Handle<Expression> {
+        self.0.expressions.append(expression, Span::UNDEFINED)
+    }
+
+    fn emit(&mut self, expression: Expression) -> Handle<Expression> {
+        let handle = self.given(expression);
+        self.push(Statement::Emit(naga::Range::new_from_bounds(handle, handle)));
+        handle
+    }
+
+    fn member(&mut self, base: Handle<Expression>, index: u32) -> Handle<Expression> {
+        self.emit(Expression::AccessIndex { base, index })
+    }
+
+    /// A built-in as the hardware gives it. Each may be declared only once.
+    fn built_in(&mut self, which: BuiltIn, ty: Handle<Type>) -> Handle<Expression> {
+        let binding = Some(Binding::BuiltIn(which));
+        let at =
+            self.0.arguments.iter().position(|argument| argument.binding == binding).unwrap_or_else(|| {
+                self.0.arguments.push(FunctionArgument { name: None, ty, binding });
+                self.0.arguments.len() - 1
+            });
+        self.0.expressions.fetch_or_append(Expression::FunctionArgument(at as u32), Span::UNDEFINED)
+    }
+
+    /// One of the original's arguments, as a dispatch of the whole grid would give it.
+    fn argument(
+        &mut self,
+        module: &Module,
+        place: Handle<Expression>,
+        ty: Handle<Type>,
+        binding: &Option<Binding>,
+    ) -> Handle<Expression> {
+        match (binding, &module.types[ty].inner) {
+            (Some(Binding::BuiltIn(BuiltIn::WorkGroupId)), _) => self.member(place, WORKGROUP),
+            (Some(Binding::BuiltIn(BuiltIn::GlobalInvocationId)), _) => self.member(place, INVOCATION),
+            (Some(Binding::BuiltIn(BuiltIn::NumWorkGroups)), _) => self.member(place, GRID),
+            (Some(Binding::BuiltIn(other)), _) => self.built_in(*other, ty),
+            (_, TypeInner::Struct { members, .. }) => {
+                let components = members
+                    .iter()
+                    .map(|member| self.argument(module, place, member.ty, &member.binding))
+                    .collect();
+                self.emit(Expression::Compose { ty, components })
+            }
+            // Validation lets a compute entry point have nothing else.
+            _ => self.given(Expression::ZeroValue(ty)),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::mem::offset_of;
+
+    use super::*;
+    use crate::kernel::Window;
+
+    #[test]
+    fn the_window_is_laid_out_as_the_shader_reads_it() {
+        let rewrite = Rewrite { bindings: [0, 1], guard: false, check_loops: true, has_steps: false };
+        let library = rewrite.library([1, 1, 1]).unwrap();
+        let (_, window) = library.types.iter().find(|(_, ty)| ty.name.as_deref() == Some("Window")).unwrap();
+        let TypeInner::Struct { members, span } = &window.inner else { panic!("{window:?}") };
+        assert_eq!(*span as usize, size_of::<Window>());
+        for (name, offset) in [
+            ("first", offset_of!(Window, first)),
+            ("extent", offset_of!(Window, extent)),
+            ("step_begin", offset_of!(Window, step_begin)),
+            ("step_end", offset_of!(Window, step_end)),
+            ("count", offset_of!(Window, count)),
+        ] {
+            let member = members.iter().find(|member| member.name.as_deref() == Some(name)).unwrap();
+            assert_eq!(member.offset as usize, offset, "{name}");
+        }
+    }
+}

@@ -1,0 +1,40 @@
+//! Runs GPU work of any length, on any GPU, without tripping the operating system's watchdog.
+//!
+//! An [`Engine`] cuts each job into slices sized by measured time, has the GPU prove that each one ran,
+//! and hands back the finished parts between them.
+//!
+//! ```
+//! use gpuslice::{Engine, Matrix};
+//!
+//! let engine = Engine::new()?;
+//! let a = Matrix::from_fn(300, 200, |row, column| (row + column) as f32);
+//! let b = Matrix::from_fn(200, 100, |row, column| f32::from(row == column));
+//! let c = engine.matmul(&a, &b).run()?;
+//! assert_eq!(c[(299, 99)], 398.0);
+//! # Ok::<(), gpuslice::Error>(())
+//! ```
+//!
+//! `run` blocks and borrows its input. `spawn` takes owned or shared input and returns a [`Job`], with
+//! progress, partial results, pause and cancel.
+
+mod data;
+mod device;
+mod engine;
+mod error;
+#[cfg(feature = "formats")]
+pub mod formats;
+mod gpu;
+mod job;
+mod kernel;
+mod ops;
+mod plan;
+mod scheduler;
+mod splitter;
+mod util;
+
+pub use data::{Buffer, Data, Matrix, MatrixView, MatrixViewMut};
+pub use device::{Backend, DeviceChoice, DeviceInfo, DeviceKind, Limits, Watchdog};
+pub use engine::{Engine, EngineBuilder, devices};
+pub use error::{Error, ErrorKind, Result};
+pub use job::{Control, Job, Progress, Report, Timing};
+pub use ops::{Matmul, MatrixPart};

@@ -1,0 +1,141 @@
+//! C = alpha A B + beta C, in f32, at any size.
+
+mod blocking;
+mod host;
+mod kernels;
+mod panels;
+mod planner;
+mod problem;
+#[cfg(test)]
+mod tests;
+
+use host::MatmulHost;
+pub use host::MatrixPart;
+use problem::{Problem, check_shape};
+
+use crate::plan::Plan;
+use crate::{Data, Engine, Error, Job, Matrix, MatrixView, MatrixViewMut, Result};
+
+/// A multiply that has not been started: `alpha * A * B + beta * C`.
+///
+/// Each element is within 2e-5 of the exact answer, relative to that element of
+/// `|alpha| |A| |B| + |beta| |C|`. On one device its bits do not depend on how the job was sliced.
+///
+/// ```
+/// use gpuslice::{Engine, Matrix};
+///
+/// let engine = Engine::new()?;
+/// let a = Matrix::new(vec![1.0, 2.0, 3.0, 4.0], 2, 2)?;
+/// let mut c = Matrix::new(vec![1.0; 4], 2, 2)?;
+/// engine.matmul(&a, &a).transpose_b().alpha(2.0).beta(-1.0).run_into(&mut c)?;
+/// assert_eq!(c.values(), [9.0, 21.0, 21.0, 49.0]);
+/// # Ok::<(), gpuslice::Error>(())
+/// ```
+#[derive(Clone, Debug)]
+#[must_use = "nothing runs until `run` or `spawn`"]
+pub struct Matmul<'a> {
+    engine: Engine,
+    a: MatrixView<'a>,
+    b: MatrixView<'a>,
+    c: Option<MatrixView<'a>>,
+    alpha: f32,
+    beta: f32,
+}
+
+impl Engine {
+    /// Multiplies two matrices, each on the host or on the device.
+    pub fn matmul<'a>(&self, a: impl Into<MatrixView<'a>>, b: impl Into<MatrixView<'a>>) -> Matmul<'a> {
+        Matmul { engine: self.clone(), a: a.into(), b: b.into(), c: None, alpha: 1.0, beta: 0.0 }
+    }
+}
+
+impl<'a> Matmul<'a> {
+    /// Uses the transpose of A.
+    pub fn transpose_a(self) -> Self {
+        Self { a: self.a.transposed(), ..self }
+    }
+
+    /// Uses the transpose of B.
+    pub fn transpose_b(self) -> Self {
+        Self { b: self.b.transposed(), ..self }
+    }
+
+    /// The factor of the product, 1 by default. A NaN in A or B reaches the result even if it is 0.
+    pub fn alpha(self, alpha: f32) -> Self {
+        Self { alpha, ..self }
+    }
+
+    /// The factor of C, 0 by default. With 0, C is not read, so NaNs in it are ignored.
+    pub fn beta(self, beta: f32) -> Self {
+        Self { beta, ..self }
+    }
+
+    /// The matrix that `beta` multiplies. Without one, it is what the destination holds.
+    pub fn c(self, c: impl Into<MatrixView<'a>>) -> Self {
+        Self { c: Some(c.into()), ..self }
+    }
+
+    /// Waits for the result.
+    pub fn run(self) -> Result<Matrix> {
+        let (engine, plan, host) = self.for_new_matrix()?;
+        engine.run_plan(plan, host)
+    }
+
+    /// Writes the result into the caller's memory. After a failure, each element is final or untouched.
+    pub fn run_into<'d>(self, destination: impl Into<MatrixViewMut<'d>>) -> Result<()> {
+        let destination = destination.into();
+        let layout = destination.layout;
+        check_shape("the destination", [layout.rows, layout.columns], [self.a.rows(), self.b.columns()])?;
+        let reads_destination = self.c.is_none();
+        // The planner needs only C's layout, and the host side then finds its values in the destination.
+        let c = self.c.or(Some(MatrixView { data: Data::from(&[]), layout }));
+        let mut problem = Problem::new([self.a, self.b], (self.alpha, self.beta), c, None)?;
+        let mut plan = Plan::new(problem.name());
+        let routes = planner::plan(&self.engine, &problem, &mut plan)?;
+        problem.c.take_if(|_| reads_destination);
+        self.engine.run_plan(plan, MatmulHost::new(problem, routes, destination))
+    }
+
+    /// Writes the result into a view of a [`Buffer`](crate::Buffer), which must not hold A or B.
+    pub fn run_on_device(self, destination: impl Into<MatrixView<'a>>) -> Result<()> {
+        let (engine, plan, host) = self.for_device(destination.into())?;
+        engine.run_plan(plan, host)
+    }
+
+    fn for_new_matrix(self) -> Result<(Engine, Plan, MatmulHost<'a, Matrix>)> {
+        if self.beta != 0.0 && self.c.is_none() {
+            return Err(Error::input(format!("beta is {}, but there is no C", self.beta))
+                .with_hint("give one with `c`, or update a matrix with `run_into`"));
+        }
+        let problem = Problem::new([self.a, self.b], (self.alpha, self.beta), self.c, None)?;
+        let [rows, columns] = problem.result_shape();
+        let result = Matrix::zeros(rows, columns).map_err(|error| error.about(problem.name()))?;
+        let mut plan = Plan::new(problem.name());
+        let routes = planner::plan(&self.engine, &problem, &mut plan)?;
+        Ok((self.engine, plan, MatmulHost::new(problem, routes, result)))
+    }
+
+    fn for_device(
+        self,
+        out: MatrixView<'a>,
+    ) -> Result<(Engine, Plan, MatmulHost<'a, MatrixViewMut<'static>>)> {
+        let problem = Problem::new([self.a, self.b], (self.alpha, self.beta), self.c, Some(out))?;
+        let mut plan = Plan::new(problem.name());
+        let routes = planner::plan(&self.engine, &problem, &mut plan)?;
+        Ok((self.engine, plan, MatmulHost::new(problem, routes, MatrixViewMut::new(&mut [], 0, 0)?)))
+    }
+}
+
+impl Matmul<'static> {
+    /// Starts the multiply in the background. Rectangles of the result arrive as they finish.
+    pub fn spawn(self) -> Result<Job<Matrix, MatrixPart>> {
+        let (engine, plan, host) = self.for_new_matrix()?;
+        engine.spawn_plan(plan, host)
+    }
+
+    /// Starts [`run_on_device`](Self::run_on_device) in the background. It delivers no parts.
+    pub fn spawn_on_device(self, destination: impl Into<MatrixView<'static>>) -> Result<Job<(), MatrixPart>> {
+        let (engine, plan, host) = self.for_device(destination.into())?;
+        engine.spawn_plan(plan, host)
+    }
+}

@@ -1,0 +1,221 @@
+//! The plan of a multiply: for each block of the result, a stage for each panel of K, then a readback.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use super::blocking::{Blocking, pieces};
+use super::host::{Routes, Sink};
+use super::kernels::{self, FOLD_INVOCATIONS, PLANES_A_STEP};
+use super::panels::{Bound, Panels};
+use super::problem::Problem;
+use crate::data::Layout;
+use crate::kernel::{Program, Value, Variable, Window};
+use crate::plan::{Plan, Region, Restore, Stage, Task};
+use crate::splitter::Work;
+use crate::util::hash;
+use crate::{Engine, Result};
+
+/// Keeps a fold under old lavapipe's cap on loop iterations.
+const MAX_FOLD_STEPS: u32 = 256;
+/// A binding that a kernel declares and never touches still needs a buffer.
+const UNUSED_BYTES: u64 = 16;
+
+/// A block of the result, and its place among the blocks.
+struct Block {
+    rows: Range<usize>,
+    columns: Range<usize>,
+    down: usize,
+}
+
+struct Planner<'a> {
+    engine: &'a Engine,
+    problem: &'a Problem<'a>,
+    blocking: Blocking,
+    plan: &'a mut Plan,
+    routes: Routes,
+    operands: [Panels<'a>; 2],
+    c: Option<Panels<'a>>,
+    /// The job's own buffers, where it needs them.
+    sums: Option<Region>,
+    carry: Option<Region>,
+    out: Option<Region>,
+}
+
+/// Adds the multiply to `plan`.
+pub(super) fn plan(engine: &Engine, problem: &Problem, plan: &mut Plan) -> Result<Routes> {
+    let [m, n, k] = problem.shape();
+    if m == 0 || n == 0 {
+        return Ok(Routes::default());
+    }
+    let memory = engine.memory();
+    let blocking = Blocking::new(problem, engine.device(), memory);
+    let Blocking { block: [rows, columns], panel, gather, direct, segments, .. } = blocking;
+    let panels = k.div_ceil(panel.max(1));
+    // Columns of blocks are outermost, so B's panels serve a whole column, and A's serve again in the next.
+    let a_wanted = if columns < n { m.div_ceil(rows) * panels } else { 1 };
+    let [a, b] = &problem.operands;
+    let plane_bytes = (rows * columns.next_multiple_of(4)) as u64 * 4;
+    let mut scratch = |needed: bool, bytes: u64| needed.then(|| plan.zeros(bytes, Restore::Recompute));
+    let carries = segments > blocking.planes().min(PLANES_A_STEP);
+    let mut planner = Planner {
+        sums: scratch(!direct || problem.out.is_none(), blocking.planes() as u64 * plane_bytes),
+        carry: scratch(!direct, if carries { 2 * plane_bytes } else { UNUSED_BYTES }),
+        out: scratch(!direct && problem.out.is_none(), plane_bytes),
+        operands: [
+            Panels::new(0, a, gather[0], [rows, panel], a_wanted, memory / 8),
+            Panels::new(1, b, gather[1], [columns, panel], panels, memory / 4),
+        ],
+        c: problem.c.as_ref().map(|c| Panels::new(2, c, false, [rows, columns], 1, 0)),
+        routes: Routes::default(),
+        engine,
+        problem,
+        blocking,
+        plan,
+    };
+    for columns in pieces(n, columns) {
+        for (down, rows) in pieces(m, rows).enumerate() {
+            planner.block(&Block { rows, columns: columns.clone(), down })?;
+        }
+    }
+    Ok(planner.routes)
+}
+
+impl Planner<'_> {
+    fn block(&mut self, block: &Block) -> Result<()> {
+        let Blocking { panel, segment, direct, .. } = self.blocking;
+        let (rows, columns, k) = (block.rows.len(), block.columns.len(), self.problem.shape()[2]);
+        let padded = Layout { row_stride: columns.next_multiple_of(4), ..Layout::row_major(rows, columns) };
+        let resident = self.problem.out.as_ref().and_then(|out| {
+            let buffer = self.plan.resident(&out.data.on_device()?.resident);
+            Some(Bound::within(buffer, out.layout.block(&block.rows, &block.columns)))
+        });
+        let own = |region: Option<Region>| region.map(|region| Bound { region, layout: padded });
+        let sums = own(self.sums).or(resident).expect("the sums are the job's own or the result");
+        let out = resident.or(own(self.out)).unwrap_or(sums);
+
+        let mut folded = 0;
+        for (index, ks) in pieces(k, panel).enumerate() {
+            self.multiply(block, index, &ks, sums)?;
+            if !direct && (ks.end == k || ks.end.is_multiple_of(segment)) {
+                let reached = ks.end.div_ceil(segment);
+                self.fold(block, folded..reached, sums, out)?;
+                folded = reached;
+            }
+        }
+        if k == 0 {
+            self.fold(block, 0..0, sums, out)?;
+        }
+        if resident.is_none() {
+            self.routes.sinks.push(Sink { rows: block.rows.clone(), columns: block.columns.clone() });
+            let from = out.region.part(0, (rows * padded.row_stride) as u64 * 4);
+            self.plan.tasks.push(Task::Read { from, sink: self.routes.sinks.len() - 1 });
+        }
+        Ok(())
+    }
+
+    fn multiply(&mut self, block: &Block, panel: usize, ks: &Range<usize>, sums: Bound) -> Result<()> {
+        let Blocking { variant, segment, direct, .. } = self.blocking;
+        let (m, n, k) = (block.rows.len(), block.columns.len(), ks.len());
+        let whole_k = self.problem.shape()[2];
+        let a_index = block.down * whole_k.div_ceil(self.blocking.panel) + panel;
+        let a = self.operands[0].get(self.plan, &mut self.routes, a_index, [block.rows.clone(), ks.clone()]);
+        let b = self.operands[1].get(self.plan, &mut self.routes, panel, [block.columns.clone(), ks.clone()]);
+        let program = variant.program(self.engine, [a.layout, b.layout])?;
+        let alpha = if direct && ks.end == whole_k { self.problem.alpha } else { 1.0 };
+        let sizes = [
+            ("m", m),
+            ("n", n),
+            ("k", k),
+            ("segment", segment),
+            ("a_offset", a.layout.offset),
+            ("a_line_stride", a.layout.row_stride),
+            ("a_k_stride", a.layout.column_stride),
+            ("b_offset", b.layout.offset),
+            ("b_line_stride", b.layout.row_stride),
+            ("b_k_stride", b.layout.column_stride),
+            ("sums_offset", sums.layout.offset / 4),
+            ("sums_pitch", sums.layout.row_stride / 4),
+            ("sums_plane", m * sums.layout.row_stride / 4),
+            ("resume", usize::from(!ks.start.is_multiple_of(segment))),
+        ];
+        let buffers = [("a", a.region), ("b", b.region), ("sums", sums.region)];
+        let bindings = self.bind(&program, &sizes, &[("alpha", alpha)], &buffers)?;
+        let [tile_rows, tile_columns] = variant.tile();
+        let grid = [n.div_ceil(tile_columns), m.div_ceil(tile_rows), k.div_ceil(segment)];
+        let steps = k.min(segment).div_ceil(variant.step());
+        let stage = self.stage(program, bindings, grid, steps, k.min(variant.step()));
+        self.plan.tasks.push(Task::Stage(Stage { weight: m as f64 * n as f64 * k as f64, ..stage }));
+        Ok(())
+    }
+
+    fn fold(&mut self, block: &Block, segments: Range<usize>, sums: Bound, out: Bound) -> Result<()> {
+        let (m, n) = (block.rows.len(), block.columns.len());
+        let Problem { alpha, beta, .. } = *self.problem;
+        let last = segments.end == self.blocking.segments;
+        let ranges = [block.rows.clone(), block.columns.clone()];
+        let c =
+            self.c.as_mut().filter(|_| last).map_or(sums, |c| c.get(self.plan, &mut self.routes, 0, ranges));
+        let program = kernels::fold(self.engine, beta != 0.0 && self.c.is_none())?;
+        let sizes = [
+            ("m", m),
+            ("n", n),
+            ("sums_pitch", sums.layout.row_stride),
+            ("sums_plane", m * sums.layout.row_stride),
+            ("first", segments.start),
+            ("planes", segments.len()),
+            ("segments", self.blocking.segments),
+            ("group", self.blocking.segments.isqrt().max(1)),
+            ("c_offset", c.layout.offset),
+            ("c_row_stride", c.layout.row_stride),
+            ("c_column_stride", c.layout.column_stride),
+            ("out_offset", out.layout.offset),
+            ("out_row_stride", out.layout.row_stride),
+            ("out_column_stride", out.layout.column_stride),
+        ];
+        let carry = self.carry.expect("a plan that folds has a carry");
+        let buffers = [("sums", sums.region), ("c", c.region), ("carry", carry), ("out", out.region)];
+        let bindings = self.bind(&program, &sizes, &[("alpha", alpha), ("beta", beta)], &buffers)?;
+        let (grid, steps) =
+            ([(m * n).div_ceil(FOLD_INVOCATIONS), 1, 1], segments.len().div_ceil(PLANES_A_STEP).max(1));
+        let stage = self.stage(program, bindings, grid, steps, segments.len().min(PLANES_A_STEP));
+        let weight = (m * n * segments.len().max(1)) as f64;
+        self.plan.tasks.push(Task::Stage(Stage { weight, max_steps: MAX_FOLD_STEPS, ..stage }));
+        Ok(())
+    }
+
+    /// The regions for a program's variables: `buffers` by name, and its one uniform from the fields given.
+    fn bind(
+        &mut self,
+        program: &Program,
+        sizes: &[(&str, usize)],
+        factors: &[(&str, f32)],
+        buffers: &[(&str, Region)],
+    ) -> Result<Vec<Region>> {
+        // A stride too large for `u32` belongs to a side of length 1, and is never taken.
+        let sizes = sizes.iter().map(|&(name, size)| (name, Value::from(size as u32)));
+        let fields: Vec<_> =
+            sizes.chain(factors.iter().map(|&(name, factor)| (name, Value::from(factor)))).collect();
+        let region = |variable: &Variable| match buffers.iter().find(|(name, _)| *name == variable.name) {
+            Some((_, region)) => Ok(*region),
+            None => Ok(self.plan.uniform(variable.pack(&fields)?)),
+        };
+        program.variables.iter().map(region).collect()
+    }
+
+    /// `step_length` is how much a step does, which with the kernel and the grid decides its cost.
+    fn stage(
+        &self,
+        program: Arc<Program>,
+        bindings: Vec<Region>,
+        grid: [usize; 3],
+        steps: usize,
+        step_length: usize,
+    ) -> Stage {
+        let window = Window::whole(grid.map(|side| side as u32));
+        let (steps, workgroups) = (steps as u32, window.workgroups());
+        let breadth = workgroups.min(self.engine.device().fill()).next_power_of_two();
+        let work =
+            Work { key: hash((program.id, breadth, step_length.next_power_of_two())), first: 1, even: true };
+        Stage { program, bindings, window, steps, max_steps: steps, wave: workgroups, work, weight: 0.0 }
+    }
+}

@@ -1,0 +1,237 @@
+//! A job as plain data: its buffers, and the tasks that fill them, compute on them and read them.
+//!
+//! Tasks run in order. An output is final once the task that reads it has been proved.
+
+mod resident;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+pub(crate) use resident::Resident;
+
+use crate::kernel::{Access, Program, Window};
+use crate::splitter::{Extent, Work};
+
+/// Every device accepts a binding that starts at a multiple of this.
+pub(crate) const BINDING_ALIGNMENT: u64 = 256;
+
+pub(crate) type Bytes = Arc<dyn AsRef<[u8]> + Send + Sync>;
+
+/// How a buffer gets its contents back after the device is lost.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Restore {
+    /// By running again the transfers that filled it. No stage writes it.
+    Source,
+    /// By running again the stages whose results have not been read yet.
+    Recompute,
+    /// From a copy on the host, as it changes in place or came from an earlier job.
+    Snapshot,
+}
+
+#[derive(Clone)]
+pub(crate) struct BufferSpec {
+    pub bytes: u64,
+    #[expect(dead_code, reason = "a loss ends the job")]
+    pub restore: Restore,
+    /// Set if it outlives the job.
+    pub resident: Option<Arc<Resident>>,
+}
+
+/// A run of bytes in one of a plan's buffers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Region {
+    pub buffer: usize,
+    pub offset: u64,
+    pub bytes: u64,
+}
+
+impl Region {
+    pub fn part(self, offset: u64, bytes: u64) -> Self {
+        Self { offset: self.offset + offset, bytes, ..self }
+    }
+}
+
+/// One kernel with its bindings, over a grid of workgroups and a range of steps.
+#[derive(Clone)]
+pub(crate) struct Stage {
+    pub program: Arc<Program>,
+    /// One for each of the program's variables.
+    pub bindings: Vec<Region>,
+    /// Its workgroups, and their order.
+    pub window: Window,
+    pub steps: u32,
+    /// The most steps in one dispatch.
+    pub max_steps: u32,
+    /// How many workgroups take their steps together.
+    pub wave: u32,
+    pub work: Work,
+    /// What it adds to the job's progress.
+    pub weight: f64,
+}
+
+impl Stage {
+    pub fn extent(&self) -> Extent {
+        Extent {
+            workgroups: self.window.workgroups(),
+            steps: self.steps,
+            max_steps: self.max_steps,
+            wave: self.wave,
+        }
+    }
+}
+
+#[derive(Clone)]
+pub(crate) enum Task {
+    /// Fills a region from one of the job's sources on the host.
+    Upload {
+        source: usize,
+        to: Region,
+    },
+    /// Fills a region with bytes that the scheduler itself may read, and zeros after them.
+    Write {
+        bytes: Bytes,
+        to: Region,
+    },
+    Clear(Region),
+    Copy {
+        from: Region,
+        to: Region,
+    },
+    Stage(Stage),
+    /// Hands a region to one of the job's sinks on the host.
+    Read {
+        from: Region,
+        sink: usize,
+    },
+}
+
+pub(crate) struct Plan {
+    /// What errors call the job.
+    pub name: String,
+    pub buffers: Vec<BufferSpec>,
+    pub tasks: Vec<Task>,
+    /// The contents of the first buffer.
+    uniforms: Vec<u8>,
+    uniform_offsets: HashMap<Vec<u8>, u64>,
+}
+
+impl Plan {
+    pub fn new(name: String) -> Self {
+        let buffers = vec![BufferSpec { bytes: 0, restore: Restore::Source, resident: None }];
+        Self {
+            name,
+            buffers,
+            tasks: vec![Task::Clear(Region { buffer: 0, offset: 0, bytes: 0 })],
+            uniforms: Vec::new(),
+            uniform_offsets: HashMap::new(),
+        }
+    }
+
+    /// A buffer that lasts as long as the job. A task must fill or clear whatever a stage binds of it:
+    /// otherwise wgpu clears that itself, all in one submission.
+    pub fn buffer(&mut self, bytes: u64, restore: Restore) -> Region {
+        self.buffers.push(BufferSpec { bytes, restore, resident: None });
+        self.whole(self.buffers.len() - 1)
+    }
+
+    /// A buffer of zeros that lasts as long as the job.
+    pub fn zeros(&mut self, bytes: u64, restore: Restore) -> Region {
+        let region = self.buffer(bytes, restore);
+        self.tasks.push(Task::Clear(region));
+        region
+    }
+
+    /// A buffer that stays on the device.
+    pub fn resident(&mut self, resident: &Arc<Resident>) -> Region {
+        let is_it =
+            |spec: &BufferSpec| spec.resident.as_ref().is_some_and(|other| Arc::ptr_eq(other, resident));
+        let buffer = self.buffers.iter().position(is_it).unwrap_or_else(|| {
+            let resident = Arc::clone(resident);
+            self.buffers.push(BufferSpec {
+                bytes: resident.bytes,
+                restore: Restore::Snapshot,
+                resident: Some(resident),
+            });
+            self.buffers.len() - 1
+        });
+        self.whole(buffer)
+    }
+
+    /// A region that holds `bytes` from the start of the job.
+    pub fn uniform(&mut self, bytes: Vec<u8>) -> Region {
+        let len = (bytes.len() as u64).next_multiple_of(16);
+        let offset = *self.uniform_offsets.entry(bytes).or_insert_with_key(|bytes| {
+            let offset = self.uniforms.len();
+            self.uniforms.extend(bytes);
+            self.uniforms.resize(self.uniforms.len().next_multiple_of(BINDING_ALIGNMENT as usize), 0);
+            offset as u64
+        });
+        self.buffers[0].bytes = self.uniforms.len() as u64;
+        Region { buffer: 0, offset, bytes: len }
+    }
+
+    /// Ends the planning: the first task now writes the uniforms.
+    pub fn seal(&mut self) {
+        self.uniform_offsets = HashMap::new();
+        self.tasks[0] =
+            Task::Write { bytes: Arc::new(std::mem::take(&mut self.uniforms)), to: self.whole(0) };
+    }
+
+    pub fn whole(&self, buffer: usize) -> Region {
+        Region { buffer, offset: 0, bytes: self.buffers[buffer].bytes }
+    }
+
+    /// Whether a transfer fills all of a buffer before anything else uses it.
+    pub fn overwrites(&self, buffer: usize) -> bool {
+        let uses = |task: &&Task| match task {
+            Task::Stage(stage) => stage.bindings.iter().any(|region| region.buffer == buffer),
+            Task::Copy { from, .. } | Task::Read { from, .. } if from.buffer == buffer => true,
+            transfer => transfer.writes().any(|region| region.buffer == buffer),
+        };
+        let first = self.tasks.iter().find(uses).filter(|task| !matches!(task, Task::Stage(_)));
+        first.is_some_and(|transfer| transfer.writes().any(|region| region == self.whole(buffer)))
+    }
+
+    pub fn stages(&self) -> impl Iterator<Item = &Stage> {
+        self.tasks.iter().filter_map(|task| if let Task::Stage(stage) = task { Some(stage) } else { None })
+    }
+
+    /// Each kernel that the plan runs, once.
+    pub fn programs(&self) -> Vec<Arc<Program>> {
+        let mut programs: Vec<Arc<Program>> = Vec::new();
+        for stage in self.stages() {
+            if programs.iter().all(|seen| seen.id != stage.program.id) {
+                programs.push(Arc::clone(&stage.program));
+            }
+        }
+        programs
+    }
+}
+
+impl Task {
+    /// The size of a transfer, or 0 for a stage.
+    pub fn bytes(&self) -> u64 {
+        match self {
+            Self::Upload { to, .. } | Self::Write { to, .. } | Self::Clear(to) | Self::Copy { to, .. } => {
+                to.bytes
+            }
+            Self::Read { from, .. } => from.bytes,
+            Self::Stage(_) => 0,
+        }
+    }
+
+    /// The regions that it may change.
+    pub fn writes(&self) -> impl Iterator<Item = Region> {
+        let (transfer, stage) = match self {
+            Self::Upload { to, .. } | Self::Write { to, .. } | Self::Clear(to) | Self::Copy { to, .. } => {
+                (Some(*to), None)
+            }
+            Self::Stage(stage) => (None, Some(stage)),
+            Self::Read { .. } => (None, None),
+        };
+        let bound = stage.into_iter().flat_map(|stage| stage.program.variables.iter().zip(&stage.bindings));
+        transfer
+            .into_iter()
+            .chain(bound.filter(|(v, _)| v.access == Access::ReadWrite).map(|(_, region)| *region))
+    }
+}

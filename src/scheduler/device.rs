@@ -1,0 +1,86 @@
+//! All that the scheduler asks of a GPU. wgpu is one side of this, and the tests' simulated GPU another.
+
+use std::sync::Arc;
+use std::task::Poll;
+use std::time::Duration;
+
+use crate::Result;
+use crate::job::{Readback, Staging};
+use crate::kernel::{Program, Tally, Window};
+
+/// The most windows in one submission.
+pub(crate) const MAX_WINDOWS: usize = 1024;
+
+/// A run of bytes in a device's buffer.
+pub(crate) struct Span<B> {
+    pub buffer: B,
+    pub offset: u64,
+    pub bytes: u64,
+}
+
+pub(crate) enum Command<D: Device + ?Sized> {
+    Upload {
+        from: Box<dyn Staging>,
+        to: Span<D::Buffer>,
+    },
+    Clear(Span<D::Buffer>),
+    Copy {
+        from: Span<D::Buffer>,
+        to: Span<D::Buffer>,
+    },
+    /// Runs `size[0]` by `size[1]` workgroups, with one of the submission's windows.
+    Dispatch {
+        bound: D::Bound,
+        window: usize,
+        size: [u32; 2],
+    },
+    Read(Span<D::Buffer>),
+}
+
+pub(crate) struct Submission<D: Device + ?Sized> {
+    /// A number never used before, which the GPU must copy back after the last command.
+    pub serial: u64,
+    pub commands: Vec<Command<D>>,
+    pub windows: Vec<Window>,
+}
+
+/// What came back from a submission. None of it is trusted until it has been checked.
+pub(crate) struct Receipt {
+    pub serial: u64,
+    pub tally: Tally,
+    /// The start and the end of the compute pass, in seconds on the GPU's clock.
+    pub stamps: Option<[f64; 2]>,
+    /// One for each `Command::Read`.
+    pub reads: Vec<Readback>,
+}
+
+pub(crate) trait Device {
+    type Buffer: Clone;
+    /// A compiled kernel with its buffers.
+    type Bound: Clone;
+
+    /// Seconds on a clock that never goes back.
+    fn now(&self) -> f64;
+
+    /// Its contents may be anything.
+    fn buffer(&mut self, bytes: u64) -> Result<Self::Buffer>;
+
+    /// Offers a buffer for reuse. Submissions in flight may still use it, as later ones run after them.
+    fn recycle(&mut self, buffer: Self::Buffer);
+
+    fn staging(&mut self, bytes: u64) -> Result<Box<dyn Staging>>;
+
+    /// Starts compiling if need be. The scheduler is woken when a pending compile ends.
+    fn compile(&mut self, program: &Arc<Program>) -> Poll<Result<()>>;
+
+    /// Binds a compiled program's variables, in order.
+    fn bind(&mut self, program: &Program, spans: &[Span<Self::Buffer>]) -> Result<Self::Bound>;
+
+    fn submit(&mut self, submission: Submission<Self>) -> Result<()>;
+
+    /// Sleeps until the oldest submission ends, for at most `timeout`.
+    fn wait(&mut self, timeout: Duration) -> Result<Option<Receipt>>;
+
+    /// Lets go of a device that is lost or `hung`, and of all in flight. The next call opens it afresh.
+    fn abandon(&mut self, hung: bool);
+}

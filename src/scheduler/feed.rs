@@ -1,0 +1,84 @@
+//! A job's uploads, filled by its host side a little ahead of the slices that carry them.
+
+use std::collections::VecDeque;
+
+use super::Device;
+use super::slice::Transfer;
+use crate::Result;
+use crate::job::{Errand, Link, Staging};
+use crate::plan::Task;
+use crate::splitter::Splitter;
+
+/// The most staging memory in one transfer.
+pub(super) const CHUNK_BYTES: u64 = 4 << 20;
+/// How many chunks' worth of staging a job may hold in each direction.
+pub(super) const CHUNKS_AHEAD: u64 = 6;
+const MAX_AHEAD: usize = 16;
+
+pub(super) struct Feed {
+    /// The uploads still to ask for: each one's source, and the range of it.
+    wanted: VecDeque<(usize, u64, u64)>,
+    /// The sizes of the chunks asked for and not yet taken. The first `filled.len()` have come back.
+    asked: VecDeque<u64>,
+    filled: VecDeque<Box<dyn Staging>>,
+    /// The staging memory asked for and not yet retired.
+    pub held_bytes: u64,
+}
+
+impl Feed {
+    pub fn new<'a>(tasks: impl Iterator<Item = &'a Task>) -> Self {
+        let upload = |task: &Task| match *task {
+            Task::Upload { source, to } if to.bytes > 0 => Some((source, 0, to.bytes)),
+            _ => None,
+        };
+        Self {
+            wanted: tasks.filter_map(upload).collect(),
+            asked: VecDeque::new(),
+            filled: VecDeque::new(),
+            held_bytes: 0,
+        }
+    }
+
+    /// Lends the host side as much staging as the job may hold.
+    pub fn ask(&mut self, device: &mut impl Device, splitter: &Splitter, link: &Link) -> Result<()> {
+        while let Some((source, offset, end)) = self.wanted.front_mut() {
+            let bytes = (*end - *offset).min(CHUNK_BYTES).min(Transfer::Upload.most(splitter));
+            let full = self.held_bytes + bytes > CHUNKS_AHEAD * CHUNK_BYTES || self.asked.len() >= MAX_AHEAD;
+            if full && !splitter.is_off() {
+                break;
+            }
+            link.post(Errand::Fill {
+                source: *source,
+                offset: *offset,
+                bytes,
+                staging: device.staging(bytes)?,
+            });
+            self.asked.push_back(bytes);
+            self.held_bytes += bytes;
+            *offset += bytes;
+            if offset == end {
+                self.wanted.pop_front();
+            }
+        }
+        Ok(())
+    }
+
+    pub fn receive(&mut self, staging: Box<dyn Staging>) {
+        self.filled.push_back(staging);
+    }
+
+    /// Whether the host side has filled all that it was asked for.
+    pub fn is_caught_up(&self) -> bool {
+        self.filled.len() == self.asked.len()
+    }
+
+    /// The size of the next chunk, if it has been filled.
+    pub fn ready(&self) -> Option<u64> {
+        self.filled.front().and(self.asked.front().copied())
+    }
+
+    pub fn take(&mut self) -> Option<Box<dyn Staging>> {
+        self.asked.pop_front();
+        self.filled.pop_front()
+    }
+}

@@ -1,0 +1,189 @@
+//! A GPU for tests, with a clock of its own. It keeps time and counts workgroups, and computes nothing.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::task::Poll;
+use std::time::Duration;
+
+use super::{Command, Device, Receipt, Span, Submission};
+use crate::job::{Readback, Staging};
+use crate::kernel::{Program, Tally};
+use crate::{Error, ErrorKind, Result};
+
+/// The host's time to submit, or to wake from a wait.
+const HOST_TIME: f64 = 30e-6;
+const BYTES_A_SECOND: f64 = 2e9;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Stamps {
+    Honest,
+    Missing,
+    Zero,
+    Backwards,
+    Stale,
+    /// In the wrong unit, so that work seems forty times shorter.
+    Misscaled,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Fault {
+    Lose,
+    Cut,
+    Drop,
+    Hang,
+}
+
+/// How a simulated GPU behaves. Times are in seconds.
+#[derive(Clone, Debug)]
+pub(super) struct Traits {
+    /// The time of one step of one workgroup.
+    pub step: f64,
+    /// The workgroups that run at once.
+    pub width: u32,
+    /// Added to each submission, outside its timestamps.
+    pub fixed: f64,
+    /// Added to the first dispatch.
+    pub compile: f64,
+    /// From this time on, everything takes this many times as long.
+    pub slowdown: (f64, f64),
+    pub stamps: Stamps,
+    /// What goes wrong with which submissions, counted from 1.
+    pub faults: Vec<(usize, Fault)>,
+}
+
+impl Default for Traits {
+    fn default() -> Self {
+        Self {
+            step: 1e-4,
+            width: 64,
+            fixed: 50e-6,
+            compile: 0.0,
+            slowdown: (f64::INFINITY, 1.0),
+            stamps: Stamps::Honest,
+            faults: Vec::new(),
+        }
+    }
+}
+
+/// One submission, as the GPU saw it.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Ran {
+    pub seconds: f64,
+    /// Steps of workgroups.
+    pub units: u64,
+    /// The submissions that were in flight when it came.
+    pub behind: usize,
+}
+
+pub(super) struct Simulated {
+    traits: Traits,
+    clock: f64,
+    /// Each with the time at which it ends.
+    queue: VecDeque<(f64, Result<Receipt>)>,
+    pub log: Vec<Ran>,
+}
+
+struct Nowhere;
+
+impl Staging for Nowhere {
+    fn write(&mut self, _: usize, _: &[u8]) {}
+}
+
+impl Simulated {
+    pub fn new(traits: Traits) -> Self {
+        Self { traits, clock: 0.0, queue: VecDeque::new(), log: Vec::new() }
+    }
+}
+
+impl Device for Simulated {
+    type Buffer = ();
+    type Bound = ();
+
+    fn now(&self) -> f64 {
+        self.clock
+    }
+
+    fn buffer(&mut self, _: u64) -> Result<()> {
+        Ok(())
+    }
+
+    fn recycle(&mut self, (): ()) {}
+
+    fn staging(&mut self, _: u64) -> Result<Box<dyn Staging>> {
+        Ok(Box::new(Nowhere))
+    }
+
+    fn compile(&mut self, _: &Arc<Program>) -> Poll<Result<()>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn bind(&mut self, _: &Program, _: &[Span<()>]) -> Result<()> {
+        Ok(())
+    }
+
+    fn submit(&mut self, submission: Submission<Self>) -> Result<()> {
+        self.clock += HOST_TIME;
+        let start = self.queue.back().map_or(self.clock, |(end, _)| end.max(self.clock));
+        let (mut pass, mut copying, mut units, mut tally, mut reads) =
+            (0.0, 0.0, 0, Tally::default(), Vec::new());
+        for command in &submission.commands {
+            match command {
+                Command::Dispatch { window, size, .. } => {
+                    let (window, workgroups) = (&submission.windows[*window], size[0] * size[1]);
+                    let steps = window.step_end - window.step_begin;
+                    let rounds = (f64::from(workgroups) / f64::from(self.traits.width)).max(1.0);
+                    pass += rounds * f64::from(steps) * self.traits.step
+                        + std::mem::take(&mut self.traits.compile);
+                    units += u64::from(workgroups) * u64::from(steps);
+                    tally.workgroups += u64::from(workgroups);
+                }
+                Command::Upload { to: span, .. }
+                | Command::Clear(span)
+                | Command::Copy { to: span, .. }
+                | Command::Read(span) => {
+                    copying += span.bytes as f64 / BYTES_A_SECOND;
+                    reads
+                        .extend(matches!(command, Command::Read(_)).then(|| Box::new([0_u8; 0]) as Readback));
+                }
+            }
+        }
+        pass *= if start >= self.traits.slowdown.0 { self.traits.slowdown.1 } else { 1.0 };
+        let seconds = self.traits.fixed + pass + copying;
+        self.log.push(Ran { seconds, units, behind: self.queue.len() });
+
+        let begin = 1000.0 + start + self.traits.fixed;
+        let stamps = match self.traits.stamps {
+            Stamps::Honest => Some([begin, begin + pass]),
+            Stamps::Missing => None,
+            Stamps::Zero => Some([0.0; 2]),
+            Stamps::Backwards => Some([begin + pass, begin]),
+            Stamps::Stale => Some([1000.0, 1000.0001]),
+            Stamps::Misscaled => Some([begin / 40.0, (begin + pass) / 40.0]),
+        };
+        let receipt =
+            Receipt { serial: submission.serial, tally, stamps: stamps.filter(|_| units > 0), reads };
+        let fault = self.traits.faults.iter().find(|(at, _)| *at == self.log.len()).map(|(_, fault)| *fault);
+        let end = if fault == Some(Fault::Hang) { f64::INFINITY } else { start + seconds };
+        let outcome = match fault {
+            Some(Fault::Lose) => Err(Error::new(ErrorKind::DeviceLost, "the device was lost")),
+            Some(Fault::Cut) => {
+                Ok(Receipt { tally: Tally { workgroups: tally.workgroups / 2, ..tally }, ..receipt })
+            }
+            // The stale proof has the very count that is expected.
+            Some(Fault::Drop) => Ok(Receipt { serial: receipt.serial - 1, ..receipt }),
+            _ => Ok(receipt),
+        };
+        self.queue.push_back((end, outcome));
+        Ok(())
+    }
+
+    fn wait(&mut self, timeout: Duration) -> Result<Option<Receipt>> {
+        let (end, deadline) = (self.queue[0].0, self.clock + timeout.as_secs_f64());
+        self.clock = self.clock.max(end.min(deadline)) + HOST_TIME;
+        if end > deadline { Ok(None) } else { self.queue.pop_front().map(|(_, outcome)| outcome).transpose() }
+    }
+
+    fn abandon(&mut self, _: bool) {
+        self.queue.clear();
+    }
+}

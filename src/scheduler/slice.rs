@@ -1,0 +1,191 @@
+//! One submission as it is filled: what may share it, and what it must prove.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use super::device::{Command, Device, MAX_WINDOWS, Receipt, Submission};
+use crate::kernel::{Program, ROW, Window};
+use crate::plan::Stage;
+use crate::splitter::{Load, Patch, Splitter, Work};
+use crate::{Error, ErrorKind, Result};
+
+/// A transfer up to this size is too short to time, and may share a slice with anything.
+const SMALL_BYTES: u64 = 256 << 10;
+/// The most small transfers in a slice, each counted as at least `COMMAND_BYTES`.
+const SMALL_TOTAL: u64 = 1 << 20;
+const COMMAND_BYTES: u64 = 4 << 10;
+/// Transfers are cut at multiples of this.
+const GRAIN: u64 = 64 << 10;
+/// A run of tiny stages is cut here, so that the GPU starts on it while the rest is recorded.
+const MAX_DISPATCHES: usize = 1024;
+/// Every device allows this many workgroups in each dimension of a dispatch.
+const MAX_DISPATCH_SIDE: u32 = 65_535;
+
+#[derive(Clone, Copy)]
+pub(super) enum Transfer {
+    Upload,
+    Within,
+    Read,
+}
+
+impl Transfer {
+    fn work(self) -> Work {
+        Work { key: self as u64, first: 1 << 20, even: true }
+    }
+
+    /// The most bytes of it in a slice of its own.
+    pub fn most(self, splitter: &Splitter) -> u64 {
+        (splitter.room(&Load::default(), self.work()) / GRAIN).max(1) * GRAIN
+    }
+}
+
+/// What a slice holds, kept while it is in flight.
+#[derive(Default)]
+pub(super) struct Manifest {
+    pub load: Load,
+    pub programs: Vec<Arc<Program>>,
+    workgroups: u64,
+    /// The sink and the offset in it of each readback.
+    pub reads: Vec<(usize, u64)>,
+    /// The staging memory that its uploads hold.
+    pub upload_bytes: u64,
+    /// The share of its job that is done with it.
+    pub fraction: f64,
+}
+
+pub(super) struct Slice<D: Device> {
+    commands: Vec<Command<D>>,
+    windows: Vec<Window>,
+    window_places: HashMap<Window, usize>,
+    small_bytes: u64,
+    dispatches: usize,
+    pub manifest: Manifest,
+}
+
+impl<D: Device> Slice<D> {
+    pub fn new() -> Self {
+        let (commands, windows, window_places) = Default::default();
+        Self {
+            commands,
+            windows,
+            window_places,
+            small_bytes: 0,
+            dispatches: 0,
+            manifest: Manifest::default(),
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.commands.is_empty()
+    }
+
+    /// Makes room for a transfer of `bytes`, or for a start of it if it is `divisible`. Returns how much.
+    pub fn admit(
+        &mut self,
+        splitter: &Splitter,
+        transfer: Transfer,
+        bytes: u64,
+        divisible: bool,
+    ) -> Option<u64> {
+        if splitter.is_off() {
+            return Some(bytes);
+        }
+        if bytes <= SMALL_BYTES {
+            self.small_bytes += bytes.max(COMMAND_BYTES);
+            return (self.small_bytes <= SMALL_TOTAL).then_some(bytes);
+        }
+        // Timestamps cover the compute pass alone, so a transfer worth timing keeps out of its slice.
+        if self.dispatches > 0 {
+            return None;
+        }
+        let load = &mut self.manifest.load;
+        let room = match (load.is_empty(), divisible) {
+            (true, true) => transfer.most(splitter),
+            (true, false) => bytes,
+            (false, _) => splitter.room(load, transfer.work()),
+        };
+        // Only a slice's first transfer is cut.
+        let bytes =
+            if load.is_empty() { bytes.min(room) } else { Some(bytes).filter(|&bytes| bytes <= room)? };
+        splitter.add(load, transfer.work(), bytes);
+        Some(bytes)
+    }
+
+    pub fn push(&mut self, transfer: Command<D>) {
+        self.commands.push(transfer);
+    }
+
+    /// How many units of `stage` fit.
+    pub fn room(&self, splitter: &Splitter, stage: &Stage) -> u64 {
+        let in_pass = matches!(self.commands.last(), Some(Command::Dispatch { .. }));
+        let open = if self.dispatches == 0 { self.manifest.load.is_empty() } else { in_pass };
+        let allowed = splitter.is_off() || open && self.dispatches < MAX_DISPATCHES;
+        if allowed && self.windows.len() + 2 <= MAX_WINDOWS {
+            splitter.room(&self.manifest.load, stage.work)
+        } else {
+            0
+        }
+    }
+
+    pub fn dispatch(&mut self, splitter: &Splitter, stage: &Stage, bound: &D::Bound, patch: &Patch) {
+        let count = patch.workgroups.len() as u32;
+        let rows = if count <= MAX_DISPATCH_SIDE { 0 } else { count / ROW };
+        // A dispatch of the whole stage has no order to keep.
+        let mut window = if count == stage.window.workgroups() { stage.window.plain() } else { stage.window };
+        (window.step_begin, window.step_end) = (patch.steps.start, patch.steps.end);
+        for (skip, size) in [(0, [ROW, rows]), (rows * ROW, [count - rows * ROW, 1])] {
+            if size[0] * size[1] > 0 {
+                window.first = patch.workgroups.start + skip;
+                let window = *self.window_places.entry(window).or_insert_with(|| {
+                    self.windows.push(window);
+                    self.windows.len() - 1
+                });
+                self.commands.push(Command::Dispatch { bound: bound.clone(), window, size });
+                self.dispatches += 1;
+            }
+        }
+        let manifest = &mut self.manifest;
+        splitter.add(&mut manifest.load, stage.work, patch.units());
+        manifest.workgroups += u64::from(count);
+        if manifest.programs.iter().all(|program| program.id != stage.program.id) {
+            manifest.programs.push(Arc::clone(&stage.program));
+        }
+    }
+
+    pub fn seal(self, serial: u64) -> (Submission<D>, Manifest) {
+        (Submission { serial, commands: self.commands, windows: self.windows }, self.manifest)
+    }
+}
+
+impl Manifest {
+    /// Its work, for a message.
+    pub fn describe(&self) -> String {
+        let names: Vec<_> = self.programs.iter().map(|program| program.name.as_str()).collect();
+        if names.is_empty() { "a transfer".into() } else { format!("kernel {}", names.join(" and ")) }
+    }
+
+    /// Metal reports a killed command buffer as finished, so only what the GPU itself wrote is evidence.
+    pub fn check(&self, serial: u64, receipt: &Receipt) -> Result<()> {
+        let cause = if receipt.serial != serial {
+            format!("the GPU reported success for {}, but never finished it", self.describe())
+        } else if receipt.tally.workgroups != self.workgroups {
+            let (ran, sent) = (receipt.tally.workgroups, self.workgroups);
+            format!(
+                "the GPU reported success for {}, but ran {ran} of its {sent} workgroups",
+                self.describe()
+            )
+        } else if receipt.tally.loops_cut_short {
+            let message = format!(
+                "the driver ended a loop in {} early: this lavapipe has a cap of 65,535 loop iterations an invocation",
+                self.describe()
+            );
+            return Err(
+                Error::new(ErrorKind::Kernel, message).with_hint("split the loop into steps, or update Mesa")
+            );
+        } else {
+            return Ok(());
+        };
+        let hint = "the system's watchdog may have killed it without a word; try again, with shorter slices";
+        Err(Error::new(ErrorKind::ProofFailed, cause).with_hint(hint))
+    }
+}

@@ -1,0 +1,262 @@
+//! The scheduler and the splitter together, against the simulated GPU.
+
+use std::sync::mpsc::{Receiver, channel};
+use std::sync::{Arc, LazyLock};
+
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+
+use super::simulated::{Fault, Ran, Simulated, Stamps, Traits};
+use super::*;
+use crate::job::{Errand, Link, Status};
+use crate::kernel::{Options, Program, Source, Window};
+use crate::plan::{Plan, Restore, Stage, Task};
+use crate::splitter::Work;
+use crate::{DeviceInfo, DeviceKind, Timing};
+
+const BUDGET: f64 = 0.012;
+const STEPS: u32 = 50;
+
+static KERNEL: LazyLock<Arc<Program>> = LazyLock::new(|| {
+    let source = Source::parse("idle.wgsl", "@compute @workgroup_size(1) fn main() {}").unwrap();
+    let options = Options { name: "idle".into(), entry: "main".into(), ..Options::default() };
+    Arc::new(Program::build(&source, &options, &DeviceInfo::baseline(DeviceKind::Discrete)).unwrap())
+});
+
+fn stage(workgroups: u32, steps: u32, wave: u32) -> Task {
+    let (window, work) = (Window::whole([workgroups, 1, 1]), Work { key: 99, first: 1, even: true });
+    Task::Stage(Stage {
+        program: Arc::clone(&KERNEL),
+        bindings: Vec::new(),
+        window,
+        steps,
+        max_steps: steps,
+        wave,
+        work,
+        weight: 1.0,
+    })
+}
+
+/// A stage that takes about `seconds` at best, and exactly how long.
+fn lasting(seconds: f64, traits: &Traits) -> (Plan, f64) {
+    let rounds = (seconds / traits.step / f64::from(STEPS)).ceil();
+    let mut plan = Plan::new("the job".into());
+    plan.tasks.push(stage(rounds as u32 * traits.width, STEPS, 4 * traits.width));
+    (plan, rounds * f64::from(STEPS) * traits.step)
+}
+
+struct Started {
+    status: Arc<Status>,
+    errands: Receiver<Errand>,
+    outcome: Option<Result<()>>,
+}
+
+/// A scheduler, and the host side of its jobs.
+struct Rig {
+    scheduler: Scheduler<Simulated>,
+    jobs: Vec<Started>,
+}
+
+impl Rig {
+    fn new(traits: Traits) -> Self {
+        let settings = Settings {
+            budget: BUDGET,
+            timeout: 30.0,
+            watchdog: Watchdog::expected("windows", DeviceKind::Discrete, ""),
+        };
+        Self { scheduler: Scheduler::new(Simulated::new(traits), settings), jobs: Vec::new() }
+    }
+
+    fn start(&mut self, mut plan: Plan) -> usize {
+        plan.seal();
+        let (status, (post, errands)) = (Arc::new(Status::new(Vec::new())), channel());
+        let link = Link::new(Arc::clone(&status), move |errand| drop(post.send(errand)));
+        self.scheduler.handle(Event::Start(Box::new(plan), link));
+        self.jobs.push(Started { status, errands, outcome: None });
+        self.jobs.len() - 1
+    }
+
+    fn request(&mut self, job: usize, request: Request) {
+        self.scheduler.handle(Event::Request { job: self.jobs[job].status.job, request });
+    }
+
+    /// Runs until nothing is left to do, or until the simulated clock reaches `deadline`.
+    fn run_until(&mut self, deadline: f64) {
+        let mut busy = true;
+        while busy && self.now() < deadline {
+            busy = self.scheduler.step(WAIT);
+            for started in &mut self.jobs {
+                let job = started.status.job;
+                for errand in started.errands.try_iter() {
+                    busy = true;
+                    match errand {
+                        Errand::Fill { staging, .. } => self.scheduler.handle(Event::Filled { job, staging }),
+                        Errand::Drain { .. } => self.scheduler.handle(Event::Drained { job }),
+                        Errand::Finish(outcome) => started.outcome = Some(outcome),
+                    }
+                }
+            }
+        }
+    }
+
+    fn run(&mut self, plan: Plan) -> Result<()> {
+        let job = self.start(plan);
+        self.run_until(f64::INFINITY);
+        self.jobs[job].outcome.clone().expect("the job never ended")
+    }
+
+    fn now(&self) -> f64 {
+        self.scheduler.device.now()
+    }
+
+    fn log(&self) -> &[Ran] {
+        &self.scheduler.device.log
+    }
+
+    fn longest(&self) -> f64 {
+        self.log().iter().map(|ran| ran.seconds).fold(0.0, f64::max)
+    }
+
+    fn fraction(&self, job: usize) -> f64 {
+        self.jobs[job].status.progress().fraction
+    }
+}
+
+/// Runs a job of 30 s, and checks the two promises of the splitter against the time of one giant dispatch.
+fn assert_safe_and_fast(traits: Traits) -> Rig {
+    let (plan, at_full_speed) = lasting(30.0, &traits);
+    let (onset, factor) = traits.slowdown;
+    let best =
+        at_full_speed + (at_full_speed - onset).max(0.0) * (factor - 1.0) + traits.fixed + traits.compile;
+    let mut rig = Rig::new(traits.clone());
+    rig.run(plan).unwrap();
+    assert!(rig.longest() < 0.25, "a slice of {} s with {traits:?}", rig.longest());
+    assert!(best / rig.now() >= 0.9, "{} of the possible throughput with {traits:?}", best / rig.now());
+    rig
+}
+
+#[test]
+fn slices_keep_to_the_budget_over_a_ten_thousandfold_range_of_speeds() {
+    for step in [3e-3, 3e-4, 3e-5, 3e-6, 3e-7] {
+        let rig = assert_safe_and_fast(Traits { step, width: 8, ..Traits::default() });
+        let median = rig.jobs[0].status.report().slice_quantile(0.5).as_secs_f64();
+        assert!(
+            (0.7..1.1).contains(&(median / BUDGET)) && rig.longest() < 1.5 * BUDGET,
+            "{median} s at {step}"
+        );
+    }
+}
+
+#[test]
+fn a_device_that_slows_fivefold_overruns_only_the_slices_in_flight() {
+    let rig = assert_safe_and_fast(Traits { slowdown: (15.0, 5.0), ..Traits::default() });
+    assert_eq!(rig.log().iter().filter(|ran| ran.seconds > 1.5 * BUDGET).count(), 2);
+}
+
+#[test]
+fn a_fixed_cost_above_the_budget_is_amortised() {
+    for stamps in [Stamps::Honest, Stamps::Missing] {
+        assert_safe_and_fast(Traits { fixed: 0.015, stamps, ..Traits::default() });
+    }
+}
+
+#[test]
+fn slow_work_is_not_mistaken_for_a_slow_round_trip() {
+    let rig = assert_safe_and_fast(Traits { step: 0.015, width: 1, ..Traits::default() });
+    assert!(rig.longest() < 0.05, "{}", rig.longest());
+}
+
+#[test]
+fn false_timestamps_give_way_to_the_wall_clock() {
+    for stamps in
+        [Stamps::Honest, Stamps::Missing, Stamps::Zero, Stamps::Backwards, Stamps::Stale, Stamps::Misscaled]
+    {
+        let rig = assert_safe_and_fast(Traits { stamps, ..Traits::default() });
+        assert!(rig.longest() < 1.5 * BUDGET, "{stamps:?}");
+        assert_eq!(rig.jobs[0].status.report().timing == Timing::Timestamps, stamps == Stamps::Honest);
+    }
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { cases: 48, rng_seed: RngSeed::Fixed(2), failure_persistence: None, ..Default::default() })]
+
+    #[test]
+    fn any_device_is_sliced_safely_and_kept_busy(
+        (step, width, compile) in (-6.0..-2.0_f64, 1..500_u32, 0.0..0.2_f64),
+        (fixed, slowdown) in prop_oneof![(0.0..0.001, (1.0..25.0, 1.0..5.0_f64)), (0.008..0.015, Just((f64::INFINITY, 1.0)))],
+        stamps in prop::sample::select(vec![Stamps::Honest, Stamps::Missing, Stamps::Zero, Stamps::Backwards]),
+    ) {
+        assert_safe_and_fast(Traits { step: 10_f64.powf(step), width, fixed, compile, slowdown, stamps, faults: Vec::new() });
+    }
+}
+
+#[test]
+fn two_slices_are_in_flight_but_none_behind_a_guess() {
+    let rig = assert_safe_and_fast(Traits::default());
+    let log = rig.log();
+    assert_eq!(
+        log[..5].iter().map(|ran| (ran.units, ran.behind)).collect::<Vec<_>>(),
+        [(1, 0), (4, 0), (16, 0), (64, 0), (256, 0)]
+    );
+    assert!(log[20..].iter().all(|ran| ran.behind == 1));
+}
+
+#[test]
+fn the_next_job_starts_from_what_was_learnt() {
+    let mut rig = assert_safe_and_fast(Traits::default());
+    let before = rig.log().len();
+    rig.run(lasting(1.0, &Traits::default()).0).unwrap();
+    assert!(rig.log()[before].seconds > BUDGET / 2.0);
+}
+
+#[test]
+fn transfers_are_cut_like_any_work() {
+    let mut plan = Plan::new("copying".into());
+    let [from, to] = [(); 2].map(|()| plan.zeros(1 << 30, Restore::Recompute));
+    plan.tasks.extend([
+        Task::Upload { source: 0, to: from },
+        Task::Copy { from, to },
+        Task::Read { from: to, sink: 0 },
+    ]);
+    let mut rig = Rig::new(Traits::default());
+    rig.run(plan).unwrap();
+    assert!(rig.longest() < 1.2 * BUDGET, "{}", rig.longest());
+    assert!((2.68..2.9).contains(&rig.now()), "5 GiB at 2 GB/s took {} s", rig.now());
+}
+
+#[test]
+fn a_paused_job_rests_while_another_runs_and_a_cancelled_one_ends_at_once() {
+    let mut rig = Rig::new(Traits::default());
+    let [first, second] = [(); 2].map(|()| rig.start(lasting(10.0, &Traits::default()).0));
+    rig.run_until(2.0);
+    assert!((rig.fraction(first) / rig.fraction(second) - 1.0).abs() < 0.05);
+    rig.request(first, Request::Pause);
+    rig.run_until(2.1);
+    let paused_at = rig.fraction(first);
+    rig.run_until(4.0);
+    assert_eq!(rig.fraction(first), paused_at);
+    rig.request(second, Request::Cancel);
+    rig.run_until(f64::INFINITY);
+    assert!(rig.now() < 4.0 + 4.0 * BUDGET);
+    assert_eq!(rig.jobs[second].outcome.clone().unwrap().unwrap_err().kind(), ErrorKind::Cancelled);
+    rig.request(first, Request::Resume);
+    rig.run_until(f64::INFINITY);
+    assert_eq!(rig.jobs[first].outcome, Some(Ok(())));
+}
+
+#[test]
+fn each_fault_is_a_typed_error_and_the_next_job_runs() {
+    for (fault, kind, words) in [
+        (Fault::Lose, ErrorKind::DeviceLost, "watchdog"),
+        (Fault::Cut, ErrorKind::ProofFailed, "workgroups"),
+        (Fault::Drop, ErrorKind::ProofFailed, "never finished"),
+        (Fault::Hang, ErrorKind::Timeout, "stopped answering"),
+    ] {
+        let traits = Traits { faults: vec![(30, fault)], ..Traits::default() };
+        let mut rig = Rig::new(traits.clone());
+        let error = rig.run(lasting(1.0, &traits).0).unwrap_err();
+        assert_eq!(error.kind(), kind);
+        assert!(["the job", "idle", words].iter().all(|word| error.message().contains(word)), "{error}");
+        rig.run(lasting(1.0, &traits).0).unwrap();
+    }
+}

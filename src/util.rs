@@ -1,0 +1,49 @@
+//! Small helpers that several layers share.
+
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::thread;
+
+use crate::{Error, ErrorKind, Result};
+
+/// Locks a mutex even if a holder panicked: that job has failed, and the others must go on.
+pub(crate) fn lock<T: ?Sized>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// A number that no other call in this process returns. Later calls return larger ones.
+pub(crate) fn unique_id() -> u64 {
+    static NEXT: AtomicU64 = AtomicU64::new(1);
+    NEXT.fetch_add(1, Ordering::Relaxed)
+}
+
+/// A hash for use within this process.
+pub(crate) fn hash(value: impl Hash) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    value.hash(&mut hasher);
+    hasher.finish()
+}
+
+/// Zeros, or an error where `vec!` would abort the process.
+pub(crate) fn zeroed<T: bytemuck::Zeroable>(len: usize) -> Result<Vec<T>> {
+    bytemuck::try_zeroed_vec(len).map_err(|()| {
+        let bytes = len as u128 * size_of::<T>() as u128;
+        Error::new(ErrorKind::OutOfMemory, format!("the host cannot allocate {bytes} bytes"))
+    })
+}
+
+pub(crate) fn thread_named(name: &str) -> thread::Builder {
+    thread::Builder::new().name(format!("gpuslice-{name}"))
+}
+
+pub(crate) fn no_thread(cause: std::io::Error) -> Error {
+    Error::internal(format!("cannot start a thread: {cause}"))
+}
+
+/// Copies `data` to `offset` in `whole`, leaving out the padding that lies past its end.
+pub(crate) fn place(whole: &mut [u8], offset: u64, data: &[u8]) {
+    let rest = whole.get_mut(offset as usize..).unwrap_or_default();
+    let len = rest.len().min(data.len());
+    rest[..len].copy_from_slice(&data[..len]);
+}

@@ -1,0 +1,101 @@
+//! Public data from `../shared/data`, and full-size products. Run with `--ignored`.
+#![cfg(feature = "cli")]
+
+mod common;
+
+use common::command::{Folder, shared};
+use common::{assert_product, engine, random, transposed};
+use gpuslice::Matrix;
+use gpuslice::formats::read_matrix;
+
+fn files(folder: &str) -> Vec<(String, std::path::PathBuf)> {
+    let entries = shared(folder).read_dir().unwrap().map(Result::unwrap);
+    entries.map(|entry| (entry.file_name().into_string().unwrap(), entry.path())).collect()
+}
+
+#[test]
+#[ignore = "needs ../shared"]
+fn real_matrices_multiply_within_the_bound() {
+    for (a, b, flags) in [
+        ("sparse/bcsstk13.mtx", "sparse/bcsstk13.mtx", ""),
+        ("features/sift_left.npy", "features/sift_right.npy", "--transpose-b"),
+    ] {
+        let (folder, paths) = (Folder::new(), [a, b].map(|name| shared("data").join(name)));
+        assert!(folder.command(&format!("matmul -o c.npy {flags}")).args(&paths).status().unwrap().success());
+        let [a, b] = paths.map(|path| read_matrix(path).unwrap());
+        let b = if flags.is_empty() { b } else { transposed(&b) };
+        assert_product(&read_matrix(folder.path("c.npy")).unwrap(), &a, &b);
+    }
+}
+
+#[test]
+#[ignore = "takes a minute on lavapipe"]
+fn widths_around_3000_are_within_the_bound() {
+    for width in [2999, 3000, 3001] {
+        // Positive values, whose rounding errors do not cancel.
+        let [a, b] = [1, 2]
+            .map(|seed| random(width, width, seed))
+            .map(|m| Matrix::from_fn(width, width, |r, c| m[(r, c)].abs()));
+        assert_product(&engine().matmul(&a, &b).run().unwrap(), &a, &b);
+    }
+}
+
+#[test]
+#[ignore = "needs ../shared"]
+fn every_good_matrix_market_form_is_read_right() {
+    let good = files("data/mtx-forms/good");
+    let read = |name: &str| read_matrix(shared("data/mtx-forms/good").join(name)).unwrap();
+    let mut nist = Matrix::zeros(5, 5).unwrap();
+    for (at, value) in
+        [(0, 1.0), (3, 6.0), (6, 10.5), (12, 0.015), (16, 250.5), (18, -280.0), (19, 33.32), (24, 12.0)]
+    {
+        nist.values_mut()[at] = value;
+    }
+    assert_eq!(good.len(), 31);
+    for (name, _) in &good {
+        let (matrix, general) = (read(name), name.replace(".mtx", "_general.mtx"));
+        let twin = match name {
+            _ if name.contains("west0067") => read_matrix(shared("data/sparse/west0067.mtx")).unwrap(),
+            _ if name.contains("eye3") => Matrix::from_fn(3, 3, |row, column| f32::from(row == column)),
+            _ if name.contains("nist_ex1") => nist.clone(),
+            _ if name.starts_with("skew") => Matrix::from_fn(6, 6, |row, column| -matrix[(column, row)]),
+            _ if name.starts_with("full_symmetric") => transposed(&matrix),
+            _ if good.iter().any(|(other, _)| *other == general) => read(&general),
+            _ => continue,
+        };
+        assert_eq!(matrix, twin, "{name}");
+    }
+    assert_eq!(read("2col_array.mtx").values(), [10.0, 20.0, 11.0, 21.0, 12.0, 22.0]);
+    assert_eq!(read("empty.mtx"), Matrix::zeros(3, 4).unwrap());
+}
+
+#[test]
+#[ignore = "needs ../shared"]
+fn every_bad_matrix_market_form_is_refused_with_its_line_and_cause() {
+    let causes = [
+        ("bad_banner", "line 1: the banner must start"),
+        ("bad_field", "line 1: the banner's field"),
+        ("bad_format", "line 1: the banner's format"),
+        ("bad_object", "line 1: the banner's object"),
+        ("bad_symmetry", "line 1: the banner's symmetry"),
+        ("bad_value.", "line 3: \"not_a_double\" is not a number"),
+        ("bad_value_2", "line 5: \"foooooo\" is not a number"),
+        ("bad_value_3", "line 4: \"ffsafdsafas\" is not a number"),
+        ("bad_value_4", "line 4: the row is \"ffsafdsafas\""),
+        ("dimensions", "line 3: the number of"),
+        ("indices", "is outside 1 to 7"),
+        ("too_long", "line 7: more entries than the 3"),
+        ("header_1", "line 2: the file ends before its size line"),
+        ("header_2", "line 1: the banner ends before its symmetry"),
+        ("line_1", "line 5: the entry ends before its value"),
+        ("line_2", "line 5: the entry ends before its column"),
+        ("lines", "line 4: the file ends after 2 of the 12"),
+    ];
+    let bad = files("data/mtx-forms/bad");
+    assert_eq!(bad.len(), 25);
+    for (name, path) in bad {
+        let (_, cause) = causes.iter().find(|(part, _)| name.contains(part)).unwrap();
+        let message = read_matrix(path).unwrap_err().message().to_owned();
+        assert!(message.contains(&format!("{name}: line ")) && message.contains(cause), "{message}");
+    }
+}
