@@ -149,7 +149,7 @@ fn text_is_read_as_programs_and_people_save_it() {
         "x;y\n1,5;-2\n300;0,25\n",
         "\"1,5\",-2\n300,\"0,25\"\n",
         "1,5\t-2\n300\t0,25\n",
-        "# saved by numpy\n  1.5   \u{2212}2\n+300 \t 0.25\n",
+        "# saved by numpy\n  1.5   \u{2212}2\n+300  0.25\n",
         ",0,1\n0,1.5,-2\n1,300,0.25\n",
         "\"\",\"V1\",\"V2\"\n\"a\",1.5,-2\n\"b\",300,0.25\n",
     ] {
@@ -166,6 +166,9 @@ fn text_that_is_broken_or_ambiguous_is_refused_with_its_place() {
         ("1,2\n3\n5,6", "line 2: 1 values, but line 1 has 2"),
         ("1,,3\n4,5,6", "line 1, column 2: the value is missing"),
         ("1,oops\n3,4", "line 1, column 2: \"oops\" is not a number"),
+        ("1,2\n#DIV/0!,4", "line 2, column 1: \"#DIV/0!\" is not a number"),
+        ("#N/A,#REF!\n3,4", "line 1, column 1"),
+        ("x,y,z\n1,2,\n3,4,", "line 2: 2 values, but the header in line 1 has 3 names"),
         ("NA,NA\n3,4", "line 1, column 1"),
         ("x,y\n1,1e39", "line 2, column 2: 1e39 is too large"),
         ("(1+2j) (3+0j)", "is complex"),

@@ -53,7 +53,11 @@ fn every_good_matrix_market_form_is_read_right() {
     }
     assert_eq!(good.len(), 31);
     for (name, _) in &good {
-        let (matrix, general) = (read(name), name.replace(".mtx", "_general.mtx"));
+        let (mut matrix, general) = (read(name), name.replace(".mtx", "_general.mtx"));
+        // This one has an entry more than its twin.
+        if name == "comments_west0067.mtx" {
+            assert!(std::mem::take(&mut matrix.values_mut()[0]).is_nan());
+        }
         let twin = match name {
             _ if name.contains("west0067") => read_matrix(shared("data/sparse/west0067.mtx")).unwrap(),
             _ if name.contains("eye3") => Matrix::from_fn(3, 3, |row, column| f32::from(row == column)),

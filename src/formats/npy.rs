@@ -23,7 +23,9 @@ pub(super) fn read(mut file: impl Read + Seek, size: u64) -> Result<Matrix> {
         [rows] => (rows, 1),
         [rows, columns] => (rows, columns),
         ref shape => {
-            return Err(Error::input(format!("has shape {shape:?}, and a matrix has at most two dimensions")));
+            return Err(Error::input(format!(
+                "has shape {shape:?}, and a matrix has at most two dimensions"
+            )));
         }
     };
     let convert = match (dtype.type_char(), dtype.size_field()) {

@@ -9,7 +9,15 @@ use crate::{Error, Matrix, Result};
 /// In the order in which they are looked for: a comma beside a semicolon or a tab is a decimal mark.
 const SEPARATORS: [u8; 4] = *b"\t;|,";
 /// What programs write where a value is missing. A row with one of these is data, not a header.
-const MISSING: [&str; 6] = ["na", "n/a", "#n/a", "null", "none", "-"];
+const MISSING: [&str; 5] = ["na", "n/a", "null", "none", "-"];
+
+/// Whether text starts with a spreadsheet's `#DIV/0!` or the like, which looks like a comment and is data.
+fn starts_with_error(text: &str) -> bool {
+    let cell = text.split([',', ';', '\t', '|']).next().unwrap_or_default();
+    let too_narrow = cell.len() > 2 && cell.len() < text.len() && cell.bytes().all(|byte| byte == b'#');
+    let shouted = cell.ends_with(['!', '?']) && !cell.contains(|c: char| c.is_lowercase() || c == ' ');
+    too_narrow || cell.starts_with('#') && (shouted || cell.starts_with("#N/"))
+}
 
 #[derive(Clone)]
 struct Row {
@@ -28,15 +36,13 @@ impl Splitter {
     fn for_line(line: &str) -> Self {
         let unquoted: String = line.trim().split('"').step_by(2).collect();
         let found = SEPARATORS.into_iter().find(|&separator| unquoted.contains(char::from(separator)));
-        // Tabs that pad other separators, or are mixed with spaces, are only white space.
-        let padded = found == Some(b'\t')
-            && (unquoted.contains(",\t") || unquoted.split('\t').any(|cell| cell.trim().contains(' ')));
-        Self { separator: if padded { unquoted.contains(",\t").then_some(b',') } else { found } }
+        // A tab after a comma is only padding.
+        Self { separator: if found == Some(b'\t') && unquoted.contains(",\t") { Some(b',') } else { found } }
     }
 
     fn row(&self, (line, text): (usize, &str)) -> Row {
         let mut cells: csv::StringRecord = match self.separator {
-            None => text.split_whitespace().map(|cell| cell.trim_matches('"')).collect(),
+            None => text.split_ascii_whitespace().map(|cell| cell.trim_matches('"')).collect(),
             Some(separator) if !text.contains('"') => text.split(char::from(separator)).collect(),
             Some(separator) => {
                 let mut reader = csv::ReaderBuilder::new()
@@ -58,7 +64,10 @@ impl Row {
     fn is_words(&self) -> bool {
         let is_word = |cell: &str| {
             let numeric = cell.trim_start_matches(['-', '+', '.']).starts_with(|c: char| c.is_ascii_digit());
-            parse(cell).is_err() && !numeric && !MISSING.contains(&cell.to_lowercase().as_str())
+            parse(cell) == Err(Refusal::NotANumber)
+                && !numeric
+                && !MISSING.contains(&cell.to_lowercase().as_str())
+                && !starts_with_error(cell)
         };
         self.cells.iter().all(is_word)
     }
@@ -111,7 +120,7 @@ impl Numbers {
 pub(super) fn read(text: &str) -> Result<Matrix> {
     let has_content = |line: &str| line.contains(|c: char| !c.is_whitespace() && !",;|\"".contains(c));
     let is_comment =
-        |line: &str| line.trim_start().starts_with(['#', '%']) && !line.trim_start().starts_with("#N/A");
+        |line: &str| line.trim_start().starts_with(['#', '%']) && !starts_with_error(line.trim_start());
     let lines = numbered_lines(text).filter(|(_, line)| has_content(line) && !is_comment(line));
     let splitter = Splitter::for_line(lines.clone().last().map_or("", |(_, line)| line));
     let mut rows = lines.map(|line| splitter.row(line)).peekable();
@@ -126,6 +135,13 @@ pub(super) fn read(text: &str) -> Result<Matrix> {
         return Err(Error::input("holds no numbers"));
     };
     let (first_line, width) = (first.line, first.cells.len());
+    if let Some(header) = header.as_ref().filter(|header| header.cells.len() > width) {
+        let (line, names) = (header.line, header.cells.len());
+        return Err(at_line(
+            first_line,
+            format_args!("{width} values, but the header in line {line} has {names} names"),
+        ));
+    }
     // pandas and R put row labels under an empty header cell.
     let labels = usize::from(
         header.as_ref().is_some_and(|header| header.cells.get(0) == Some("") && header.cells.len() == width),

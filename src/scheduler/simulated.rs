@@ -69,6 +69,8 @@ impl Default for Traits {
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Ran {
     pub seconds: f64,
+    /// The time that its work would take inside one giant dispatch.
+    pub useful: f64,
     /// Steps of workgroups.
     pub units: u64,
     /// The submissions that were in flight when it came.
@@ -147,9 +149,11 @@ impl Device for Simulated {
                 }
             }
         }
-        pass *= if start >= self.traits.slowdown.0 { self.traits.slowdown.1 } else { 1.0 };
+        let slowdown = if start >= self.traits.slowdown.0 { self.traits.slowdown.1 } else { 1.0 };
+        pass *= slowdown;
+        let useful = units as f64 * self.traits.step * slowdown / f64::from(self.traits.width);
         let seconds = self.traits.fixed + pass + copying;
-        self.log.push(Ran { seconds, units, behind: self.queue.len() });
+        self.log.push(Ran { seconds, useful, units, behind: self.queue.len() });
 
         let begin = 1000.0 + start + self.traits.fixed;
         let stamps = match self.traits.stamps {
