@@ -76,11 +76,12 @@ fn square(engine: &Engine, n: usize, rounds: usize) -> Outcome {
 
 fn naive(engine: &Engine, n: usize) -> Outcome {
     let (case, raw) = (Case::new(n, n, n), Raw::open(engine.device())?);
-    let c = raw.upload(&vec![0.0; n * n]);
+    let c = raw.upload(&vec![0.0_f32; n * n]);
     let wgsl = format!("{} const N = {n}u;", include_str!("naive_matmul.wgsl"));
     let dispatch = raw.prepare(
         &wgsl,
-        &[&raw.upload(&case.a), &raw.upload(&case.b), &c],
+        "main",
+        &[&[&raw.upload(&case.a), &raw.upload(&case.b), &c]],
         [n as u32 / 16, n as u32 / 16, 1],
     );
     raw.run(&[&dispatch], 1)?;

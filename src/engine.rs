@@ -151,6 +151,10 @@ impl Engine {
         &self.0.info
     }
 
+    pub(crate) fn id(&self) -> u64 {
+        self.0.id
+    }
+
     /// The most device memory for one job's own buffers.
     pub(crate) fn memory(&self) -> u64 {
         let own = self.device().memory_bytes.filter(|_| self.device().kind == DeviceKind::Discrete);

@@ -14,6 +14,8 @@
 //! # Ok::<(), gpuslice::Error>(())
 //! ```
 //!
+//! A [`Kernel`] is your own WGSL, unchanged, and a [`Chain`] runs it on a grid of any size.
+//!
 //! `run` blocks and borrows its input. `spawn` takes owned or shared input and returns a [`Job`], with
 //! progress, partial results, pause and cancel.
 
@@ -37,4 +39,5 @@ pub use device::{Backend, DeviceChoice, DeviceInfo, DeviceKind, Limits, Watchdog
 pub use engine::{Engine, EngineBuilder, devices};
 pub use error::{Error, ErrorKind, Result};
 pub use job::{Control, Job, Progress, Report, Timing};
-pub use ops::{Matmul, MatrixPart};
+pub use kernel::Value;
+pub use ops::{Chain, Declaration, EntryPoint, Kernel, Matmul, MatrixPart, Outputs, Partial, Stage};

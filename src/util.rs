@@ -47,3 +47,18 @@ pub(crate) fn place(whole: &mut [u8], offset: u64, data: &[u8]) {
     let len = rest.len().min(data.len());
     rest[..len].copy_from_slice(&data[..len]);
 }
+
+/// Names for a message: "`a`, `b` and `c`", or "none".
+pub(crate) fn list(names: impl IntoIterator<Item = impl std::fmt::Display>) -> String {
+    const MOST: usize = 24;
+    let mut names: Vec<_> = names.into_iter().map(|name| format!("`{name}`")).collect();
+    if names.len() > MOST {
+        names[MOST - 1] = format!("{} more", names.len() - MOST + 1);
+        names.truncate(MOST);
+    }
+    match names.pop() {
+        None => "none".into(),
+        Some(only) if names.is_empty() => only,
+        Some(last) => format!("{} and {last}", names.join(", ")),
+    }
+}

@@ -54,3 +54,18 @@ fn no_fault_at_any_position_writes_a_wrong_result() {
         }
     }
 }
+
+#[test]
+#[ignore = "needs ../shared"]
+fn a_part_of_the_grid_that_costs_a_thousand_times_more_makes_no_long_submission() {
+    let folder = Folder::new().with("k.wgsl", common::kernel_text("uneven"));
+    for (rows, costly) in [(2000, "1900,1999,1"), (2000, "950,1049,1"), (6400, "0,6399,64")] {
+        let grid = format!("--workgroups 32,{rows} --shape values={rows},2048");
+        let run =
+            watch(&folder, "", &format!("run k.wgsl {grid} --set costly={costly},50 --out values=v.npy"));
+        let mut times = run.times("ran");
+        times.sort_by(|a, b| b.total_cmp(a));
+        println!("{costly}: {:.0} ms in all, the longest {:?}", times.iter().sum::<f64>(), &times[..3]);
+        assert!(run.output.status.success() && times[1] < 250.0);
+    }
+}

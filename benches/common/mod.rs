@@ -2,11 +2,12 @@
 
 #![allow(dead_code, reason = "each benchmark uses a part")]
 
+#[path = "../../tests/common/raw.rs"]
 pub mod raw;
 
 use std::time::Instant;
 
-pub type Outcome<T = ()> = Result<T, Box<dyn std::error::Error>>;
+pub use raw::Outcome;
 
 /// The median time of each contender, in seconds. They take turns, so that a drifting clock speed
 /// favours none, after two rounds to warm up.

@@ -1,27 +1,41 @@
-//! Matrices in files. The extension, in any letter case, picks the format.
+//! Arrays and matrices in files. The extension, in any letter case, picks the format.
 //!
 //! | Extension | Format |
 //! |---|---|
 //! | `.npy` | NumPy: float, integer or bool, in either order and either byte order |
 //! | `.mtx`, `.mtx.gz` | Matrix Market: array or coordinate, with any real symmetry |
 //! | `.csv`, `.tsv`, `.txt` | a row a line, with or without a header row |
+//! | `.bin` | raw little-endian values |
+//! | `.png` | a picture; only written |
 //!
-//! Values are rounded to `f32`. One too large for it is refused.
+//! A value is rounded to a float type unless it is too large, and must fit an integer type exactly.
 
 mod mtx;
 mod npy;
 mod number;
 mod output;
+mod png;
 mod text;
 
 use std::fs::File;
-use std::io::{self, BufRead, BufReader, Write};
+use std::io::{self, BufRead, BufReader, Read, Write};
 use std::path::Path;
 
 use flate2::{Compression, bufread::MultiGzDecoder, write::GzEncoder};
+pub use number::Element;
 pub use output::Output;
 
 use crate::{Error, Matrix, Result};
+
+/// Values with a shape, the last dimension varying fastest.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Array<T> {
+    /// The length of each dimension.
+    pub shape: Vec<usize>,
+    /// As many as the product of those.
+    pub values: Vec<T>,
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Format {
@@ -29,18 +43,22 @@ enum Format {
     Mtx,
     MtxGz,
     /// With the separator that is written.
-    Text(char),
+    Text(u8),
+    Raw,
+    Png,
 }
 
 impl Format {
     fn of(path: &Path) -> Result<Self> {
-        const KNOWN: [(&str, Format); 6] = [
+        const KNOWN: [(&str, Format); 8] = [
             (".npy", Format::Npy),
             (".mtx", Format::Mtx),
             (".mtx.gz", Format::MtxGz),
-            (".csv", Format::Text(',')),
-            (".tsv", Format::Text('\t')),
-            (".txt", Format::Text(' ')),
+            (".csv", Format::Text(b',')),
+            (".tsv", Format::Text(b'\t')),
+            (".txt", Format::Text(b' ')),
+            (".bin", Format::Raw),
+            (".png", Format::Png),
         ];
         let name = path.to_string_lossy().to_lowercase();
         let found = KNOWN.iter().find(|(extension, _)| name.ends_with(extension));
@@ -51,50 +69,88 @@ impl Format {
     }
 }
 
-/// Reads a matrix. A one-dimensional array is a column. An error names the file, the line and the cause.
+/// Reads an array as `T`. An error names the file, the line and the cause.
+pub fn read_array<T: Element>(path: impl AsRef<Path>) -> Result<Array<T>> {
+    with_file(path.as_ref(), |file, size| match Format::of(path.as_ref())? {
+        Format::Npy => npy::read(file, size),
+        Format::Mtx => mtx::read(&decode(file)?),
+        Format::MtxGz => mtx::read(&decode(BufReader::new(MultiGzDecoder::new(file)))?),
+        Format::Text(_) => text::read(&decode(file)?),
+        Format::Raw => read_raw(file),
+        Format::Png => Err(Error::input("pictures are only written, not read")),
+    })
+}
+
+/// Reads a matrix. A one-dimensional array is a column.
 pub fn read_matrix(path: impl AsRef<Path>) -> Result<Matrix> {
-    let path = path.as_ref();
-    let read = || {
-        let file = File::open(path).map_err(unreadable)?;
-        let format = Format::of(path)?;
-        let size = file.metadata().map_err(unreadable)?.len();
-        let file = BufReader::with_capacity(1 << 16, file);
-        match format {
-            Format::Npy => npy::read(file, size),
-            Format::Mtx => mtx::read(&decode(file)?),
-            Format::MtxGz => mtx::read(&decode(BufReader::new(MultiGzDecoder::new(file)))?),
-            Format::Text(_) => text::read(&decode(file)?),
-        }
-    };
-    read().map_err(|error| error.about(path.display()))
+    let Array { shape, values } = read_array(&path)?;
+    let [rows, columns] = matrix_shape(&shape).map_err(|error| error.about(path.as_ref().display()))?;
+    Matrix::new(values, rows, columns)
+}
+
+/// Reads a text file, such as a shader: UTF-8, or what its byte-order mark says.
+pub fn read_text(path: impl AsRef<Path>) -> Result<String> {
+    with_file(path.as_ref(), |file, _| decode(file))
 }
 
 /// Writes a matrix to a file, which appears whole or not at all.
 pub fn write_matrix(path: impl AsRef<Path>, matrix: &Matrix) -> Result<()> {
-    Output::for_matrix(path)?.write_matrix(matrix)
+    Output::new(path)?.write_array(&[matrix.rows(), matrix.columns()], matrix.values())
 }
 
-/// Writes a matrix as CSV with no header. It reads back exactly.
-pub fn write_csv(to: impl Write, matrix: &Matrix) -> io::Result<()> {
-    encode(Format::Text(','), to, matrix)
+/// Writes an array as CSV with no header, a line for each run of its last dimension. It reads back exactly.
+pub fn write_csv<T: Element>(to: impl Write, shape: &[usize], values: &[T]) -> io::Result<()> {
+    encode(Format::Text(b','), to, shape, values)
 }
 
-fn encode(format: Format, to: impl Write, matrix: &Matrix) -> io::Result<()> {
+fn matrix_shape(shape: &[usize]) -> Result<[usize; 2]> {
+    match *shape {
+        [] => Ok([1, 1]),
+        [rows] => Ok([rows, 1]),
+        [rows, columns] => Ok([rows, columns]),
+        _ => Err(Error::input(format!("has shape {shape:?}, and a matrix has at most two dimensions"))),
+    }
+}
+
+fn with_file<T>(path: &Path, read: impl FnOnce(BufReader<File>, u64) -> Result<T>) -> Result<T> {
+    let opened = File::open(path).and_then(|file| Ok((file.metadata()?.len(), file))).map_err(unreadable);
+    opened
+        .and_then(|(size, file)| read(BufReader::with_capacity(1 << 16, file), size))
+        .map_err(|e| e.about(path.display()))
+}
+
+fn read_raw<T: Element>(mut from: impl Read) -> Result<Array<T>> {
+    let mut bytes = Vec::new();
+    from.read_to_end(&mut bytes).map_err(unreadable)?;
+    if !bytes.len().is_multiple_of(size_of::<T>()) {
+        return Err(Error::input(format!(
+            "has {} bytes, which is not whole values of {}",
+            bytes.len(),
+            size_of::<T>()
+        )));
+    }
+    Ok(Array { shape: vec![bytes.len() / size_of::<T>()], values: bytemuck::pod_collect_to_vec(&bytes) })
+}
+
+fn encode<T: Element>(format: Format, to: impl Write, shape: &[usize], values: &[T]) -> io::Result<()> {
     let mut to = io::BufWriter::with_capacity(1 << 16, to);
+    let columns = if shape.len() > 1 { shape[shape.len() - 1].max(1) } else { 1 };
+    let table = matrix_shape(shape).unwrap_or([values.len() / columns, columns]);
     match format {
-        Format::Npy => npy::write(&mut to, matrix)?,
-        Format::Mtx => mtx::write(&mut to, matrix)?,
+        Format::Npy => npy::write(&mut to, shape, values)?,
+        Format::Mtx => mtx::write(&mut to, table, values)?,
         Format::MtxGz => {
             let mut packed = io::BufWriter::new(GzEncoder::new(&mut to, Compression::default()));
-            mtx::write(&mut packed, matrix)?;
+            mtx::write(&mut packed, table, values)?;
             packed.into_inner()?.finish()?;
         }
-        Format::Text(separator) => text::write(&mut to, matrix, separator)?,
+        Format::Text(separator) => text::write(&mut to, columns, values, separator)?,
+        Format::Raw => to.write_all(bytemuck::cast_slice(values))?,
+        Format::Png => png::write(&mut to, shape, values)?,
     }
     to.flush()
 }
 
-/// UTF-8, or what a byte-order mark says. Only headers and comments can hold anything but ASCII.
 fn decode(mut from: impl BufRead) -> Result<String> {
     let mut bytes = Vec::new();
     from.read_to_end(&mut bytes).map_err(unreadable)?;

@@ -2,9 +2,11 @@
 
 use std::io::{self, Write};
 
-use super::number::{Refusal, Shortest, parse};
-use super::{at_line, numbered_lines};
-use crate::{Error, Matrix, Result};
+use super::number::{convert, parse};
+use super::{Array, Element, at_line, numbered_lines};
+use crate::kernel::Number;
+use crate::util::zeroed;
+use crate::{Error, Result};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Symmetry {
@@ -86,7 +88,12 @@ impl Banner {
     }
 
     /// A line of a coordinate file, with indices from 0.
-    fn entry(&self, line: &str, rows: usize, columns: usize) -> Result<(usize, usize, f32), String> {
+    fn entry<T: Element>(
+        &self,
+        line: &str,
+        rows: usize,
+        columns: usize,
+    ) -> Result<(usize, usize, T), String> {
         let mut words = line.split_whitespace();
         let mut index = |what: &str, count: usize| {
             let word = words.next().ok_or_else(|| format!("the entry ends before its {what}"))?;
@@ -97,24 +104,24 @@ impl Banner {
             }
         };
         let (row, column) = (index("row", rows)?, if self.vector { 0 } else { index("column", columns)? });
-        let value =
-            if self.pattern { 1.0 } else { value(words.next().ok_or("the entry ends before its value")?)? };
+        let value: T =
+            value(if self.pattern { "1" } else { words.next().ok_or("the entry ends before its value")? })?;
         if let Some(extra) = words.next().filter(|word| !word.starts_with('%')) {
             return Err(format!("{extra:?} follows a complete entry"));
         }
-        if self.symmetry == Symmetry::Skew && row == column && value != 0.0 {
+        if self.symmetry == Symmetry::Skew && row == column && value.number().real() != 0.0 {
             return Err("a skew-symmetric matrix has only zeros on its diagonal".into());
         }
         Ok((row, column, value))
     }
 }
 
-fn value(word: &str) -> Result<f32, String> {
+fn value<T: Element>(word: &str) -> Result<T, String> {
     parse(word).map_err(|refusal| refusal.of(word))
 }
 
 /// Repeated coordinates are summed.
-pub(super) fn read(text: &str) -> Result<Matrix> {
+pub(super) fn read<T: Element>(text: &str) -> Result<Array<T>> {
     let mut lines =
         numbered_lines(text).map(|(number, line)| (number, line.trim())).filter(|(_, line)| !line.is_empty());
     let (number, first) = lines.next().ok_or_else(|| at_line(1, "the file is empty"))?;
@@ -126,7 +133,7 @@ pub(super) fn read(text: &str) -> Result<Matrix> {
     let (rows, columns, expected) = banner.sizes(sizes).map_err(|cause| at_line(size_line, cause))?;
 
     // The entries are checked and counted before the size that the header claims is allocated.
-    let mut entries = Vec::new();
+    let mut entries: Vec<(usize, usize, T)> = Vec::new();
     let first_row = |column: usize| match banner.symmetry {
         Symmetry::General => 0,
         Symmetry::Symmetric => column,
@@ -156,33 +163,36 @@ pub(super) fn read(text: &str) -> Result<Matrix> {
             entries.len()
         )));
     }
-    let mut matrix = Matrix::zeros(rows, columns).map_err(|error| {
-        at_line(size_line, format_args!("too large to hold densely: {}", error.message()))
-    })?;
-    let mut add = |row: usize, column: usize, value: f32| {
-        let slot = &mut matrix.values_mut()[row * columns + column];
-        let sum = if *slot == 0.0 { value } else { *slot + value };
-        if sum.is_infinite() && slot.is_finite() && value.is_finite() {
-            return Err(Error::input(Refusal::TooLarge.of(format_args!(
-                "the sum at ({}, {})",
-                row + 1,
-                column + 1
-            ))));
-        }
-        *slot = sum;
-        Ok(())
+    let too_large =
+        |error: Error| at_line(size_line, format_args!("too large to hold densely: {}", error.message()));
+    let mut values: Vec<T> = zeroed(rows.saturating_mul(columns)).map_err(too_large)?;
+    let mut add = |row: usize, column: usize, value: T, sign: i8| {
+        let slot = &mut values[row * columns + column];
+        let sum = match (slot.number(), value.number()) {
+            (Number::Whole(old), Number::Whole(new)) => Number::Whole(old + i128::from(sign) * new),
+            // Adding would lose the sign of a zero.
+            (Number::Real(0.0), new) => Number::Real(f64::from(sign) * new.real()),
+            (old, new) => Number::Real(old.real() + f64::from(sign) * new.real()),
+        };
+        let place = || format!("the sum at ({}, {})", row + 1, column + 1);
+        convert(sum).map(|sum| *slot = sum).map_err(|refusal| Error::input(refusal.of(place())))
     };
     for (row, column, value) in entries {
-        add(row, column, value)?;
+        add(row, column, value, 1)?;
         if banner.symmetry != Symmetry::General && row != column {
-            add(column, row, if banner.symmetry == Symmetry::Skew { -value } else { value })?;
+            add(column, row, value, if banner.symmetry == Symmetry::Skew { -1 } else { 1 })?;
         }
     }
-    Ok(matrix)
+    Ok(Array { shape: vec![rows, columns], values })
 }
 
-pub(super) fn write(mut to: impl Write, matrix: &Matrix) -> io::Result<()> {
-    let (rows, columns) = (matrix.rows(), matrix.columns());
-    writeln!(to, "%%MatrixMarket matrix array real general\n{rows} {columns}")?;
-    (0..rows * columns).try_for_each(|at| writeln!(to, "{}", Shortest(matrix[(at % rows, at / rows)])))
+pub(super) fn write<T: Element>(
+    mut to: impl Write,
+    [rows, columns]: [usize; 2],
+    values: &[T],
+) -> io::Result<()> {
+    let field = if T::SCALAR.kind == naga::ScalarKind::Float { "real" } else { "integer" };
+    writeln!(to, "%%MatrixMarket matrix array {field} general\n{rows} {columns}")?;
+    (0..values.len())
+        .try_for_each(|at| values[at % rows * columns + at / rows].write(&mut to).and_then(|()| writeln!(to)))
 }

@@ -2,45 +2,37 @@
 
 use std::io::{self, Read, Seek, Write};
 
-use npyz::half::f16;
+use half::f16;
 use npyz::{DType, Deserialize, NpyFile, NpyHeader, Order, TypeChar, WriterBuilder};
 
-use super::number::{Refusal, round};
-use super::unreadable;
-use crate::{Error, Matrix, Result};
+use super::number::convert;
+use super::{Array, Element, unreadable};
+use crate::kernel::Number::{self, Real, Whole};
+use crate::util::zeroed;
+use crate::{Error, Result};
 
 const MAGIC: &[u8] = b"\x93NUMPY";
 /// NumPy itself refuses a longer header.
 const MAX_HEADER_BYTES: u32 = 10_000;
 
-pub(super) fn read(mut file: impl Read + Seek, size: u64) -> Result<Matrix> {
+pub(super) fn read<T: Element>(mut file: impl Read + Seek, size: u64) -> Result<Array<T>> {
     let header = header(&mut file)?;
     let DType::Plain(dtype) = header.dtype() else {
         return Err(Error::input("holds records, and only plain numbers can be used"));
     };
-    let (rows, columns) = match *header.shape() {
-        [] => (1, 1),
-        [rows] => (rows, 1),
-        [rows, columns] => (rows, columns),
-        ref shape => {
-            return Err(Error::input(format!(
-                "has shape {shape:?}, and a matrix has at most two dimensions"
-            )));
-        }
-    };
-    let convert = match (dtype.type_char(), dtype.size_field()) {
-        (TypeChar::Float, 2) => |npy| values(npy, |value: f16| Ok(value.to_f32())),
-        (TypeChar::Float, 4) => |npy| values(npy, |value: f32| Ok(value)),
-        (TypeChar::Float, 8) => |npy| values(npy, |value: f64| round(value).map_err(|_| value)),
-        (TypeChar::Bool, 1) => |npy| values(npy, |value: bool| Ok(value.into())),
-        (TypeChar::Int, 1) => |npy| values(npy, |value: i8| Ok(value.into())),
-        (TypeChar::Int, 2) => |npy| values(npy, |value: i16| Ok(value.into())),
-        (TypeChar::Int, 4) => |npy| values(npy, |value: i32| Ok(value as f32)),
-        (TypeChar::Int, 8) => |npy| values(npy, |value: i64| Ok(value as f32)),
-        (TypeChar::Uint, 1) => |npy| values(npy, |value: u8| Ok(value.into())),
-        (TypeChar::Uint, 2) => |npy| values(npy, |value: u16| Ok(value.into())),
-        (TypeChar::Uint, 4) => |npy| values(npy, |value: u32| Ok(value as f32)),
-        (TypeChar::Uint, 8) => |npy| values(npy, |value: u64| Ok(value as f32)),
+    let read_as = match (dtype.type_char(), dtype.size_field()) {
+        (TypeChar::Float, 2) => |npy| values(npy, |value: f16| Real(value.into())),
+        (TypeChar::Float, 4) => |npy| values(npy, |value: f32| Real(value.into())),
+        (TypeChar::Float, 8) => |npy| values(npy, Real),
+        (TypeChar::Bool, 1) => |npy| values(npy, whole::<bool>),
+        (TypeChar::Int, 1) => |npy| values(npy, whole::<i8>),
+        (TypeChar::Int, 2) => |npy| values(npy, whole::<i16>),
+        (TypeChar::Int, 4) => |npy| values(npy, whole::<i32>),
+        (TypeChar::Int, 8) => |npy| values(npy, whole::<i64>),
+        (TypeChar::Uint, 1) => |npy| values(npy, whole::<u8>),
+        (TypeChar::Uint, 2) => |npy| values(npy, whole::<u16>),
+        (TypeChar::Uint, 4) => |npy| values(npy, whole::<u32>),
+        (TypeChar::Uint, 8) => |npy| values(npy, whole::<u64>),
         (TypeChar::Complex, _) => {
             return Err(Error::input(format!("is complex ({dtype}), and only real values can be used")));
         }
@@ -50,19 +42,26 @@ pub(super) fn read(mut file: impl Read + Seek, size: u64) -> Result<Matrix> {
             )));
         }
     };
-    let needed = u128::from(rows) * u128::from(columns) * u128::from(dtype.size_field());
+    let shape: Vec<_> = header.shape().iter().map(|&side| side as usize).collect();
+    let needed = u128::from(header.len()) * u128::from(dtype.size_field());
     let held = size.saturating_sub(file.stream_position().map_err(unreadable)?);
     if needed > held.into() {
         return Err(Error::input(format!(
-            "is cut short: {rows} x {columns} of {dtype} needs {needed} bytes, and it has {held}"
+            "is cut short: shape {shape:?} of {dtype} needs {needed} bytes, and it has {held}"
         )));
     }
-    let (rows, columns, order) = (rows as usize, columns as usize, header.order());
-    let stored: Vec<f32> = convert(NpyFile::with_header(header, &mut file as &mut dyn Read))?;
-    match order {
-        Order::C => Matrix::new(stored, rows, columns),
-        Order::Fortran => Ok(Matrix::from_fn(rows, columns, |row, column| stored[column * rows + row])),
+    let (strides, order) = (header.strides().to_vec(), header.order());
+    let mut values: Vec<T> = read_as(NpyFile::with_header(header, &mut file as &mut dyn Read))?;
+    if order == Order::Fortran {
+        let stored_at = |at: usize| {
+            let walk = |(rest, place): (usize, usize), (side, stride): (&usize, &u64)| {
+                (rest / side, place + rest % side * *stride as usize)
+            };
+            shape.iter().zip(&strides).rev().fold((at, 0), walk).1
+        };
+        values = (0..values.len()).map(|at| values[stored_at(at)]).collect();
     }
+    Ok(Array { shape, values })
 }
 
 /// npyz allocates and multiplies whatever a header claims, so the claims are checked first.
@@ -89,27 +88,40 @@ fn header(file: &mut (impl Read + Seek)) -> Result<NpyHeader> {
     NpyHeader::from_reader(file).map_err(|cause| Error::input(format!("has a damaged header: {cause}")))
 }
 
-/// `convert` gives back a value that is too large.
-fn values<T: Deserialize>(
+fn whole<S: Into<i128>>(value: S) -> Number {
+    Whole(value.into())
+}
+
+fn values<S: Deserialize, T: Element>(
     npy: NpyFile<&mut dyn Read>,
-    convert: impl Fn(T) -> Result<f32, f64>,
-) -> Result<Vec<f32>> {
+    number: impl Fn(S) -> Number,
+) -> Result<Vec<T>> {
     let (shape, strides) = (npy.shape().to_vec(), npy.strides().to_vec());
-    let mut values = crate::util::zeroed(npy.len() as usize)?;
-    let stored = npy.data::<T>().map_err(|cause| Error::input(cause.to_string()))?;
+    let mut values = zeroed(npy.len() as usize)?;
+    let stored = npy.data::<S>().map_err(|cause| Error::input(cause.to_string()))?;
     for ((at, slot), value) in (0..).zip(&mut values).zip(stored) {
-        *slot = convert(value.map_err(unreadable)?).map_err(|value| {
+        let value = number(value.map_err(unreadable)?);
+        *slot = convert(value).map_err(|refusal| {
             let index: Vec<u64> =
                 shape.iter().zip(&strides).map(|(side, stride)| at / stride % side).collect();
-            Error::input(format!("element {index:?}: {}", Refusal::TooLarge.of(format_args!("{value:e}"))))
+            Error::input(format!("element {index:?}: {}", refusal.of(value)))
         })?;
     }
     Ok(values)
 }
 
-pub(super) fn write(to: impl Write, matrix: &Matrix) -> io::Result<()> {
-    let shape = [matrix.rows() as u64, matrix.columns() as u64];
-    let mut writer = npyz::WriteOptions::new().default_dtype().shape(&shape).writer(to).begin_nd()?;
-    writer.extend(matrix.values().iter().copied())?;
-    writer.finish()
+pub(super) fn write<T: Element>(mut to: impl Write, shape: &[usize], values: &[T]) -> io::Result<()> {
+    write_header::<T>(&mut to, shape)?;
+    to.write_all(bytemuck::cast_slice(values))
+}
+
+/// The values that follow are in the host's byte order.
+pub(super) fn write_header<T: Element>(to: impl Write, shape: &[usize]) -> io::Result<()> {
+    let shape: Vec<_> = shape.iter().map(|&side| side as u64).collect();
+    npyz::WriteOptions::new_header_only()
+        .dtype(T::default_dtype())
+        .shape(&shape)
+        .writer(to)
+        .write_header_only()
+        .map(drop)
 }

@@ -1,12 +1,67 @@
-//! Single values: read from text, rounded to `f32`, and written so that they read back exactly.
+//! Single values: read from text or another type, and written so that they read back exactly.
 
 use std::fmt;
+use std::io::{self, Write};
+
+use bytemuck::Pod;
+use half::f16;
+use naga::Scalar;
+
+use crate::kernel::{Number, scalar_name};
+
+/// A type that files can be read as and written from: `f16`, `f32`, `f64`, `i32`, `u32`, `i64` or `u64`.
+#[expect(private_bounds, reason = "the set of types is closed")]
+pub trait Element: Pod + Send + Sync + Convert {}
+
+pub(super) trait Convert: Pod + npyz::AutoSerialize {
+    const SCALAR: Scalar;
+    fn number(self) -> Number;
+    /// Reads plain decimal text, rounding once.
+    fn from_text(word: &str) -> Option<Self>;
+    /// Writes the fewest digits that read back as the same value.
+    fn write(self, to: &mut impl Write) -> io::Result<()>;
+}
+
+macro_rules! elements {
+    ($($ty:ty: $scalar:ident, $number:expr;)*) => {$(
+        impl Element for $ty {}
+
+        impl Convert for $ty {
+            const SCALAR: Scalar = Scalar::$scalar;
+
+            fn number(self) -> Number {
+                $number(self.into())
+            }
+
+            fn from_text(word: &str) -> Option<Self> {
+                word.parse().ok()
+            }
+
+            fn write(self, to: &mut impl Write) -> io::Result<()> {
+                match self.number() {
+                    Number::Real(value) if value != 0.0 && !(1e-4..1e9).contains(&value.abs()) => write!(to, "{self:e}"),
+                    _ => write!(to, "{self}"),
+                }
+            }
+        }
+    )*};
+}
+
+elements! {
+    f16: F16, Number::Real;
+    f32: F32, Number::Real;
+    f64: F64, Number::Real;
+    i32: I32, Number::Whole;
+    u32: U32, Number::Whole;
+    i64: I64, Number::Whole;
+    u64: U64, Number::Whole;
+}
 
 /// Why a word is not a value.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Refusal {
     NotANumber,
-    TooLarge,
+    DoesNotFit(Scalar),
     Complex,
 }
 
@@ -16,40 +71,38 @@ impl Refusal {
         let word: String = word.to_string().chars().take(SHOWN).collect();
         match self {
             Self::NotANumber => format!("{word:?} is not a number"),
-            Self::TooLarge => format!("{word} is too large for f32, whose largest value is {:e}", f32::MAX),
+            Self::DoesNotFit(scalar) if scalar.kind == naga::ScalarKind::Float => {
+                format!("{word} is too large for {}", scalar_name(scalar))
+            }
+            Self::DoesNotFit(scalar) => {
+                format!("{word} is not a whole number that {} can hold", scalar_name(scalar))
+            }
             Self::Complex => format!("{word} is complex, and only real values can be used"),
         }
     }
 }
 
-pub(super) fn round(value: f64) -> Result<f32, Refusal> {
-    Some(value as f32).filter(|rounded| rounded.is_finite() || !value.is_finite()).ok_or(Refusal::TooLarge)
+/// Rounds to a float, and takes an integer only exactly.
+pub(super) fn convert<T: Element>(number: Number) -> Result<T, Refusal> {
+    let bytes = number.to_scalar(T::SCALAR).ok_or(Refusal::DoesNotFit(T::SCALAR))?;
+    Ok(bytemuck::pod_read_unaligned(&bytes[..size_of::<T>()]))
 }
 
-/// Also reads Fortran's `1.5D+03` and a typeset minus sign.
-pub(super) fn parse(word: &str) -> Result<f32, Refusal> {
-    match word.parse().or_else(|_| word.replace(['d', 'D'], "e").replace('\u{2212}', "-").parse::<f32>()) {
+/// Also reads Fortran's `1.5D+03`, a typeset minus sign, and `3.0` as an integer.
+pub(super) fn parse<T: Element>(word: &str) -> Result<T, Refusal> {
+    if let Some(value) = T::from_text(word).filter(|value| value.number().real().is_finite()) {
+        return Ok(value);
+    }
+    match word.replace(['d', 'D'], "e").replace('\u{2212}', "-").parse::<f64>() {
         Ok(value) if value.is_infinite() && word.bytes().any(|byte| byte.is_ascii_digit()) => {
-            Err(Refusal::TooLarge)
+            Err(Refusal::DoesNotFit(T::SCALAR))
         }
-        Ok(value) => Ok(value),
+        Ok(value) => convert(Number::Real(value)),
         Err(_) => {
             let imaginary = word.trim_matches(['(', ')']).strip_suffix(['i', 'j']);
             let numeric =
                 |rest: &str| !rest.is_empty() && rest.bytes().all(|byte| b"0123456789.eE+-".contains(&byte));
             Err(if imaginary.is_some_and(numeric) { Refusal::Complex } else { Refusal::NotANumber })
-        }
-    }
-}
-
-/// Displays the fewest digits that read back as the same value.
-pub(super) struct Shortest(pub f32);
-
-impl fmt::Display for Shortest {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.0.abs() {
-            0.0 | 1e-4..1e9 => write!(f, "{}", self.0),
-            _ => write!(f, "{:e}", self.0),
         }
     }
 }

@@ -3,8 +3,8 @@ use std::path::{Path, PathBuf};
 
 use tempfile::NamedTempFile;
 
-use super::{Format, encode};
-use crate::{Error, ErrorKind, Matrix, Result};
+use super::{Element, Format, encode, png};
+use crate::{Error, ErrorKind, Result};
 
 /// A file that appears whole or not at all.
 ///
@@ -27,16 +27,23 @@ impl Output {
         Ok(output)
     }
 
-    /// The same, and checks that the extension names a format for matrices.
-    pub fn for_matrix(path: impl AsRef<Path>) -> Result<Self> {
-        Format::of(path.as_ref()).map_err(|error| error.about(path.as_ref().display()))?;
+    /// The same, and checks that the extension names a format which can hold an array of `shape`.
+    pub fn for_array(path: impl AsRef<Path>, shape: &[usize]) -> Result<Self> {
+        format(path.as_ref(), shape)?;
         Self::new(path)
     }
 
-    /// Writes a matrix in the format that the extension names.
-    pub fn write_matrix(self, matrix: &Matrix) -> Result<()> {
-        let format = Format::of(&self.path).map_err(|error| error.about(self.path.display()))?;
-        self.write(|file| encode(format, file, matrix))
+    /// Writes an array in the format that the extension names.
+    ///
+    /// A picture's shape is its height, its width, and perhaps 1, 3 or 4 channels. Floats run from 0 to 1
+    /// and integers from 0 to 255. Grey that goes beyond that is stretched to fit, and `u32`s that are all
+    /// opaque pixels from `pack4x8unorm` are colour.
+    pub fn write_array<T: Element>(self, shape: &[usize], values: &[T]) -> Result<()> {
+        let format = format(&self.path, shape)?;
+        if shape.iter().try_fold(1_usize, |product, &side| product.checked_mul(side)) != Some(values.len()) {
+            return Err(Error::input(format!("{} values do not have the shape {shape:?}", values.len())));
+        }
+        self.write(|file| encode(format, file, shape, values))
     }
 
     /// Lets `contents` write a file beside the path, and then moves that into place.
@@ -77,4 +84,10 @@ impl Output {
     fn error(&self, kind: ErrorKind, cause: &io::Error) -> Error {
         Error::new(kind, format!("cannot be written: {cause}")).about(self.path.display())
     }
+}
+
+fn format(path: &Path, shape: &[usize]) -> Result<Format> {
+    let fits =
+        |format| if format == Format::Png { png::dimensions(shape).map(|_| format) } else { Ok(format) };
+    Format::of(path).and_then(fits).map_err(|error| error.about(path.display()))
 }

@@ -2,9 +2,9 @@
 
 use std::io::{self, Write};
 
-use super::number::{Refusal, Shortest, parse};
-use super::{at_line, numbered_lines};
-use crate::{Error, Matrix, Result};
+use super::number::{Refusal, parse};
+use super::{Array, Element, at_line, numbered_lines};
+use crate::{Error, Result};
 
 /// In the order in which they are looked for: a comma beside a semicolon or a tab is a decimal mark.
 const SEPARATORS: [u8; 4] = *b"\t;|,";
@@ -64,7 +64,7 @@ impl Row {
     fn is_words(&self) -> bool {
         let is_word = |cell: &str| {
             let numeric = cell.trim_start_matches(['-', '+', '.']).starts_with(|c: char| c.is_ascii_digit());
-            parse(cell) == Err(Refusal::NotANumber)
+            parse::<f64>(cell) == Err(Refusal::NotANumber)
                 && !numeric
                 && !MISSING.contains(&cell.to_lowercase().as_str())
                 && !starts_with_error(cell)
@@ -100,14 +100,14 @@ impl Numbers {
         Self { decimal_comma: shown && !points }
     }
 
-    fn read(&self, line: usize, column: usize, cell: &str) -> Result<f32> {
+    fn read<T: Element>(&self, line: usize, column: usize, cell: &str) -> Result<T> {
         let parsed = if self.decimal_comma { parse(&cell.replace(',', ".")) } else { parse(cell) };
         parsed.map_err(|refusal| {
             let cause = if cell.is_empty() { "the value is missing".into() } else { refusal.of(cell) };
             let error = Error::input(format!("line {line}, column {column}: {cause}"));
             if refusal == Refusal::NotANumber
                 && cell.contains(',')
-                && parse(&cell.replace([',', '.'], "")).is_ok()
+                && parse::<f64>(&cell.replace([',', '.'], "")).is_ok()
             {
                 return error
                     .with_hint("the comma could mark decimals or thousands; write numbers such as 1234.5");
@@ -117,7 +117,7 @@ impl Numbers {
     }
 }
 
-pub(super) fn read(text: &str) -> Result<Matrix> {
+pub(super) fn read<T: Element>(text: &str) -> Result<Array<T>> {
     let has_content = |line: &str| line.contains(|c: char| !c.is_whitespace() && !",;|\"".contains(c));
     let is_comment =
         |line: &str| line.trim_start().starts_with(['#', '%']) && !starts_with_error(line.trim_start());
@@ -171,12 +171,18 @@ pub(super) fn read(text: &str) -> Result<Matrix> {
         }
         count += 1;
     }
-    Matrix::new(values, count, width - labels)
+    Ok(Array { shape: vec![count, width - labels], values })
 }
 
-pub(super) fn write(mut to: impl Write, matrix: &Matrix, separator: char) -> io::Result<()> {
-    for (at, &value) in (1..).zip(matrix.values()) {
-        write!(to, "{}{}", Shortest(value), if at % matrix.columns() == 0 { '\n' } else { separator })?;
+pub(super) fn write<T: Element>(
+    mut to: impl Write,
+    columns: usize,
+    values: &[T],
+    separator: u8,
+) -> io::Result<()> {
+    for (at, value) in (1..).zip(values) {
+        value.write(&mut to)?;
+        to.write_all(&[if at % columns == 0 { b'\n' } else { separator }])?;
     }
     Ok(())
 }

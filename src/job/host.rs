@@ -1,9 +1,10 @@
 //! An operation's side of a job: where its bytes come from, and what becomes of those that return.
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::mpsc::Sender;
 
-use super::{Errand, Event, Staging, Status};
-use crate::Result;
+use super::{Delivery, Errand, Event, Staging, Status};
+use crate::{Error, Result};
 
 pub(crate) trait Host {
     type Output;
@@ -13,7 +14,12 @@ pub(crate) trait Host {
     fn fill(&self, source: usize, offset: u64, bytes: u64, staging: &mut dyn Staging);
 
     /// Takes in a part of a sink. Returns whether there is now something for `take_part`.
-    fn accept(&mut self, sink: usize, offset: u64, data: &[u8]) -> bool;
+    fn accept(&mut self, delivery: Delivery, data: &[u8]) -> bool;
+
+    /// Whether to stop repeating, after so many `rounds` have left `data`.
+    fn should_stop(&mut self, _test: usize, _rounds: u64, _data: &[u8]) -> bool {
+        true
+    }
 
     /// The oldest finished part that has not been taken, merged with the later ones that it can be.
     fn take_part(&mut self) -> Option<Self::Part> {
@@ -45,8 +51,16 @@ pub(crate) fn serve<H: Host + ?Sized>(
             let _ = inbox.send(Event::Filled { job, staging });
             Served::Nothing
         }
-        Errand::Drain { sink, offset, data } => {
-            let has_part = host.accept(sink, offset, (*data).as_ref());
+        Errand::Test { test, rounds, data } => {
+            let stop = catch_unwind(AssertUnwindSafe(|| host.should_stop(test, rounds, (*data).as_ref())));
+            let _ = inbox.send(Event::Verdict {
+                job,
+                stop: stop.map_err(|_| Error::input("the test for stopping panicked")),
+            });
+            Served::Nothing
+        }
+        Errand::Drain(delivery, data) => {
+            let has_part = host.accept(delivery, (*data).as_ref());
             drop(data);
             let _ = inbox.send(Event::Drained { job });
             if has_part {

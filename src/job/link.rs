@@ -27,12 +27,23 @@ pub(crate) trait Staging: Any + Send {
 /// Proved bytes from the device. Dropping them frees their staging memory for reuse.
 pub(crate) type Readback = Box<dyn AsRef<[u8]> + Send>;
 
+/// Where some bytes that were read belong.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Delivery {
+    pub sink: usize,
+    pub offset: u64,
+    /// The share of the job that was done when they were read.
+    pub fraction: f64,
+}
+
 /// From the scheduler to a job's host side, which does them in order.
 pub(crate) enum Errand {
     /// Write `bytes` of a source, from `offset`, and send the memory back.
     Fill { source: usize, offset: u64, bytes: u64, staging: Box<dyn Staging> },
     /// Take in a part of a sink.
-    Drain { sink: usize, offset: u64, data: Readback },
+    Drain(Delivery, Readback),
+    /// Say whether to stop, after so many rounds have left `data`.
+    Test { test: usize, rounds: u64, data: Readback },
     /// The last errand.
     Finish(Result<()>),
 }
@@ -57,6 +68,11 @@ pub(crate) enum Event {
     Request {
         job: u64,
         request: Request,
+    },
+    /// Whether to stop repeating.
+    Verdict {
+        job: u64,
+        stop: Result<bool>,
     },
     /// A buffer that stayed on the device has no handle left.
     Release {

@@ -13,6 +13,6 @@ pub use handle::Job;
 pub(crate) use handle::Shared;
 pub(crate) use host::{Host, Served, serve};
 pub(crate) use lane::Lane;
-pub(crate) use link::{Errand, Event, Link, Readback, Request, Staging};
+pub(crate) use link::{Delivery, Errand, Event, Link, Readback, Request, Staging};
 pub use report::{Progress, Report, Timing};
 pub(crate) use status::{Proved, Status};

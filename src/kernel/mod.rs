@@ -4,10 +4,16 @@ mod link;
 mod program;
 mod reflect;
 mod rewrite;
+mod screen;
 mod source;
+mod value;
 mod window;
 
 pub(crate) use program::{Options, Program};
-pub(crate) use reflect::{Access, Value, Variable};
+pub(crate) use reflect::{Access, Variable};
 pub(crate) use source::{Source, compiler_thread};
-pub(crate) use window::{PROOF_WORDS, ROW, Tally, Window};
+#[cfg(feature = "formats")]
+pub(crate) use value::Number;
+pub use value::Value;
+pub(crate) use value::scalar_name;
+pub(crate) use window::{MAX_WORKGROUPS, PROOF_WORDS, ROW, Tally, Window};

@@ -2,13 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use naga::back::pipeline_constants::process_overrides;
+use naga::back::pipeline_constants::{PipelineConstantError, process_overrides};
 use naga::compact::{KeepUnused, compact};
-use naga::{AddressSpace, Module, ShaderStage};
+use naga::{AddressSpace, Module, ShaderStage, Statement, TypeInner};
 
 use super::reflect::{Access, Variable, variables};
 use super::rewrite::{ENTRY, Rewrite};
-use super::source::{Source, on_large_stack};
+use super::source::{STEPS, Source, free_bindings, on_large_stack};
 use crate::util::unique_id;
 use crate::{DeviceInfo, Error, ErrorKind, Result};
 
@@ -35,6 +35,12 @@ pub(crate) struct Program {
     /// The binding numbers, in group 0, of the window and the proof.
     pub hidden: [u32; 2],
     pub built_in: bool,
+    pub workgroup_size: [u32; 3],
+    pub has_steps: bool,
+    /// Whether its invocations wait for each other, so that whole workgroups must run.
+    pub has_barriers: bool,
+    /// Whether it has loops, without which its cost is bounded whatever its data.
+    pub has_loops: bool,
 }
 
 impl Program {
@@ -45,24 +51,94 @@ impl Program {
             let entry = Some((ShaderStage::Compute, options.entry.as_str()));
             let overrides = options.overrides.iter().map(|(name, &value)| (name.clone(), value)).collect();
             let (module, _) = process_overrides(&source.module, &source.info, entry, &overrides)
-                .map_err(|error| Error::new(ErrorKind::Kernel, error.to_string()).about(&source.name))?;
+                .map_err(|error| override_error(source, error))?;
             let mut module = module.into_owned();
             compact(&mut module, KeepUnused::No);
-            source.validate(&module, device.capabilities)?;
-            let variables = variables(&module).map_err(|error| error.about(&source.name))?;
+            refuse_other_resources(source, &module)?;
+            let lacking = |error: Error| {
+                error.about(format_args!("{} needs a feature that {} lacks", source.name, device.name))
+            };
+            source.validate(&module, device.capabilities).map_err(lacking)?;
+            let variables = variables(&module);
             check_limits(&module, &variables, device).map_err(|error| error.about(&source.name))?;
 
-            let mut free =
-                (0..).filter(|&number| !variables.iter().any(|v| (v.group, v.binding) == (0, number)));
-            let hidden = [(); 2].map(|()| free.next().unwrap_or_default());
-            let (guard, has_steps) = (options.guard, source.has_steps);
-            Rewrite { bindings: hidden, guard, has_steps, check_loops: device.may_cap_loops() }
-                .apply(&mut module)?;
+            let is_steps =
+                |global: &naga::GlobalVariable| source.has_steps && global.name.as_deref() == Some(STEPS);
+            let steps = module.global_variables.fetch_if(is_steps);
+            let has_loops = contains(&module, |statement| matches!(statement, Statement::Loop { .. }));
+            let has_barriers = contains(&module, |statement| {
+                use Statement::{ControlBarrier, CooperativeStore, WorkGroupUniformLoad};
+                matches!(statement, ControlBarrier(_) | WorkGroupUniformLoad { .. } | CooperativeStore { .. })
+            });
+            let (hidden, workgroup_size) = (free_bindings(&module), module.entry_points[0].workgroup_size);
+            let (guard, check_loops) = (options.guard && !has_barriers, has_loops && device.may_cap_loops());
+            Rewrite { bindings: hidden, guard, steps, check_loops }.apply(&mut module)?;
             source.validate(&module, device.capabilities)?;
-            let (name, built_in) = (options.name.clone(), options.built_in);
-            Ok(Self { id: unique_id(), name, module, variables, hidden, built_in })
+            Ok(Self {
+                id: unique_id(),
+                name: options.name.clone(),
+                built_in: options.built_in,
+                has_steps: steps.is_some(),
+                module,
+                variables,
+                hidden,
+                workgroup_size,
+                has_barriers,
+                has_loops,
+            })
         })
     }
+}
+
+fn override_error(source: &Source, error: PipelineConstantError) -> Error {
+    match error {
+        PipelineConstantError::MissingValue(key) => {
+            let name =
+                source.overrides().find(|(_, own, _)| *own == key).map_or(key.as_str(), |(name, ..)| name);
+            Error::input(format!("the override `{name}` has no default, and is not set")).about(&source.name)
+        }
+        PipelineConstantError::ValidationError(invalid) => source.quote(&invalid),
+        other => source.error(format!("with these overrides: {other}")),
+    }
+}
+
+fn refuse_other_resources(source: &Source, module: &Module) -> Result<()> {
+    for (handle, global) in module.global_variables.iter() {
+        let what = match (global.space, &module.types[global.ty].inner) {
+            (AddressSpace::Private | AddressSpace::WorkGroup, _) => continue,
+            _ if Variable::of(module, global).is_some() => continue,
+            (_, TypeInner::Image { .. }) => "a texture",
+            (_, TypeInner::Sampler { .. }) => "a texture's sampler",
+            (AddressSpace::Immediate, _) => "an immediate",
+            _ => "not a plain buffer",
+        };
+        let (line, name) =
+            (source.line_of(module.global_variables.get_span(handle)), global.name.as_deref().unwrap_or("_"));
+        return Err(source.error(format!(
+            "line {line}: `{name}` is {what}, and only storage and uniform buffers can be bound"
+        )));
+    }
+    Ok(())
+}
+
+/// Whether any statement of a module is `wanted`.
+fn contains(module: &Module, wanted: fn(&Statement) -> bool) -> bool {
+    let functions = module.functions.iter().map(|(_, function)| function);
+    let mut blocks: Vec<_> =
+        functions.chain(module.entry_points.iter().map(|entry| &entry.function)).map(|f| &f.body).collect();
+    while let Some(block) = blocks.pop() {
+        for statement in block {
+            match statement {
+                _ if wanted(statement) => return true,
+                Statement::Block(inner) => blocks.push(inner),
+                Statement::If { accept, reject, .. } => blocks.extend([accept, reject]),
+                Statement::Loop { body, continuing, .. } => blocks.extend([body, continuing]),
+                Statement::Switch { cases, .. } => blocks.extend(cases.iter().map(|case| &case.body)),
+                _ => {}
+            }
+        }
+    }
+    false
 }
 
 /// wgpu lets some of these pass when they come from an override.

@@ -1,8 +1,16 @@
-//! A module's buffers: their names, sizes and fields.
+//! A module's buffers: their names, sizes, types and fields.
 
-use naga::{AddressSpace, ArraySize, Handle, Module, Scalar, ScalarKind, StorageAccess, Type, TypeInner};
+use naga::{
+    AddressSpace, ArraySize, GlobalVariable, Handle, Module, Scalar, StorageAccess, Type, TypeInner,
+    VectorSize,
+};
 
-use crate::{Error, ErrorKind, Result};
+use super::value::Value;
+use crate::{Error, Result};
+
+/// No device binds a larger uniform whose fields anyone would set one by one.
+const MAX_FIELD_BYTES: u64 = 64 << 10;
+const MAX_FIELD_PATH: usize = 1024;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Access {
@@ -11,21 +19,18 @@ pub(crate) enum Access {
     ReadWrite,
 }
 
-/// A scalar inside a buffer, named by its path, such as `params.size.x`.
+/// A scalar in a uniform, named by its path, such as `params.size.x` or `params.weights[3].y`.
 #[derive(Clone, Debug)]
 pub(crate) struct Field {
     pub path: String,
-    pub offset: usize,
-    pub scalar: Scalar,
+    offset: usize,
+    scalar: Scalar,
 }
 
-/// A value for a [`Field`].
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) struct Value(f64);
-
-impl<T: Into<f64>> From<T> for Value {
-    fn from(value: T) -> Self {
-        Self(value.into())
+impl Field {
+    /// Whether `path` names this field, or something that it is a part of.
+    pub fn is_in(&self, path: &str) -> bool {
+        self.path.strip_prefix(path).is_some_and(|rest| rest.is_empty() || rest.starts_with(['.', '[']))
     }
 }
 
@@ -38,72 +43,140 @@ pub(crate) struct Variable {
     pub access: Access,
     /// Its size, with one element in a runtime-sized array.
     pub least_bytes: u64,
+    /// The stride of the runtime-sized array that it is or ends with.
+    pub stride: Option<u64>,
+    /// The type of its scalars, if it is made of one kind of scalar, vector or matrix.
+    pub scalar: Option<Scalar>,
+    /// Whether those are in threes, each with the room of four.
+    pub in_threes: bool,
     /// A uniform's scalars.
     pub fields: Vec<Field>,
 }
 
-/// The buffers that `module` declares. Any other resource is refused.
-pub(super) fn variables(module: &Module) -> Result<Vec<Variable>> {
-    let mut found = Vec::new();
-    for (_, global) in module.global_variables.iter() {
-        let name = global.name.clone().unwrap_or_default();
+/// The buffers that `module` declares.
+pub(super) fn variables(module: &Module) -> Vec<Variable> {
+    module.global_variables.iter().filter_map(|(_, global)| Variable::of(module, global)).collect()
+}
+
+impl Variable {
+    /// `None` if `global` is not a buffer.
+    pub(super) fn of(module: &Module, global: &GlobalVariable) -> Option<Self> {
         let access = match global.space {
-            AddressSpace::Function | AddressSpace::Private | AddressSpace::WorkGroup => continue,
-            AddressSpace::Uniform => Some(Access::Uniform),
-            AddressSpace::Storage { access } if access.contains(StorageAccess::STORE) => {
-                Some(Access::ReadWrite)
-            }
-            AddressSpace::Storage { .. } => Some(Access::Read),
+            AddressSpace::Uniform => Access::Uniform,
+            AddressSpace::Storage { access } if access.contains(StorageAccess::STORE) => Access::ReadWrite,
+            AddressSpace::Storage { .. } => Access::Read,
+            _ => return None,
+        };
+        let (name, at, inner) = (global.name.clone()?, global.binding?, &module.types[global.ty].inner);
+        let last = match inner {
+            TypeInner::BindingArray { .. } => return None,
+            TypeInner::Struct { members, .. } => &module.types[members.last()?.ty].inner,
+            whole => whole,
+        };
+        let stride = match *last {
+            TypeInner::Array { size: ArraySize::Dynamic, stride, .. } => Some(stride.into()),
             _ => None,
         };
-        let inner = &module.types[global.ty].inner;
-        let (Some(access), Some(at), false) =
-            (access, &global.binding, matches!(inner, TypeInner::BindingArray { .. }))
-        else {
-            return Err(Error::new(ErrorKind::Kernel, format!("`{name}` is not a buffer")));
+        let least_bytes = match (inner, stride) {
+            (TypeInner::Struct { members, .. }, Some(stride)) => u64::from(members.last()?.offset) + stride,
+            _ => inner.size(module.to_ctx()).into(),
         };
         let mut fields = Vec::new();
-        if access == Access::Uniform {
+        if access == Access::Uniform && least_bytes <= MAX_FIELD_BYTES {
             flatten(module, global.ty, name.clone(), 0, &mut fields);
         }
-        let least_bytes = inner.size(module.to_ctx()).into();
-        found.push(Variable { name, group: at.group, binding: at.binding, access, least_bytes, fields });
+        let (scalar, in_threes) = element(module, global.ty).unzip();
+        let (group, binding, in_threes) = (at.group, at.binding, in_threes.unwrap_or(false));
+        Some(Self { name, group, binding, access, least_bytes, stride, scalar, in_threes, fields })
     }
-    Ok(found)
+
+    /// The bytes of a uniform, from settings that between them cover every field. A later setting wins.
+    pub fn pack<'a>(&self, settings: impl Iterator<Item = (&'a str, &'a Value)>) -> Result<Vec<u8>> {
+        let (mut bytes, mut set) = (vec![0; self.least_bytes as usize], vec![false; self.fields.len()]);
+        for (path, Value(numbers)) in settings {
+            let named: Vec<_> =
+                self.fields.iter().zip(&mut set).filter(|(field, _)| field.is_in(path)).collect();
+            if !named.is_empty() && named.len() != numbers.len() {
+                return Err(Error::input(format!(
+                    "`{path}` holds {} values, but {} were given",
+                    named.len(),
+                    numbers.len()
+                )));
+            }
+            for ((field, set), number) in named.into_iter().zip(numbers) {
+                let width = usize::from(field.scalar.width);
+                bytes[field.offset..][..width]
+                    .copy_from_slice(&number.fit(field.scalar, &field.path)?[..width]);
+                *set = true;
+            }
+        }
+        let unset: Vec<_> = self
+            .fields
+            .iter()
+            .zip(set)
+            .filter(|(_, set)| !set)
+            .map(|(field, _)| field.path.as_str())
+            .collect();
+        match unset.len() {
+            0 => Ok(bytes),
+            count => Err(Error::input(format!(
+                "{} {} not set",
+                crate::util::list(unset),
+                if count == 1 { "is" } else { "are" }
+            ))),
+        }
+    }
+}
+
+/// The scalar that a type is made of, and whether it comes in padded threes.
+fn element(module: &Module, mut ty: Handle<Type>) -> Option<(Scalar, bool)> {
+    loop {
+        ty = match module.types[ty].inner {
+            TypeInner::Scalar(scalar) | TypeInner::Atomic(scalar) => return Some((scalar, false)),
+            TypeInner::Vector { size: rows, scalar } | TypeInner::Matrix { rows, scalar, .. } => {
+                return Some((scalar, rows == VectorSize::Tri));
+            }
+            TypeInner::Array { base, .. } => base,
+            // A struct around one member is only a wrapper, unless an attribute pads it.
+            TypeInner::Struct { ref members, span } => match &members[..] {
+                [only] if module.types[only.ty].inner.size(module.to_ctx()) == span => only.ty,
+                _ => return None,
+            },
+            _ => return None,
+        };
+    }
 }
 
 fn flatten(module: &Module, ty: Handle<Type>, path: String, offset: usize, fields: &mut Vec<Field>) {
+    let mut vector = |path: &str, offset: usize, size: VectorSize, scalar: Scalar| {
+        let lanes = "xyzw".chars().take(size as usize).enumerate();
+        let width = usize::from(scalar.width);
+        fields.extend(lanes.map(|(at, lane)| Field {
+            path: format!("{path}.{lane}"),
+            offset: offset + at * width,
+            scalar,
+        }));
+    };
     match module.types[ty].inner {
+        _ if path.len() > MAX_FIELD_PATH => {}
         TypeInner::Scalar(scalar) => fields.push(Field { path, offset, scalar }),
+        TypeInner::Vector { size, scalar } => vector(&path, offset, size, scalar),
+        TypeInner::Matrix { columns, rows, scalar } => {
+            let stride = (rows as usize).next_power_of_two() * usize::from(scalar.width);
+            (0..columns as usize)
+                .for_each(|at| vector(&format!("{path}[{at}]"), offset + at * stride, rows, scalar));
+        }
+        TypeInner::Array { base, size: ArraySize::Constant(len), stride } => {
+            for at in 0..len.get() as usize {
+                flatten(module, base, format!("{path}[{at}]"), offset + at * stride as usize, fields);
+            }
+        }
         TypeInner::Struct { ref members, .. } => {
             for member in members {
                 let path = format!("{path}.{}", member.name.as_deref().unwrap_or_default());
                 flatten(module, member.ty, path, offset + member.offset as usize, fields);
             }
         }
-        TypeInner::Array { size: ArraySize::Constant(_), .. } => {}
         _ => {}
-    }
-}
-
-impl Variable {
-    /// The bytes of a uniform, from a value for each of its fields.
-    pub fn pack(&self, values: &[(&str, Value)]) -> Result<Vec<u8>> {
-        let mut bytes = vec![0; self.least_bytes as usize];
-        for field in &self.fields {
-            let Some((_, Value(value))) = values
-                .iter()
-                .find(|(path, _)| field.path.split_once('.').is_some_and(|(_, own)| own == *path))
-            else {
-                return Err(Error::input(format!("`{}` is not set", field.path)));
-            };
-            let word = if field.scalar.kind == ScalarKind::Float {
-                (*value as f32).to_bits()
-            } else {
-                *value as u32
-            };
-            bytes[field.offset..][..4].copy_from_slice(&word.to_le_bytes());
-        }
-        Ok(bytes)
     }
 }

@@ -6,7 +6,6 @@ use naga::{
 };
 
 use super::link::link;
-use super::source::STEPS;
 use super::window::{COUNTER_STRIDE, COUNTERS, ROW};
 use crate::{Error, Result};
 
@@ -29,15 +28,14 @@ pub(super) struct Rewrite {
     /// Whether invocations past the window's count are kept from running.
     pub guard: bool,
     pub check_loops: bool,
-    pub has_steps: bool,
+    /// The private variable that is told the range of steps.
+    pub steps: Option<Handle<naga::GlobalVariable>>,
 }
 
 impl Rewrite {
     /// `module` has one entry point and no overrides.
     pub fn apply(&self, module: &mut Module) -> Result<()> {
-        let steps = (module.global_variables.iter())
-            .find(|(_, global)| self.has_steps && global.name.as_deref() == Some(STEPS))
-            .map(|(handle, global)| (handle, global.ty));
+        let steps = self.steps.map(|global| (global, module.global_variables[global].ty));
         let library = self.library(module.entry_points[0].workgroup_size)?;
         let linked = link(module, &library);
         for (global, binding) in linked.globals.into_iter().zip(self.bindings) {
@@ -165,7 +163,7 @@ mod tests {
 
     #[test]
     fn the_window_is_laid_out_as_the_shader_reads_it() {
-        let rewrite = Rewrite { bindings: [0, 1], guard: false, check_loops: true, has_steps: false };
+        let rewrite = Rewrite { bindings: [0, 1], guard: false, check_loops: true, steps: None };
         let library = rewrite.library([1, 1, 1]).unwrap();
         let (_, window) = library.types.iter().find(|(_, ty)| ty.name.as_deref() == Some("Window")).unwrap();
         let TypeInner::Struct { members, span } = &window.inner else { panic!("{window:?}") };

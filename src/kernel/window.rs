@@ -2,8 +2,12 @@
 
 use bytemuck::{Pod, Zeroable};
 
+use crate::{Error, Result};
+
 /// A dispatch is rows of this many workgroups, which keeps it within 65,535 a dimension.
 pub(crate) const ROW: u32 = 1 << 15;
+/// The most workgroups in a window.
+pub(crate) const MAX_WORKGROUPS: u32 = 1 << 30;
 /// Workgroups count themselves in this many counters, as they would all queue for a single one.
 pub(super) const COUNTERS: usize = 64;
 /// Words from one counter to the next: each has a cache line.
@@ -37,7 +41,20 @@ impl Window {
         Self { extent: grid, grid, count: [u32::MAX; 3], two: 2, ..Self::default() }
     }
 
-    /// The number of workgroups that it covers, which plans keep within `u32`.
+    /// The workgroups of `size` that cover `count` invocations.
+    pub fn counted(count: [u32; 3], size: [u32; 3]) -> Result<Self> {
+        if let Some(axis) = (0..3).find(|&axis| count[axis].checked_next_multiple_of(size[axis]).is_none()) {
+            let (count, limit) = (count[axis], u32::MAX / size[axis] * size[axis]);
+            return Err(Error::input(format!("a count of {count} is more than the limit of {limit}")));
+        }
+        Ok(Self { count, ..Self::whole(std::array::from_fn(|axis| count[axis].div_ceil(size[axis]))) })
+    }
+
+    pub fn is_scattered(&self) -> bool {
+        self.blocks > 0
+    }
+
+    /// The number of workgroups that it covers, or `u32::MAX` for more.
     pub fn workgroups(&self) -> u32 {
         self.extent.iter().fold(1, |product, &side| product.saturating_mul(side))
     }
@@ -48,7 +65,6 @@ impl Window {
     }
 
     /// The same workgroups, in an order of which every stretch is a fair sample.
-    #[expect(dead_code, reason = "built-in operations go in plain order")]
     pub fn scattered(self) -> Self {
         let workgroups = self.workgroups().max(1);
         let block_bits = workgroups.ilog2().saturating_sub(MIN_BLOCK_COUNT_BITS);

@@ -2,7 +2,7 @@
 
 use bytemuck::Pod;
 
-use crate::job::{Host, Staging};
+use crate::job::{Delivery, Host, Staging};
 use crate::plan::{Plan, Region, Task};
 use crate::util::zeroed;
 use crate::{Buffer, Data, Engine, Error, Result};
@@ -24,7 +24,7 @@ impl Host for Transfer<'_> {
         staging.copy(self.from, offset, bytes);
     }
 
-    fn accept(&mut self, _: usize, offset: u64, data: &[u8]) -> bool {
+    fn accept(&mut self, Delivery { offset, .. }: Delivery, data: &[u8]) -> bool {
         crate::util::place(self.to, offset, data);
         false
     }

@@ -2,15 +2,19 @@
 //!
 //! Tasks run in order. An output is final once the task that reads it has been proved.
 
+mod cursor;
 mod resident;
 
 use std::collections::HashMap;
 use std::sync::Arc;
 
+pub(crate) use cursor::Cursor;
 pub(crate) use resident::Resident;
 
-use crate::kernel::{Access, Program, Window};
+use crate::kernel::{Access, MAX_WORKGROUPS, Program, Window};
 use crate::splitter::{Extent, Work};
+use crate::util::hash;
+use crate::{Error, Result};
 
 /// Every device accepts a binding that starts at a multiple of this.
 pub(crate) const BINDING_ALIGNMENT: u64 = 256;
@@ -31,7 +35,6 @@ pub(crate) enum Restore {
 #[derive(Clone)]
 pub(crate) struct BufferSpec {
     pub bytes: u64,
-    #[expect(dead_code, reason = "a loss ends the job")]
     pub restore: Restore,
     /// Set if it outlives the job.
     pub resident: Option<Arc<Resident>>,
@@ -65,11 +68,71 @@ pub(crate) struct Stage {
     /// How many workgroups take their steps together.
     pub wave: u32,
     pub work: Work,
-    /// What it adds to the job's progress.
+    /// What one run of it adds to the job's progress.
     pub weight: f64,
+    /// The most times that it runs.
+    pub rounds: u64,
+    /// Set if its grid is read from a buffer when its turn comes. `window` then gives only the order.
+    pub grid_source: Option<GridSource>,
+}
+
+/// One to three `u32`s that count workgroups or invocations.
+#[derive(Clone, Copy)]
+pub(crate) struct GridSource {
+    pub region: Region,
+    pub invocations: bool,
+}
+
+/// The end of a round, which goes back to the task at `start`. Rounds do not nest, and hold no uploads.
+#[derive(Clone)]
+pub(crate) struct Repeat {
+    pub start: usize,
+    pub rounds: u64,
+    /// What is read after each round, and which of the host side's tests says whether to stop.
+    pub until: Option<(Region, usize)>,
+}
+
+/// Readbacks that are slipped in between slices, `every` so many seconds.
+pub(crate) struct Snapshots {
+    pub every: f64,
+    pub reads: Vec<Task>,
 }
 
 impl Stage {
+    /// A stage that runs once, whose workgroups all take their steps together.
+    pub fn new(program: Arc<Program>, bindings: Vec<Region>, window: Window, steps: u32, work: Work) -> Self {
+        let wave = window.workgroups();
+        Self {
+            program,
+            bindings,
+            window,
+            steps,
+            max_steps: steps,
+            wave,
+            work,
+            weight: 0.0,
+            rounds: 1,
+            grid_source: None,
+        }
+    }
+
+    /// The stage on the grid that was read from its `grid_source`.
+    pub fn on_grid(&self, sides: [u32; 3]) -> Result<Self> {
+        let counted = self.grid_source.is_some_and(|source| source.invocations);
+        let window =
+            if counted { Window::counted(sides, self.program.workgroup_size)? } else { Window::whole(sides) };
+        if window.workgroups() > MAX_WORKGROUPS {
+            let (name, grid) = (&self.program.name, window.grid);
+            return Err(Error::input(format!(
+                "the grid read for `{name}` is {grid:?} workgroups, and the limit is {MAX_WORKGROUPS}"
+            )));
+        }
+        // Workgroups cost less each where there are enough of them to fill the device.
+        let key = hash((self.work.key, window.workgroups().min(self.wave).next_power_of_two()));
+        let window = if self.window.is_scattered() { window.scattered() } else { window };
+        Ok(Self { window, work: Work { key, ..self.work }, ..self.clone() })
+    }
+
     pub fn extent(&self) -> Extent {
         Extent {
             workgroups: self.window.workgroups(),
@@ -98,6 +161,7 @@ pub(crate) enum Task {
         to: Region,
     },
     Stage(Stage),
+    Repeat(Repeat),
     /// Hands a region to one of the job's sinks on the host.
     Read {
         from: Region,
@@ -110,6 +174,7 @@ pub(crate) struct Plan {
     pub name: String,
     pub buffers: Vec<BufferSpec>,
     pub tasks: Vec<Task>,
+    pub snapshots: Option<Snapshots>,
     /// The contents of the first buffer.
     uniforms: Vec<u8>,
     uniform_offsets: HashMap<Vec<u8>, u64>,
@@ -122,6 +187,7 @@ impl Plan {
             name,
             buffers,
             tasks: vec![Task::Clear(Region { buffer: 0, offset: 0, bytes: 0 })],
+            snapshots: None,
             uniforms: Vec::new(),
             uniform_offsets: HashMap::new(),
         }
@@ -209,14 +275,18 @@ impl Plan {
 }
 
 impl Task {
-    /// The size of a transfer, or 0 for a stage.
+    pub fn weight(&self) -> f64 {
+        if let Self::Stage(stage) = self { stage.weight } else { 0.0 }
+    }
+
+    /// The size of a transfer, or 0 for any other task.
     pub fn bytes(&self) -> u64 {
         match self {
             Self::Upload { to, .. } | Self::Write { to, .. } | Self::Clear(to) | Self::Copy { to, .. } => {
                 to.bytes
             }
             Self::Read { from, .. } => from.bytes,
-            Self::Stage(_) => 0,
+            Self::Stage(_) | Self::Repeat(_) => 0,
         }
     }
 
@@ -227,7 +297,7 @@ impl Task {
                 (Some(*to), None)
             }
             Self::Stage(stage) => (None, Some(stage)),
-            Self::Read { .. } => (None, None),
+            Self::Read { .. } | Self::Repeat(_) => (None, None),
         };
         let bound = stage.into_iter().flat_map(|stage| stage.program.variables.iter().zip(&stage.bindings));
         transfer

@@ -10,7 +10,7 @@ use crate::plan::Task;
 use crate::splitter::Splitter;
 
 /// The most staging memory in one transfer.
-pub(super) const CHUNK_BYTES: u64 = 4 << 20;
+const CHUNK_BYTES: u64 = 4 << 20;
 /// How many chunks' worth of staging a job may hold in each direction.
 pub(super) const CHUNKS_AHEAD: u64 = 6;
 const MAX_AHEAD: usize = 16;
@@ -21,6 +21,7 @@ pub(super) struct Feed {
     /// The sizes of the chunks asked for and not yet taken. The first `filled.len()` have come back.
     asked: VecDeque<u64>,
     filled: VecDeque<Box<dyn Staging>>,
+    pub chunk_bytes: u64,
     /// The staging memory asked for and not yet retired.
     pub held_bytes: u64,
 }
@@ -35,6 +36,7 @@ impl Feed {
             wanted: tasks.filter_map(upload).collect(),
             asked: VecDeque::new(),
             filled: VecDeque::new(),
+            chunk_bytes: CHUNK_BYTES,
             held_bytes: 0,
         }
     }
@@ -42,8 +44,9 @@ impl Feed {
     /// Lends the host side as much staging as the job may hold.
     pub fn ask(&mut self, device: &mut impl Device, splitter: &Splitter, link: &Link) -> Result<()> {
         while let Some((source, offset, end)) = self.wanted.front_mut() {
-            let bytes = (*end - *offset).min(CHUNK_BYTES).min(Transfer::Upload.most(splitter));
-            let full = self.held_bytes + bytes > CHUNKS_AHEAD * CHUNK_BYTES || self.asked.len() >= MAX_AHEAD;
+            let bytes = (*end - *offset).min(self.chunk_bytes).min(Transfer::Upload.most(splitter));
+            let full =
+                self.held_bytes + bytes > CHUNKS_AHEAD * self.chunk_bytes || self.asked.len() >= MAX_AHEAD;
             if full && !splitter.is_off() {
                 break;
             }

@@ -1,5 +1,6 @@
 //! Picks a job, submits a slice of it, checks the proof and delivers. There is one for each device.
 
+mod cut;
 mod device;
 mod feed;
 mod residents;
@@ -111,6 +112,10 @@ impl<D: Device> Scheduler<D> {
                 }
             }
             Event::Drained { job } => self.active.get_mut(&job).into_iter().for_each(Run::drained),
+            Event::Verdict { job, stop: Ok(stop) } => {
+                self.active.get_mut(&job).into_iter().for_each(|run| run.judged(stop))
+            }
+            Event::Verdict { job, stop: Err(error) } => self.end(job, Err(error)),
             Event::Request { job, request: Request::Cancel } => {
                 self.end(job, Err(Error::new(ErrorKind::Cancelled, "cancelled")));
             }
@@ -198,7 +203,7 @@ impl<D: Device> Scheduler<D> {
         if !run.prepare(&mut self.device, &self.splitter, &mut self.residents)? {
             return Ok(None);
         }
-        Ok(Some(run.cut(&mut self.device, &self.splitter)?).filter(|slice| !slice.is_empty()))
+        Ok(Some(cut::cut(run, &mut self.device, &mut self.splitter)?).filter(|slice| !slice.is_empty()))
     }
 
     fn submit(&mut self, job: Option<u64>, slice: Slice<D>) -> bool {

@@ -1,28 +1,25 @@
-//! One job inside the scheduler: how far its plan has been cut into slices.
+//! One job inside the scheduler: its buffers, its place in its plan, and what it is waiting for.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{HashMap, HashSet, VecDeque};
 use std::sync::Arc;
 use std::task::Poll;
 
-use super::device::{Command, Device, Span};
-use super::feed::{CHUNK_BYTES, CHUNKS_AHEAD, Feed};
+use super::device::{Device, Span};
+use super::feed::{CHUNKS_AHEAD, Feed};
 use super::residents::Residents;
-use super::slice::{Manifest, Slice, Transfer};
+use super::slice::{Manifest, Recipient};
 use crate::Result;
 use crate::job::{Errand, Link, Readback};
 use crate::kernel::Program;
-use crate::plan::{BufferSpec, Plan, Region, Stage, Task};
-use crate::splitter::{Splitter, Sweep};
+use crate::plan::{BufferSpec, Cursor, Plan, Region, Stage, Task};
+use crate::splitter::{Splitter, Work};
 
-/// A place in a plan.
-#[derive(Clone, Default)]
-struct Cursor {
-    task: usize,
-    /// The bytes of a transfer that are behind it.
-    offset: u64,
-    sweep: Sweep,
-    /// The weight of all that is behind it.
-    done: f64,
+/// A small readback that the job cannot go on without.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Question {
+    None,
+    Asked,
+    Judged { stop: bool },
 }
 
 pub(super) struct Run<D: Device> {
@@ -32,18 +29,30 @@ pub(super) struct Run<D: Device> {
     /// The GPU time that it has had, counted from where the other jobs stood when it started.
     pub served: f64,
     pub in_flight: usize,
-    pub feed: Feed,
     /// The buffers that stay on the device which it uses, and whether it writes each.
     pub residents: Vec<(u64, bool)>,
-    cursor: Cursor,
+
+    /// The next work to cut.
+    pub cursor: Cursor,
+    /// Transfers that come before that, each with the bytes of it that have been cut.
+    pub detour: VecDeque<(Task, u64)>,
+    pub question: Question,
+    pub feed: Feed,
+    /// The bytes of readbacks in flight.
+    pub reading_bytes: u64,
+    /// The sizes of the readbacks that the host side has yet to take in.
+    draining: VecDeque<u64>,
+    /// The work that this job has run some of.
+    pub tried: HashSet<Work>,
+    /// The time and the progress of the last snapshot for the caller.
+    last_snapshot: Option<(f64, f64)>,
+
     /// The weight of the stages, or of the transfers in a plan without any.
     total: f64,
     has_stages: bool,
     uncompiled: Vec<Arc<Program>>,
     buffers: Vec<Option<D::Buffer>>,
     bound: HashMap<u64, HashMap<Vec<Region>, D::Bound>>,
-    /// The sizes of the readbacks that the host side has yet to take in.
-    draining: VecDeque<u64>,
 }
 
 impl<D: Device> Run<D> {
@@ -54,7 +63,7 @@ impl<D: Device> Run<D> {
             plan.buffers.iter().zip(written).filter_map(|(spec, w)| Some((spec.resident.as_ref()?.id, w)));
         let has_stages = plan.stages().next().is_some();
         let total = if has_stages {
-            plan.stages().map(|stage| stage.weight).sum()
+            plan.stages().map(|stage| stage.weight * stage.rounds as f64).sum()
         } else {
             plan.tasks.iter().map(|task| task.bytes() as f64).sum()
         };
@@ -63,15 +72,20 @@ impl<D: Device> Run<D> {
             paused: false,
             served: 0.0,
             in_flight: 0,
-            feed: Feed::new(plan.tasks.iter()),
             residents: residents.collect(),
             cursor: Cursor::default(),
+            detour: VecDeque::new(),
+            question: Question::None,
+            feed: Feed::new(plan.tasks.iter()),
+            reading_bytes: 0,
+            draining: VecDeque::new(),
+            tried: HashSet::new(),
+            last_snapshot: None,
             total,
             has_stages,
             uncompiled: plan.programs(),
             buffers: Vec::new(),
             bound: HashMap::new(),
-            draining: VecDeque::new(),
             plan: Arc::new(plan),
         }
     }
@@ -84,7 +98,35 @@ impl<D: Device> Run<D> {
     }
 
     pub fn is_complete(&self) -> bool {
-        self.cursor.task == self.plan.tasks.len() && self.in_flight == 0
+        self.cursor.task == self.plan.tasks.len() && self.detour.is_empty() && self.in_flight == 0
+    }
+
+    /// The share of the job that has been cut.
+    pub fn fraction(&self) -> f64 {
+        if self.total > 0.0 { (self.cursor.done / self.total).min(1.0) } else { 0.0 }
+    }
+
+    /// Moves the cursor along its transfer.
+    pub fn transferred(&mut self, offset: u64) {
+        if !self.has_stages {
+            self.cursor.done += (offset - self.cursor.offset) as f64;
+        }
+        self.cursor.offset = offset;
+    }
+
+    fn readback_bytes(&self) -> u64 {
+        self.reading_bytes + self.draining.iter().sum::<u64>()
+    }
+
+    /// Whether reading `bytes` more would hold too much staging memory.
+    pub fn is_backed_up(&self, bytes: u64) -> bool {
+        self.readback_bytes() + bytes > CHUNKS_AHEAD * self.feed.chunk_bytes
+    }
+
+    pub fn device_bytes(&self) -> u64 {
+        self.plan.buffers.iter().map(|spec| spec.bytes).sum::<u64>()
+            + self.feed.held_bytes
+            + self.readback_bytes()
     }
 
     /// Gets the job ready for its next slice, and says whether it is.
@@ -114,44 +156,26 @@ impl<D: Device> Run<D> {
         Ok(self.uncompiled.is_empty() && (self.feed.is_caught_up() || !splitter.is_off()))
     }
 
-    /// Cuts the next slice, which is empty if the job is waiting for something.
-    pub fn cut(&mut self, device: &mut D, splitter: &Splitter) -> Result<Slice<D>> {
-        let (plan, mut slice) = (Arc::clone(&self.plan), Slice::new());
-        while let Some(task) = plan.tasks.get(self.cursor.task) {
-            let whole = match task {
-                Task::Stage(stage) => self.cut_stage(stage, &mut slice, device, splitter)?,
-                transfer => self.cut_transfer(transfer, &mut slice, device, splitter)?,
-            };
-            if !whole {
-                break;
-            }
-            self.cursor = Cursor { task: self.cursor.task + 1, done: self.cursor.done, ..Cursor::default() };
-        }
-        slice.manifest.fraction = self.cursor.done / self.total;
-        let buffers: u64 = plan.buffers.iter().map(|spec| spec.bytes).sum();
-        self.link.status.holds(buffers + self.feed.held_bytes + self.draining.iter().sum::<u64>());
-        Ok(slice)
+    /// Whether the cursor is among the stages, where the buffers hold a state worth reading.
+    fn is_computing(&self) -> bool {
+        matches!(self.plan.tasks.get(self.cursor.task), Some(Task::Stage(_) | Task::Repeat(_)))
     }
 
-    /// Adds what fits of a stage, and says whether that was the end of it.
-    fn cut_stage(
-        &mut self,
-        stage: &Stage,
-        slice: &mut Slice<D>,
-        device: &mut D,
-        splitter: &Splitter,
-    ) -> Result<bool> {
-        let extent = stage.extent();
-        while let Some(patch) =
-            self.cursor.sweep.cut(&extent, slice.room(splitter, stage), slice.manifest.load.is_empty())
+    /// Queues the caller's snapshots, if they are due and would show something new.
+    pub fn plan_detour(&mut self, now: f64) {
+        let Some(snapshots) = &self.plan.snapshots else { return };
+        let (time, done) = *self.last_snapshot.get_or_insert((now, self.cursor.done));
+        if now - time >= snapshots.every
+            && self.cursor.done > done
+            && self.detour.is_empty()
+            && self.is_computing()
         {
-            slice.dispatch(splitter, stage, &self.bind(stage, device)?, &patch);
-            self.cursor.done += stage.weight * patch.units() as f64 / extent.units() as f64;
+            self.detour.extend(snapshots.reads.iter().map(|read| (read.clone(), 0)));
+            self.last_snapshot = Some((now, self.cursor.done));
         }
-        Ok(self.cursor.sweep.is_done(&extent))
     }
 
-    fn bind(&mut self, stage: &Stage, device: &mut D) -> Result<D::Bound> {
+    pub fn bind(&mut self, stage: &Stage, device: &mut D) -> Result<D::Bound> {
         if let Some(bound) = self.bound.get(&stage.program.id).and_then(|known| known.get(&stage.bindings)) {
             return Ok(bound.clone());
         }
@@ -161,70 +185,7 @@ impl<D: Device> Run<D> {
         Ok(bound)
     }
 
-    /// Adds what fits of a transfer, and says whether that was the end of it.
-    fn cut_transfer(
-        &mut self,
-        task: &Task,
-        slice: &mut Slice<D>,
-        device: &mut D,
-        splitter: &Splitter,
-    ) -> Result<bool> {
-        while self.cursor.offset < task.bytes() {
-            let offset = self.cursor.offset;
-            let Some(bytes) = self.admit(task, task.bytes() - offset, slice, splitter) else {
-                return Ok(false);
-            };
-            let part = |region: &Region| region.part(offset, bytes);
-            let command = match task {
-                Task::Upload { to, .. } => {
-                    slice.manifest.upload_bytes += bytes;
-                    let from = self.feed.take().expect("the chunk was ready");
-                    Command::Upload { from, to: self.span(part(to)) }
-                }
-                Task::Write { bytes: source, to } => {
-                    let mut from = device.staging(bytes)?;
-                    from.copy((**source).as_ref(), offset, bytes);
-                    Command::Upload { from, to: self.span(part(to)) }
-                }
-                Task::Clear(region) => Command::Clear(self.span(part(region))),
-                Task::Copy { from, to } => {
-                    Command::Copy { from: self.span(part(from)), to: self.span(part(to)) }
-                }
-                Task::Read { from, sink } => {
-                    self.draining.push_back(bytes);
-                    slice.manifest.reads.push((*sink, offset));
-                    Command::Read(self.span(part(from)))
-                }
-                Task::Stage(_) => unreachable!("a stage has no bytes"),
-            };
-            slice.push(command);
-            self.cursor.offset += bytes;
-            if !self.has_stages {
-                self.cursor.done += bytes as f64;
-            }
-        }
-        Ok(true)
-    }
-
-    /// How many of the `left` bytes of a transfer can go into the slice now.
-    fn admit(&self, task: &Task, left: u64, slice: &mut Slice<D>, splitter: &Splitter) -> Option<u64> {
-        let chunk = left.min(CHUNK_BYTES);
-        match task {
-            Task::Upload { .. } => slice.admit(splitter, Transfer::Upload, self.feed.ready()?, false),
-            Task::Write { .. } => slice.admit(splitter, Transfer::Upload, chunk, true),
-            Task::Read { .. } => {
-                let backed_up = self.draining.iter().sum::<u64>() + chunk > CHUNKS_AHEAD * CHUNK_BYTES;
-                if backed_up && !splitter.is_off() {
-                    None
-                } else {
-                    slice.admit(splitter, Transfer::Read, chunk, true)
-                }
-            }
-            _ => slice.admit(splitter, Transfer::Within, left, true),
-        }
-    }
-
-    fn span(&self, region: Region) -> Span<D::Buffer> {
+    pub fn span(&self, region: Region) -> Span<D::Buffer> {
         let buffer = self.buffers[region.buffer].clone().expect("an empty buffer has no region in use");
         Span { buffer, offset: region.offset, bytes: region.bytes }
     }
@@ -232,18 +193,34 @@ impl<D: Device> Run<D> {
     /// Hands over what a proved slice read.
     pub fn deliver(&mut self, manifest: &Manifest, reads: Vec<Readback>) {
         self.feed.held_bytes -= manifest.upload_bytes;
-        for (&(sink, offset), data) in manifest.reads.iter().zip(reads) {
-            self.link.post(Errand::Drain { sink, offset, data });
+        for (&(recipient, bytes), data) in manifest.reads.iter().zip(reads) {
+            match recipient {
+                Recipient::Sink(delivery) => {
+                    self.reading_bytes -= bytes;
+                    self.draining.push_back(bytes);
+                    self.link.post(Errand::Drain(delivery, data));
+                }
+                Recipient::Test { test, rounds } => self.link.post(Errand::Test { test, rounds, data }),
+                Recipient::Grid => {
+                    let mut sides = (*data).as_ref().chunks_exact(4).map(bytemuck::pod_read_unaligned);
+                    (self.cursor.grid, self.question) =
+                        (Some([(); 3].map(|()| sides.next().unwrap_or(1))), Question::None);
+                }
+            }
         }
+    }
+
+    pub fn drained(&mut self) {
+        self.draining.pop_front();
+    }
+
+    pub fn judged(&mut self, stop: bool) {
+        self.question = Question::Judged { stop };
     }
 
     /// Gives up the buffers that were the job's own.
     pub fn release(&mut self, device: &mut D) {
         let own = self.buffers.drain(..).zip(&self.plan.buffers).filter(|(_, spec)| spec.resident.is_none());
         own.filter_map(|(buffer, _)| buffer).for_each(|buffer| device.recycle(buffer));
-    }
-
-    pub fn drained(&mut self) {
-        self.draining.pop_front();
     }
 }

@@ -3,7 +3,8 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use super::device::{Command, Device, MAX_WINDOWS, Receipt, Submission};
+use super::device::{Command, Device, MAX_WINDOWS, Receipt, Span, Submission};
+use crate::job::Delivery;
 use crate::kernel::{Program, ROW, Window};
 use crate::plan::Stage;
 use crate::splitter::{Load, Patch, Splitter, Work};
@@ -39,14 +40,27 @@ impl Transfer {
     }
 }
 
+/// Whom a readback is for.
+#[derive(Clone, Copy)]
+pub(super) enum Recipient {
+    Sink(Delivery),
+    /// The host side's test, after so many rounds.
+    Test {
+        test: usize,
+        rounds: u64,
+    },
+    /// The stage that is waiting for its grid.
+    Grid,
+}
+
 /// What a slice holds, kept while it is in flight.
 #[derive(Default)]
 pub(super) struct Manifest {
     pub load: Load,
     pub programs: Vec<Arc<Program>>,
     workgroups: u64,
-    /// The sink and the offset in it of each readback.
-    pub reads: Vec<(usize, u64)>,
+    /// Each readback, with its size.
+    pub reads: Vec<(Recipient, u64)>,
     /// The staging memory that its uploads hold.
     pub upload_bytes: u64,
     /// The share of its job that is done with it.
@@ -115,6 +129,11 @@ impl<D: Device> Slice<D> {
         self.commands.push(transfer);
     }
 
+    pub fn read(&mut self, from: Span<D::Buffer>, recipient: Recipient) {
+        self.manifest.reads.push((recipient, from.bytes));
+        self.commands.push(Command::Read(from));
+    }
+
     /// How many units of `stage` fit.
     pub fn room(&self, splitter: &Splitter, stage: &Stage) -> u64 {
         let in_pass = matches!(self.commands.last(), Some(Command::Dispatch { .. }));
@@ -179,9 +198,9 @@ impl Manifest {
                 "the driver ended a loop in {} early: this lavapipe has a cap of 65,535 loop iterations an invocation",
                 self.describe()
             );
-            return Err(
-                Error::new(ErrorKind::Kernel, message).with_hint("split the loop into steps, or update Mesa")
-            );
+            return Err(Error::new(ErrorKind::Kernel, message).with_hint(
+                "split the loop into steps (and if it has them, allow fewer a dispatch), or update Mesa",
+            ));
         } else {
             return Ok(());
         };

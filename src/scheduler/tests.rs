@@ -26,14 +26,9 @@ static KERNEL: LazyLock<Arc<Program>> = LazyLock::new(|| {
 fn stage(workgroups: u32, steps: u32, wave: u32) -> Task {
     let (window, work) = (Window::whole([workgroups, 1, 1]), Work { key: 99, first: 1, even: true });
     Task::Stage(Stage {
-        program: Arc::clone(&KERNEL),
-        bindings: Vec::new(),
-        window,
-        steps,
-        max_steps: steps,
         wave,
-        work,
         weight: 1.0,
+        ..Stage::new(Arc::clone(&KERNEL), Vec::new(), window, steps, work)
     })
 }
 
@@ -91,7 +86,8 @@ impl Rig {
                     busy = true;
                     match errand {
                         Errand::Fill { staging, .. } => self.scheduler.handle(Event::Filled { job, staging }),
-                        Errand::Drain { .. } => self.scheduler.handle(Event::Drained { job }),
+                        Errand::Test { .. } => self.scheduler.handle(Event::Verdict { job, stop: Ok(false) }),
+                        Errand::Drain(..) => self.scheduler.handle(Event::Drained { job }),
                         Errand::Finish(outcome) => started.outcome = Some(outcome),
                     }
                 }

@@ -100,6 +100,12 @@ impl Splitter {
         load.expected += self.models.get(&work).map_or(f64::INFINITY, |model| model.cost(units));
     }
 
+    /// Has the next slice of `work` try a small part of a stage of `units`, as new data may have changed
+    /// its cost. If it has not, the slice after that is back to full size.
+    pub fn doubt(&mut self, work: Work, units: u64) {
+        self.models.get_mut(&work).into_iter().for_each(|model| model.doubt(units));
+    }
+
     /// Whether `load` is larger than any measurement vouches for. Nothing is queued behind such a slice.
     pub fn is_guess(&self, load: &Load) -> bool {
         load.units

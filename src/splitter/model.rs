@@ -6,6 +6,9 @@ const MEMORY: f64 = 16.0;
 /// target before all the work in it is blamed.
 const TOLERANCE: f64 = 1.5;
 
+/// A trial is this many times smaller than the slices that it vouches for.
+const TRIAL: f64 = 32.0;
+
 pub(super) struct Model {
     /// The most that one slice may outgrow the last. Uneven work grows slower, so that a run of cheap
     /// workgroups is unlikely to be followed by many dear ones at once.
@@ -20,6 +23,8 @@ pub(super) struct Model {
     cap: f64,
     /// The most units known to fit the target.
     tested: f64,
+    /// The cap to go back to, if a trial bears it out.
+    doubted: Option<f64>,
     /// How often a slice of one unit has been over the budget.
     overruns: u32,
 }
@@ -35,6 +40,7 @@ impl Model {
             samples: 0,
             cap: 1.0,
             tested: 0.0,
+            doubted: None,
             overruns: 0,
         }
     }
@@ -52,6 +58,11 @@ impl Model {
     pub fn room(&self, target: f64, spent: f64, held: u64) -> u64 {
         let left = (target - self.floor).max(target / 8.0) - spent;
         (left / self.cost(1)).min(self.cap - held as f64) as u64
+    }
+
+    pub fn doubt(&mut self, stage_units: u64) {
+        let cap = *self.doubted.get_or_insert(self.cap);
+        (self.cap, self.tested) = ((cap.min(stage_units as f64) / TRIAL).ceil(), 0.0);
     }
 
     pub fn is_guess(&self, units: u64) -> bool {
@@ -80,7 +91,10 @@ impl Model {
 
         // Scaling the whole time, fixed cost and all, errs on the small side.
         let fits = units * (target / time).min(self.growth);
-        if time <= target {
+        if let Some(cap) = self.doubted.take() {
+            self.cap = cap.min(units * target / time).max(1.0);
+            self.tested = self.cap;
+        } else if time <= target {
             self.cap = self.cap.max(fits.ceil());
             self.tested = self.tested.max(units);
         } else if share > 0.5 || time > target * TOLERANCE {

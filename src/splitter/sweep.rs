@@ -35,7 +35,7 @@ impl Patch {
 }
 
 /// How far a stage has been cut.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Sweep {
     /// The workgroups before this range are finished, and those after it have not started.
     wave: Range<u32>,

@@ -4,6 +4,7 @@
 
 #[cfg(feature = "cli")]
 pub mod command;
+pub mod raw;
 #[cfg(feature = "cli")]
 pub mod watchdog;
 
@@ -71,4 +72,19 @@ pub fn assert_product(got: &Matrix, a: &Matrix, b: &Matrix) {
     let error = worst_error(got, (1.0, a, b), None);
     println!("{} x {} x {}: worst error {error:.1e}", a.rows(), a.columns(), b.columns());
     assert!(error <= ERROR_BOUND, "error {error} at {} x {} x {}", a.rows(), a.columns(), b.columns());
+}
+
+/// Random words.
+pub fn words(len: usize) -> Vec<u32> {
+    let mut rng = fastrand::Rng::with_seed(len as u64);
+    (0..len).map(|_| rng.u32(..)).collect()
+}
+
+/// A file in `tests/kernels`.
+pub fn kernel_text(name: &str) -> String {
+    std::fs::read_to_string(format!("{}/tests/kernels/{name}.wgsl", env!("CARGO_MANIFEST_DIR"))).unwrap()
+}
+
+pub fn kernel(name: &str) -> gpuslice::Kernel {
+    gpuslice::Kernel::new(&format!("{name}.wgsl"), &kernel_text(name)).unwrap()
 }

@@ -5,8 +5,10 @@ mod devices;
 mod failure;
 mod matmul;
 mod report;
+mod run;
 mod session;
 mod units;
+mod variables;
 
 use std::io::Write;
 use std::process::ExitCode;
@@ -34,6 +36,8 @@ enum Command {
     Demo(demo::Arguments),
     /// Multiply two matrices
     Matmul(matmul::Arguments),
+    /// Run your own WGSL compute shader, unchanged, on a grid of any size
+    Run(run::Arguments),
 }
 
 fn main() -> ExitCode {
@@ -42,6 +46,7 @@ fn main() -> ExitCode {
         Command::Devices(arguments) => devices::run(&arguments),
         Command::Demo(arguments) => arguments.common.within(|session| demo::run(&arguments, session)),
         Command::Matmul(arguments) => arguments.common.within(|session| matmul::run(&arguments, session)),
+        Command::Run(arguments) => arguments.common.within(|session| run::run(&arguments, session)),
     };
     outcome.map_or_else(|failure: Failure| failure.announce().into(), |()| ExitCode::SUCCESS)
 }

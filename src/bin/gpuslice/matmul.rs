@@ -32,7 +32,7 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: &Arguments, session: &Session) -> Outcome {
-    let output = arguments.output.as_ref().map(Output::for_matrix).transpose()?;
+    let output = arguments.output.as_ref().map(|path| Output::for_array(path, &[1, 1])).transpose()?;
     let a = Arc::new(read_matrix(&arguments.a)?);
     let b = if arguments.a == arguments.b { Arc::clone(&a) } else { Arc::new(read_matrix(&arguments.b)?) };
     let (a, b) = (view(a, arguments.transpose_a), view(b, arguments.transpose_b));
@@ -43,8 +43,8 @@ pub fn run(arguments: &Arguments, session: &Session) -> Outcome {
     let engine = session.engine()?;
     let (product, report) = session.watch(engine.matmul(a, b).spawn()?, Some(amount), |_, _| ())?;
     match output {
-        Some(output) => session.save(|| output.write_matrix(&product))?,
-        None => print(|out| write_csv(out, &product))?,
+        Some(output) => session.save(|| output.write_array(&[m, n], product.values()))?,
+        None => print(|out| write_csv(out, &[m, n], product.values()))?,
     }
     session.summarise(&format!("{m} x {k} by {k} x {n}"), &report, amount);
     Ok(())

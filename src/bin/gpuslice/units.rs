@@ -8,11 +8,12 @@ fn digits(value: f64) -> String {
     format!("{value:.decimals$}")
 }
 
-/// With an SI prefix, such as `54.0 GFLOP`.
+/// With an SI prefix, such as `54.0 GFLOP`, or `1.20 M turns` for a unit that starts with a space.
 pub fn scaled(value: f64, unit: &str) -> String {
     const PREFIXES: [&str; 7] = ["", "k", "M", "G", "T", "P", "E"];
     let power = (1..PREFIXES.len()).take_while(|&power| value >= 0.9995 * 1e3_f64.powi(power as i32)).count();
-    format!("{} {}{unit}", digits(value / 1e3_f64.powi(power as i32)), PREFIXES[power])
+    let amount = format!("{} {}", digits(value / 1e3_f64.powi(power as i32)), PREFIXES[power]);
+    format!("{}{unit}", if unit.starts_with(' ') { amount.trim_end() } else { &amount })
 }
 
 pub fn time(time: Duration) -> String {

@@ -9,7 +9,7 @@ use super::kernels::Variant;
 use super::problem::Problem;
 use crate::data::Layout;
 use crate::plan::BINDING_ALIGNMENT;
-use crate::{DeviceInfo, MatrixView};
+use crate::{DeviceInfo, DeviceKind, MatrixView};
 
 /// The most steps that are added to one plane.
 const MAX_SEGMENT_STEPS: usize = 64;
@@ -69,10 +69,13 @@ impl Blocking {
         let direct = segments == 1 && problem.beta == 0.0 && problem.out.as_ref().is_none_or(takes_vec4s);
 
         // Blocks that just fill the device deliver steadily. A result that stays there has no need of that.
+        // A software device's tiles are small, and a block should be worth several slices.
+        let least = if device.kind == DeviceKind::Software { 6 * fill } else { fill };
+        let least = least * (AMPLE_K / k.max(1)).clamp(1, 4);
         let target = match problem.out {
             Some(_) if direct => usize::MAX,
-            Some(_) => 4 * fill * (AMPLE_K / k.max(1)).max(1),
-            None => fill * (AMPLE_K / k.max(1)).max(1),
+            Some(_) => 4 * least,
+            None => least,
         };
         let across = even(tiles[1], WIDEST_BLOCK_TILES.max(target / tiles[0]));
         let down = even(tiles[0], target.div_ceil(across));

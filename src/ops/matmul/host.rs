@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use super::problem::Problem;
 use crate::data::Layout;
-use crate::job::{Host, Staging};
+use crate::job::{Delivery, Host, Staging};
 use crate::{Data, Matrix, MatrixViewMut};
 
 /// Short lines are gathered up to this many values before they are written to staging memory.
@@ -155,7 +155,7 @@ impl<D: Destination> Host for MatmulHost<'_, D> {
         write(&batch);
     }
 
-    fn accept(&mut self, sink: usize, offset: u64, data: &[u8]) -> bool {
+    fn accept(&mut self, Delivery { sink, offset, .. }: Delivery, data: &[u8]) -> bool {
         let Sink { rows, columns } = &self.routes.sinks[sink];
         let mut data: &[f32] = bytemuck::cast_slice(data);
         let view = self.destination.view();

@@ -102,6 +102,16 @@ impl<'a> Matmul<'a> {
         engine.run_plan(plan, host)
     }
 
+    /// Adds the multiply to a chain's plan.
+    pub(crate) fn add_to(self, plan: &mut Plan, out: MatrixView<'a>) -> Result<()> {
+        if [&self.a, &self.b].into_iter().chain(&self.c).any(|view| view.data.on_device().is_none()) {
+            return Err(Error::input("a matmul in a chain needs its matrices on the device")
+                .with_hint("`upload` them"));
+        }
+        let problem = Problem::new([self.a, self.b], (self.alpha, self.beta), self.c, Some(out))?;
+        planner::plan(&self.engine, &problem, plan).map(drop)
+    }
+
     fn for_new_matrix(self) -> Result<(Engine, Plan, MatmulHost<'a, Matrix>)> {
         if self.beta != 0.0 && self.c.is_none() {
             return Err(Error::input(format!("beta is {}, but there is no C", self.beta))

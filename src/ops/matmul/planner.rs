@@ -183,7 +183,7 @@ impl Planner<'_> {
         Ok(())
     }
 
-    /// The regions for a program's variables: `buffers` by name, and its one uniform from the fields given.
+    /// The regions for a program's variables: `buffers` by name, and its first, the uniform, from the fields given.
     fn bind(
         &mut self,
         program: &Program,
@@ -193,11 +193,14 @@ impl Planner<'_> {
     ) -> Result<Vec<Region>> {
         // A stride too large for `u32` belongs to a side of length 1, and is never taken.
         let sizes = sizes.iter().map(|&(name, size)| (name, Value::from(size as u32)));
+        let values = sizes.chain(factors.iter().map(|&(name, factor)| (name, Value::from(factor))));
         let fields: Vec<_> =
-            sizes.chain(factors.iter().map(|&(name, factor)| (name, Value::from(factor)))).collect();
+            values.map(|(name, value)| (format!("{}.{name}", program.variables[0].name), value)).collect();
         let region = |variable: &Variable| match buffers.iter().find(|(name, _)| *name == variable.name) {
             Some((_, region)) => Ok(*region),
-            None => Ok(self.plan.uniform(variable.pack(&fields)?)),
+            None => Ok(self
+                .plan
+                .uniform(variable.pack(fields.iter().map(|(path, value)| (path.as_str(), value)))?)),
         };
         program.variables.iter().map(region).collect()
     }
@@ -216,6 +219,6 @@ impl Planner<'_> {
         let breadth = workgroups.min(self.engine.device().fill()).next_power_of_two();
         let work =
             Work { key: hash((program.id, breadth, step_length.next_power_of_two())), first: 1, even: true };
-        Stage { program, bindings, window, steps, max_steps: steps, wave: workgroups, work, weight: 0.0 }
+        Stage::new(program, bindings, window, steps, work)
     }
 }

@@ -1,8 +1,9 @@
 //! wgpu as a program would use it without gpuslice: one pass, one submission, and a wait.
 
+use bytemuck::Pod;
 use wgpu::util::DeviceExt;
 
-use super::Outcome;
+pub type Outcome<T = ()> = Result<T, Box<dyn std::error::Error>>;
 
 pub struct Raw {
     device: wgpu::Device,
@@ -11,7 +12,7 @@ pub struct Raw {
 
 pub struct Dispatch {
     pipeline: wgpu::ComputePipeline,
-    group: wgpu::BindGroup,
+    groups: Vec<wgpu::BindGroup>,
     grid: [u32; 3],
 }
 
@@ -22,13 +23,17 @@ impl Raw {
         let adapters = pollster::block_on(instance.enumerate_adapters(wgpu::Backends::all()));
         let adapter =
             adapters.iter().find(|adapter| adapter.get_info().name == like.name).ok_or("no such adapter")?;
-        let descriptor = wgpu::DeviceDescriptor { required_limits: adapter.limits(), ..Default::default() };
+        let descriptor = wgpu::DeviceDescriptor {
+            required_limits: adapter.limits(),
+            required_features: adapter.features() & wgpu::Features::SUBGROUP,
+            ..Default::default()
+        };
         let (device, queue) = pollster::block_on(adapter.request_device(&descriptor))?;
         Ok(Self { device, queue })
     }
 
-    pub fn upload(&self, values: &[f32]) -> wgpu::Buffer {
-        let usage = wgpu::BufferUsages::STORAGE | wgpu::BufferUsages::COPY_SRC;
+    pub fn upload<T: Pod>(&self, values: &[T]) -> wgpu::Buffer {
+        let usage = wgpu::BufferUsages::STORAGE | wgpu::BufferUsages::UNIFORM | wgpu::BufferUsages::COPY_SRC;
         self.device.create_buffer_init(&wgpu::util::BufferInitDescriptor {
             label: None,
             contents: bytemuck::cast_slice(values),
@@ -36,34 +41,32 @@ impl Raw {
         })
     }
 
-    /// `buffers` are bindings 0, 1 and so on of group 0.
-    pub fn prepare(&self, wgsl: &str, buffers: &[&wgpu::Buffer], grid: [u32; 3]) -> Dispatch {
+    /// `groups` holds each bind group's buffers, for bindings 0, 1 and so on.
+    pub fn prepare(&self, wgsl: &str, entry: &str, groups: &[&[&wgpu::Buffer]], grid: [u32; 3]) -> Dispatch {
         let source = wgpu::ShaderSource::Wgsl(wgsl.into());
         let module = self.device.create_shader_module(wgpu::ShaderModuleDescriptor { label: None, source });
         let pipeline = self.device.create_compute_pipeline(&wgpu::ComputePipelineDescriptor {
             label: None,
             layout: None,
             module: &module,
-            entry_point: None,
+            entry_point: Some(entry),
             compilation_options: Default::default(),
             cache: None,
         });
-        let entry = |(binding, buffer): (u32, &&wgpu::Buffer)| (binding, (*buffer).clone());
-        let buffers: Vec<_> = (0..).zip(buffers).map(entry).collect();
-        let entries: Vec<_> = buffers
-            .iter()
-            .map(|(binding, buffer)| wgpu::BindGroupEntry {
-                binding: *binding,
-                resource: buffer.as_entire_binding(),
+        let group = |(index, buffers): (u32, &&[&wgpu::Buffer])| {
+            let resources = buffers.iter().map(|buffer| buffer.as_entire_binding());
+            let entries: Vec<_> = (0..)
+                .zip(resources)
+                .map(|(binding, resource)| wgpu::BindGroupEntry { binding, resource })
+                .collect();
+            let layout = pipeline.get_bind_group_layout(index);
+            self.device.create_bind_group(&wgpu::BindGroupDescriptor {
+                label: None,
+                layout: &layout,
+                entries: &entries,
             })
-            .collect();
-        let layout = pipeline.get_bind_group_layout(0);
-        let group = self.device.create_bind_group(&wgpu::BindGroupDescriptor {
-            label: None,
-            layout: &layout,
-            entries: &entries,
-        });
-        Dispatch { pipeline, group, grid }
+        };
+        Dispatch { groups: (0..).zip(groups).map(group).collect(), pipeline, grid }
     }
 
     /// Runs the dispatches in turn, `times` over. State that does not change is set once.
@@ -73,7 +76,7 @@ impl Raw {
         for (turn, dispatch) in dispatches.iter().cycle().take(dispatches.len() * times).enumerate() {
             if turn == 0 || dispatches.len() > 1 {
                 pass.set_pipeline(&dispatch.pipeline);
-                pass.set_bind_group(0, &dispatch.group, &[]);
+                (0..).zip(&dispatch.groups).for_each(|(index, group)| pass.set_bind_group(index, group, &[]));
             }
             pass.dispatch_workgroups(dispatch.grid[0], dispatch.grid[1], dispatch.grid[2]);
         }
@@ -81,7 +84,7 @@ impl Raw {
         self.finish(encoder)
     }
 
-    pub fn download(&self, buffer: &wgpu::Buffer) -> Outcome<Vec<f32>> {
+    pub fn download<T: Pod>(&self, buffer: &wgpu::Buffer) -> Outcome<Vec<T>> {
         let (size, usage) = (buffer.size(), wgpu::BufferUsages::MAP_READ | wgpu::BufferUsages::COPY_DST);
         let staging = self.device.create_buffer(&wgpu::BufferDescriptor {
             label: None,

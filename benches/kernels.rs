@@ -1,0 +1,94 @@
+//! What the rewrite and slicing cost a user's kernel, beside the untouched shader in plain wgpu.
+//!
+//! Parts: `compute`, `memory`, `chain`. Both sides' results are compared before either is timed.
+
+mod common;
+
+use common::raw::Raw;
+use common::{Outcome, race, random, selected};
+use gpuslice::{DeviceKind, Engine, Kernel};
+
+const BINDINGS: &str = "
+    @group(0) @binding(0) var<storage, read> x: array<vec4f>;
+    @group(0) @binding(1) var<storage, read_write> y: array<vec4f>;
+    @compute @workgroup_size(256)
+    fn main(@builtin(global_invocation_id) id: vec3u, @builtin(num_workgroups) grid: vec3u) {
+        let at = id.y * grid.x * 256u + id.x;";
+
+const COMPUTE_BOUND: &str = "
+        var value = x[at];
+        for (var turn = 0u; turn < TURNS; turn++) {
+            value = fma(value, value, vec4f(-1.0));
+            value = fma(value, value, vec4f(-0.9));
+            value = fma(value, value, vec4f(-1.1));
+            value = fma(value, value, vec4f(-0.8));
+        }
+        y[at] = value;
+    }";
+
+const MEMORY_BOUND: &str = "y[at] = fma(x[at], vec4f(0.5), y[at]); }";
+
+struct Case<'a> {
+    name: &'a str,
+    wgsl: String,
+    grid: [usize; 2],
+    /// How many times the kernel runs in one job.
+    stages: usize,
+    /// Whether each is given as a stage of its own, and not as a round of a repeat.
+    spelt_out: bool,
+}
+
+fn compare(engine: &Engine, raw: &Raw, case: &Case) -> Outcome {
+    let Case { name, grid, stages, .. } = *case;
+    let start = random(grid[0] * grid[1] * 1024, 1);
+    let (kernel, x, y) = (Kernel::new(name, &case.wgsl)?, engine.upload(&start)?, engine.upload(&start)?);
+    let mut ours = || {
+        let (rounds, stages) = if case.spelt_out { (1, stages) } else { (stages as u64, 1) };
+        let chain = engine.chain().input("x", &x).input("y", &y);
+        Ok(chain.repeat(rounds, (0..stages).map(|_| kernel.workgroups(grid))).run().map(drop)?)
+    };
+    let raw_y = raw.upload(&start);
+    let dispatch = raw.prepare(
+        &case.wgsl,
+        "main",
+        &[&[&raw.upload(&start), &raw_y]],
+        [grid[0] as u32, grid[1] as u32, 1],
+    );
+    let mut theirs = || raw.run(&[&dispatch], stages);
+    ours().and(theirs())?;
+    if engine.download(&y)? != raw.download::<f32>(&raw_y)? {
+        return Err(format!("{name}: the results differ").into());
+    }
+    let [ours, theirs] = race(11, [&mut ours, &mut theirs])?;
+    println!(
+        "{name:<44} {:9.3} ms, plain wgpu {:9.3} ms, ratio {:.3}",
+        ours * 1e3,
+        theirs * 1e3,
+        ours / theirs
+    );
+    Ok(())
+}
+
+fn main() -> Outcome {
+    env_logger::init();
+    let engine = Engine::new()?;
+    let raw = Raw::open(engine.device())?;
+    println!("{} ({})", engine.device().name, engine.device().driver);
+    let (turns, rows) = if engine.device().kind == DeviceKind::Software { (20, 2) } else { (1000, 256) };
+    let compute = format!("{BINDINGS} {COMPUTE_BOUND} const TURNS = {turns}u;");
+    let memory = format!("{BINDINGS} {MEMORY_BOUND}");
+    let scalar = memory.replace("vec4f", "f32");
+    for (part, name, wgsl, grid, stages, spelt_out) in [
+        ("compute", "compute-bound", &compute, [1024, rows], 1, false),
+        ("memory", "memory-bound, 16 bytes an invocation, x 50", &memory, [1024, rows], 50, false),
+        ("memory", "memory-bound, 4 bytes an invocation, x 50", &scalar, [1024, rows], 50, false),
+        ("memory", "memory-bound, 16 bytes an invocation, once", &memory, [1024, rows], 1, false),
+        ("chain", "10,000 tiny stages, as a repeat", &memory, [1, 1], 10_000, false),
+        ("chain", "10,000 tiny stages, one by one", &memory, [1, 1], 10_000, true),
+    ] {
+        if selected(part) {
+            compare(&engine, &raw, &Case { name, wgsl: wgsl.clone(), grid, stages, spelt_out })?;
+        }
+    }
+    Ok(())
+}

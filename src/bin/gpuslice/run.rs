@@ -1,0 +1,179 @@
+//! `gpuslice run`
+
+use std::path::PathBuf;
+
+use gpuslice::formats::read_text;
+use gpuslice::{Kernel, Stage, Value};
+
+use crate::failure::{Failure, Outcome};
+use crate::session::{Amount, Common, Session};
+use crate::variables::Request;
+
+/// An alias, so that clap takes the whole list from one argument.
+type Sides = Vec<usize>;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// A WGSL compute shader
+    kernel: PathBuf,
+    /// The grid, in workgroups
+    #[arg(long, value_name = "X[,Y[,Z]]", value_parser = sides, group = "grid")]
+    workgroups: Option<Sides>,
+    /// The grid, in invocations; those past it do not run
+    #[arg(long, value_name = "X[,Y[,Z]]", value_parser = sides, group = "grid")]
+    count: Option<Sides>,
+    /// One to four loops, the outermost first, around `fn body(index: vec4u, count: vec4u)`
+    #[arg(long, value_name = "N[,N...]", value_parser = sides, group = "grid")]
+    loops: Option<Sides>,
+    /// An entry point, over its own workgroups if it names them; several run in order
+    #[arg(long, value_name = "NAME[:X[,Y[,Z]]]", value_parser = entry, conflicts_with = "loops")]
+    entry: Vec<(String, Option<Sides>)>,
+    /// Cut an inner loop too: the kernel reads its part of 0..N from `steps.begin` and `steps.end`
+    #[arg(long, value_name = "N")]
+    steps: Option<usize>,
+    /// The most steps in one dispatch [default: 64 on lavapipe, otherwise no limit]
+    #[arg(long, value_name = "N", requires = "steps")]
+    max_steps: Option<usize>,
+    /// Run all the entry points N times over
+    #[arg(long, value_name = "N", default_value_t = 1)]
+    repeat: u64,
+    /// Start workgroups in plain order, as a look-back scan needs
+    #[arg(long)]
+    in_order: bool,
+    /// Fill a variable from a file
+    #[arg(long = "in", value_name = "VAR=FILE", value_parser = |text: &str| pair(text, path))]
+    inputs: Vec<(String, PathBuf)>,
+    /// Write a variable to a file, or with - to standard output; .png makes a picture
+    #[arg(long = "out", value_name = "VAR=FILE", value_parser = |text: &str| pair(text, path))]
+    outputs: Vec<(String, PathBuf)>,
+    /// A variable's shape, in scalars; without --in it starts as zeros
+    #[arg(long = "shape", value_name = "VAR=N[,N...]", value_parser = |text: &str| pair(text, sides))]
+    shapes: Vec<(String, Sides)>,
+    /// Set an override (n=5) or a uniform's field (params.n=5, params.size=640,480)
+    #[arg(long = "set", value_name = "NAME=VALUE", value_parser = |text: &str| pair(text, value))]
+    settings: Vec<(String, Value)>,
+    #[command(flatten)]
+    pub common: Common,
+}
+
+fn sides(text: &str) -> Result<Sides, String> {
+    text.split(',').map(|side| side.trim().parse().map_err(|_| format!("{side:?} is not a count"))).collect()
+}
+
+fn path(text: &str) -> Result<PathBuf, String> {
+    if text.is_empty() { Err("the file name is missing".into()) } else { Ok(text.into()) }
+}
+
+fn value(text: &str) -> Result<Value, String> {
+    text.parse().map_err(|error: gpuslice::Error| error.to_string())
+}
+
+fn entry(text: &str) -> Result<(String, Option<Sides>), String> {
+    text.split_once(':').map_or(Ok((text.into(), None)), |(name, grid)| Ok((name.into(), Some(sides(grid)?))))
+}
+
+fn pair<T>(text: &str, parse: fn(&str) -> Result<T, String>) -> Result<(String, T), String> {
+    let (name, rest) = text.split_once('=').ok_or("it needs a name, `=`, and a value")?;
+    Ok((name.trim().into(), parse(rest)?))
+}
+
+pub fn run(arguments: &Arguments, session: &Session) -> Outcome {
+    let kernel = Kernel::new(&arguments.kernel.display().to_string(), &read_text(&arguments.kernel)?)?;
+    let (stages, requests) = (arguments.stages(&kernel)?, arguments.requests(&kernel)?);
+    let mut chain = session.engine()?.chain().repeat(arguments.repeat, stages);
+    for (name, value) in &arguments.settings {
+        chain = chain.set(name, value.clone());
+    }
+    let mut savers = Vec::new();
+    for request in requests {
+        let saver;
+        (chain, saver) = request.add_to(chain)?;
+        savers.extend(saver);
+    }
+    let job = chain.spawn()?;
+    if savers.is_empty() {
+        log::warn!("there is no --out, so nothing will be written");
+    }
+    let amount = arguments.amount();
+    let (mut outputs, report) = session.watch(job, Some(amount), |_, _| ())?;
+    savers.into_iter().try_for_each(|save| save(&mut outputs, session))?;
+    session.summarise(&arguments.kernel.display().to_string(), &report, amount);
+    Ok(())
+}
+
+impl Arguments {
+    fn stages(&self, kernel: &Kernel) -> Outcome<Vec<Stage>> {
+        let entry_points = kernel.entry_points();
+        let reads_steps =
+            |name: &str| entry_points.iter().any(|entry| entry.name == name && entry.reads_steps);
+        // Of several entry points, only some may have steps. If none has, the library says so.
+        let some_read_steps = self.entry.iter().any(|(name, _)| reads_steps(name));
+        let stage = |name: Option<&str>, own_grid: Option<&Sides>| {
+            let mut stage = match (own_grid.or(self.workgroups.as_ref()), &self.count, &self.loops) {
+                (Some(grid), ..) => kernel.workgroups(grid),
+                (_, Some(count), _) => kernel.count(count),
+                (.., Some(loops)) => kernel.loops(loops),
+                _ => {
+                    return Err(Failure::input("there is no grid")
+                        .with_hint(Some("give --workgroups, --count or --loops")));
+                }
+            };
+            stage = name.into_iter().fold(stage, Stage::entry);
+            if !some_read_steps || name.is_some_and(reads_steps) {
+                stage = self.steps.into_iter().fold(stage, Stage::steps);
+                stage = self.max_steps.into_iter().fold(stage, Stage::max_steps);
+            }
+            Ok(if self.in_order { stage.in_order() } else { stage })
+        };
+        match &self.entry[..] {
+            [] => Ok(vec![stage(None, None)?]),
+            entries => entries.iter().map(|(name, grid)| stage(Some(name), grid.as_ref())).collect(),
+        }
+    }
+
+    fn requests(&self, kernel: &Kernel) -> Outcome<Vec<Request>> {
+        fn only<T: Clone>(flag: &str, given: &[(String, T)], name: &str) -> Outcome<Option<T>> {
+            let mut values = given.iter().filter(|(own, _)| own == name).map(|(_, value)| value.clone());
+            match (values.next(), values.next()) {
+                (first, None) => Ok(first),
+                _ => Err(Failure::input(format!("{flag} names `{name}` twice"))),
+            }
+        }
+        let mut names: Vec<_> = self.inputs.iter().chain(&self.outputs).map(|(name, _)| name).collect();
+        names.extend(self.shapes.iter().map(|(name, _)| name));
+        let mut requests: Vec<Request> = Vec::new();
+        for name in names {
+            if requests.iter().any(|request| request.name == *name) {
+                continue;
+            }
+            let (declaration, output) = (kernel.declaration(name)?, only("--out", &self.outputs, name)?);
+            if output.is_some() && !declaration.writable {
+                return Err(Failure::input(format!("--out names `{name}`, which the kernel can only read")));
+            }
+            if let Some(path) = output.as_ref().filter(|path| path.as_os_str() != "-")
+                && requests.iter().any(|request| request.output.as_ref() == Some(path))
+            {
+                return Err(Failure::input(format!("--out names {} twice", path.display())));
+            }
+            let (input, shape) = (only("--in", &self.inputs, name)?, only("--shape", &self.shapes, name)?);
+            requests.push(Request { name: name.clone(), declaration, input, output, shape });
+        }
+        // Outputs are written in the order in which they were named.
+        requests.sort_by_key(|request| self.outputs.iter().position(|(name, _)| *name == request.name));
+        Ok(requests)
+    }
+
+    /// The job's size, in the unit of its grid.
+    fn amount(&self) -> Amount {
+        let size = |sides: &Sides| sides.iter().map(|&side| side as f64).product::<f64>();
+        let shared =
+            self.workgroups.as_ref().or(self.count.as_ref()).or(self.loops.as_ref()).map_or(0.0, size);
+        let entries: f64 = self.entry.iter().map(|(_, grid)| grid.as_ref().map_or(shared, size)).sum();
+        let unit = match (&self.count, &self.loops) {
+            (Some(_), _) => " invocations",
+            (_, Some(_)) => " turns",
+            _ => " workgroups",
+        };
+        Amount(if self.entry.is_empty() { shared } else { entries } * self.repeat as f64, unit)
+    }
+}

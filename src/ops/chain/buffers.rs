@@ -1,0 +1,131 @@
+//! A chain's buffers, with their Rust types erased but remembered.
+
+use std::any::{Any, type_name};
+
+use bytemuck::Pod;
+
+use crate::kernel::{Access, Variable, scalar_name};
+use crate::util::zeroed;
+use crate::{Data, DeviceInfo, Error, Result};
+
+/// Contents that a buffer starts with.
+pub(super) trait Contents: Send + Sync {
+    fn bytes(&self) -> &[u8];
+}
+
+impl<T: Pod + Send + Sync> Contents for Data<'_, T> {
+    fn bytes(&self) -> &[u8] {
+        bytemuck::cast_slice(self.on_host())
+    }
+}
+
+/// A `Vec` of the caller's type, which receives an output.
+pub(super) trait Store: Any + Send {
+    fn bytes_mut(&mut self) -> &mut [u8];
+}
+
+impl<T: Pod + Send> Store for Vec<T> {
+    fn bytes_mut(&mut self) -> &mut [u8] {
+        bytemuck::cast_slice_mut(self)
+    }
+}
+
+type NewStore = fn(usize) -> Result<Box<dyn Store>>;
+
+pub(super) enum Start<'a> {
+    Zeros,
+    Host(Box<dyn Contents + 'a>),
+    Device(std::sync::Arc<crate::plan::Resident>),
+}
+
+pub(super) struct Named<'a> {
+    pub name: String,
+    pub start: Start<'a>,
+    pub len: usize,
+    pub element_bytes: usize,
+    pub element_name: &'static str,
+    /// Set if it is returned to the caller.
+    pub new_store: Option<NewStore>,
+}
+
+impl<'a> Named<'a> {
+    pub fn zeros<T: Pod + Send>(name: &str, len: usize, returned: bool) -> Self {
+        let new_store =
+            returned.then_some::<fn(_) -> _>(|len| Ok(Box::new(zeroed::<T>(len)?) as Box<dyn Store>));
+        Self {
+            name: name.into(),
+            start: Start::Zeros,
+            len,
+            element_bytes: size_of::<T>(),
+            element_name: type_name::<T>(),
+            new_store,
+        }
+    }
+
+    pub fn holding<T: Pod + Send + Sync>(name: &str, data: Data<'a, T>, returned: bool) -> Self {
+        let empty = Self::zeros::<T>(name, data.len(), returned);
+        let resident = data.on_device().map(|buffer| buffer.resident.clone());
+        Self { start: resident.map_or_else(|| Start::Host(Box::new(data)), Start::Device), ..empty }
+    }
+
+    pub fn bytes(&self) -> u64 {
+        (self.len as u64).saturating_mul(self.element_bytes as u64)
+    }
+
+    /// The WGSL scalar that its elements are, or are arrays of. Bytes and structs are none, and fit any.
+    pub fn scalar(&self) -> Option<&'static str> {
+        let innermost = self.element_name.trim_start_matches('[').split(';').next()?.rsplit("::").next()?;
+        ["f16", "f32", "f64", "i32", "u32", "i64", "u64"].into_iter().find(|scalar| *scalar == innermost)
+    }
+
+    /// Checks that it can be bound to `variable`.
+    pub fn check(&self, variable: &Variable, device: &DeviceInfo) -> Result<()> {
+        let (bytes, name) = (self.bytes(), &variable.name);
+        let given =
+            || format!("{} has {} of {} ({bytes} bytes)", self.describe(name), self.len, self.element_name);
+        let (limit, kind) = match variable.access {
+            Access::Uniform => (device.limits.uniform_bytes, "uniform"),
+            _ => (device.limits.binding_bytes, "storage"),
+        };
+        if bytes > limit {
+            return Err(Error::input(format!(
+                "{}, and one {kind} binding on {} holds {limit}",
+                given(),
+                device.name
+            ))
+            .with_hint("split it into several buffers"));
+        }
+        if let (Some(ours), Some(theirs)) = (self.scalar(), variable.scalar.map(scalar_name))
+            && ours != theirs
+        {
+            return Err(Error::input(format!("`{name}` holds {theirs}, but {}", given())));
+        }
+        let least = variable.least_bytes;
+        let needs = match variable.stride {
+            None if (least..=least.next_multiple_of(16)).contains(&bytes) => return Ok(()),
+            None => format!("{least} bytes"),
+            Some(_) if bytes < least => format!("at least one element ({least} bytes)"),
+            Some(stride) if !(bytes - least).is_multiple_of(stride) || self.straddles(stride, least) => {
+                let header = if least > stride {
+                    format!("{} bytes and then ", least - stride)
+                } else {
+                    String::new()
+                };
+                format!("{header}whole elements of {stride} bytes")
+            }
+            Some(_) => return Ok(()),
+        };
+        let error = Error::input(format!("`{name}` needs {needs}, but {}", given()));
+        Err(if variable.in_threes { error.with_hint("a vec3 takes the room of a vec4") } else { error })
+    }
+
+    /// Whether its elements and those of a plain array cannot line up, as `[f32; 3]` and `vec3f` cannot.
+    fn straddles(&self, stride: u64, least: u64) -> bool {
+        let own = self.element_bytes as u64;
+        least == stride && !stride.is_multiple_of(own) && !own.is_multiple_of(stride)
+    }
+
+    fn describe(&self, variable: &str) -> String {
+        if self.name == variable { "its buffer".into() } else { format!("buffer `{}`", self.name) }
+    }
+}

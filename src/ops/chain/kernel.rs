@@ -1,0 +1,200 @@
+//! A user's WGSL, and the programs made from it.
+
+use std::collections::{BTreeMap, HashMap};
+use std::fmt;
+use std::sync::{Arc, Mutex, OnceLock};
+
+use super::Stage;
+use super::grid::Grid;
+use crate::kernel::{Access, Options, Program, Source};
+use crate::util::{list, lock};
+use crate::{Engine, Error, Result};
+
+/// The most variants kept. Each set of overrides is one.
+const MAX_PROGRAMS: usize = 256;
+
+/// An ordinary WGSL compute shader, checked and ready to run on a grid of any size.
+///
+/// It is cheap to clone, and keeps what it has been compiled to, so make it once.
+///
+/// ```
+/// use gpuslice::{Engine, Kernel};
+///
+/// let kernel = Kernel::new("square.wgsl", "
+///     @group(0) @binding(0) var<storage, read_write> values: array<f32>;
+///     @compute @workgroup_size(64)
+///     fn main(@builtin(global_invocation_id) id: vec3u) { values[id.x] *= values[id.x]; }
+/// ")?;
+/// let engine = Engine::new()?;
+/// let mut outputs = engine.chain().in_out("values", &[1.0_f32, 2.0, 3.0]).stage(kernel.count([3])).run()?;
+/// assert_eq!(outputs.take::<f32>("values")?, [1.0, 4.0, 9.0]);
+/// # Ok::<(), gpuslice::Error>(())
+/// ```
+#[derive(Clone)]
+pub struct Kernel(Arc<Inner>);
+
+/// The engine, the entry point, the guard and the bits of the overrides.
+type Variant = (u64, String, bool, Vec<(String, u64)>);
+
+struct Inner {
+    source: Source,
+    /// The source with an entry point for a loop nest, and that entry point's name.
+    looped: OnceLock<Result<(Source, String)>>,
+    programs: Mutex<HashMap<Variant, Arc<Program>>>,
+}
+
+/// A compute entry point of a [`Kernel`].
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct EntryPoint {
+    /// Its name.
+    pub name: String,
+    /// Whether it reads `steps`, and so needs [`Stage::steps`].
+    pub reads_steps: bool,
+}
+
+/// How a [`Kernel`] declares one of its buffers.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Declaration {
+    /// The WGSL type of its scalars, such as `f32`, unless it holds structs.
+    pub scalar: Option<String>,
+    /// Whether its scalars are in threes, as in a `vec3`, each with the room of four.
+    pub in_threes: bool,
+    /// Its size, unless it has a runtime-sized array.
+    pub fixed_bytes: Option<u64>,
+    /// Whether it is `read_write`.
+    pub writable: bool,
+}
+
+impl Kernel {
+    /// Parses and validates up to 4 MiB of WGSL. Errors quote it under `name`, usually its file's.
+    pub fn new(name: &str, wgsl: &str) -> Result<Self> {
+        Ok(Self(Arc::new(Inner {
+            source: Source::parse(name, wgsl)?,
+            looped: OnceLock::new(),
+            programs: Mutex::default(),
+        })))
+    }
+
+    /// A stage over 1 to 3 dimensions of workgroups, with no limit of 65,535.
+    pub fn workgroups(&self, grid: impl AsRef<[usize]>) -> Stage {
+        Stage::new(self, Grid::Workgroups(grid.as_ref().into()))
+    }
+
+    /// A stage over 1 to 3 dimensions of invocations. Those past the count do not run, unless the kernel
+    /// has barriers: then whole workgroups run, and a warning is logged.
+    pub fn count(&self, count: impl AsRef<[usize]>) -> Stage {
+        Stage::new(self, Grid::Count(count.as_ref().into()))
+    }
+
+    /// A stage of 1 to 4 nested loops, the outermost first, around the kernel's
+    /// `fn body(index: vec4u, count: vec4u)`. The turns run in parallel.
+    pub fn loops(&self, counts: impl AsRef<[usize]>) -> Stage {
+        Stage::new(self, Grid::Loops(counts.as_ref().into()))
+    }
+
+    /// A stage whose workgroups are the 1 to 3 `u32`s in a chain's buffer when its turn comes.
+    pub fn workgroups_from(&self, buffer: &str) -> Stage {
+        Stage::new(self, Grid::From { buffer: buffer.into(), invocations: false })
+    }
+
+    /// A stage whose count of invocations is the 1 to 3 `u32`s in a chain's buffer when its turn comes.
+    pub fn count_from(&self, buffer: &str) -> Stage {
+        Stage::new(self, Grid::From { buffer: buffer.into(), invocations: true })
+    }
+
+    /// Its compute entry points.
+    pub fn entry_points(&self) -> Vec<EntryPoint> {
+        self.source()
+            .entry_points()
+            .map(|(name, reads_steps)| EntryPoint { name: name.into(), reads_steps })
+            .collect()
+    }
+
+    /// How it declares a buffer. The error for an unknown name lists those that there are.
+    pub fn declaration(&self, variable: &str) -> Result<Declaration> {
+        let found = self.source().variables.iter().find(|found| found.name == variable);
+        let found = found.ok_or_else(|| self.no_such_buffer(variable))?;
+        Ok(Declaration {
+            scalar: found.scalar.map(crate::kernel::scalar_name),
+            in_threes: found.in_threes,
+            fixed_bytes: found.stride.is_none().then_some(found.least_bytes),
+            writable: found.access == Access::ReadWrite,
+        })
+    }
+
+    pub(super) fn source(&self) -> &Source {
+        &self.0.source
+    }
+
+    pub(super) fn no_such_buffer(&self, name: &str) -> Error {
+        let names = list(self.source().variables.iter().map(|variable| &variable.name));
+        Error::input(format!("there is no buffer `{name}`; the buffers are {names}"))
+            .about(&self.source().name)
+    }
+
+    /// The entry point that a stage means: the one named, or the only one.
+    pub(super) fn entry(&self, wanted: Option<&str>) -> Result<&str> {
+        let source = self.source();
+        let names: Vec<_> = source.entry_points().map(|(name, _)| name).collect();
+        let cause = match (wanted, &names[..]) {
+            (_, []) => {
+                return Err(source
+                    .error("there is no @compute entry point")
+                    .with_hint("for a `body`, give loops"));
+            }
+            (None, [only]) => return Ok(only),
+            (None, _) => "choose an entry point".into(),
+            (Some(wanted), _) => match names.iter().find(|name| **name == wanted) {
+                Some(name) => return Ok(name),
+                None => format!("there is no entry point `{wanted}`"),
+            },
+        };
+        Err(Error::input(format!("{cause}; the entry points are {}", list(names))).about(&source.name))
+    }
+
+    /// The source that runs a loop nest, and its entry point.
+    pub(super) fn looped(&self) -> Result<&(Source, String)> {
+        self.0.looped.get_or_init(|| self.source().with_loops()).as_ref().map_err(Error::clone)
+    }
+
+    /// `entry` is `None` for a loop nest.
+    pub(super) fn program(
+        &self,
+        engine: &Engine,
+        entry: Option<&str>,
+        guard: bool,
+        overrides: BTreeMap<String, f64>,
+    ) -> Result<Arc<Program>> {
+        let (source, actual) = match entry {
+            Some(entry) => (self.source(), entry),
+            None => self.looped().map(|(source, entry)| (source, entry.as_str()))?,
+        };
+        let bits = overrides.iter().map(|(key, value)| (key.clone(), value.to_bits())).collect();
+        let variant = (engine.id(), actual.to_owned(), guard, bits);
+        let mut programs = lock(&self.0.programs);
+        if let Some(program) = programs.get(&variant) {
+            return Ok(Arc::clone(program));
+        }
+        let options = Options {
+            name: entry.unwrap_or("body").into(),
+            entry: actual.into(),
+            overrides,
+            guard,
+            built_in: false,
+        };
+        let program = Arc::new(Program::build(source, &options, engine.device())?);
+        if programs.len() >= MAX_PROGRAMS {
+            programs.clear();
+        }
+        programs.insert(variant, Arc::clone(&program));
+        Ok(program)
+    }
+}
+
+impl fmt::Debug for Kernel {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Kernel").field(&self.source().name).finish()
+    }
+}

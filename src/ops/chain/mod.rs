@@ -1,0 +1,172 @@
+//! Users' own kernels, alone or in chains with built-in operations.
+
+mod binding;
+mod buffers;
+mod grid;
+mod host;
+mod kernel;
+mod outputs;
+mod planner;
+mod stage;
+
+use std::fmt;
+use std::time::Duration;
+
+use buffers::Named;
+use bytemuck::Pod;
+use host::{ChainHost, Test};
+pub use kernel::{Declaration, EntryPoint, Kernel};
+pub use outputs::{Outputs, Partial};
+pub use stage::Stage;
+
+use crate::plan::Plan;
+use crate::{Data, Engine, Job, Result, Value};
+
+/// Stages that run together, once or again and again.
+struct Section {
+    stages: Vec<Stage>,
+    rounds: u64,
+    /// The buffer that is read after each round, and which of the chain's tests judges it.
+    until: Option<(String, usize)>,
+}
+
+/// Stages that run in order on named buffers, which stay on the device in between.
+///
+/// A stage's variables are bound to the buffers with their WGSL names. Every name, size and type is
+/// checked before anything runs.
+///
+/// ```
+/// use gpuslice::{Engine, Kernel};
+///
+/// let kernel = Kernel::new("halve.wgsl", "
+///     @group(0) @binding(0) var<storage, read_write> x: array<f32>;
+///     override factor: f32;
+///     fn body(index: vec4u, count: vec4u) { x[index[0]] *= factor; }
+/// ")?;
+/// let mut outputs = Engine::new()?
+///     .chain()
+///     .in_out("x", &[40.0_f32, 8.0])
+///     .set("factor", 0.5)
+///     .repeat_until(100, [kernel.loops([2])], "x", |x: &[f32]| x[0] < 10.0)
+///     .run()?;
+/// assert_eq!((outputs.take::<f32>("x")?, outputs.stopped_after()), (vec![5.0, 1.0], Some(3)));
+/// # Ok::<(), gpuslice::Error>(())
+/// ```
+#[must_use = "nothing runs until `run` or `spawn`"]
+pub struct Chain<'a> {
+    engine: Engine,
+    buffers: Vec<Named<'a>>,
+    settings: Vec<(String, Value)>,
+    sections: Vec<Section>,
+    tests: Vec<Test<'a>>,
+    /// For each test, an empty buffer of the type that it reads.
+    test_types: Vec<Named<'a>>,
+    snapshots: Option<(Duration, Vec<String>)>,
+}
+
+impl Engine {
+    /// Starts a chain with no buffers and no stages.
+    pub fn chain<'a>(&self) -> Chain<'a> {
+        let (buffers, settings, sections, tests, test_types) = Default::default();
+        Chain { engine: self.clone(), buffers, settings, sections, tests, test_types, snapshots: None }
+    }
+}
+
+impl<'a> Chain<'a> {
+    /// A buffer that starts as `data`, and is not returned. Stages change a [`Buffer`](crate::Buffer) in
+    /// place, and only a copy of data on the host.
+    pub fn input<T: Pod + Send + Sync>(self, name: &str, data: impl Into<Data<'a, T>>) -> Self {
+        self.with(Named::holding(name, data.into(), false))
+    }
+
+    /// A buffer that starts as `data`, and is returned.
+    pub fn in_out<T: Pod + Send + Sync>(self, name: &str, data: impl Into<Data<'a, T>>) -> Self {
+        self.with(Named::holding(name, data.into(), true))
+    }
+
+    /// A buffer that starts as `len` zeros, and is returned.
+    pub fn output<T: Pod + Send>(self, name: &str, len: usize) -> Self {
+        self.with(Named::zeros::<T>(name, len, true))
+    }
+
+    /// A buffer that starts as `len` zeros, and is not returned.
+    pub fn scratch<T: Pod + Send>(self, name: &str, len: usize) -> Self {
+        self.with(Named::zeros::<T>(name, len, false))
+    }
+
+    fn with(mut self, buffer: Named<'a>) -> Self {
+        self.buffers.push(buffer);
+        self
+    }
+
+    /// Sets an `override` (`n`), or a uniform or any part of one (`params.n`, `params.size.x`), for every
+    /// stage that has it. A vector, matrix or array takes an array of values.
+    ///
+    /// Each new value of an override compiles the kernel again. Every field of a uniform must be set,
+    /// unless the uniform is given as a buffer.
+    pub fn set(mut self, name: &str, value: impl Into<Value>) -> Self {
+        self.settings.push((name.into(), value.into()));
+        self
+    }
+
+    /// Adds a stage.
+    pub fn stage(self, stage: Stage) -> Self {
+        self.repeat(1, [stage])
+    }
+
+    /// Adds stages that run in turn, `rounds` times over.
+    pub fn repeat(mut self, rounds: u64, stages: impl IntoIterator<Item = Stage>) -> Self {
+        self.sections.push(Section { stages: stages.into_iter().collect(), rounds, until: None });
+        self
+    }
+
+    /// Adds stages that run in turn until `stop` says so, or for `most_rounds`. After each round, `stop`
+    /// is given `buffer`, which may hold up to 64 KiB. The GPU waits for the answer, so put enough work in
+    /// a round.
+    pub fn repeat_until<T: Pod + Send>(
+        mut self,
+        most_rounds: u64,
+        stages: impl IntoIterator<Item = Stage>,
+        buffer: &str,
+        mut stop: impl FnMut(&[T]) -> bool + Send + 'a,
+    ) -> Self {
+        let until = Some((buffer.into(), self.tests.len()));
+        self.tests.push(Box::new(move |bytes| stop(&bytemuck::pod_collect_to_vec(bytes))));
+        self.test_types.push(Named::zeros::<T>(buffer, 0, false));
+        self.sections.push(Section { stages: stages.into_iter().collect(), rounds: most_rounds, until });
+        self
+    }
+
+    /// Delivers a [`Partial`] of each of these buffers about `every` so often, all as they stood between
+    /// the same two slices. An unread snapshot is replaced by the next.
+    pub fn snapshots(self, every: Duration, buffers: &[&str]) -> Self {
+        Self { snapshots: Some((every, buffers.iter().map(|&name| name.into()).collect())), ..self }
+    }
+
+    /// Waits for the outputs.
+    pub fn run(self) -> Result<Outputs> {
+        let (engine, plan, host) = Self { snapshots: None, ..self }.plan()?;
+        engine.run_plan(plan, host)
+    }
+
+    fn plan(self) -> Result<(Engine, Plan, ChainHost<'a>)> {
+        let (plan, sinks) = planner::plan(&self)?;
+        Ok((self.engine, plan, ChainHost::new(self.buffers, sinks, self.tests)?))
+    }
+}
+
+impl Chain<'static> {
+    /// Starts the chain in the background.
+    pub fn spawn(self) -> Result<Job<Outputs, Partial>> {
+        let (engine, plan, host) = self.plan()?;
+        engine.spawn_plan(plan, host)
+    }
+}
+
+impl fmt::Debug for Chain<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let buffers: Vec<_> = self.buffers.iter().map(|buffer| &buffer.name).collect();
+        let stages: usize = self.sections.iter().map(|section| section.stages.len()).sum();
+        write!(f, "Chain {{ buffers: {buffers:?}, stages: {stages} }}")
+    }
+}

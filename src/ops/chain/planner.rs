@@ -1,0 +1,318 @@
+//! The plan of a chain: fill its buffers, run its sections, read its outputs.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+
+use super::binding::Bindings;
+use super::buffers::Start;
+use super::grid::{Grid, Shape, pieces};
+use super::host::Sink;
+use super::stage::{StageOptions, StageWork};
+use super::{Chain, Kernel, Section};
+use crate::kernel::{Program, Window};
+use crate::plan::{GridSource, Plan, Region, Repeat, Restore, Snapshots, Stage, Task};
+use crate::splitter::Work;
+use crate::util::hash;
+use crate::{Error, Result};
+
+/// The most that is read back between rounds.
+const MAX_TESTED_BYTES: u64 = 64 << 10;
+/// Leaves each step a thousand loop iterations under old lavapipe's cap.
+const CAPPED_MAX_STEPS: usize = 64;
+/// A user's workgroups may be small, so a wave is this many times what fills the device with ours.
+const WAVE_FACTOR: u32 = 8;
+
+struct Planner<'c, 'a> {
+    chain: &'c Chain<'a>,
+    plan: Plan,
+    /// Where each of the chain's buffers is.
+    regions: Vec<Region>,
+    sinks: Vec<Sink>,
+    /// For a buffer with final rows: the bytes of it that have been read, and the tasks before its last rows.
+    delivered: HashMap<usize, (u64, usize)>,
+    /// The parameters with which each kernel first ran on a grid too small to fill the device.
+    tiny: HashMap<u64, u64>,
+    warned: HashSet<(u64, [u32; 3])>,
+}
+
+pub(super) fn plan(chain: &Chain) -> Result<(Plan, Vec<Sink>)> {
+    chain.check_names()?;
+    let (regions, sinks, delivered, tiny, warned) = Default::default();
+    let mut planner =
+        Planner { chain, plan: Plan::new("chain".into()), regions, sinks, delivered, tiny, warned };
+    planner.fill_buffers()?;
+    chain.sections.iter().try_for_each(|section| planner.section(section))?;
+    planner.read_outputs()?;
+    Ok((planner.plan, planner.sinks))
+}
+
+impl Planner<'_, '_> {
+    fn fill_buffers(&mut self) -> Result<()> {
+        let device = self.chain.engine.device();
+        for (source, buffer) in self.chain.buffers.iter().enumerate() {
+            let (name, limit) = (&buffer.name, device.limits.binding_bytes);
+            if buffer.bytes() > limit && !matches!(buffer.start, Start::Device(_)) {
+                let message = format!(
+                    "`{name}` is {} bytes, and one binding on {} holds {limit}",
+                    buffer.bytes(),
+                    device.name
+                );
+                return Err(Error::input(message).with_hint("split it into several buffers"));
+            }
+            let bytes = buffer.bytes().next_multiple_of(4);
+            self.regions.push(match &buffer.start {
+                Start::Device(resident) => self.plan.resident(resident).part(0, bytes),
+                Start::Zeros => self.plan.zeros(bytes, Restore::Source),
+                Start::Host(_) => {
+                    let to = self.plan.buffer(bytes, Restore::Source);
+                    self.plan.tasks.push(Task::Upload { source, to });
+                    to
+                }
+            });
+        }
+        Ok(())
+    }
+
+    fn section(&mut self, section: &Section) -> Result<()> {
+        let start = self.plan.tasks.len();
+        let repeats = section.rounds != 1 || section.until.is_some();
+        for stage in &section.stages {
+            match &stage.work {
+                StageWork::Kernel(kernel, grid) => self.kernel(kernel, grid, &stage.options, repeats)?,
+                StageWork::Matmul(_) if stage.options != StageOptions::default() => {
+                    return Err(Error::input("a matmul stage takes none of a kernel's options"));
+                }
+                StageWork::Matmul(parts) => parts.0.clone().add_to(&mut self.plan, parts.1.clone())?,
+            }
+        }
+        let until = section.until.as_ref().map(|(name, test)| self.tested(name, *test)).transpose()?;
+        if section.rounds == 0 {
+            self.plan.tasks.truncate(start);
+        } else if repeats && (self.plan.tasks.len() > start || until.is_some()) {
+            for task in &mut self.plan.tasks[start..] {
+                if let Task::Stage(stage) = task {
+                    stage.rounds = section.rounds;
+                }
+            }
+            self.plan.tasks.push(Task::Repeat(Repeat { start, rounds: section.rounds, until }));
+        }
+        Ok(())
+    }
+
+    fn tested(&self, name: &str, test: usize) -> Result<(Region, usize)> {
+        let at = self.chain.find(name)?;
+        let (buffer, read_as) = (&self.chain.buffers[at], &self.chain.test_types[test]);
+        let (bytes, same_type) = (buffer.bytes(), buffer.element_name == read_as.element_name);
+        if !(4..=MAX_TESTED_BYTES).contains(&bytes) || !bytes.is_multiple_of(4) {
+            return Err(Error::input(format!(
+                "`{name}` is {bytes} bytes, and a test takes 4 to {MAX_TESTED_BYTES}, in fours"
+            )));
+        }
+        if !same_type {
+            return Err(Error::input(format!(
+                "`{name}` holds {}, but its test reads {}",
+                buffer.element_name, read_as.element_name
+            )));
+        }
+        Ok((self.regions[at], test))
+    }
+
+    fn kernel(&mut self, kernel: &Kernel, grid: &Grid, options: &StageOptions, repeats: bool) -> Result<()> {
+        let (chain, source) = (self.chain, kernel.source());
+        let entry = match (grid, &options.entry) {
+            (Grid::Loops(_), Some(entry)) => {
+                return Err(Error::input(format!("a loop nest runs `body`, and not `{entry}`")));
+            }
+            (Grid::Loops(_), None) => None,
+            (_, wanted) => Some(kernel.entry(wanted.as_deref())?),
+        };
+        let about_source = |error: Error| error.about(&source.name);
+        let overrides = chain.overrides(source, options).map_err(about_source)?;
+        let program = kernel.program(&chain.engine, entry, grid.counts_invocations(), overrides)?;
+        if self.plan.name == "chain" {
+            self.plan.name.clone_from(&source.name);
+        }
+        let shape = grid.shape(program.workgroup_size).map_err(about_source)?;
+        self.check_barriers(&program, grid, &shape).map_err(about_source)?;
+        let steps = steps(&program, options).map_err(about_source)?;
+        if shape.window.workgroups() == 0 || steps == 0 {
+            return Ok(());
+        }
+        let bindings =
+            chain.bind((kernel, &program, options), shape.nest.as_ref(), &self.regions, &mut self.plan);
+        let bindings = bindings.map_err(about_source)?;
+        let grid_source =
+            grid.source().map(|name| self.grid_source(name, grid.counts_invocations())).transpose()?;
+        let add = |planner: &mut Self, window| {
+            let stages: Vec<_> = pieces(window)
+                .into_iter()
+                .map(|piece| planner.stage(&program, &bindings, piece, options, steps))
+                .collect();
+            planner
+                .plan
+                .tasks
+                .extend(stages.into_iter().map(|stage| Task::Stage(Stage { grid_source, ..stage })));
+        };
+        let Some((name, row_len)) = &options.rows else {
+            add(self, shape.window);
+            return Ok(());
+        };
+        if repeats || grid_source.is_some() {
+            return Err(Error::input(format!(
+                "rows of `{name}` cannot be final in a stage that repeats or has its grid in a buffer"
+            )));
+        }
+        let (buffer, row_bytes) = self.rows(name, *row_len, shape.outer.1)?;
+        for (window, rows) in shape.bands(chain.engine.device().fill()) {
+            add(self, window);
+            // Transfers move whole words, so the odd bytes of a row come with the next band.
+            self.read(buffer, rows as u64 * row_bytes / 4 * 4, Some(row_bytes));
+        }
+        self.read(buffer, self.regions[buffer].bytes, Some(row_bytes));
+        Ok(())
+    }
+
+    fn check_barriers(&mut self, program: &Program, grid: &Grid, shape: &Shape) -> Result<()> {
+        let Window { count, grid: workgroups, .. } = shape.window;
+        let whole: [u32; 3] =
+            std::array::from_fn(|axis| workgroups[axis].saturating_mul(program.workgroup_size[axis]));
+        match grid {
+            Grid::Loops(_) if program.has_barriers => {
+                return Err(Error::input("a loop's `body` cannot have barriers"));
+            }
+            Grid::Count(sides)
+                if program.has_barriers && whole != count && self.warned.insert((program.id, count)) =>
+            {
+                let shown =
+                    sides.len().max(whole.iter().rposition(|&side| side > 1).map_or(0, |axis| axis + 1));
+                let show = |sides: [u32; 3]| sides.map(|side| side.to_string())[..shown].join(" x ");
+                let (name, whole, count) = (&program.name, show(whole), show(count));
+                log::warn!(
+                    "`{name}` has barriers, so whole workgroups run: {whole} invocations for a count of {count}"
+                );
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn grid_source(&self, name: &str, invocations: bool) -> Result<GridSource> {
+        let at = self.chain.find(name)?;
+        let buffer = &self.chain.buffers[at];
+        if ![4, 8, 12].contains(&buffer.bytes()) || buffer.scalar().is_some_and(|scalar| scalar != "u32") {
+            return Err(Error::input(format!(
+                "a grid is 1 to 3 of u32, but `{name}` has {} of {}",
+                buffer.len, buffer.element_name
+            )));
+        }
+        Ok(GridSource { region: self.regions[at], invocations })
+    }
+
+    fn stage(
+        &mut self,
+        program: &Arc<Program>,
+        bindings: &Bindings,
+        window: Window,
+        options: &StageOptions,
+        steps: u32,
+    ) -> Stage {
+        let device = self.chain.engine.device();
+        let (workgroups, wave) = (window.workgroups(), device.fill() * WAVE_FACTOR);
+        // What was learnt holds only for the same parameters, since one of them may be a loop's length.
+        // Tiny stages of one chain are taken to be alike, or each would need a slice to itself.
+        let parameters = match workgroups <= device.fill() {
+            true => *self.tiny.entry(program.id).or_insert(bindings.parameters),
+            false => bindings.parameters,
+        };
+        let key = hash((program.id, parameters, window.extent, program.has_loops.then_some(window.origin)));
+        let max_steps =
+            options.max_steps.unwrap_or(if device.may_cap_loops() { CAPPED_MAX_STEPS } else { usize::MAX });
+        let invocations: u32 = program.workgroup_size.iter().product();
+        Stage {
+            max_steps: max_steps.clamp(1, steps as usize) as u32,
+            wave,
+            weight: f64::from(workgroups) * f64::from(steps) * f64::from(invocations),
+            ..Stage::new(
+                Arc::clone(program),
+                bindings.regions.clone(),
+                if options.in_order { window } else { window.scattered() },
+                steps,
+                Work { key, first: 1, even: false },
+            )
+        }
+    }
+
+    /// The buffer that has final rows, and the bytes in one.
+    fn rows(&self, name: &str, row_len: usize, rows: usize) -> Result<(usize, u64)> {
+        let at = self.chain.find(name)?;
+        let buffer = &self.chain.buffers[at];
+        if buffer.new_store.is_none() || self.delivered.contains_key(&at) {
+            return Err(Error::input(format!("`{name}` must be an output whose rows one stage makes final")));
+        }
+        if row_len.checked_mul(rows) != Some(buffer.len) || buffer.bytes() == 0 {
+            return Err(Error::input(format!(
+                "`{name}` has {} elements, which is not {rows} rows of {row_len}",
+                buffer.len
+            )));
+        }
+        Ok((at, (row_len * buffer.element_bytes) as u64))
+    }
+
+    /// Reads what has not been read of a buffer, up to `end`.
+    fn read(&mut self, buffer: usize, end: u64, row_bytes: Option<u64>) {
+        let start = self.delivered.get(&buffer).map_or(0, |(start, _)| *start);
+        self.plan
+            .tasks
+            .push(Task::Read { from: self.regions[buffer].part(start, end - start), sink: self.sinks.len() });
+        self.sinks.push(Sink::Output { buffer, start, row_bytes });
+        self.delivered.insert(buffer, (end, self.plan.tasks.len()));
+    }
+
+    fn read_outputs(&mut self) -> Result<()> {
+        let writes = |tasks: &[Task], region: Region| {
+            tasks.iter().flat_map(Task::writes).any(|own| own.buffer == region.buffer)
+        };
+        for (at, buffer) in self.chain.buffers.iter().enumerate() {
+            let region = self.regions[at];
+            match self.delivered.get(&at) {
+                Some(&(_, after)) if writes(&self.plan.tasks[after..], region) => {
+                    return Err(Error::input(format!(
+                        "rows of `{}` are not final, as a later stage can write it",
+                        buffer.name
+                    )));
+                }
+                None if buffer.new_store.is_some() => self.read(at, region.bytes, None),
+                _ => {}
+            }
+        }
+        let stages = self.plan.tasks.iter().filter(|task| matches!(task, Task::Stage(_)));
+        let changed: HashSet<_> = stages.flat_map(Task::writes).map(|region| region.buffer).collect();
+        changed.into_iter().for_each(|buffer| self.plan.buffers[buffer].restore = Restore::Snapshot);
+        if let Some((every, names)) = &self.chain.snapshots {
+            let mut reads = Vec::new();
+            for name in names {
+                let buffer = self.chain.find(name)?;
+                reads.push(Task::Read { from: self.regions[buffer], sink: self.sinks.len() });
+                self.sinks.push(Sink::Snapshot { buffer });
+            }
+            self.plan.snapshots = Some(Snapshots { every: every.as_secs_f64(), reads });
+        }
+        Ok(())
+    }
+}
+
+fn steps(program: &Program, options: &StageOptions) -> Result<u32> {
+    let name = &program.name;
+    match (options.steps, program.has_steps) {
+        (None, false) => Ok(1),
+        (None, true) => {
+            Err(Error::input(format!("`{name}` reads `steps`, but was given no number of steps")))
+        }
+        (Some(_), false) => Err(Error::input(format!(
+            "`{name}` was given steps, but does not read `steps.begin` and `steps.end`"
+        ))
+        .with_hint("use them without declaring `steps`")),
+        (Some(steps), true) => u32::try_from(steps)
+            .map_err(|_| Error::input(format!("{steps} steps are more than the limit of {}", u32::MAX))),
+    }
+}

@@ -1,0 +1,95 @@
+use super::Kernel;
+use super::grid::Grid;
+use crate::{Matmul, MatrixView, Value};
+
+/// One link of a [`Chain`](crate::Chain): a [`Kernel`] over a grid, or a built-in operation.
+///
+/// The options here are for kernels. A chain refuses them on a built-in operation.
+#[derive(Clone, Debug)]
+#[must_use = "a stage runs in a chain"]
+pub struct Stage {
+    pub(super) work: StageWork,
+    pub(super) options: StageOptions,
+}
+
+#[derive(Clone, Debug)]
+pub(super) enum StageWork {
+    Kernel(Kernel, Grid),
+    Matmul(Box<(Matmul<'static>, MatrixView<'static>)>),
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(super) struct StageOptions {
+    pub entry: Option<String>,
+    /// Each a variable, and the chain's buffer for it.
+    pub aliases: Vec<(String, String)>,
+    pub settings: Vec<(String, Value)>,
+    pub steps: Option<usize>,
+    pub max_steps: Option<usize>,
+    pub in_order: bool,
+    /// A buffer, and the elements in one of its rows.
+    pub rows: Option<(String, usize)>,
+}
+
+impl Stage {
+    pub(super) fn new(kernel: &Kernel, grid: Grid) -> Self {
+        Self { work: StageWork::Kernel(kernel.clone(), grid), options: StageOptions::default() }
+    }
+
+    /// The entry point, if the kernel has several.
+    pub fn entry(mut self, name: &str) -> Self {
+        self.options.entry = Some(name.into());
+        self
+    }
+
+    /// Gives a variable one of the chain's buffers other than the one with its own name.
+    pub fn bind(mut self, variable: &str, buffer: &str) -> Self {
+        self.options.aliases.push((variable.into(), buffer.into()));
+        self
+    }
+
+    /// Like [`Chain::set`](crate::Chain::set), for this stage alone.
+    pub fn set(mut self, name: &str, value: impl Into<Value>) -> Self {
+        self.options.settings.push((name.into(), value.into()));
+        self
+    }
+
+    /// Cuts a long inner loop too. Each workgroup runs several times, in order, and reads its part of
+    /// `0..count` from `steps.begin` and `steps.end`. It keeps its state in a buffer in between.
+    pub fn steps(mut self, count: usize) -> Self {
+        self.options.steps = Some(count);
+        self
+    }
+
+    /// The most steps in one dispatch. The default is 64 on lavapipe, whose older versions cap an
+    /// invocation at 65,535 loop iterations, and unlimited elsewhere.
+    pub fn max_steps(mut self, count: usize) -> Self {
+        self.options.max_steps = Some(count);
+        self
+    }
+
+    /// Starts workgroups in plain order, as a look-back scan needs. The default is a scattered order, in
+    /// which a cheap part of the grid cannot lead to a slice that is too long for a costly one.
+    pub fn in_order(mut self) -> Self {
+        self.options.in_order = true;
+        self
+    }
+
+    /// States that row `i` of an output, `row_len` elements long, is written only at index `i` of the grid's
+    /// outermost dimension: the last of its workgroups or its count, or the first of its loops. Finished
+    /// rows are then delivered as final [`Partial`](crate::Partial)s.
+    pub fn final_rows(mut self, buffer: &str, row_len: usize) -> Self {
+        self.options.rows = Some((buffer.into(), row_len));
+        self
+    }
+}
+
+impl Matmul<'static> {
+    /// The multiply as a stage of a chain. Its matrices and `destination` must be on the device.
+    pub fn stage(self, destination: impl Into<MatrixView<'static>>) -> Stage {
+        Stage {
+            work: StageWork::Matmul(Box::new((self, destination.into()))),
+            options: StageOptions::default(),
+        }
+    }
+}
