@@ -1,18 +1,18 @@
 //! The front door: opens a device, and starts jobs on it.
 
-use std::collections::HashMap;
 use std::fmt;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::sync::mpsc::{Sender, channel};
-use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use crate::gpu::{self, Gpu};
 use crate::job::{Control, Errand, Event, Host, Job, Lane, Link, Served, Shared, Status, serve};
-use crate::kernel::{Options, Program, Source};
+use crate::ops::Workshop;
 use crate::plan::{Plan, Resident};
 use crate::scheduler::{Scheduler, Settings};
-use crate::util::{lock, no_thread, thread_named, unique_id};
-use crate::{DeviceChoice, DeviceInfo, DeviceKind, Error, Result};
+use crate::util::{no_thread, thread_named};
+use crate::{DeviceChoice, DeviceInfo, DeviceKind, Error, Fault, Result};
 
 /// Keeps a desktop usable, and is a fortieth of the shortest known watchdog.
 const DEFAULT_BUDGET: Duration = Duration::from_millis(12);
@@ -20,6 +20,7 @@ const DEFAULT_BUDGET: Duration = Duration::from_millis(12);
 const PATIENCE: f64 = 30.0;
 /// The same for a job that is not sliced.
 const UNSLICED_PATIENCE: f64 = 3600.0;
+const LEAST_MEMORY_LIMIT: u64 = 4 << 20;
 /// The longest that dropping an engine waits for its device to close.
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(2);
 
@@ -34,6 +35,7 @@ pub fn devices() -> Vec<DeviceInfo> {
 pub struct EngineBuilder {
     device: Option<DeviceChoice>,
     budget: Option<Duration>,
+    memory_limit: Option<u64>,
     no_split: bool,
     baseline: bool,
 }
@@ -49,7 +51,16 @@ impl EngineBuilder {
         Self { budget: Some(budget), ..self }
     }
 
-    /// Runs each job as one submission, for comparison. The watchdog kills one that runs too long.
+    /// The most device memory to use, at least 4 MiB. A built-in operation that is larger streams through it.
+    ///
+    /// The default is four fifths of the device's budget where the driver tells that. Otherwise it is a
+    /// quarter of RAM on a device that shares it, and 1 GiB on any other.
+    pub fn memory_limit(self, bytes: u64) -> Self {
+        Self { memory_limit: Some(bytes), ..self }
+    }
+
+    /// Runs each job as one submission, for comparison. The watchdog kills one that runs too long, and there
+    /// is no recovery.
     pub fn no_split(self, no_split: bool) -> Self {
         Self { no_split, ..self }
     }
@@ -71,9 +82,15 @@ impl EngineBuilder {
         if budget == 0.0 {
             return Err(Error::input("the budget for a slice must be more than zero"));
         }
+        if let Some(limit) = self.memory_limit.filter(|&limit| limit < LEAST_MEMORY_LIMIT) {
+            return Err(Error::input(format!(
+                "the memory limit is {limit} bytes, and must be at least {LEAST_MEMORY_LIMIT} (4 MiB)"
+            )));
+        }
         let choice = self.device.unwrap_or_else(DeviceChoice::from_env);
         let (inbox, events) = channel();
-        let gpu = Gpu::open(&choice, self.baseline, inbox.clone())?;
+        let gpu = Gpu::open(&choice, self.baseline, self.memory_limit, inbox.clone())?;
+        let memory_limit = gpu.memory_limit().max(LEAST_MEMORY_LIMIT);
         let mut info = gpu.info.clone();
         adjust(&mut info);
         if info.kind == DeviceKind::Software
@@ -86,30 +103,26 @@ impl EngineBuilder {
         } else {
             (budget, PATIENCE + 10.0 * budget)
         };
-        let settings = Settings { budget, timeout, watchdog: info.watchdog.clone() };
+        let settings = Settings { budget, timeout, memory_limit, watchdog: info.watchdog.clone() };
         let (copier, callbacks) = (Lane::start("copier")?, Lane::start("callbacks")?);
         thread_named("scheduler")
             .spawn(move || Scheduler::new(gpu, settings).work(&events))
             .map_err(no_thread)?;
         Ok(Engine(Arc::new(Core {
-            id: unique_id(),
-            info,
+            workshop: Arc::new(Workshop::new(info, memory_limit)),
             inbox,
             copier,
             callbacks,
-            built_in: Mutex::default(),
         })))
     }
 }
 
 struct Core {
-    id: u64,
-    info: DeviceInfo,
+    workshop: Arc<Workshop>,
     inbox: Sender<Event>,
     /// Does the errands of jobs in the background.
     copier: Lane,
     callbacks: Lane,
-    built_in: Mutex<HashMap<String, Arc<Program>>>,
 }
 
 impl Drop for Core {
@@ -148,37 +161,37 @@ impl Engine {
 
     /// The device that it runs on.
     pub fn device(&self) -> &DeviceInfo {
-        &self.0.info
+        &self.0.workshop.device
     }
 
-    pub(crate) fn id(&self) -> u64 {
-        self.0.id
+    /// Simulates a fault, to test how an application copes. It lets `after` chances pass first: slices
+    /// that it could strike, or for [`Fault::OutOfMemory`], plans.
+    ///
+    /// ```
+    /// use gpuslice::{Engine, Fault, Matrix};
+    ///
+    /// let (engine, a) = (Engine::new()?, Matrix::from_fn(50, 50, |_, _| 2.0));
+    /// engine.inject(Fault::DeviceLoss, 0);
+    /// assert_eq!(engine.matmul(&a, &a).run()?[(0, 0)], 200.0);
+    /// # Ok::<(), gpuslice::Error>(())
+    /// ```
+    pub fn inject(&self, fault: Fault, after: u64) {
+        let _ = self.0.inbox.send(Event::Inject(fault, after));
     }
 
-    /// The most device memory for one job's own buffers.
-    pub(crate) fn memory(&self) -> u64 {
-        let own = self.device().memory_bytes.filter(|_| self.device().kind == DeviceKind::Discrete);
-        own.map_or(1 << 30, |bytes| bytes / 2)
-    }
-
-    /// A built-in kernel, made once. Its `name` must tell it from every other variant.
-    pub(crate) fn built_in(&self, name: String, wgsl: impl FnOnce() -> String) -> Result<Arc<Program>> {
-        let mut known = lock(&self.0.built_in);
-        if let Some(program) = known.get(&name) {
-            return Ok(Arc::clone(program));
-        }
-        let options =
-            Options { name: name.clone(), entry: "main".into(), built_in: true, ..Options::default() };
-        let program = Arc::new(Program::build(&Source::parse(&name, &wgsl())?, &options, self.device())?);
-        Ok(Arc::clone(known.entry(name).or_insert(program)))
+    pub(crate) fn workshop(&self) -> &Arc<Workshop> {
+        &self.0.workshop
     }
 
     /// Names a new buffer that will stay on the device.
-    pub(crate) fn resident(&self, bytes: u64) -> Arc<Resident> {
-        let inbox = self.0.inbox.clone();
-        Arc::new(Resident::new(self.0.id, bytes, move |resident| {
-            drop(inbox.send(Event::Release { resident }))
-        }))
+    pub(crate) fn resident(&self, bytes: u64) -> Result<Arc<Resident>> {
+        let (inbox, workshop) = (self.0.inbox.clone(), Arc::clone(self.workshop()));
+        workshop.check_room(bytes)?;
+        workshop.resident_bytes.fetch_add(bytes, Ordering::Relaxed);
+        Ok(Arc::new(Resident::new(workshop.engine, bytes, move |resident| {
+            workshop.resident_bytes.fetch_sub(bytes, Ordering::Relaxed);
+            let _ = inbox.send(Event::Release { resident });
+        })))
     }
 
     /// Runs a plan, and does its errands on this thread.
@@ -210,11 +223,18 @@ impl Engine {
     }
 
     fn control(&self, plan: &Plan) -> Result<Control> {
-        if plan.buffers.iter().flat_map(|spec| &spec.resident).any(|resident| resident.engine != self.0.id) {
+        if plan
+            .buffers
+            .iter()
+            .flat_map(|spec| &spec.resident)
+            .any(|resident| resident.engine != self.workshop().engine)
+        {
             return Err(Error::input("a buffer belongs to another engine").about(&plan.name));
         }
         let kernels = plan.programs().iter().map(|program| program.name.clone()).collect();
-        Ok(Control { status: Arc::new(Status::new(kernels)), inbox: self.0.inbox.clone() })
+        let done = plan.start.cursor.done + plan.skipped;
+        let resumed = if done > 0.0 { done / plan.weight() } else { 0.0 };
+        Ok(Control { status: Arc::new(Status::new(kernels, resumed)), inbox: self.0.inbox.clone() })
     }
 
     fn start(&self, mut plan: Plan, control: &Control, post: impl Fn(Errand) + Send + 'static) {
@@ -226,6 +246,6 @@ impl Engine {
 
 impl fmt::Debug for Engine {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Engine").field(&self.0.info.name).finish()
+        f.debug_tuple("Engine").field(&self.device().name).finish()
     }
 }

@@ -19,10 +19,12 @@
 //! `run` blocks and borrows its input. `spawn` takes owned or shared input and returns a [`Job`], with
 //! progress, partial results, pause and cancel.
 
+mod checkpoint;
 mod data;
 mod device;
 mod engine;
 mod error;
+mod fault;
 #[cfg(feature = "formats")]
 pub mod formats;
 mod gpu;
@@ -34,10 +36,12 @@ mod scheduler;
 mod splitter;
 mod util;
 
+pub use checkpoint::Checkpoint;
 pub use data::{Buffer, Data, Matrix, MatrixView, MatrixViewMut};
 pub use device::{Backend, DeviceChoice, DeviceInfo, DeviceKind, Limits, Watchdog};
 pub use engine::{Engine, EngineBuilder, devices};
 pub use error::{Error, ErrorKind, Result};
+pub use fault::Fault;
 pub use job::{Control, Job, Progress, Report, Timing};
 pub use kernel::Value;
 pub use ops::{Chain, Declaration, EntryPoint, Kernel, Matmul, MatrixPart, Outputs, Partial, Stage};

@@ -30,33 +30,6 @@ fn width_3000_is_killed_in_one_submission_and_finishes_in_slices() {
 
 #[test]
 #[ignore = "needs ../shared"]
-fn no_fault_at_any_position_writes_a_wrong_result() {
-    let folder =
-        Folder::new().with_matrix("a.npy", &random(100, 900, 1)).with_matrix("b.npy", &random(900, 90, 2));
-    folder.succeed("matmul a.npy b.npy -o clean.npy");
-    for (variable, event) in [("CUT", "cut"), ("DROP", "dropped"), ("LOSE", "lost")] {
-        for position in 1.. {
-            let run =
-                watch(&folder, &format!("WATCHDOG_{variable}={position}"), "matmul a.npy b.npy -o c.npy");
-            if run.count(event) == 0 {
-                assert!(position > 3 && folder.read("c.npy") == folder.read("clean.npy"));
-                std::fs::remove_file(folder.path("c.npy")).unwrap();
-                break;
-            }
-            let message = stderr(&run.output);
-            if run.output.status.success() {
-                assert!(folder.read("c.npy") == folder.read("clean.npy"), "{variable}={position}");
-                std::fs::remove_file(folder.path("c.npy")).unwrap();
-            } else {
-                assert!(run.output.status.code() == Some(1) && !message.contains("panicked"), "{message}");
-                assert!(!folder.path("c.npy").exists());
-            }
-        }
-    }
-}
-
-#[test]
-#[ignore = "needs ../shared"]
 fn a_part_of_the_grid_that_costs_a_thousand_times_more_makes_no_long_submission() {
     let folder = Folder::new().with("k.wgsl", common::kernel_text("uneven"));
     for (rows, costly) in [(2000, "1900,1999,1"), (2000, "950,1049,1"), (6400, "0,6399,64")] {
@@ -67,5 +40,90 @@ fn a_part_of_the_grid_that_costs_a_thousand_times_more_makes_no_long_submission(
         times.sort_by(|a, b| b.total_cmp(a));
         println!("{costly}: {:.0} ms in all, the longest {:?}", times.iter().sum::<f64>(), &times[..3]);
         assert!(run.output.status.success() && times[1] < 250.0);
+    }
+}
+
+/// Three small jobs, each of which writes `out.npy`.
+fn small_jobs() -> (Folder, [&'static str; 3]) {
+    let values: String = common::words(5000).iter().map(|word| format!("{word}\n")).collect();
+    let folder =
+        Folder::new().with_matrix("a.npy", &random(100, 900, 1)).with_matrix("b.npy", &random(900, 90, 2));
+    let folder = folder.with("v.csv", values).with("increment.wgsl", common::kernel_text("increment"));
+    let jobs = [
+        "matmul a.npy b.npy -o out.npy",
+        "run increment.wgsl --count 5000 --repeat 5 --in values=v.csv --out values=out.npy",
+        "run histogram.wgsl --workgroups 79 --in values=v.csv --out bins=out.npy",
+    ];
+    (folder.with("histogram.wgsl", common::kernel_text("histogram")), jobs)
+}
+
+#[test]
+#[ignore = "needs ../shared"]
+fn a_fault_at_any_position_still_gives_the_bits_of_a_clean_run() {
+    let (folder, jobs) = small_jobs();
+    for job in jobs {
+        folder.succeed(job);
+        let clean = folder.read("out.npy");
+        // The last two are two losses in one job, and a loss during recovery.
+        for (variable, event, gap) in [
+            ("CUT", "cut", 0),
+            ("DROP", "dropped", 0),
+            ("LOSE", "lost", 0),
+            ("LOSE", "lost", 4),
+            ("LOSE", "lost", 1),
+        ] {
+            for position in 1.. {
+                std::fs::remove_file(folder.path("out.npy")).unwrap();
+                let setting = format!("WATCHDOG_{variable}={position},{}", position + gap);
+                let run = watch(&folder, &setting, &format!("{job} --report r.json"));
+                let message = stderr(&run.output);
+                assert!(
+                    run.output.status.success() && !message.contains("panicked"),
+                    "{setting} {job}: {message}"
+                );
+                assert!(folder.read("out.npy") == clean, "{setting} {job}");
+                if run.count(event) == 0 {
+                    assert!(position > 3);
+                    break;
+                }
+                assert!(gap == 0 || run.count(event) == 2 || position > 3);
+                assert!(
+                    position > 1 || folder.json("r.json")["recoveries"].as_u64() > Some(0),
+                    "{setting} {job}"
+                );
+            }
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs ../shared"]
+fn a_device_that_is_lost_again_and_again_ends_the_command_after_three_losses() {
+    let (folder, jobs) = small_jobs();
+    for job in jobs {
+        let run = watch(&folder, "WATCHDOG_LOSE=5-", &format!("{job} --report r.json"));
+        assert_eq!((run.output.status.code(), run.count("lost")), (Some(1), 3));
+        assert!(!folder.path("out.npy").exists() && !stderr(&run.output).contains("panicked"));
+        assert_eq!(folder.json("r.json")["error"]["kind"], "device_lost");
+    }
+}
+
+#[test]
+#[ignore = "needs ../shared"]
+fn a_budget_above_the_watchdog_is_killed_once_and_shrinks() {
+    let folder = Folder::new()
+        .with("k.wgsl", common::kernel_text("uneven"))
+        .with_matrix("a.npy", &random(600, 50_000, 1));
+    for job in [
+        "matmul a.npy a.npy --transpose-b -o c.npy",
+        "run k.wgsl --workgroups 32,80 --shape values=80,2048 --set costly=0,80,1,50 --out values=v.npy",
+    ] {
+        let run = watch(&folder, "WATCHDOG_MS=1000", &format!("{job} --slice-ms 1500 --report r.json"));
+        assert!(run.output.status.success(), "{}", stderr(&run.output));
+        assert!(
+            run.count("killed") >= 1 && folder.json("r.json")["recoveries"] == 1,
+            "{job}: {:?}",
+            run.times("killed")
+        );
     }
 }

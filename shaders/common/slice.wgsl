@@ -2,13 +2,14 @@
 // point calls `enter`, then the original, then `leave`. This file is parsed on its own, so no name in it
 // can meet one of the kernel's.
 //
-// The host defines WORKGROUP_SIZE, ROW, COUNTERS, COUNTER_STRIDE and CHECK_LOOPS, and moves the bindings
+// The host defines WORKGROUP_SIZE, ROW, WHOLE, COUNTERS, COUNTER_STRIDE and CHECK_LOOPS, and moves the bindings
 // to free numbers.
 
 // One dispatch's part of a stage. The stage covers `extent` workgroups from `origin`, in a grid of `grid`.
 struct Window {
     origin: vec3u,
-    // The place of this dispatch's first workgroup in the stage's order.
+    // The place of this dispatch's first workgroup in the stage's order, or WHOLE if the dispatch has the
+    // stage's own shape.
     first: u32,
     extent: vec3u,
     step_begin: u32,
@@ -69,17 +70,18 @@ fn scatter(turn: u32) -> u32 {
     return (block << window.block_bits) | (turn & ((1u << window.block_bits) - 1u));
 }
 
-fn enter(slot: vec3u, local: vec3u) -> Place {
-    var at = vec3u(scatter(window.first + slot.y * ROW + slot.x), 0u, 0u);
-    if at.x >= window.extent.x {
-        at.y = at.x / window.extent.x;
-        at.x -= at.y * window.extent.x;
-        if at.y >= window.extent.y {
-            at.z = at.y / window.extent.y;
-            at.y -= at.z * window.extent.y;
-        }
+// Which of the stage's workgroups runs in a slot of this dispatch.
+fn locate(slot: vec3u) -> vec3u {
+    if window.first == WHOLE {
+        return slot;
     }
-    let workgroup = window.origin + at;
+    let at = scatter(window.first + slot.y * ROW + slot.x);
+    let row = at / window.extent.x;
+    return vec3u(at % window.extent.x, row % window.extent.y, row / window.extent.y);
+}
+
+fn enter(slot: vec3u, local: vec3u) -> Place {
+    let workgroup = window.origin + locate(slot);
     let invocation = workgroup * WORKGROUP_SIZE + local;
     return Place(workgroup, invocation, window.grid, all(invocation < window.count), window.step_begin, window.step_end);
 }
@@ -100,6 +102,6 @@ fn leave(slot: vec3u, index: u32) {
     }
     workgroupBarrier();
     if index == 0u {
-        atomicAdd(&proof[slot.x % COUNTERS * COUNTER_STRIDE], 1u);
+        atomicAdd(&proof[(slot.x + slot.y + slot.z) % COUNTERS * COUNTER_STRIDE], 1u);
     }
 }

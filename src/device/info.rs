@@ -100,6 +100,8 @@ pub struct DeviceInfo {
     pub memory_bytes: Option<u64>,
     /// How long a submission may be expected to run before the system kills it.
     pub watchdog: Watchdog,
+    /// How much of its memory this process may use, where the driver tells.
+    pub(crate) budget_bytes: Option<u64>,
     /// What naga may accept in a shader for it.
     pub(crate) capabilities: naga::valid::Capabilities,
 }
@@ -145,6 +147,7 @@ impl DeviceInfo {
             },
             features: Vec::new(),
             memory_bytes: None,
+            budget_bytes: None,
             watchdog: Watchdog::expected("linux", kind, ""),
             capabilities: naga::valid::Capabilities::default(),
         }

@@ -10,6 +10,8 @@
 //!
 //! A value is rounded to a float type unless it is too large, and must fit an integer type exactly.
 
+mod draft;
+mod large;
 mod mtx;
 mod npy;
 mod number;
@@ -22,6 +24,8 @@ use std::io::{self, BufRead, BufReader, Read, Write};
 use std::path::Path;
 
 use flate2::{Compression, bufread::MultiGzDecoder, write::GzEncoder};
+pub(crate) use large::MatrixFile;
+pub use large::map_matrix;
 pub use number::Element;
 pub use output::Output;
 

@@ -64,6 +64,20 @@ pub(super) fn read<T: Element>(mut file: impl Read + Seek, size: u64) -> Result<
     Ok(Array { shape, values })
 }
 
+/// The shape of an array of native `f32`s, whether it is stored by rows, and its bytes in the file.
+pub(super) type Location = (Vec<usize>, bool, std::ops::Range<usize>);
+
+/// `None` for any other type, and for a file that `read` would refuse.
+pub(super) fn locate_f32(file: &mut (impl Read + Seek), size: u64) -> Result<Option<Location>> {
+    let (header, start) = (header(file)?, file.stream_position().map_err(unreadable)?);
+    let end = header.len().saturating_mul(4).saturating_add(start);
+    let usable = header.dtype() == <f32 as npyz::AutoSerialize>::default_dtype()
+        && start.is_multiple_of(4)
+        && end <= size;
+    let shape = header.shape().iter().map(|&side| side as usize).collect();
+    Ok(usable.then_some((shape, header.order() == Order::C, start as usize..end as usize)))
+}
+
 /// npyz allocates and multiplies whatever a header claims, so the claims are checked first.
 fn header(file: &mut (impl Read + Seek)) -> Result<NpyHeader> {
     let mut start = Vec::new();

@@ -1,8 +1,7 @@
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
-use tempfile::NamedTempFile;
-
+use super::draft::Draft;
 use super::{Element, Format, encode, png};
 use crate::{Error, ErrorKind, Result};
 
@@ -21,9 +20,9 @@ impl Output {
         let checked = match output.path.is_dir() {
             true => Err(io::ErrorKind::IsADirectory.into()),
             false if output.is_stream() => Ok(()),
-            false => output.draft().map(drop),
+            false => Draft::new(&output.path).map(drop),
         };
-        checked.map_err(|cause| output.error(ErrorKind::InvalidInput, &cause))?;
+        checked.map_err(|cause| unwritable(&output.path, ErrorKind::InvalidInput, &cause))?;
         Ok(output)
     }
 
@@ -52,38 +51,20 @@ impl Output {
             if self.is_stream() {
                 return contents(&mut std::fs::File::options().append(true).open(&self.path)?);
             }
-            let mut draft = self.draft()?;
-            contents(draft.as_file_mut())?;
-            if let Ok(old) = self.path.metadata() {
-                draft.as_file().set_permissions(old.permissions())?;
-            }
-            draft.as_file().sync_all()?;
-            draft.persist(self.target()).map(drop).map_err(|failure| failure.error)
+            let mut draft = Draft::new(&self.path)?;
+            contents(&mut draft.file).and_then(|()| draft.publish())
         };
-        write().map_err(|cause| self.error(ErrorKind::Io, &cause))
+        write().map_err(|cause| unwritable(&self.path, ErrorKind::Io, &cause))
     }
 
     /// A pipe or a device must be written to, not replaced.
     fn is_stream(&self) -> bool {
         self.path.metadata().is_ok_and(|found| !found.is_file())
     }
+}
 
-    /// A symbolic link stays, and the file behind it is replaced.
-    fn target(&self) -> PathBuf {
-        self.path.canonicalize().unwrap_or_else(|_| self.path.clone())
-    }
-
-    fn draft(&self) -> io::Result<NamedTempFile> {
-        let target = self.target();
-        let folder =
-            target.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
-        // Unlike tempfile's own files, this gets the permissions of any new file.
-        tempfile::Builder::new().prefix(".gpuslice-").make_in(folder, |path| std::fs::File::create_new(path))
-    }
-
-    fn error(&self, kind: ErrorKind, cause: &io::Error) -> Error {
-        Error::new(kind, format!("cannot be written: {cause}")).about(self.path.display())
-    }
+pub(super) fn unwritable(path: &Path, kind: ErrorKind, cause: &io::Error) -> Error {
+    Error::new(kind, format!("cannot be written: {cause}")).about(path.display())
 }
 
 fn format(path: &Path, shape: &[usize]) -> Result<Format> {

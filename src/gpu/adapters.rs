@@ -88,6 +88,7 @@ fn describe(index: usize, adapter: &wgpu::Adapter, backend: Backend, baseline: b
         wgpu::DeviceType::Other => DeviceKind::Unknown,
     };
     let driver = format!("{} {}", info.driver, info.driver_info).trim().to_owned();
+    let (memory_bytes, budget_bytes) = vulkan::memory(adapter).unzip();
     DeviceInfo {
         index,
         backend,
@@ -116,7 +117,8 @@ fn describe(index: usize, adapter: &wgpu::Adapter, backend: Backend, baseline: b
             .filter(|(flag, _)| features.contains(*flag))
             .map(|(_, name)| *name)
             .collect(),
-        memory_bytes: vulkan::memory_bytes(adapter),
+        memory_bytes,
+        budget_bytes: budget_bytes.flatten(),
         watchdog: Watchdog::expected(std::env::consts::OS, kind, &driver),
         capabilities: wgpu_naga_bridge::features_to_naga_capabilities(
             opened_with,

@@ -19,6 +19,10 @@ impl Idle {
         Some(self.buffers.remove(at))
     }
 
+    pub fn clear(&mut self) {
+        *self = Self::new(self.most_bytes);
+    }
+
     pub fn put(&mut self, buffer: wgpu::Buffer) {
         if buffer.size() <= self.most_bytes {
             self.bytes += buffer.size();

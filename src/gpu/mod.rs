@@ -3,6 +3,7 @@
 mod adapters;
 mod context;
 mod idle;
+mod memory;
 mod pipelines;
 mod queue;
 mod staging;
@@ -41,17 +42,21 @@ impl Session {
     fn open(
         pick: impl FnOnce(&[DeviceInfo]) -> Result<&DeviceInfo>,
         baseline: bool,
+        memory_limit: Option<u64>,
     ) -> Result<(Self, DeviceInfo)> {
         let (instance, adapter, info) = adapters::find(pick, baseline)?;
         let (context, queue) = Context::open(&adapter, baseline).map_err(|error| error.about(&info.name))?;
-        let queue = Queue::new(instance, &context, queue)?;
-        Ok((Self { spare: Idle::new(SPARE_BYTES), pipelines: Pipelines::default(), queue, context }, info))
+        // Under a limit that the caller has set, idle memory stays within the part that is for staging.
+        let queue = Queue::new(instance, &context, queue, memory_limit.map_or(u64::MAX, |limit| limit / 10))?;
+        let spare = Idle::new(if memory_limit.is_some() { 0 } else { SPARE_BYTES });
+        Ok((Self { spare, pipelines: Pipelines::default(), queue, context }, info))
     }
 }
 
 pub(crate) struct Gpu {
     pub info: DeviceInfo,
     baseline: bool,
+    memory_limit: Option<u64>,
     session: Option<Session>,
     inbox: Sender<Event>,
     epoch: Instant,
@@ -59,15 +64,26 @@ pub(crate) struct Gpu {
 
 impl Gpu {
     /// `baseline` holds the device to WebGPU's default limits, with no optional feature.
-    pub fn open(choice: &DeviceChoice, baseline: bool, inbox: Sender<Event>) -> Result<Self> {
-        let (session, info) = Session::open(|devices| choice.pick(devices), baseline)?;
-        Ok(Self { info, baseline, session: Some(session), inbox, epoch: Instant::now() })
+    pub fn open(
+        choice: &DeviceChoice,
+        baseline: bool,
+        memory_limit: Option<u64>,
+        inbox: Sender<Event>,
+    ) -> Result<Self> {
+        let (session, info) = Session::open(|devices| choice.pick(devices), baseline, memory_limit)?;
+        Ok(Self { info, baseline, memory_limit, session: Some(session), inbox, epoch: Instant::now() })
+    }
+
+    pub fn memory_limit(&self) -> u64 {
+        self.memory_limit.unwrap_or_else(|| memory::default_limit(&self.info))
     }
 
     fn session(&mut self) -> Result<&mut Session> {
         let session = match self.session.take() {
             Some(session) => session,
-            None => Session::open(|devices| same_device(&self.info, devices), self.baseline)?.0,
+            None => {
+                Session::open(|devices| same_device(&self.info, devices), self.baseline, self.memory_limit)?.0
+            }
         };
         Ok(self.session.insert(session))
     }
@@ -93,7 +109,10 @@ impl Device for Gpu {
         use wgpu::BufferUsages as Use;
         let Session { spare, context, .. } = self.session()?;
         let usage = Use::STORAGE | Use::UNIFORM | Use::COPY_SRC | Use::COPY_DST;
-        spare.take(bytes).map_or_else(|| context.buffer(bytes, usage), Ok)
+        spare.take(bytes).map_or_else(|| context.buffer(bytes, usage), Ok).or_else(|_| {
+            spare.clear();
+            context.buffer(bytes, usage)
+        })
     }
 
     fn recycle(&mut self, buffer: wgpu::Buffer) {

@@ -59,15 +59,20 @@ pub(super) struct Queue {
 }
 
 impl Queue {
-    pub fn new(instance: wgpu::Instance, context: &Context, queue: wgpu::Queue) -> Result<Self> {
+    pub fn new(
+        instance: wgpu::Instance,
+        context: &Context,
+        queue: wgpu::Queue,
+        idle_bytes: u64,
+    ) -> Result<Self> {
         let device = &context.device;
         let queries = wgpu::QuerySetDescriptor { label: None, ty: wgpu::QueryType::Timestamp, count: 2 };
         let timed = device.features().contains(wgpu::Features::TIMESTAMP_QUERY);
         let copied = BufferUsages::COPY_SRC | BufferUsages::COPY_DST;
         Ok(Self {
             flights: VecDeque::new(),
-            uploads: Pool::for_uploads(),
-            readbacks: Pool::for_readbacks(),
+            uploads: Pool::for_uploads(idle_bytes),
+            readbacks: Pool::for_readbacks(idle_bytes),
             windows: context
                 .buffer(MAX_WINDOWS as u64 * BINDING_ALIGNMENT, BufferUsages::UNIFORM | copied)?,
             proof: context
@@ -246,7 +251,7 @@ fn dispatch<'a>(mut pass: wgpu::ComputePass<'_>, commands: impl Iterator<Item = 
         if !same_kernel || current.is_some_and(|(_, before)| before != *window) {
             pass.set_bind_group(0, &bound.groups[0], &[(*window as u64 * BINDING_ALIGNMENT) as u32]);
         }
-        pass.dispatch_workgroups(size[0], size[1], 1);
+        pass.dispatch_workgroups(size[0], size[1], size[2]);
         current = Some((bound, *window));
     }
 }

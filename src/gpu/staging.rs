@@ -22,17 +22,17 @@ pub(super) struct Pool {
 }
 
 impl Pool {
-    pub fn for_uploads() -> Self {
+    pub fn for_uploads(idle_bytes: u64) -> Self {
         Self {
             usage: BufferUsages::MAP_WRITE | BufferUsages::COPY_SRC,
-            idle: Arc::new(Mutex::new(Idle::new(IDLE_BYTES))),
+            idle: Arc::new(Mutex::new(Idle::new(idle_bytes.min(IDLE_BYTES)))),
         }
     }
 
-    pub fn for_readbacks() -> Self {
+    pub fn for_readbacks(idle_bytes: u64) -> Self {
         Self {
             usage: BufferUsages::MAP_READ | BufferUsages::COPY_DST,
-            idle: Arc::new(Mutex::new(Idle::new(IDLE_BYTES))),
+            idle: Arc::new(Mutex::new(Idle::new(idle_bytes.min(IDLE_BYTES)))),
         }
     }
 

@@ -1,6 +1,6 @@
 //! What only Vulkan itself can give: a wait that survives a lost device, and the size of its memory.
 
-pub(super) use native::{Timeline, memory_bytes};
+pub(super) use native::{Timeline, memory};
 
 #[cfg(any(windows, target_os = "linux", target_os = "android", target_os = "freebsd"))]
 #[allow(unsafe_code)]
@@ -13,19 +13,25 @@ mod native {
     use crate::Result;
     use crate::gpu::context::lost;
 
-    pub fn memory_bytes(adapter: &wgpu::Adapter) -> Option<u64> {
-        // SAFETY: the handles are only read, while `adapter` keeps them alive.
+    /// The size of the device's largest heap and, where the driver tells, this process's budget for it.
+    pub fn memory(adapter: &wgpu::Adapter) -> Option<(u64, Option<u64>)> {
+        let mut budget = vk::PhysicalDeviceMemoryBudgetPropertiesEXT::default();
+        // SAFETY: the handles are only read, while `adapter` keeps them alive. The budget is asked for
+        // only where the extension and Vulkan 1.1 are there.
         let memory = unsafe {
             let hal = adapter.as_hal::<Vulkan>()?;
-            hal.shared_instance()
-                .raw_instance()
-                .get_physical_device_memory_properties(hal.raw_physical_device())
+            let (instance, device) = (hal.shared_instance(), hal.raw_physical_device());
+            let abilities = hal.physical_device_capabilities();
+            let version = abilities.properties().api_version.min(instance.instance_api_version());
+            if abilities.supports_extension(ash::ext::memory_budget::NAME) && version >= vk::API_VERSION_1_1 {
+                let mut properties = vk::PhysicalDeviceMemoryProperties2::default().push_next(&mut budget);
+                instance.raw_instance().get_physical_device_memory_properties2(device, &mut properties);
+            }
+            instance.raw_instance().get_physical_device_memory_properties(device)
         };
-        let heaps = memory.memory_heaps_as_slice().iter();
-        heaps
-            .filter(|heap| heap.flags.contains(vk::MemoryHeapFlags::DEVICE_LOCAL))
-            .map(|heap| heap.size)
-            .max()
+        let heaps = memory.memory_heaps_as_slice().iter().zip(budget.heap_budget);
+        let local = heaps.filter(|(heap, _)| heap.flags.contains(vk::MemoryHeapFlags::DEVICE_LOCAL));
+        local.map(|(heap, budget)| (heap.size, Some(budget).filter(|&bytes| bytes > 0))).max()
     }
 
     /// A timeline semaphore of our own, which each submission sets to its serial number.
@@ -93,7 +99,7 @@ mod native {
 
 #[cfg(not(any(windows, target_os = "linux", target_os = "android", target_os = "freebsd")))]
 mod native {
-    pub fn memory_bytes(_: &wgpu::Adapter) -> Option<u64> {
+    pub fn memory(_: &wgpu::Adapter) -> Option<(u64, Option<u64>)> {
         None
     }
 

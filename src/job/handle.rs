@@ -42,6 +42,8 @@ impl<T, P> Shared<T, P> {
             Served::Nothing => return,
             Served::Part => state.has_parts = true,
             Served::End(outcome) => {
+                // A job that resumed may hold parts although it delivered none.
+                state.has_parts = true;
                 state.outcome = Some(outcome);
                 let (waker, on_end) = (state.waker.take(), state.on_end.take());
                 drop(state);

@@ -4,7 +4,8 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::mpsc::Sender;
 
 use super::{Delivery, Errand, Event, Staging, Status};
-use crate::{Error, Result};
+use crate::plan::{Mark, Plan};
+use crate::{Error, ErrorKind, Result};
 
 pub(crate) trait Host {
     type Output;
@@ -14,11 +15,26 @@ pub(crate) trait Host {
     fn fill(&self, source: usize, offset: u64, bytes: u64, staging: &mut dyn Staging);
 
     /// Takes in a part of a sink. Returns whether there is now something for `take_part`.
-    fn accept(&mut self, delivery: Delivery, data: &[u8]) -> bool;
+    fn accept(&mut self, delivery: Delivery, data: &[u8]) -> Result<bool>;
 
     /// Whether to stop repeating, after so many `rounds` have left `data`.
     fn should_stop(&mut self, _test: usize, _rounds: u64, _data: &[u8]) -> bool {
         true
+    }
+
+    /// Takes a state that the job could go on from, if its plan asks for them.
+    fn mark(&mut self, _mark: Mark) -> Result<()> {
+        Ok(())
+    }
+
+    /// A plan that needs less memory than the last, none of which has run.
+    fn smaller_plan(&mut self) -> Option<Plan> {
+        None
+    }
+
+    /// The job has ended, `well` or not.
+    fn end(&mut self, _well: bool) -> Result<()> {
+        Ok(())
     }
 
     /// The oldest finished part that has not been taken, merged with the later ones that it can be.
@@ -45,34 +61,47 @@ pub(crate) fn serve<H: Host + ?Sized>(
     inbox: &Sender<Event>,
 ) -> Served {
     let job = status.job;
-    match errand {
+    let send = |event| drop(inbox.send(event));
+    let served = match errand {
+        Errand::Finish(outcome) => {
+            let outcome = match status.failure().map_or(outcome, Err) {
+                Ok(()) => host.end(true),
+                // A checkpoint that could not be saved matters more than the cancel that asked for it.
+                Err(error) if error.kind() == ErrorKind::Cancelled => host.end(false).and(Err(error)),
+                Err(error) => {
+                    let _ = host.end(false).inspect_err(|unsaved| log::debug!("{unsaved}"));
+                    Err(error)
+                }
+            };
+            status.ended(outcome.is_ok());
+            return Served::End(outcome);
+        }
+        _ if status.failure().is_some() => Ok(Served::Nothing),
         Errand::Fill { source, offset, bytes, mut staging } => {
             host.fill(source, offset, bytes, staging.as_mut());
-            let _ = inbox.send(Event::Filled { job, staging });
-            Served::Nothing
+            send(Event::Filled { job, staging });
+            Ok(Served::Nothing)
         }
+        Errand::Drain(delivery, data) => host.accept(delivery, (*data).as_ref()).map(|has_part| {
+            drop(data);
+            send(Event::Drained { job });
+            has_part.then(|| status.delivered()).map_or(Served::Nothing, |()| Served::Part)
+        }),
         Errand::Test { test, rounds, data } => {
             let stop = catch_unwind(AssertUnwindSafe(|| host.should_stop(test, rounds, (*data).as_ref())));
-            let _ = inbox.send(Event::Verdict {
-                job,
-                stop: stop.map_err(|_| Error::input("the test for stopping panicked")),
-            });
-            Served::Nothing
+            let sent = stop.map(|stop| send(Event::Verdict { job, stop }));
+            sent.map(|()| Served::Nothing).map_err(|_| Error::input("the test for stopping panicked"))
         }
-        Errand::Drain(delivery, data) => {
-            let has_part = host.accept(delivery, (*data).as_ref());
-            drop(data);
-            let _ = inbox.send(Event::Drained { job });
-            if has_part {
-                status.delivered();
-                Served::Part
-            } else {
-                Served::Nothing
-            }
+        Errand::Mark(mark) => host.mark(mark).map(|()| Served::Nothing),
+        Errand::Replan => {
+            send(Event::Replanned { job, plan: host.smaller_plan().map(Box::new) });
+            Ok(Served::Nothing)
         }
-        Errand::Finish(outcome) => {
-            status.ended(outcome.is_ok());
-            Served::End(outcome)
-        }
-    }
+    };
+    served.unwrap_or_else(|error| {
+        // The scheduler may think the job done already, so the failure is also kept here.
+        status.fail(error.clone());
+        send(Event::Fail { job, error });
+        Served::Nothing
+    })
 }

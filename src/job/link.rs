@@ -8,8 +8,8 @@ use std::sync::Arc;
 use std::sync::mpsc::Sender;
 
 use super::Status;
-use crate::plan::Plan;
-use crate::{Error, Result};
+use crate::plan::{Mark, Plan};
+use crate::{Error, Fault, Result};
 
 /// Memory on its way to the device.
 pub(crate) trait Staging: Any + Send {
@@ -44,6 +44,10 @@ pub(crate) enum Errand {
     Drain(Delivery, Readback),
     /// Say whether to stop, after so many rounds have left `data`.
     Test { test: usize, rounds: u64, data: Readback },
+    /// A state that the job could go on from.
+    Mark(Mark),
+    /// Send a plan that needs less memory, if there is one.
+    Replan,
     /// The last errand.
     Finish(Result<()>),
 }
@@ -72,8 +76,19 @@ pub(crate) enum Event {
     /// Whether to stop repeating.
     Verdict {
         job: u64,
-        stop: Result<bool>,
+        stop: bool,
     },
+    Replanned {
+        job: u64,
+        plan: Option<Box<Plan>>,
+    },
+    /// The job's host side has failed.
+    Fail {
+        job: u64,
+        error: Error,
+    },
+    /// A fault, and the chances that it lets pass first.
+    Inject(Fault, u64),
     /// A buffer that stayed on the device has no handle left.
     Release {
         resident: u64,

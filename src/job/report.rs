@@ -46,6 +46,10 @@ pub struct Report {
     pub partials: u64,
     /// When the first of them came. `None` if the result came in one piece.
     pub first_partial: Option<Duration>,
+    /// How often it went back to a known state, after a lost device or a failed proof.
+    pub recoveries: u64,
+    /// The share of the work that came from a checkpoint.
+    pub resumed_fraction: f64,
     /// The most memory that it held on the device, staging included.
     pub peak_device_bytes: u64,
 }

@@ -4,6 +4,7 @@ use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use super::{Progress, Report, Timing};
+use crate::Error;
 use crate::splitter::Reading;
 use crate::util::{lock, unique_id};
 
@@ -43,15 +44,19 @@ struct Record {
     parts: u64,
     first_part: Option<Duration>,
     peak_bytes: u64,
+    recoveries: u64,
+    resumed: f64,
+    failure: Option<Error>,
     wall: Option<Duration>,
 }
 
 impl Status {
-    pub fn new(kernels: Vec<String>) -> Self {
+    /// `resumed` is the share of the job that a checkpoint held.
+    pub fn new(kernels: Vec<String>, resumed: f64) -> Self {
         Self {
             job: unique_id(),
             started: Instant::now(),
-            record: Mutex::new(Record { kernels, ..Record::default() }),
+            record: Mutex::new(Record { kernels, resumed, fraction: resumed, ..Record::default() }),
         }
     }
 
@@ -86,6 +91,19 @@ impl Status {
     pub fn set_paused(&self, paused: bool) {
         let mut record = lock(&self.record);
         (record.paused, record.last_advance) = (paused, None);
+    }
+
+    pub fn recovered(&self) {
+        lock(&self.record).recoveries += 1;
+    }
+
+    pub fn fail(&self, error: Error) {
+        lock(&self.record).failure = Some(error);
+    }
+
+    /// How the job's host side has failed, if it has.
+    pub fn failure(&self) -> Option<Error> {
+        lock(&self.record).failure.clone()
     }
 
     pub fn delivered(&self) {
@@ -128,6 +146,8 @@ impl Status {
             wall: record.wall.unwrap_or_else(|| self.started.elapsed()),
             partials: record.parts,
             first_partial: record.first_part.filter(|_| record.parts > 0),
+            recoveries: record.recoveries,
+            resumed_fraction: record.resumed,
             peak_device_bytes: record.peak_bytes,
         }
     }
@@ -141,7 +161,7 @@ mod tests {
 
     #[test]
     fn time_left_ignores_the_compile_and_a_pause() {
-        let status = Status::new(Vec::new());
+        let status = Status::new(Vec::new(), 0.0);
         let advance = |seen, fraction| {
             let reading = Reading { seconds: 0.01, from_timestamps: false };
             status.proved(&Proved { submitted: 0.0, seen, reading, computed: true, fraction });

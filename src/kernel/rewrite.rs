@@ -6,7 +6,7 @@ use naga::{
 };
 
 use super::link::link;
-use super::window::{COUNTER_STRIDE, COUNTERS, ROW};
+use super::window::{COUNTER_STRIDE, COUNTERS, ROW, WHOLE};
 use crate::{Error, Result};
 
 const LIBRARY: &str = include_str!("../../shaders/common/slice.wgsl");
@@ -84,6 +84,7 @@ impl Rewrite {
             "{LIBRARY}
             const WORKGROUP_SIZE = vec3u({x}, {y}, {z});
             const ROW = {ROW}u;
+            const WHOLE = {WHOLE}u;
             const COUNTERS = {COUNTERS}u;
             const COUNTER_STRIDE = {COUNTER_STRIDE}u;
             const CHECK_LOOPS = {};",

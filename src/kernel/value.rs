@@ -63,6 +63,17 @@ impl Number {
         whole.ok().map(Self::Whole).or_else(|| real().map(Self::Real))
     }
 
+    /// The same for two numbers exactly if they are equal.
+    pub fn identity(self) -> [u64; 2] {
+        [
+            self.real().to_bits(),
+            match self {
+                Self::Whole(value) => value as u64,
+                Self::Real(value) => value as i128 as u64,
+            },
+        ]
+    }
+
     pub fn real(self) -> f64 {
         match self {
             Self::Whole(value) => value as f64,

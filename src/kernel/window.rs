@@ -6,6 +6,8 @@ use crate::{Error, Result};
 
 /// A dispatch is rows of this many workgroups, which keeps it within 65,535 a dimension.
 pub(crate) const ROW: u32 = 1 << 15;
+/// In place of a dispatch's first workgroup, says that it has the shape of its whole window.
+pub(crate) const WHOLE: u32 = u32::MAX;
 /// The most workgroups in a window.
 pub(crate) const MAX_WORKGROUPS: u32 = 1 << 30;
 /// Workgroups count themselves in this many counters, as they would all queue for a single one.

@@ -3,6 +3,8 @@
 mod chain;
 mod matmul;
 mod transfer;
+mod workshop;
 
 pub use chain::{Chain, Declaration, EntryPoint, Kernel, Outputs, Partial, Stage};
 pub use matmul::{Matmul, MatrixPart};
+pub(crate) use workshop::Workshop;

@@ -1,14 +1,39 @@
 //! Making, filling and reading buffers that stay on the device. Each is a job, cut and proved like any.
 
+use std::sync::Arc;
+
 use bytemuck::Pod;
 
+use crate::data::Place;
 use crate::job::{Delivery, Host, Staging};
-use crate::plan::{Plan, Region, Task};
+use crate::plan::{Bytes, Plan, Region, Task};
 use crate::util::zeroed;
 use crate::{Buffer, Data, Engine, Error, Result};
 
 /// Buffers are padded to a whole `vec4`, so that a kernel may load the last values as one.
 const PADDING: u64 = 16;
+
+/// Borrowed values up to this size are copied on the host too, so that their buffer survives a reset.
+const BACKUP_BYTES: usize = 16 << 20;
+
+struct SharedBytes<T>(Arc<dyn AsRef<[T]> + Send + Sync>);
+
+impl<T: Pod> AsRef<[u8]> for SharedBytes<T> {
+    fn as_ref(&self) -> &[u8] {
+        bytemuck::cast_slice((*self.0).as_ref())
+    }
+}
+
+/// What the host keeps of values that are uploaded.
+fn backup<T: Pod>(values: &Data<T>) -> Option<Bytes> {
+    match &values.0 {
+        Place::Shared(shared) => Some(Arc::new(SharedBytes(Arc::clone(shared)))),
+        Place::Borrowed(values) if size_of_val(*values) <= BACKUP_BYTES => {
+            Some(Arc::new(bytemuck::cast_slice::<T, u8>(values).to_vec()))
+        }
+        _ => None,
+    }
+}
 
 /// One source, or one sink.
 struct Transfer<'a> {
@@ -24,9 +49,9 @@ impl Host for Transfer<'_> {
         staging.copy(self.from, offset, bytes);
     }
 
-    fn accept(&mut self, Delivery { offset, .. }: Delivery, data: &[u8]) -> bool {
+    fn accept(&mut self, Delivery { offset, .. }: Delivery, data: &[u8]) -> Result<bool> {
         crate::util::place(self.to, offset, data);
-        false
+        Ok(false)
     }
 
     fn take_output(&mut self) {}
@@ -34,6 +59,9 @@ impl Host for Transfer<'_> {
 
 impl Engine {
     /// Copies values to a new buffer on the device.
+    ///
+    /// Owned or shared values are kept, to restore the buffer after a reset. So is a copy of borrowed ones
+    /// of up to 16 MiB.
     ///
     /// ```
     /// let engine = gpuslice::Engine::new()?;
@@ -50,7 +78,14 @@ impl Engine {
     /// A new buffer of `len` zeros on the device.
     pub fn zeros<T: Pod>(&self, len: usize) -> Result<Buffer<T>> {
         let buffer = self.unfilled(len)?;
-        self.transfer("clearing", &buffer, Task::Clear, &[], &mut []).map(|()| buffer)
+        self.transfer(
+            "clearing",
+            &buffer,
+            Task::Clear,
+            Some(Arc::new([])),
+            Transfer { from: &[], to: &mut [] },
+        )
+        .map(|()| buffer)
     }
 
     /// Replaces all the contents of a buffer.
@@ -69,11 +104,18 @@ impl Engine {
                 let mut plan = Plan::new(format!("copying {} bytes", buffer.resident.bytes));
                 let (from, to) = (plan.resident(&source.resident), plan.resident(&buffer.resident));
                 plan.tasks.push(Task::Copy { from, to });
+                plan.buffers[to.buffer].replaced = true;
                 self.run_plan(plan, Transfer { from: &[], to: &mut [] })
             }
             None => {
                 let upload = |to| Task::Upload { source: 0, to };
-                self.transfer("uploading", buffer, upload, bytemuck::cast_slice(values.on_host()), &mut [])
+                self.transfer(
+                    "uploading",
+                    buffer,
+                    upload,
+                    backup(&values),
+                    Transfer { from: bytemuck::cast_slice(values.on_host()), to: &mut [] },
+                )
             }
         }
     }
@@ -81,8 +123,14 @@ impl Engine {
     /// Copies a buffer to the host, after any job already started that writes it.
     pub fn download<T: Pod>(&self, buffer: &Buffer<T>) -> Result<Vec<T>> {
         let mut values = zeroed(buffer.len())?;
-        let read = |from| Task::Read { from, sink: 0 };
-        self.transfer("downloading", buffer, read, &[], bytemuck::cast_slice_mut(&mut values))?;
+        let read = |from| Task::Read { from, sink: 0, is_final: true };
+        self.transfer(
+            "downloading",
+            buffer,
+            read,
+            None,
+            Transfer { from: &[], to: bytemuck::cast_slice_mut(&mut values) },
+        )?;
         Ok(values)
     }
 
@@ -96,7 +144,7 @@ impl Engine {
             ))
             .with_hint("built-in operations take values of any size from the host"));
         }
-        Ok(Buffer::new(self.resident((bytes as u64).next_multiple_of(PADDING)), len))
+        Ok(Buffer::new(self.resident((bytes as u64).next_multiple_of(PADDING))?, len))
     }
 
     fn transfer<T>(
@@ -104,12 +152,14 @@ impl Engine {
         verb: &str,
         buffer: &Buffer<T>,
         task: impl FnOnce(Region) -> Task,
-        from: &[u8],
-        to: &mut [u8],
+        backup: Option<Bytes>,
+        host: Transfer,
     ) -> Result<()> {
         let mut plan = Plan::new(format!("{verb} {} bytes", buffer.len() * size_of::<T>()));
-        let task = task(plan.resident(&buffer.resident));
+        let region = plan.resident(&buffer.resident);
+        let (task, spec) = (task(region), &mut plan.buffers[region.buffer]);
+        (spec.replaced, spec.backup) = (task.writes().next().is_some(), backup);
         plan.tasks.push(task);
-        self.run_plan(plan, Transfer { from, to })
+        self.run_plan(plan, host)
     }
 }

@@ -4,12 +4,14 @@
 
 mod cursor;
 mod resident;
+mod restore;
 
 use std::collections::HashMap;
 use std::sync::Arc;
 
 pub(crate) use cursor::Cursor;
 pub(crate) use resident::Resident;
+pub(crate) use restore::Mark;
 
 use crate::kernel::{Access, MAX_WORKGROUPS, Program, Window};
 use crate::splitter::{Extent, Work};
@@ -18,6 +20,14 @@ use crate::{Error, Result};
 
 /// Every device accepts a binding that starts at a multiple of this.
 pub(crate) const BINDING_ALIGNMENT: u64 = 256;
+
+/// A buffer that stays on the device is copied to the host by each job that changes it, up to this size.
+const KEPT_BYTES: u64 = 256 << 10;
+
+/// The part of a memory limit that is for buffers. The rest is for staging.
+pub(crate) fn buffer_memory(limit: u64) -> u64 {
+    limit / 4 * 3
+}
 
 pub(crate) type Bytes = Arc<dyn AsRef<[u8]> + Send + Sync>;
 
@@ -38,6 +48,16 @@ pub(crate) struct BufferSpec {
     pub restore: Restore,
     /// Set if it outlives the job.
     pub resident: Option<Arc<Resident>>,
+    /// Whether the job replaces all of such a buffer without reading it.
+    pub replaced: bool,
+    /// What such a buffer holds after the job, if the host has that anyway.
+    pub backup: Option<Bytes>,
+}
+
+impl BufferSpec {
+    fn new(bytes: u64, restore: Restore, resident: Option<Arc<Resident>>) -> Self {
+        Self { bytes, restore, resident, replaced: false, backup: None }
+    }
 }
 
 /// A run of bytes in one of a plan's buffers.
@@ -162,11 +182,15 @@ pub(crate) enum Task {
     },
     Stage(Stage),
     Repeat(Repeat),
-    /// Hands a region to one of the job's sinks on the host.
+    /// Hands a region to one of the job's sinks on the host. A final one is never handed over twice. Any
+    /// other is read again after a recovery, so that outputs all come from one run.
     Read {
         from: Region,
         sink: usize,
+        is_final: bool,
     },
+    /// Copies a whole buffer to the scheduler.
+    Save(Region),
 }
 
 pub(crate) struct Plan {
@@ -175,6 +199,12 @@ pub(crate) struct Plan {
     pub buffers: Vec<BufferSpec>,
     pub tasks: Vec<Task>,
     pub snapshots: Option<Snapshots>,
+    /// Where the job starts, which is not the beginning if it resumes a checkpoint.
+    pub start: Mark,
+    /// The weight of the work that was left out, as a checkpoint held its result.
+    pub skipped: f64,
+    /// Whether the host side is sent each mark.
+    pub checkpoints: bool,
     /// The contents of the first buffer.
     uniforms: Vec<u8>,
     uniform_offsets: HashMap<Vec<u8>, u64>,
@@ -182,12 +212,15 @@ pub(crate) struct Plan {
 
 impl Plan {
     pub fn new(name: String) -> Self {
-        let buffers = vec![BufferSpec { bytes: 0, restore: Restore::Source, resident: None }];
+        let buffers = vec![BufferSpec::new(0, Restore::Source, None)];
         Self {
             name,
             buffers,
             tasks: vec![Task::Clear(Region { buffer: 0, offset: 0, bytes: 0 })],
             snapshots: None,
+            start: Mark::default(),
+            skipped: 0.0,
+            checkpoints: false,
             uniforms: Vec::new(),
             uniform_offsets: HashMap::new(),
         }
@@ -196,7 +229,7 @@ impl Plan {
     /// A buffer that lasts as long as the job. A task must fill or clear whatever a stage binds of it:
     /// otherwise wgpu clears that itself, all in one submission.
     pub fn buffer(&mut self, bytes: u64, restore: Restore) -> Region {
-        self.buffers.push(BufferSpec { bytes, restore, resident: None });
+        self.buffers.push(BufferSpec::new(bytes, restore, None));
         self.whole(self.buffers.len() - 1)
     }
 
@@ -213,11 +246,7 @@ impl Plan {
             |spec: &BufferSpec| spec.resident.as_ref().is_some_and(|other| Arc::ptr_eq(other, resident));
         let buffer = self.buffers.iter().position(is_it).unwrap_or_else(|| {
             let resident = Arc::clone(resident);
-            self.buffers.push(BufferSpec {
-                bytes: resident.bytes,
-                restore: Restore::Snapshot,
-                resident: Some(resident),
-            });
+            self.buffers.push(BufferSpec::new(resident.bytes, Restore::Snapshot, Some(resident)));
             self.buffers.len() - 1
         });
         self.whole(buffer)
@@ -236,26 +265,37 @@ impl Plan {
         Region { buffer: 0, offset, bytes: len }
     }
 
-    /// Ends the planning: the first task now writes the uniforms.
+    /// Ends the planning: the first task now writes the uniforms, and the last ones keep small results.
     pub fn seal(&mut self) {
         self.uniform_offsets = HashMap::new();
         self.tasks[0] =
             Task::Write { bytes: Arc::new(std::mem::take(&mut self.uniforms)), to: self.whole(0) };
+        self.start.cursor.done += self.skipped;
+        for (buffer, written) in self.written().into_iter().enumerate() {
+            let spec = &self.buffers[buffer];
+            if written && spec.resident.is_some() && spec.backup.is_none() && spec.bytes <= KEPT_BYTES {
+                self.tasks.push(Task::Save(self.whole(buffer)));
+            }
+        }
+    }
+
+    /// The weight of all its work: that of the stages, or the bytes in a plan that only moves them.
+    pub fn weight(&self) -> f64 {
+        match self.stages().map(|stage| stage.weight * stage.rounds as f64).reduce(|sum, weight| sum + weight)
+        {
+            Some(stages) => stages + self.skipped,
+            None if self.skipped > 0.0 => self.skipped,
+            None => self.tasks.iter().map(|task| task.bytes() as f64).sum(),
+        }
+    }
+
+    /// The size of the buffers that last only as long as the job.
+    pub fn own_bytes(&self) -> u64 {
+        self.buffers.iter().filter(|spec| spec.resident.is_none()).map(|spec| spec.bytes).sum()
     }
 
     pub fn whole(&self, buffer: usize) -> Region {
         Region { buffer, offset: 0, bytes: self.buffers[buffer].bytes }
-    }
-
-    /// Whether a transfer fills all of a buffer before anything else uses it.
-    pub fn overwrites(&self, buffer: usize) -> bool {
-        let uses = |task: &&Task| match task {
-            Task::Stage(stage) => stage.bindings.iter().any(|region| region.buffer == buffer),
-            Task::Copy { from, .. } | Task::Read { from, .. } if from.buffer == buffer => true,
-            transfer => transfer.writes().any(|region| region.buffer == buffer),
-        };
-        let first = self.tasks.iter().find(uses).filter(|task| !matches!(task, Task::Stage(_)));
-        first.is_some_and(|transfer| transfer.writes().any(|region| region == self.whole(buffer)))
     }
 
     pub fn stages(&self) -> impl Iterator<Item = &Stage> {
@@ -285,7 +325,7 @@ impl Task {
             Self::Upload { to, .. } | Self::Write { to, .. } | Self::Clear(to) | Self::Copy { to, .. } => {
                 to.bytes
             }
-            Self::Read { from, .. } => from.bytes,
+            Self::Read { from, .. } | Self::Save(from) => from.bytes,
             Self::Stage(_) | Self::Repeat(_) => 0,
         }
     }
@@ -297,7 +337,7 @@ impl Task {
                 (Some(*to), None)
             }
             Self::Stage(stage) => (None, Some(stage)),
-            Self::Read { .. } | Self::Repeat(_) => (None, None),
+            Self::Read { .. } | Self::Save(_) | Self::Repeat(_) => (None, None),
         };
         let bound = stage.into_iter().flat_map(|stage| stage.program.variables.iter().zip(&stage.bindings));
         transfer

@@ -8,7 +8,10 @@ use super::slice::{Recipient, Slice, Transfer};
 use crate::Result;
 use crate::job::Delivery;
 use crate::plan::{Region, Repeat, Stage, Task};
-use crate::splitter::Splitter;
+use crate::splitter::{Load, Splitter};
+
+/// A stage is short if this many of it fit in a slice.
+const SHORT_STAGE: u64 = 4;
 
 /// One slice of one job, as it is cut. Each `add` says whether it got to the end of its task.
 pub(super) struct Cutter<'a, D: Device> {
@@ -20,7 +23,7 @@ pub(super) struct Cutter<'a, D: Device> {
 
 /// The job's next slice, which is empty if the job is waiting for something.
 pub(super) fn cut<D: Device>(run: &mut Run<D>, device: &mut D, splitter: &mut Splitter) -> Result<Slice<D>> {
-    run.plan_detour(device.now());
+    run.plan_detour(device.now(), splitter);
     let mut cutter = Cutter { run, device, splitter, slice: Slice::new() };
     if cutter.add_detour()? {
         cutter.add_tasks()?;
@@ -39,7 +42,12 @@ impl<D: Device> Cutter<'_, D> {
                 return Ok(false);
             }
         }
-        Ok(true)
+        // A snapshot ends its slice, so that what comes back with the slice is that snapshot alone.
+        if std::mem::take(&mut self.run.marking) {
+            self.slice.manifest.mark = Some(self.run.cursor.clone());
+            return Ok(false);
+        }
+        Ok(!self.run.stopping)
     }
 
     fn add_tasks(&mut self) -> Result<()> {
@@ -52,14 +60,18 @@ impl<D: Device> Cutter<'_, D> {
                     .end_round(repeat)
                     .map(|again| if again { (repeat.start, round + 1) } else { (next, 0) }),
                 transfer => {
-                    let mut offset = self.run.cursor.offset;
+                    let mut offset = self.run.cursor.offset.max(self.run.delivered_of(transfer));
                     let whole = self.add_transfer(transfer, &mut offset)?;
                     self.run.transferred(offset);
                     whole.then_some((next, round))
                 }
             };
-            let Some((task, round)) = onward else { break };
-            self.run.cursor.go_to(task, round);
+            let Some((next, round)) = onward else { break };
+            let after_result = matches!(task, Task::Read { is_final: true, .. });
+            self.run.cursor.go_to(next, round);
+            if after_result && !self.run.marks.needs_snapshots() {
+                self.slice.manifest.mark = Some(self.run.cursor.clone());
+            }
         }
         Ok(())
     }
@@ -114,6 +126,14 @@ impl<D: Device> Cutter<'_, D> {
         }
         loop {
             let (room, empty) = (self.slice.room(self.splitter, stage), self.slice.manifest.load.is_empty());
+            // A short stage waits for the next slice, where it needs neither cutting nor scattering.
+            let units = extent.units();
+            if !empty
+                && room < units
+                && units <= self.splitter.room(&Load::default(), stage.work) / SHORT_STAGE
+            {
+                return Ok(self.run.cursor.sweep.is_done(&extent));
+            }
             let Some(patch) = self.run.cursor.sweep.cut(&extent, room, empty) else {
                 return Ok(self.run.cursor.sweep.is_done(&extent));
             };
@@ -144,10 +164,19 @@ impl<D: Device> Cutter<'_, D> {
                 Task::Copy { from, to } => {
                     self.slice.push(Command::Copy { from: span(self.run, from), to: span(self.run, to) })
                 }
-                Task::Read { from, sink } => {
+                Task::Save(region) => {
+                    self.run.reading_bytes += bytes;
+                    self.slice.read(span(self.run, region), Recipient::Save(region.buffer));
+                }
+                Task::Read { from, sink, is_final } => {
                     let delivery = Delivery { sink: *sink, offset: *offset, fraction: self.run.fraction() };
                     self.run.reading_bytes += bytes;
-                    self.slice.read(span(self.run, from), Recipient::Sink(delivery));
+                    let recipient = if *is_final {
+                        Recipient::Final(delivery, self.run.cursor.task)
+                    } else {
+                        Recipient::Sink(delivery)
+                    };
+                    self.slice.read(span(self.run, from), recipient);
                 }
                 Task::Stage(_) | Task::Repeat(_) => unreachable!("only a transfer has bytes"),
             }
@@ -164,8 +193,10 @@ impl<D: Device> Cutter<'_, D> {
                 self.slice.admit(self.splitter, Transfer::Upload, self.run.feed.ready()?, false)
             }
             Task::Write { .. } => self.slice.admit(self.splitter, Transfer::Upload, chunk, true),
-            Task::Read { .. } if self.run.is_backed_up(chunk) && !self.splitter.is_off() => None,
-            Task::Read { .. } => self.slice.admit(self.splitter, Transfer::Read, chunk, true),
+            Task::Read { .. } | Task::Save(_) if self.run.is_backed_up(chunk) && !self.splitter.is_off() => {
+                None
+            }
+            Task::Read { .. } | Task::Save(_) => self.slice.admit(self.splitter, Transfer::Read, chunk, true),
             _ => self.slice.admit(self.splitter, Transfer::Within, left, true),
         }
     }

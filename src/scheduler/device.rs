@@ -28,11 +28,11 @@ pub(crate) enum Command<D: Device + ?Sized> {
         from: Span<D::Buffer>,
         to: Span<D::Buffer>,
     },
-    /// Runs `size[0]` by `size[1]` workgroups, with one of the submission's windows.
+    /// Runs a grid of workgroups, with one of the submission's windows.
     Dispatch {
         bound: D::Bound,
         window: usize,
-        size: [u32; 2],
+        size: [u32; 3],
     },
     Read(Span<D::Buffer>),
 }

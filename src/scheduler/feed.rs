@@ -21,24 +21,32 @@ pub(super) struct Feed {
     /// The sizes of the chunks asked for and not yet taken. The first `filled.len()` have come back.
     asked: VecDeque<u64>,
     filled: VecDeque<Box<dyn Staging>>,
+    /// Chunks asked for before a recovery, which are void when they come back.
+    stale: usize,
     pub chunk_bytes: u64,
     /// The staging memory asked for and not yet retired.
     pub held_bytes: u64,
 }
 
 impl Feed {
-    pub fn new<'a>(tasks: impl Iterator<Item = &'a Task>) -> Self {
-        let upload = |task: &Task| match *task {
+    /// Chunks in both directions together take less than a fifth of `memory_limit`.
+    pub fn new(memory_limit: u64) -> Self {
+        let chunk_bytes = CHUNK_BYTES.min(1 << (memory_limit / 64).ilog2());
+        let (wanted, asked, filled) = Default::default();
+        Self { wanted, asked, filled, stale: 0, chunk_bytes, held_bytes: 0 }
+    }
+
+    /// Sets out to fill the uploads among `tasks`.
+    pub fn want<'a>(&mut self, tasks: impl Iterator<Item = &'a Task>) {
+        self.wanted.extend(tasks.filter_map(|task| match *task {
             Task::Upload { source, to } if to.bytes > 0 => Some((source, 0, to.bytes)),
             _ => None,
-        };
-        Self {
-            wanted: tasks.filter_map(upload).collect(),
-            asked: VecDeque::new(),
-            filled: VecDeque::new(),
-            chunk_bytes: CHUNK_BYTES,
-            held_bytes: 0,
-        }
+        }));
+    }
+
+    pub fn abandon(&mut self) {
+        self.stale += self.asked.len() - self.filled.len();
+        (self.wanted, self.asked, self.filled, self.held_bytes) = Default::default();
     }
 
     /// Lends the host side as much staging as the job may hold.
@@ -67,7 +75,10 @@ impl Feed {
     }
 
     pub fn receive(&mut self, staging: Box<dyn Staging>) {
-        self.filled.push_back(staging);
+        match self.stale.checked_sub(1) {
+            Some(stale) => self.stale = stale,
+            None => self.filled.push_back(staging),
+        }
     }
 
     /// Whether the host side has filled all that it was asked for.

@@ -2,7 +2,10 @@
 
 mod cut;
 mod device;
+mod faults;
 mod feed;
+mod marks;
+mod recovery;
 mod residents;
 mod run;
 #[cfg(test)]
@@ -12,17 +15,20 @@ mod slice;
 mod tests;
 
 use std::collections::{BTreeMap, VecDeque};
-use std::sync::mpsc::{Receiver, Sender};
+use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender};
 use std::time::Duration;
 
 pub(crate) use device::{Command, Device, MAX_WINDOWS, Receipt, Span, Submission};
+use faults::Faults;
+use recovery::Health;
 use residents::Residents;
 use run::Run;
 use slice::{Manifest, Slice};
 
 use crate::job::{Event, Proved, Request};
+use crate::plan::{Plan, buffer_memory};
 use crate::splitter::{Splitter, Stopwatch};
-use crate::{Error, ErrorKind, Result, Watchdog};
+use crate::{Error, ErrorKind, Fault, Result, Watchdog};
 
 /// One leaves the GPU idle between slices. More would only delay a cancel.
 const MAX_IN_FLIGHT: usize = 2;
@@ -39,12 +45,15 @@ pub(crate) struct Settings {
     /// Seconds after which a submission is given up for hung.
     pub timeout: f64,
     pub watchdog: Watchdog,
+    pub memory_limit: u64,
 }
 
 /// A slice that has been submitted.
 struct Flight {
     /// `None` for an empty slice, which only measures the round trip.
     job: Option<u64>,
+    /// The job's epoch when it was cut.
+    epoch: u64,
     serial: u64,
     submitted: f64,
     is_guess: bool,
@@ -55,6 +64,8 @@ pub(crate) struct Scheduler<D: Device> {
     settings: Settings,
     splitter: Splitter,
     stopwatch: Stopwatch,
+    health: Health,
+    faults: Faults,
     waiting: BTreeMap<u64, Run<D>>,
     active: BTreeMap<u64, Run<D>>,
     residents: Residents<D>,
@@ -62,6 +73,8 @@ pub(crate) struct Scheduler<D: Device> {
     serial: u64,
     /// When the last slice was seen to end.
     last_seen: f64,
+    /// Whether the last step was held back by a rest.
+    is_resting: bool,
     closed: bool,
     device: D,
     /// Declared last, so that whoever waits for the close waits for the device to be dropped.
@@ -72,6 +85,8 @@ impl<D: Device> Scheduler<D> {
     pub fn new(device: D, settings: Settings) -> Self {
         Self {
             splitter: Splitter::new(settings.budget),
+            health: Health::new(settings.budget),
+            faults: Faults::default(),
             settings,
             stopwatch: Stopwatch::default(),
             waiting: BTreeMap::new(),
@@ -80,6 +95,7 @@ impl<D: Device> Scheduler<D> {
             flights: VecDeque::new(),
             serial: 0,
             last_seen: 0.0,
+            is_resting: false,
             closed: false,
             device,
             closer: None,
@@ -96,32 +112,59 @@ impl<D: Device> Scheduler<D> {
             if self.closed && self.active.is_empty() && self.waiting.is_empty() {
                 return;
             }
-            match inbox.recv() {
+            match inbox.recv_timeout(self.rest().unwrap_or(Duration::MAX)) {
                 Ok(event) => self.handle(event),
-                Err(_) => return,
+                Err(RecvTimeoutError::Timeout) => {}
+                Err(RecvTimeoutError::Disconnected) => return,
             }
+        }
+    }
+
+    /// How long jobs must still wait after a loss, if any are waiting.
+    fn rest(&self) -> Option<Duration> {
+        let left =
+            Duration::try_from_secs_f64(self.health.rest_until - self.device.now()).unwrap_or_default();
+        (self.is_resting && !(self.active.is_empty() && self.waiting.is_empty())).then_some(left)
+    }
+
+    fn replace_plan(&mut self, job: u64, plan: Option<Box<Plan>>) {
+        let Some(mut plan) = plan else {
+            let refused = self.active.get_mut(&job).and_then(|run| run.refused.take());
+            return refused.into_iter().for_each(|error| self.end(job, Err(error)));
+        };
+        if let Some(old) = self.active.remove(&job) {
+            plan.seal();
+            let mut run = Run::new(*plan, old.link, self.settings.memory_limit);
+            (run.paused, run.served, run.feed) = (old.paused, old.served, old.feed);
+            self.active.insert(job, run);
         }
     }
 
     fn handle(&mut self, event: Event) {
         match event {
-            Event::Start(plan, link) => drop(self.waiting.insert(link.status.job, Run::new(*plan, link))),
+            Event::Start(plan, link) => {
+                drop(self.waiting.insert(link.status.job, Run::new(*plan, link, self.settings.memory_limit)))
+            }
             Event::Filled { job, staging } => {
                 if let Some(run) = self.active.get_mut(&job) {
                     run.feed.receive(staging);
                 }
             }
             Event::Drained { job } => self.active.get_mut(&job).into_iter().for_each(Run::drained),
-            Event::Verdict { job, stop: Ok(stop) } => {
+            Event::Verdict { job, stop } => {
                 self.active.get_mut(&job).into_iter().for_each(|run| run.judged(stop))
             }
-            Event::Verdict { job, stop: Err(error) } => self.end(job, Err(error)),
+            Event::Fail { job, error } => self.end(job, Err(error)),
+            Event::Replanned { job, plan } => self.replace_plan(job, plan),
+            Event::Inject(fault, after) => self.faults.add(fault, after),
             Event::Request { job, request: Request::Cancel } => {
-                self.end(job, Err(Error::new(ErrorKind::Cancelled, "cancelled")));
+                if !self.active.get_mut(&job).is_some_and(Run::stop_after_snapshot) {
+                    self.end(job, Err(cancelled()));
+                }
             }
             Event::Request { job, request } => {
                 if let Some(run) = self.active.get_mut(&job).or(self.waiting.get_mut(&job)) {
-                    run.paused = request == Request::Pause;
+                    run.paused = request == Request::Pause && !run.stopping;
                 }
             }
             Event::Release { resident } => self.residents.release(resident),
@@ -148,8 +191,8 @@ impl<D: Device> Scheduler<D> {
         match self.device.wait(timeout) {
             Ok(Some(receipt)) => self.retire(receipt),
             Ok(None) if self.device.now() - since < self.settings.timeout => {}
-            Ok(None) => self.lose(&Error::new(ErrorKind::Timeout, "the GPU stopped answering")),
-            Err(error) => self.lose(&error),
+            Ok(None) => self.lose(&Error::new(ErrorKind::Timeout, "the GPU stopped answering"), None, true),
+            Err(error) => self.lose(&error, None, true),
         }
         true
     }
@@ -164,6 +207,11 @@ impl<D: Device> Scheduler<D> {
                 return;
             };
             after = job + 1;
+            let held = self.active.values().map(|run| run.own_bytes).sum::<u64>();
+            let needed = held + run.own_bytes + if held > 0 { self.residents.bytes() } else { 0 };
+            if held > 0 && run.own_bytes > 0 && needed > buffer_memory(self.settings.memory_limit) {
+                return;
+            }
             let mut earlier = self.active.values().chain(self.waiting.range(..job).map(|(_, run)| run));
             if !earlier.any(|other| run.conflicts_with(other))
                 && let Some(mut run) = self.waiting.remove(&job)
@@ -179,6 +227,10 @@ impl<D: Device> Scheduler<D> {
     /// Submits a slice of the job that has had the least GPU time, or ends a job. Returns false if
     /// there was nothing to do.
     fn submit_next(&mut self) -> bool {
+        self.is_resting = self.device.now() < self.health.rest_until;
+        if self.is_resting {
+            return false;
+        }
         self.admit();
         let mut turns: Vec<_> =
             self.active.iter().filter(|(_, run)| !run.paused).map(|(&job, run)| (run.served, job)).collect();
@@ -186,20 +238,32 @@ impl<D: Device> Scheduler<D> {
         if !turns.is_empty() && self.splitter.wants_empty_slice() {
             return self.flights.is_empty() && self.submit(None, Slice::new());
         }
-        turns.into_iter().any(|(_, job)| match self.cut(job) {
-            Ok(Some(slice)) => self.submit(Some(job), slice),
-            Ok(None) => self.end_if_complete(job),
-            Err(error) => {
-                self.fail(Some(job), error);
-                true
+        for (_, job) in turns {
+            // A job that was in flight at a failure runs alone, so that the guilty one shows.
+            let is_suspect = |job| self.active.get(&job).is_some_and(|run| run.strikes > 0);
+            let mut others =
+                self.flights.iter().filter_map(|flight| flight.job).filter(|&other| other != job);
+            if others.any(|other| is_suspect(other) || is_suspect(job)) {
+                return false;
             }
-        })
+            match self.cut(job) {
+                Ok(Some(slice)) => return self.submit(Some(job), slice),
+                Ok(None) if !self.end_if_complete(job) => continue,
+                Ok(None) => {}
+                Err(error) => self.fail(Some(job), error),
+            }
+            return true;
+        }
+        false
     }
 
     fn cut(&mut self, job: u64) -> Result<Option<Slice<D>>> {
         let Some(run) = self.active.get_mut(&job) else {
             return Ok(None);
         };
+        if !std::mem::replace(&mut run.has_started, true) && self.faults.strikes(Fault::OutOfMemory) {
+            return Err(Error::new(ErrorKind::OutOfMemory, "the device is out of memory (simulated)"));
+        }
         if !run.prepare(&mut self.device, &self.splitter, &mut self.residents)? {
             return Ok(None);
         }
@@ -208,29 +272,40 @@ impl<D: Device> Scheduler<D> {
 
     fn submit(&mut self, job: Option<u64>, slice: Slice<D>) -> bool {
         self.serial += 1;
-        let (submission, manifest) = slice.seal(self.serial);
+        let (mut submission, manifest) = slice.seal(self.serial);
+        self.faults.damage(&mut submission);
         let is_guess = job.is_none() || self.splitter.is_guess(&manifest.load);
+        let epoch = job.and_then(|job| self.active.get_mut(&job)).map_or(0, |run| {
+            (run.in_flight, run.has_submitted) = (run.in_flight + 1, true);
+            run.epoch
+        });
         self.flights.push_back(Flight {
             job,
+            epoch,
             serial: self.serial,
             submitted: self.device.now(),
             is_guess,
             manifest,
         });
-        if let Some(run) = job.and_then(|job| self.active.get_mut(&job)) {
-            run.in_flight += 1;
-        }
-        if let Err(error) = self.device.submit(submission) {
-            if error.kind() != ErrorKind::DeviceLost {
-                self.flights.pop_back();
+        match self.device.submit(submission) {
+            Ok(()) if job.is_some() && self.faults.strikes(Fault::DeviceLoss) => {
+                self.lose(&Error::new(ErrorKind::DeviceLost, "the device was lost (simulated)"), None, false);
             }
-            self.fail(job, error);
+            Ok(()) => {}
+            Err(error) => {
+                // A slice that a lost device refused did not cause the loss.
+                let is_innocent = self.flights.len() > 1 && error.kind() == ErrorKind::DeviceLost;
+                if error.kind() != ErrorKind::DeviceLost || is_innocent {
+                    self.flights.pop_back();
+                }
+                self.fail(job.filter(|_| !is_innocent), error);
+            }
         }
         true
     }
 
     fn retire(&mut self, receipt: Receipt) {
-        let Some(Flight { job, serial, submitted, manifest, .. }) = self.flights.pop_front() else {
+        let Some(Flight { job, epoch, serial, submitted, manifest, .. }) = self.flights.pop_front() else {
             return;
         };
         self.last_seen = self.device.now();
@@ -240,9 +315,11 @@ impl<D: Device> Scheduler<D> {
         let Some(job) = job else {
             return self.splitter.record_empty_slice(reading.seconds);
         };
-        // The job's slices behind this one are void with it.
-        if let Err(error) = proof {
-            return self.end(job, Err(error));
+        let is_current = self.active.get(&job).is_some_and(|run| run.epoch == epoch);
+        match proof {
+            Err(error) if is_current => return self.disprove(job, reading.seconds, error),
+            Err(_) => return,
+            Ok(()) => self.regain_confidence(reading.seconds),
         }
         log::trace!("slice {serial}: {} took {:.3} ms", manifest.describe(), reading.seconds * 1e3);
         let computed = !manifest.programs.is_empty();
@@ -254,7 +331,7 @@ impl<D: Device> Scheduler<D> {
                 self.splitter.budget() * 1e3
             );
         }
-        if let Some(run) = self.active.get_mut(&job) {
+        if let Some(run) = self.active.get_mut(&job).filter(|_| is_current) {
             run.in_flight -= 1;
             run.served += reading.seconds;
             run.link.status.proved(&Proved {
@@ -264,74 +341,27 @@ impl<D: Device> Scheduler<D> {
                 computed,
                 fraction: manifest.fraction,
             });
-            run.deliver(&manifest, receipt.reads);
+            run.deliver(manifest, receipt.reads, reading.seconds, self.last_seen);
             self.end_if_complete(job);
         }
     }
 
     fn end_if_complete(&mut self, job: u64) -> bool {
-        let complete = self.active.get(&job).is_some_and(Run::is_complete);
-        if complete {
-            self.end(job, Ok(()));
-        }
-        complete
+        let complete = self.active.get(&job).filter(|run| run.is_complete());
+        let outcome = complete.map(|run| if run.stopping { Err(cancelled()) } else { Ok(()) });
+        outcome.map(|outcome| self.end(job, outcome)).is_some()
     }
 
     fn end(&mut self, job: u64, outcome: Result<()>) {
         let Some(mut run) = self.active.remove(&job).or_else(|| self.waiting.remove(&job)) else {
             return;
         };
-        if outcome.is_err() {
-            // A job queued behind this one would read half a result, or none.
-            run.residents.iter().filter(|(_, writes)| *writes).for_each(|(id, _)| self.residents.spoil(*id));
-        }
+        run.settle(outcome.is_ok(), &mut self.residents);
         run.release(&mut self.device);
         run.link.finish(outcome.map_err(|error| error.about(&run.plan.name)));
     }
+}
 
-    /// Ends the job that met an error, or every running job if the error is the device's.
-    fn fail(&mut self, job: Option<u64>, error: Error) {
-        match job {
-            Some(job) if error.kind() != ErrorKind::DeviceLost => self.end(job, Err(error)),
-            _ => self.lose(&error),
-        }
-    }
-
-    fn lose(&mut self, cause: &Error) {
-        let error = self.explain(cause);
-        self.flights.clear();
-        for job in self.active.keys().copied().collect::<Vec<_>>() {
-            self.end(job, Err(error.clone()));
-        }
-        self.residents.lose_all();
-        self.device.abandon(cause.kind() == ErrorKind::Timeout);
-        self.stopwatch = Stopwatch::default();
-    }
-
-    /// Says what was running when the device went, and how likely the watchdog is to be the reason.
-    fn explain(&self, cause: &Error) -> Error {
-        let Some(flight) = self.flights.front() else {
-            return cause.clone().with_hint("try again");
-        };
-        let ran = self.device.now() - flight.submitted.max(self.last_seen);
-        let message = format!(
-            "{} {:.0} ms into a submission of {}",
-            cause.message(),
-            ran * 1e3,
-            flight.manifest.describe()
-        );
-        let limit = self.settings.watchdog.limit.as_millis();
-        let (blame, hint) = match (cause.kind(), self.splitter.is_off()) {
-            (ErrorKind::DeviceLost, true) => (
-                format!("; the system's watchdog kills one that runs past about {limit} ms"),
-                "turn slicing back on",
-            ),
-            (ErrorKind::DeviceLost, false) => (
-                "; the system's watchdog or its driver reset the GPU".into(),
-                "try again, with shorter slices if this job is the cause",
-            ),
-            _ => (String::new(), "try again once the GPU responds"),
-        };
-        Error::new(cause.kind(), message + &blame).with_hint(hint)
-    }
+fn cancelled() -> Error {
+    Error::new(ErrorKind::Cancelled, "cancelled")
 }

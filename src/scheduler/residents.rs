@@ -3,50 +3,91 @@
 use std::collections::HashMap;
 
 use super::Device;
-use crate::plan::Resident;
+use crate::plan::{Bytes, Resident};
 use crate::{Error, ErrorKind, Result};
 
-pub(super) struct Residents<D: Device> {
-    /// Each buffer's memory, or why its contents are gone.
-    buffers: HashMap<u64, Result<D::Buffer, &'static str>>,
+struct Stored<B> {
+    memory: Option<B>,
+    bytes: u64,
+    /// Why the memory does not hold its contents, if it does not.
+    emptied_by: Option<&'static str>,
+    /// Its contents on the host, with zeros after them.
+    backup: Option<Bytes>,
 }
+
+/// What a job must do before it uses a buffer.
+pub(super) enum Needs {
+    Nothing,
+    /// Jobs that only read may each do this, as they write the same bytes.
+    Restore(Bytes),
+    Filling,
+}
+
+pub(super) struct Residents<D: Device>(HashMap<u64, Stored<D::Buffer>>);
 
 impl<D: Device> Residents<D> {
     pub fn new() -> Self {
-        Self { buffers: HashMap::new() }
+        Self(HashMap::new())
     }
 
-    /// The buffer's memory. Only a job that starts by filling all of it (`overwritten`) may have it
-    /// without contents.
-    pub fn claim(&mut self, device: &mut D, resident: &Resident, overwritten: bool) -> Result<D::Buffer> {
-        let cause = match self.buffers.get(&resident.id) {
-            Some(Ok(buffer)) => return Ok(buffer.clone()),
-            Some(Err(cause)) => cause,
-            None => "it was never filled",
+    pub fn bytes(&self) -> u64 {
+        self.0.values().filter(|stored| stored.memory.is_some()).map(|stored| stored.bytes).sum()
+    }
+
+    /// The buffer's memory. A job that does not need its contents (`will_fill`) may have it without them.
+    pub fn claim(
+        &mut self,
+        device: &mut D,
+        resident: &Resident,
+        will_fill: bool,
+    ) -> Result<(D::Buffer, Needs)> {
+        let bytes = resident.bytes;
+        let new = || Stored { memory: None, bytes, emptied_by: Some("it was never filled"), backup: None };
+        let stored = self.0.entry(resident.id).or_insert_with(new);
+        let needs = match (stored.emptied_by, &stored.backup) {
+            (None, _) => Needs::Nothing,
+            _ if will_fill => Needs::Filling,
+            (_, Some(backup)) => Needs::Restore(backup.clone()),
+            (Some(cause), None) => {
+                let message = format!("the contents of a buffer of {bytes} bytes were lost: {cause}");
+                return Err(Error::new(ErrorKind::ContentsLost, message).with_hint("write the buffer again"));
+            }
         };
-        if !overwritten {
-            let message = format!("the contents of a buffer of {} bytes were lost: {cause}", resident.bytes);
-            return Err(Error::new(ErrorKind::ContentsLost, message).with_hint("write the buffer again"));
+        let memory = stored.memory.take().map_or_else(|| device.buffer(bytes), Ok)?;
+        Ok((stored.memory.insert(memory).clone(), needs))
+    }
+
+    /// A job that used the buffer has ended well. If it wrote it, `backup` replaces the old one.
+    pub fn settle(&mut self, resident: u64, backup: Option<Option<Bytes>>) {
+        if let Some(stored) = self.0.get_mut(&resident).filter(|stored| stored.memory.is_some()) {
+            stored.emptied_by = None;
+            stored.backup = backup.unwrap_or(stored.backup.take());
         }
-        let buffer = device.buffer(resident.bytes)?;
-        self.buffers.insert(resident.id, Ok(buffer.clone()));
-        Ok(buffer)
+    }
+
+    /// A job that writes the buffer is going back, and what it wrote is void.
+    pub fn void(&mut self, resident: u64) {
+        if let Some(stored) = self.0.get_mut(&resident) {
+            stored
+                .emptied_by
+                .get_or_insert("a slice that was changing it failed, and there was no copy on the host");
+        }
     }
 
     pub fn spoil(&mut self, resident: u64) {
-        if let Some(buffer @ Ok(_)) = self.buffers.get_mut(&resident) {
-            *buffer = Err("a job that was changing it ended early");
+        if let Some(stored) = self.0.get_mut(&resident) {
+            (stored.emptied_by, stored.backup) = (Some("a job that was changing it ended early"), None);
         }
     }
 
     pub fn lose_all(&mut self) {
-        self.buffers
-            .values_mut()
-            .filter(|buffer| buffer.is_ok())
-            .for_each(|buffer| *buffer = Err("the device was reset"));
+        for stored in self.0.values_mut() {
+            stored.memory = None;
+            stored.emptied_by.get_or_insert("the device was reset, and there was no copy on the host");
+        }
     }
 
     pub fn release(&mut self, resident: u64) {
-        self.buffers.remove(&resident);
+        self.0.remove(&resident);
     }
 }

@@ -2,17 +2,17 @@
 
 use std::collections::{HashMap, HashSet, VecDeque};
 use std::sync::Arc;
-use std::task::Poll;
 
 use super::device::{Device, Span};
 use super::feed::{CHUNKS_AHEAD, Feed};
-use super::residents::Residents;
+use super::marks::Marks;
+use super::residents::{Needs, Residents};
 use super::slice::{Manifest, Recipient};
-use crate::Result;
 use crate::job::{Errand, Link, Readback};
 use crate::kernel::Program;
 use crate::plan::{BufferSpec, Cursor, Plan, Region, Stage, Task};
 use crate::splitter::{Splitter, Work};
+use crate::{Error, Result};
 
 /// A small readback that the job cannot go on without.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -22,6 +22,14 @@ pub(super) enum Question {
     Judged { stop: bool },
 }
 
+/// A buffer that stays on the device, as one job uses it.
+pub(super) struct Used {
+    pub id: u64,
+    /// Its place in the plan.
+    buffer: usize,
+    pub writes: bool,
+}
+
 pub(super) struct Run<D: Device> {
     pub plan: Arc<Plan>,
     pub link: Link,
@@ -29,8 +37,26 @@ pub(super) struct Run<D: Device> {
     /// The GPU time that it has had, counted from where the other jobs stood when it started.
     pub served: f64,
     pub in_flight: usize,
-    /// The buffers that stay on the device which it uses, and whether it writes each.
-    pub residents: Vec<(u64, bool)>,
+    pub residents: Vec<Used>,
+    pub own_bytes: u64,
+    /// Whether it has had a turn, and whether it has submitted anything.
+    pub has_started: bool,
+    pub has_submitted: bool,
+    /// Why the device refused its plan, while its host side looks for a smaller one.
+    pub refused: Option<Error>,
+    /// Whether it has been cancelled, and only its last snapshot is left to take.
+    pub stopping: bool,
+
+    pub marks: Marks,
+    /// Whether the detour ends with a snapshot.
+    pub marking: bool,
+    /// Counts the times that it has gone back. A slice from an earlier epoch is void.
+    pub epoch: u64,
+    /// Its failures since it last got further than `furthest`. While it has any, it runs alone.
+    pub strikes: u32,
+    furthest: f64,
+    /// The tests that its host side has yet to answer, and how many of those are void.
+    tests_out: (usize, usize),
 
     /// The next work to cut.
     pub cursor: Cursor,
@@ -56,27 +82,34 @@ pub(super) struct Run<D: Device> {
 }
 
 impl<D: Device> Run<D> {
-    pub fn new(plan: Plan, link: Link) -> Self {
-        let mut written = vec![false; plan.buffers.len()];
-        plan.tasks.iter().flat_map(Task::writes).for_each(|region| written[region.buffer] = true);
-        let residents =
-            plan.buffers.iter().zip(written).filter_map(|(spec, w)| Some((spec.resident.as_ref()?.id, w)));
-        let has_stages = plan.stages().next().is_some();
-        let total = if has_stages {
-            plan.stages().map(|stage| stage.weight * stage.rounds as f64).sum()
-        } else {
-            plan.tasks.iter().map(|task| task.bytes() as f64).sum()
+    pub fn new(plan: Plan, link: Link, memory_limit: u64) -> Self {
+        let written = plan.written();
+        let used = |(buffer, spec): (usize, &BufferSpec)| {
+            Some(Used { id: spec.resident.as_ref()?.id, buffer, writes: written[buffer] })
         };
+        let residents = plan.buffers.iter().enumerate().filter_map(used);
+        let (has_stages, total) = (plan.stages().next().is_some(), plan.weight());
         Self {
             link,
             paused: false,
             served: 0.0,
+            own_bytes: plan.own_bytes(),
+            has_started: false,
+            has_submitted: false,
+            refused: None,
+            stopping: false,
+            marks: Marks::new(&plan),
+            marking: false,
+            epoch: 0,
+            strikes: 0,
+            furthest: 0.0,
+            tests_out: (0, 0),
             in_flight: 0,
             residents: residents.collect(),
-            cursor: Cursor::default(),
+            cursor: plan.start.cursor.clone(),
             detour: VecDeque::new(),
             question: Question::None,
-            feed: Feed::new(plan.tasks.iter()),
+            feed: Feed::new(memory_limit),
             reading_bytes: 0,
             draining: VecDeque::new(),
             tried: HashSet::new(),
@@ -93,12 +126,14 @@ impl<D: Device> Run<D> {
     /// Whether the two must run in the order in which they were started.
     pub fn conflicts_with(&self, other: &Self) -> bool {
         let clash =
-            |&(id, writes): &(u64, bool)| other.residents.iter().any(|&(o, w)| o == id && (w || writes));
+            |own: &Used| other.residents.iter().any(|used| used.id == own.id && (used.writes || own.writes));
         self.residents.iter().any(clash)
     }
 
     pub fn is_complete(&self) -> bool {
-        self.cursor.task == self.plan.tasks.len() && self.detour.is_empty() && self.in_flight == 0
+        let at_end =
+            if self.stopping { !self.marks.taking } else { self.cursor.task == self.plan.tasks.len() };
+        at_end && self.detour.is_empty() && self.in_flight == 0
     }
 
     /// The share of the job that has been cut.
@@ -136,24 +171,104 @@ impl<D: Device> Run<D> {
         splitter: &Splitter,
         residents: &mut Residents<D>,
     ) -> Result<bool> {
-        let mut pending = Vec::new();
-        for program in self.uncompiled.drain(..) {
-            match device.compile(&program) {
-                Poll::Pending => pending.push(program),
-                Poll::Ready(compiled) => compiled?,
-            }
+        let mut ready = self.refused.is_none();
+        for program in &self.uncompiled {
+            ready &= device.compile(program)?.is_ready();
         }
-        self.uncompiled = pending;
-        if self.uncompiled.is_empty() && self.buffers.is_empty() {
-            let allocate = |(index, spec): (usize, &BufferSpec)| match &spec.resident {
-                _ if spec.bytes == 0 => Ok(None),
-                Some(resident) => residents.claim(device, resident, self.plan.overwrites(index)).map(Some),
-                None => device.buffer(spec.bytes).map(Some),
-            };
-            self.buffers = self.plan.buffers.iter().enumerate().map(allocate).collect::<Result<_>>()?;
+        if !ready {
+            return Ok(false);
+        }
+        self.uncompiled.clear();
+        if self.buffers.is_empty() {
+            self.set_up(device, residents)?;
         }
         self.feed.ask(device, splitter, &self.link)?;
-        Ok(self.uncompiled.is_empty() && (self.feed.is_caught_up() || !splitter.is_off()))
+        Ok(self.feed.is_caught_up() || !splitter.is_off())
+    }
+
+    /// Allocates the buffers, and queues the transfers that bring them to the last mark.
+    fn set_up(&mut self, device: &mut D, residents: &mut Residents<D>) -> Result<()> {
+        let (plan, mark) = (&self.plan, &self.marks.last);
+        let (mut buffers, mut tasks) = (Vec::new(), plan.restore(mark));
+        for (at, spec) in plan.buffers.iter().enumerate() {
+            buffers.push(match &spec.resident {
+                _ if spec.bytes == 0 => None,
+                None => Some(device.buffer(spec.bytes)?),
+                Some(resident) => {
+                    let is_saved = mark.saved(at).is_some();
+                    let (buffer, needs) = residents.claim(device, resident, is_saved || spec.replaced)?;
+                    match needs {
+                        Needs::Restore(bytes) => tasks.push(Task::Write { bytes, to: plan.whole(at) }),
+                        // Otherwise wgpu would clear what a stage binds, all in one submission.
+                        Needs::Filling if !is_saved && self.has_stages => {
+                            tasks.push(Task::Clear(plan.whole(at)))
+                        }
+                        Needs::Filling | Needs::Nothing => {}
+                    }
+                    Some(buffer)
+                }
+            });
+        }
+        // Results that a checkpoint's snapshot holds have yet to reach this process.
+        if self.marks.needs_snapshots() && self.marks.delivered.0 <= plan.start.cursor.task {
+            tasks.extend(plan.tasks[..plan.start.cursor.task].iter().filter_map(|task| match *task {
+                Task::Read { from, sink, .. } => Some(Task::Read { from, sink, is_final: false }),
+                _ => None,
+            }));
+        }
+        self.feed.want(tasks.iter().chain(&plan.tasks[mark.cursor.task..]));
+        (self.buffers, self.detour) = (buffers, tasks.into_iter().map(|task| (task, 0)).collect());
+        Ok(())
+    }
+
+    /// Goes back to the last mark. Nothing that was on the device is trusted.
+    pub fn rewind(&mut self, device: &mut D) {
+        self.release(device);
+        self.feed.abandon();
+        self.marks.abandon();
+        (self.detour, self.bound, self.tried, self.last_snapshot, self.marking) = Default::default();
+        (self.cursor, self.question, self.uncompiled) =
+            (self.marks.last.cursor.clone(), Question::None, self.plan.programs());
+        (self.in_flight, self.reading_bytes, self.tests_out.1) = (0, 0, self.tests_out.0);
+        self.epoch += 1;
+    }
+
+    /// Counts a failure, and returns how many there have been without progress.
+    pub fn strike(&mut self) -> u32 {
+        self.furthest = self.link.status.progress().fraction;
+        self.strikes += 1;
+        self.strikes
+    }
+
+    /// The bytes of the task at the cursor that were handed over before a recovery.
+    pub fn delivered_of(&self, task: &Task) -> u64 {
+        match (task, self.marks.delivered) {
+            (Task::Read { is_final: true, from, .. }, (at, _)) if self.cursor.task < at => from.bytes,
+            (Task::Read { is_final: true, .. }, (at, offset)) if self.cursor.task == at => offset,
+            _ => 0,
+        }
+    }
+
+    /// Has a cancel wait for one more snapshot, if a checkpoint would keep it. Says whether it must.
+    pub fn stop_after_snapshot(&mut self) -> bool {
+        let worthwhile =
+            self.plan.checkpoints && !self.stopping && !self.buffers.is_empty() && self.can_snapshot();
+        if worthwhile {
+            (self.stopping, self.paused) = (true, false);
+            self.begin_snapshot();
+        }
+        worthwhile
+    }
+
+    fn can_snapshot(&self) -> bool {
+        self.marks.needs_snapshots() && self.is_computing() && self.cursor != self.marks.last.cursor
+    }
+
+    fn begin_snapshot(&mut self) {
+        if !self.marks.taking {
+            self.detour.extend(self.marks.begin(&self.plan).into_iter().map(|task| (task, 0)));
+            self.marking = true;
+        }
     }
 
     /// Whether the cursor is among the stages, where the buffers hold a state worth reading.
@@ -161,8 +276,11 @@ impl<D: Device> Run<D> {
         matches!(self.plan.tasks.get(self.cursor.task), Some(Task::Stage(_) | Task::Repeat(_)))
     }
 
-    /// Queues the caller's snapshots, if they are due and would show something new.
-    pub fn plan_detour(&mut self, now: f64) {
+    /// Queues a snapshot for recovery, or the caller's, if it is due and would show something new.
+    pub fn plan_detour(&mut self, now: f64, splitter: &Splitter) {
+        if self.marks.is_due(&self.plan, now) && self.can_snapshot() && !splitter.is_off() {
+            self.begin_snapshot();
+        }
         let Some(snapshots) = &self.plan.snapshots else { return };
         let (time, done) = *self.last_snapshot.get_or_insert((now, self.cursor.done));
         if now - time >= snapshots.every
@@ -191,21 +309,57 @@ impl<D: Device> Run<D> {
     }
 
     /// Hands over what a proved slice read.
-    pub fn deliver(&mut self, manifest: &Manifest, reads: Vec<Readback>) {
+    pub fn deliver(&mut self, manifest: Manifest, reads: Vec<Readback>, seconds: f64, now: f64) {
         self.feed.held_bytes -= manifest.upload_bytes;
-        for (&(recipient, bytes), data) in manifest.reads.iter().zip(reads) {
+        if manifest.fraction > self.furthest {
+            self.strikes = 0;
+        }
+        if manifest.reads.iter().any(|(recipient, _)| matches!(recipient, Recipient::Save(_))) {
+            self.marks.charge(seconds);
+        }
+        for ((recipient, bytes), data) in manifest.reads.into_iter().zip(reads) {
             match recipient {
-                Recipient::Sink(delivery) => {
+                Recipient::Sink(delivery) | Recipient::Final(delivery, _) => {
+                    if let Recipient::Final(_, task) = recipient {
+                        self.marks.delivered = (task, delivery.offset + bytes);
+                    }
                     self.reading_bytes -= bytes;
                     self.draining.push_back(bytes);
                     self.link.post(Errand::Drain(delivery, data));
                 }
-                Recipient::Test { test, rounds } => self.link.post(Errand::Test { test, rounds, data }),
+                Recipient::Save(buffer) => {
+                    self.reading_bytes -= bytes;
+                    self.marks.receive(buffer, self.plan.buffers[buffer].bytes, (*data).as_ref());
+                }
+                Recipient::Test { test, rounds } => {
+                    self.tests_out.0 += 1;
+                    self.link.post(Errand::Test { test, rounds, data });
+                }
                 Recipient::Grid => {
                     let mut sides = (*data).as_ref().chunks_exact(4).map(bytemuck::pod_read_unaligned);
                     (self.cursor.grid, self.question) =
                         (Some([(); 3].map(|()| sides.next().unwrap_or(1))), Question::None);
                 }
+            }
+        }
+        if let Some(cursor) = manifest.mark {
+            self.marks.commit(cursor, now);
+            if self.plan.checkpoints {
+                self.link.post(Errand::Mark(self.marks.last.clone()));
+            }
+        }
+    }
+
+    /// Records what a job that has ended, `well` or not, leaves in the buffers that stay on the device.
+    pub fn settle(&mut self, well: bool, residents: &mut Residents<D>) {
+        for used in &self.residents {
+            if well {
+                let backup =
+                    || self.plan.buffers[used.buffer].backup.clone().or(self.marks.take(used.buffer));
+                residents.settle(used.id, used.writes.then(backup));
+            } else if used.writes {
+                // A job queued behind this one would read half a result, or none.
+                residents.spoil(used.id);
             }
         }
     }
@@ -215,7 +369,11 @@ impl<D: Device> Run<D> {
     }
 
     pub fn judged(&mut self, stop: bool) {
-        self.question = Question::Judged { stop };
+        let (out, void) = self.tests_out;
+        self.tests_out = (out - 1, void.saturating_sub(1));
+        if void == 0 {
+            self.question = Question::Judged { stop };
+        }
     }
 
     /// Gives up the buffers that were the job's own.

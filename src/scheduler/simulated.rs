@@ -47,6 +47,8 @@ pub(super) struct Traits {
     /// From this time on, everything takes this many times as long.
     pub slowdown: (f64, f64),
     pub stamps: Stamps,
+    /// A submission that runs longer loses the device.
+    pub watchdog: f64,
     /// What goes wrong with which submissions, counted from 1.
     pub faults: Vec<(usize, Fault)>,
 }
@@ -60,6 +62,7 @@ impl Default for Traits {
             compile: 0.0,
             slowdown: (f64::INFINITY, 1.0),
             stamps: Stamps::Honest,
+            watchdog: 2.0,
             faults: Vec::new(),
         }
     }
@@ -92,6 +95,10 @@ impl Staging for Nowhere {
 }
 
 impl Simulated {
+    pub fn sleep(&mut self, time: Duration) {
+        self.clock += time.as_secs_f64() + HOST_TIME;
+    }
+
     pub fn new(traits: Traits) -> Self {
         Self { traits, clock: 0.0, queue: VecDeque::new(), log: Vec::new() }
     }
@@ -131,9 +138,10 @@ impl Device for Simulated {
         for command in &submission.commands {
             match command {
                 Command::Dispatch { window, size, .. } => {
-                    let (window, workgroups) = (&submission.windows[*window], size[0] * size[1]);
+                    let (window, workgroups) = (&submission.windows[*window], size.iter().product::<u32>());
                     let steps = window.step_end - window.step_begin;
-                    let rounds = (f64::from(workgroups) / f64::from(self.traits.width)).max(1.0);
+                    let rounds = (f64::from(workgroups) / f64::from(self.traits.width)).max(1.0)
+                        * f64::from(window.origin[0].max(1));
                     pass += rounds * f64::from(steps) * self.traits.step
                         + std::mem::take(&mut self.traits.compile);
                     units += u64::from(workgroups) * u64::from(steps);
@@ -167,7 +175,12 @@ impl Device for Simulated {
         let receipt =
             Receipt { serial: submission.serial, tally, stamps: stamps.filter(|_| units > 0), reads };
         let fault = self.traits.faults.iter().find(|(at, _)| *at == self.log.len()).map(|(_, fault)| *fault);
-        let end = if fault == Some(Fault::Hang) { f64::INFINITY } else { start + seconds };
+        let fault = fault.or((seconds > self.traits.watchdog).then_some(Fault::Lose));
+        let end = if fault == Some(Fault::Hang) {
+            f64::INFINITY
+        } else {
+            start + seconds.min(self.traits.watchdog)
+        };
         let outcome = match fault {
             Some(Fault::Lose) => Err(Error::new(ErrorKind::DeviceLost, "the device was lost")),
             Some(Fault::Cut) => {

@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use super::device::{Command, Device, MAX_WINDOWS, Receipt, Span, Submission};
 use crate::job::Delivery;
-use crate::kernel::{Program, ROW, Window};
-use crate::plan::Stage;
+use crate::kernel::{Program, ROW, WHOLE, Window};
+use crate::plan::{Cursor, Stage};
 use crate::splitter::{Load, Patch, Splitter, Work};
 use crate::{Error, ErrorKind, Result};
 
@@ -44,6 +44,10 @@ impl Transfer {
 #[derive(Clone, Copy)]
 pub(super) enum Recipient {
     Sink(Delivery),
+    /// The same for a part of a final result, with the task that reads it.
+    Final(Delivery, usize),
+    /// The scheduler's own copy of a buffer.
+    Save(usize),
     /// The host side's test, after so many rounds.
     Test {
         test: usize,
@@ -65,6 +69,8 @@ pub(super) struct Manifest {
     pub upload_bytes: u64,
     /// The share of its job that is done with it.
     pub fraction: f64,
+    /// Where the job can go back to, once this is proved.
+    pub mark: Option<Cursor>,
 }
 
 pub(super) struct Slice<D: Device> {
@@ -148,13 +154,20 @@ impl<D: Device> Slice<D> {
 
     pub fn dispatch(&mut self, splitter: &Splitter, stage: &Stage, bound: &D::Bound, patch: &Patch) {
         let count = patch.workgroups.len() as u32;
-        let rows = if count <= MAX_DISPATCH_SIDE { 0 } else { count / ROW };
         // A dispatch of the whole stage has no order to keep.
-        let mut window = if count == stage.window.workgroups() { stage.window.plain() } else { stage.window };
+        let whole = count == stage.window.workgroups();
+        let mut window = if whole { stage.window.plain() } else { stage.window };
         (window.step_begin, window.step_end) = (patch.steps.start, patch.steps.end);
-        for (skip, size) in [(0, [ROW, rows]), (rows * ROW, [count - rows * ROW, 1])] {
-            if size[0] * size[1] > 0 {
-                window.first = patch.workgroups.start + skip;
+        let (start, rows) =
+            (patch.workgroups.start, if count <= MAX_DISPATCH_SIDE { 0 } else { count / ROW });
+        let parts = if whole && window.extent.iter().all(|&side| side <= MAX_DISPATCH_SIDE) {
+            [(WHOLE, window.extent), (0, [0; 3])]
+        } else {
+            [(start, [ROW, rows, 1]), (start + rows * ROW, [count - rows * ROW, 1, 1])]
+        };
+        for (first, size) in parts {
+            if !size.contains(&0) {
+                window.first = first;
                 let window = *self.window_places.entry(window).or_insert_with(|| {
                     self.windows.push(window);
                     self.windows.len() - 1
@@ -177,6 +190,11 @@ impl<D: Device> Slice<D> {
 }
 
 impl Manifest {
+    /// Whether it is one step of one workgroup.
+    pub fn is_smallest(&self) -> bool {
+        self.workgroups == 1 && self.load.units() == 1
+    }
+
     /// Its work, for a message.
     pub fn describe(&self) -> String {
         let names: Vec<_> = self.programs.iter().map(|program| program.name.as_str()).collect();
@@ -204,7 +222,7 @@ impl Manifest {
         } else {
             return Ok(());
         };
-        let hint = "the system's watchdog may have killed it without a word; try again, with shorter slices";
+        let hint = "the system's watchdog may have killed it without a word; if one workgroup runs long, it needs steps";
         Err(Error::new(ErrorKind::ProofFailed, cause).with_hint(hint))
     }
 }

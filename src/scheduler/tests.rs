@@ -57,6 +57,7 @@ impl Rig {
         let settings = Settings {
             budget: BUDGET,
             timeout: 30.0,
+            memory_limit: 1 << 40,
             watchdog: Watchdog::expected("windows", DeviceKind::Discrete, ""),
         };
         Self { scheduler: Scheduler::new(Simulated::new(traits), settings), jobs: Vec::new() }
@@ -64,7 +65,7 @@ impl Rig {
 
     fn start(&mut self, mut plan: Plan) -> usize {
         plan.seal();
-        let (status, (post, errands)) = (Arc::new(Status::new(Vec::new())), channel());
+        let (status, (post, errands)) = (Arc::new(Status::new(Vec::new(), 0.0)), channel());
         let link = Link::new(Arc::clone(&status), move |errand| drop(post.send(errand)));
         self.scheduler.handle(Event::Start(Box::new(plan), link));
         self.jobs.push(Started { status, errands, outcome: None });
@@ -79,14 +80,16 @@ impl Rig {
     fn run_until(&mut self, deadline: f64) {
         let mut busy = true;
         while busy && self.now() < deadline {
-            busy = self.scheduler.step(WAIT);
+            busy = self.scheduler.step(WAIT)
+                || self.scheduler.rest().map(|rest| self.scheduler.device.sleep(rest)).is_some();
             for started in &mut self.jobs {
                 let job = started.status.job;
                 for errand in started.errands.try_iter() {
                     busy = true;
                     match errand {
                         Errand::Fill { staging, .. } => self.scheduler.handle(Event::Filled { job, staging }),
-                        Errand::Test { .. } => self.scheduler.handle(Event::Verdict { job, stop: Ok(false) }),
+                        Errand::Test { .. } => self.scheduler.handle(Event::Verdict { job, stop: false }),
+                        Errand::Mark(_) | Errand::Replan => unreachable!(),
                         Errand::Drain(..) => self.scheduler.handle(Event::Drained { job }),
                         Errand::Finish(outcome) => started.outcome = Some(outcome),
                     }
@@ -179,7 +182,7 @@ proptest! {
         (fixed, slowdown) in prop_oneof![(0.0..0.001, (1.0..25.0, 1.0..5.0_f64)), (0.008..0.015, Just((f64::INFINITY, 1.0)))],
         stamps in prop::sample::select(vec![Stamps::Honest, Stamps::Missing, Stamps::Zero, Stamps::Backwards]),
     ) {
-        assert_safe_and_fast(Traits { step: 10_f64.powf(step), width, fixed, compile, slowdown, stamps, faults: Vec::new() });
+        assert_safe_and_fast(Traits { step: 10_f64.powf(step), width, fixed, compile, slowdown, stamps, ..Traits::default() });
     }
 }
 
@@ -209,7 +212,7 @@ fn transfers_are_cut_like_any_work() {
     plan.tasks.extend([
         Task::Upload { source: 0, to: from },
         Task::Copy { from, to },
-        Task::Read { from: to, sink: 0 },
+        Task::Read { from: to, sink: 0, is_final: true },
     ]);
     let mut rig = Rig::new(Traits::default());
     rig.run(plan).unwrap();
@@ -238,18 +241,74 @@ fn a_paused_job_rests_while_another_runs_and_a_cancelled_one_ends_at_once() {
 }
 
 #[test]
-fn each_fault_is_a_typed_error_and_the_next_job_runs() {
-    for (fault, kind, words) in [
-        (Fault::Lose, ErrorKind::DeviceLost, "watchdog"),
-        (Fault::Cut, ErrorKind::ProofFailed, "workgroups"),
-        (Fault::Drop, ErrorKind::ProofFailed, "never finished"),
-        (Fault::Hang, ErrorKind::Timeout, "stopped answering"),
+fn a_job_survives_a_loss_a_cut_or_a_drop_and_its_budget_grows_back() {
+    for fault in [Fault::Lose, Fault::Cut, Fault::Drop] {
+        let traits = Traits { faults: vec![(30, fault), (33, fault)], ..Traits::default() };
+        let mut rig = Rig::new(traits.clone());
+        rig.run(lasting(10.0, &traits)).unwrap();
+        assert_eq!(rig.jobs[0].status.report().recoveries, 2);
+        assert!(
+            rig.log()[60].seconds < 0.3 * BUDGET && rig.log()[rig.log().len() - 3].seconds > 0.9 * BUDGET
+        );
+    }
+}
+
+#[test]
+fn a_fault_that_never_stops_is_a_typed_error_and_the_next_job_runs() {
+    for (fault, kind, words, tries) in [
+        (Fault::Lose, ErrorKind::DeviceLost, "3 losses in a minute", 3),
+        (Fault::Cut, ErrorKind::ProofFailed, "5 tries", 5),
+        (Fault::Drop, ErrorKind::ProofFailed, "never finished", 5),
+        (Fault::Hang, ErrorKind::Timeout, "stopped answering", 1),
     ] {
-        let traits = Traits { faults: vec![(30, fault)], ..Traits::default() };
+        let traits = Traits { faults: (3..3 + tries).map(|at| (at, fault)).collect(), ..Traits::default() };
         let mut rig = Rig::new(traits.clone());
         let error = rig.run(lasting(1.0, &traits)).unwrap_err();
-        assert_eq!(error.kind(), kind);
+        assert_eq!((error.kind(), rig.log().len()), (kind, 2 + tries));
         assert!(["the job", "idle", words].iter().all(|word| error.message().contains(word)), "{error}");
         rig.run(lasting(1.0, &traits)).unwrap();
+        assert_eq!(rig.now() > 60.0, fault == Fault::Lose, "only real losses call for a rest");
     }
+}
+
+#[test]
+fn only_the_job_whose_smallest_slice_is_killed_fails() {
+    let mut rig = Rig::new(Traits::default());
+    let innocent = rig.start(lasting(5.0, &Traits::default()));
+    rig.run_until(1.0);
+    let mut plan = Plan::new("the culprit".into());
+    let (mut window, work) = (Window::whole([1; 3]), Work { key: 7, first: 1, even: false });
+    // The simulated GPU multiplies a workgroup's time by its origin.
+    window.origin[0] = 1_000_000;
+    plan.tasks.push(Task::Stage(Stage::new(Arc::clone(&KERNEL), Vec::new(), window, 1, work)));
+    let error = rig.run(plan).unwrap_err();
+    assert!(
+        error.message().contains("the culprit") && error.hint().unwrap().contains("needs steps"),
+        "{error}"
+    );
+    assert_eq!(rig.jobs[innocent].outcome, Some(Ok(())));
+    assert_eq!(rig.log().iter().filter(|ran| ran.seconds > 2.0).count(), 3);
+}
+
+#[test]
+fn snapshots_take_a_twentieth_of_the_time_at_most_and_bound_what_a_loss_costs() {
+    let source = Source::parse(
+        "k",
+        "@group(0) @binding(0) var<storage, read_write> x: u32; @compute @workgroup_size(1) fn main() { x++; }",
+    );
+    let options = Options { entry: "main".into(), ..Options::default() };
+    let program = Arc::new(
+        Program::build(&source.unwrap(), &options, &DeviceInfo::baseline(DeviceKind::Discrete)).unwrap(),
+    );
+    let time = |faults| {
+        let mut plan = lasting(60.0, &Traits::default());
+        let Some(Task::Stage(stage)) = plan.tasks.pop() else { unreachable!() };
+        let bindings = vec![plan.zeros(100 << 20, Restore::Snapshot)];
+        plan.tasks.push(Task::Stage(Stage { program: Arc::clone(&program), bindings, ..stage }));
+        let mut rig = Rig::new(Traits { faults, ..Traits::default() });
+        rig.run(plan).map(|()| rig.now()).unwrap()
+    };
+    let clean = time(Vec::new());
+    assert!((60.5..63.0).contains(&clean), "{clean}");
+    assert!(time(vec![(4000, Fault::Lose)]) < clean + 5.0);
 }

@@ -39,6 +39,10 @@ pub(crate) struct Load {
 }
 
 impl Load {
+    pub fn units(&self) -> u64 {
+        self.units.values().sum()
+    }
+
     pub fn is_empty(&self) -> bool {
         self.units.is_empty()
     }
@@ -61,6 +65,15 @@ impl Splitter {
 
     pub fn budget(&self) -> f64 {
         self.budget
+    }
+
+    pub fn set_budget(&mut self, budget: f64) {
+        self.budget = budget;
+    }
+
+    /// Starts all work from its smallest slice again.
+    pub fn forget(&mut self) {
+        self.models.clear();
     }
 
     pub fn is_off(&self) -> bool {

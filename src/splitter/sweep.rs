@@ -46,6 +46,14 @@ pub(crate) struct Sweep {
 }
 
 impl Sweep {
+    pub fn numbers(&self) -> [u32; 4] {
+        [self.wave.start, self.wave.end, self.step, self.next]
+    }
+
+    pub fn from_numbers([start, end, step, next]: [u32; 4]) -> Self {
+        Self { wave: start..end, step, next }
+    }
+
     pub fn is_done(&self, extent: &Extent) -> bool {
         self.wave.start == extent.workgroups || extent.steps == 0
     }

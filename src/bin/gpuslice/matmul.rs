@@ -1,10 +1,9 @@
 //! `gpuslice matmul`
 
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
-use gpuslice::formats::{Output, read_matrix, write_csv};
-use gpuslice::{Matrix, MatrixView};
+use gpuslice::formats::{Output, map_matrix, write_csv};
+use gpuslice::{Matmul, MatrixView};
 
 use crate::failure::{Failure, Outcome, print};
 use crate::session::{Amount, Common, Session};
@@ -33,25 +32,39 @@ pub struct Arguments {
 
 pub fn run(arguments: &Arguments, session: &Session) -> Outcome {
     let output = arguments.output.as_ref().map(|path| Output::for_array(path, &[1, 1])).transpose()?;
-    let a = Arc::new(read_matrix(&arguments.a)?);
-    let b = if arguments.a == arguments.b { Arc::clone(&a) } else { Arc::new(read_matrix(&arguments.b)?) };
+    let a = read(&arguments.a)?;
+    let b = if arguments.a == arguments.b { a.clone() } else { read(&arguments.b)? };
     let (a, b) = (view(a, arguments.transpose_a), view(b, arguments.transpose_b));
     check_fit(arguments, &a, &b)?;
 
     let (m, k, n) = (a.rows(), a.columns(), b.columns());
     let amount = Amount(2.0 * m as f64 * k as f64 * n as f64, "FLOP");
-    let engine = session.engine()?;
-    let (product, report) = session.watch(engine.matmul(a, b).spawn()?, Some(amount), |_, _| ())?;
-    match output {
-        Some(output) => session.save(|| output.write_array(&[m, n], product.values()))?,
-        None => print(|out| write_csv(out, &[m, n], product.values()))?,
-    }
+    let matmul = session.checkpoint().into_iter().fold(session.engine()?.matmul(a, b), Matmul::checkpoint);
+    let is_npy =
+        |path: &&PathBuf| path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("npy"));
+    let report = if let Some(path) =
+        arguments.output.as_ref().filter(is_npy).filter(|path| path.is_file() || !path.exists())
+    {
+        session.watch(matmul.spawn_to_file(path)?, Some(amount), |_, _| ())?.1
+    } else {
+        let (product, report) = session.watch(matmul.spawn()?, Some(amount), |_, _| ())?;
+        match output {
+            Some(output) => session.save(|| output.write_array(&[m, n], product.values()))?,
+            None => print(|out| write_csv(out, &[m, n], product.values()))?,
+        }
+        report
+    };
     session.summarise(&format!("{m} x {k} by {k} x {n}"), &report, amount);
     Ok(())
 }
 
-fn view(matrix: Arc<Matrix>, transpose: bool) -> MatrixView<'static> {
-    let view = MatrixView::from(matrix);
+#[allow(unsafe_code)]
+fn read(path: &Path) -> Outcome<MatrixView<'static>> {
+    // SAFETY: the manual tells users not to change an input while the command runs.
+    Ok(unsafe { map_matrix(path) }?)
+}
+
+fn view(view: MatrixView<'static>, transpose: bool) -> MatrixView<'static> {
     if transpose { view.transposed() } else { view }
 }
 

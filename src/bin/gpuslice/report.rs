@@ -22,8 +22,8 @@ pub fn to_json(failure: Option<&Failure>, device: Option<&DeviceInfo>, job: Opti
         "wall_ms": job.map_or(0.0, |job| milliseconds(job.wall)),
         "partials": job.map_or(0, |job| job.partials),
         "first_partial_ms": job.and_then(|job| job.first_partial).map(milliseconds),
-        "recoveries": 0,
-        "resumed_fraction": 0.0,
+        "recoveries": job.map_or(0, |job| job.recoveries),
+        "resumed_fraction": job.map_or(0.0, |job| job.resumed_fraction),
         "peak_device_bytes": job.map_or(0, |job| job.peak_device_bytes),
     })
 }

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use gpuslice::formats::read_text;
-use gpuslice::{Kernel, Stage, Value};
+use gpuslice::{Chain, Kernel, Stage, Value};
 
 use crate::failure::{Failure, Outcome};
 use crate::session::{Amount, Common, Session};
@@ -90,7 +90,7 @@ pub fn run(arguments: &Arguments, session: &Session) -> Outcome {
         (chain, saver) = request.add_to(chain)?;
         savers.extend(saver);
     }
-    let job = chain.spawn()?;
+    let job = session.checkpoint().into_iter().fold(chain, Chain::checkpoint).spawn()?;
     if savers.is_empty() {
         log::warn!("there is no --out, so nothing will be written");
     }

@@ -5,12 +5,12 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use gpuslice::formats::Output;
-use gpuslice::{Control, DeviceInfo, Engine, ErrorKind, Job, Progress, Report};
+use gpuslice::{Checkpoint, Control, DeviceInfo, Engine, ErrorKind, Job, Progress, Report};
 use indicatif::{ProgressBar, ProgressStyle};
 
 use crate::failure::{Failure, Outcome, note};
 use crate::report::to_json;
-use crate::units::{parse_time, scaled, time};
+use crate::units::{parse_size, parse_time, scaled, time};
 
 const REDRAW: Duration = Duration::from_millis(100);
 const BAR_STEPS: f64 = 1000.0;
@@ -27,7 +27,13 @@ pub struct Common {
     slice_ms: Option<Duration>,
     /// One submission, for comparison; the watchdog kills a long one
     #[arg(long, conflicts_with = "slice_ms")]
-    no_split: bool,
+    pub no_split: bool,
+    /// The most device memory to use, such as 256MiB
+    #[arg(long, value_name = "SIZE", value_parser = parse_size)]
+    memory_limit: Option<u64>,
+    /// Save progress there, and resume from it when it holds this same job
+    #[arg(long, value_name = "DIR", conflicts_with = "no_split")]
+    pub checkpoint: Option<PathBuf>,
     /// Write a JSON report there, after a failure too
     #[arg(long, value_name = "FILE")]
     report: Option<PathBuf>,
@@ -87,7 +93,8 @@ impl Common {
         ctrlc::set_handler(move || lock(&for_handler).interrupt())
             .map_err(|cause| Failure::new(ErrorKind::Internal, format!("cannot catch Ctrl-C: {cause}")))?;
         let session = Session { options: self.clone(), record };
-        let outcome = command(&session);
+        let outcome = command(&session)
+            .and_then(|()| Ok(session.checkpoint().iter().try_for_each(Checkpoint::remove)?));
         let written = lock(&session.record).write_report(outcome.as_ref().err());
         outcome.and(written)
     }
@@ -102,12 +109,20 @@ impl Session {
         if let Some(budget) = self.options.slice_ms {
             builder = builder.slice_budget(budget);
         }
+        if let Some(limit) = self.options.memory_limit {
+            builder = builder.memory_limit(limit);
+        }
         if self.options.no_split {
             log::warn!("--no-split is risky: if the job outlasts the watchdog, the system resets the GPU");
         }
         let engine = builder.build()?;
         lock(&self.record).device = Some(engine.device().clone());
         Ok(engine)
+    }
+
+    /// The checkpoint stays until the command has written its outputs too.
+    pub fn checkpoint(&self) -> Option<Checkpoint> {
+        self.options.checkpoint.as_ref().map(|folder| Checkpoint::new(folder).keep())
     }
 
     /// Waits for a job behind a progress bar. `tick` is called between redraws and once at the end, before
@@ -135,7 +150,12 @@ impl Session {
         bar.finish_and_clear();
         let report = job.report();
         let result = job.wait()?;
-        if lock(&self.record).interrupted { Err(Failure::interrupted()) } else { Ok((result, report)) }
+        // A job that beat Ctrl-C is done, and its result is worth keeping.
+        if lock(&self.record).interrupted && amount.is_none() {
+            Err(Failure::interrupted())
+        } else {
+            Ok((result, report))
+        }
     }
 
     /// Writes a result, and lets one Ctrl-C pass until the command ends.
@@ -147,10 +167,14 @@ impl Session {
     pub fn summarise(&self, what: &str, report: &Report, Amount(total, unit): Amount) {
         let record = lock(&self.record);
         if let Some(device) = record.device.as_ref().filter(|_| !self.options.quiet) {
-            let rate = scaled(total / report.wall.as_secs_f64(), unit);
+            let rate = scaled((1.0 - report.resumed_fraction) * total / report.wall.as_secs_f64(), unit);
+            let resumed = (report.resumed_fraction > 0.0)
+                .then(|| format!("; resumed at {:.0}%", 100.0 * report.resumed_fraction));
+            let recovered = (report.recoveries > 0).then(|| format!("; recoveries: {}", report.recoveries));
+            let events: String = resumed.into_iter().chain(recovered).collect();
             let (slices, longest) = (report.slices.len(), time(report.slice_quantile(1.0)));
             note(format_args!(
-                "{what} on {}: {}, {rate}/s; slices: {slices}, longest {longest}",
+                "{what} on {}: {}, {rate}/s; slices: {slices}, longest {longest}{events}",
                 device.name,
                 time(report.wall)
             ));

@@ -148,10 +148,7 @@ impl Chain<'_> {
                 Some(at) => {
                     let buffer = &self.buffers[at];
                     buffer.check(variable, self.engine.device())?;
-                    let small = match &buffer.start {
-                        Start::Host(contents) if buffer.bytes() <= PARAMETER_BYTES => contents.bytes(),
-                        _ => &[],
-                    };
+                    let small = if buffer.bytes() <= PARAMETER_BYTES { buffer.contents() } else { &[] };
                     (regions[at], hash((buffer.len, (variable.access != Access::ReadWrite).then_some(small))))
                 }
                 None if variable.fields.is_empty() => return Err(self.missing(variable, program)),

@@ -68,6 +68,11 @@ impl<'a> Named<'a> {
         Self { start: resident.map_or_else(|| Start::Host(Box::new(data)), Start::Device), ..empty }
     }
 
+    /// What it starts with, if that is on the host.
+    pub fn contents(&self) -> &[u8] {
+        if let Start::Host(contents) = &self.start { contents.bytes() } else { &[] }
+    }
+
     pub fn bytes(&self) -> u64 {
         (self.len as u64).saturating_mul(self.element_bytes as u64)
     }

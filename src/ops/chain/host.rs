@@ -2,10 +2,12 @@
 
 use std::collections::VecDeque;
 
-use super::buffers::{Named, Start, Store};
+use super::buffers::{Named, Store};
+use super::journal::Journal;
 use super::{Outputs, Partial};
 use crate::Result;
 use crate::job::{Delivery, Host, Staging};
+use crate::plan::Mark;
 use crate::util::place;
 
 pub(super) type Test<'a> = Box<dyn FnMut(&[u8]) -> bool + Send + 'a>;
@@ -38,7 +40,8 @@ pub(super) struct ChainHost<'a> {
     /// The snapshot that is coming in.
     snapshot: Vec<u8>,
     unread: VecDeque<Unread>,
-    stopped_after: Option<u64>,
+    pub stopped_after: Option<u64>,
+    pub journal: Option<Journal>,
 }
 
 impl<'a> ChainHost<'a> {
@@ -55,6 +58,7 @@ impl<'a> ChainHost<'a> {
             snapshot: Vec::new(),
             unread: VecDeque::new(),
             stopped_after: None,
+            journal: None,
         })
     }
 
@@ -76,17 +80,15 @@ impl Host for ChainHost<'_> {
     type Part = Partial;
 
     fn fill(&self, source: usize, offset: u64, bytes: u64, staging: &mut dyn Staging) {
-        if let Start::Host(contents) = &self.buffers[source].start {
-            staging.copy(contents.bytes(), offset, bytes);
-        }
+        staging.copy(self.buffers[source].contents(), offset, bytes);
     }
 
-    fn accept(&mut self, Delivery { sink, offset, fraction }: Delivery, data: &[u8]) -> bool {
+    fn accept(&mut self, Delivery { sink, offset, fraction }: Delivery, data: &[u8]) -> Result<bool> {
         let (buffer, range, is_final, bytes) = match self.sinks[sink] {
             Sink::Output { buffer, start, row_bytes } => {
                 let (start, all) = (start + offset, self.buffers[buffer].bytes());
                 self.stores[buffer].iter_mut().for_each(|store| place(store.bytes_mut(), start, data));
-                let Some(row) = row_bytes else { return false };
+                let Some(row) = row_bytes else { return Ok(false) };
                 (buffer, start / row * row..all.min(start + data.len() as u64) / row * row, true, Vec::new())
             }
             Sink::Snapshot { buffer } => {
@@ -94,19 +96,27 @@ impl Host for ChainHost<'_> {
                 self.snapshot.truncate(offset as usize);
                 self.snapshot.extend_from_slice(data);
                 if (self.snapshot.len() as u64) < all {
-                    return false;
+                    return Ok(false);
                 }
                 self.snapshot.truncate(all as usize);
                 (buffer, 0..all, false, std::mem::take(&mut self.snapshot))
             }
         };
         if range.is_empty() {
-            return false;
+            return Ok(false);
         }
         let Named { name, element_bytes, .. } = &self.buffers[buffer];
         let range = range.start as usize / element_bytes..range.end as usize / element_bytes;
         self.queue(buffer, Partial { name: name.clone(), range, is_final, fraction, bytes });
-        true
+        Ok(true)
+    }
+
+    fn mark(&mut self, mark: Mark) -> Result<()> {
+        self.journal.as_mut().map_or(Ok(()), |journal| journal.add(mark, self.stopped_after, &self.buffers))
+    }
+
+    fn end(&mut self, well: bool) -> Result<()> {
+        self.journal.as_mut().map_or(Ok(()), |journal| journal.end(well, &self.buffers))
     }
 
     fn should_stop(&mut self, test: usize, rounds: u64, data: &[u8]) -> bool {

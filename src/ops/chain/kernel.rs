@@ -37,6 +37,8 @@ pub struct Kernel(Arc<Inner>);
 type Variant = (u64, String, bool, Vec<(String, u64)>);
 
 struct Inner {
+    /// A hash of the text, which checkpoints keep.
+    digest: u128,
     source: Source,
     /// The source with an entry point for a loop nest, and that entry point's name.
     looped: OnceLock<Result<(Source, String)>>,
@@ -71,6 +73,7 @@ impl Kernel {
     /// Parses and validates up to 4 MiB of WGSL. Errors quote it under `name`, usually its file's.
     pub fn new(name: &str, wgsl: &str) -> Result<Self> {
         Ok(Self(Arc::new(Inner {
+            digest: xxhash_rust::xxh3::xxh3_128(wgsl.as_bytes()),
             source: Source::parse(name, wgsl)?,
             looped: OnceLock::new(),
             programs: Mutex::default(),
@@ -124,6 +127,10 @@ impl Kernel {
         })
     }
 
+    pub(super) fn digest(&self) -> u128 {
+        self.0.digest
+    }
+
     pub(super) fn source(&self) -> &Source {
         &self.0.source
     }
@@ -172,7 +179,7 @@ impl Kernel {
             None => self.looped().map(|(source, entry)| (source, entry.as_str()))?,
         };
         let bits = overrides.iter().map(|(key, value)| (key.clone(), value.to_bits())).collect();
-        let variant = (engine.id(), actual.to_owned(), guard, bits);
+        let variant = (engine.workshop().engine, actual.to_owned(), guard, bits);
         let mut programs = lock(&self.0.programs);
         if let Some(program) = programs.get(&variant) {
             return Ok(Arc::clone(program));

@@ -4,6 +4,7 @@ mod binding;
 mod buffers;
 mod grid;
 mod host;
+mod journal;
 mod kernel;
 mod outputs;
 mod planner;
@@ -15,12 +16,13 @@ use std::time::Duration;
 use buffers::Named;
 use bytemuck::Pod;
 use host::{ChainHost, Test};
+use journal::Journal;
 pub use kernel::{Declaration, EntryPoint, Kernel};
 pub use outputs::{Outputs, Partial};
 pub use stage::Stage;
 
 use crate::plan::Plan;
-use crate::{Data, Engine, Job, Result, Value};
+use crate::{Checkpoint, Data, Engine, Job, Result, Value};
 
 /// Stages that run together, once or again and again.
 struct Section {
@@ -62,13 +64,23 @@ pub struct Chain<'a> {
     /// For each test, an empty buffer of the type that it reads.
     test_types: Vec<Named<'a>>,
     snapshots: Option<(Duration, Vec<String>)>,
+    checkpoint: Option<Checkpoint>,
 }
 
 impl Engine {
     /// Starts a chain with no buffers and no stages.
     pub fn chain<'a>(&self) -> Chain<'a> {
         let (buffers, settings, sections, tests, test_types) = Default::default();
-        Chain { engine: self.clone(), buffers, settings, sections, tests, test_types, snapshots: None }
+        Chain {
+            engine: self.clone(),
+            buffers,
+            settings,
+            sections,
+            tests,
+            test_types,
+            snapshots: None,
+            checkpoint: None,
+        }
     }
 }
 
@@ -122,7 +134,7 @@ impl<'a> Chain<'a> {
 
     /// Adds stages that run in turn until `stop` says so, or for `most_rounds`. After each round, `stop`
     /// is given `buffer`, which may hold up to 64 KiB. The GPU waits for the answer, so put enough work in
-    /// a round.
+    /// a round. After a recovery, `stop` is asked again about the rounds that are done again.
     pub fn repeat_until<T: Pod + Send>(
         mut self,
         most_rounds: u64,
@@ -143,6 +155,12 @@ impl<'a> Chain<'a> {
         Self { snapshots: Some((every, buffers.iter().map(|&name| name.into()).collect())), ..self }
     }
 
+    /// Saves the chain's state in a folder, and resumes from what that holds. No buffer may be a
+    /// [`Buffer`](crate::Buffer). A test for stopping is not a part of what the job is known by.
+    pub fn checkpoint(self, checkpoint: impl Into<Checkpoint>) -> Self {
+        Self { checkpoint: Some(checkpoint.into()), ..self }
+    }
+
     /// Waits for the outputs.
     pub fn run(self) -> Result<Outputs> {
         let (engine, plan, host) = Self { snapshots: None, ..self }.plan()?;
@@ -150,8 +168,19 @@ impl<'a> Chain<'a> {
     }
 
     fn plan(self) -> Result<(Engine, Plan, ChainHost<'a>)> {
-        let (plan, sinks) = planner::plan(&self)?;
-        Ok((self.engine, plan, ChainHost::new(self.buffers, sinks, self.tests)?))
+        let (mut journal, saved) =
+            self.checkpoint.clone().map(|folder| Journal::open(folder, &self)).transpose()?.unzip();
+        let saved = saved.flatten();
+        // A resumed chain keeps the stages that it had, whatever the device is now.
+        let (band, stopped_after) =
+            saved.as_ref().map_or((self.engine.device().fill(), None), |s| (s.band, s.stopped_after));
+        let (mut plan, sinks, regions) = planner::plan(&self, band)?;
+        if let Some(journal) = &mut journal {
+            journal.attach(&mut plan, regions, band, saved)?;
+        }
+        let mut host = ChainHost::new(self.buffers, sinks, self.tests)?;
+        (host.journal, host.stopped_after) = (journal, stopped_after);
+        Ok((self.engine, plan, host))
     }
 }
 

@@ -24,6 +24,7 @@ const WAVE_FACTOR: u32 = 8;
 
 struct Planner<'c, 'a> {
     chain: &'c Chain<'a>,
+    band: u32,
     plan: Plan,
     /// Where each of the chain's buffers is.
     regions: Vec<Region>,
@@ -35,15 +36,21 @@ struct Planner<'c, 'a> {
     warned: HashSet<(u64, [u32; 3])>,
 }
 
-pub(super) fn plan(chain: &Chain) -> Result<(Plan, Vec<Sink>)> {
+/// Final rows come in bands of at least `band` workgroups. Also returns where the chain's buffers are.
+pub(super) fn plan(chain: &Chain, band: u32) -> Result<(Plan, Vec<Sink>, Vec<Region>)> {
     chain.check_names()?;
     let (regions, sinks, delivered, tiny, warned) = Default::default();
     let mut planner =
-        Planner { chain, plan: Plan::new("chain".into()), regions, sinks, delivered, tiny, warned };
+        Planner { chain, band, plan: Plan::new("chain".into()), regions, sinks, delivered, tiny, warned };
     planner.fill_buffers()?;
     chain.sections.iter().try_for_each(|section| planner.section(section))?;
     planner.read_outputs()?;
-    Ok((planner.plan, planner.sinks))
+    chain
+        .engine
+        .workshop()
+        .check_room(planner.plan.own_bytes())
+        .map_err(|error| error.about(&planner.plan.name))?;
+    Ok((planner.plan, planner.sinks, planner.regions))
 }
 
 impl Planner<'_, '_> {
@@ -82,12 +89,13 @@ impl Planner<'_, '_> {
                 StageWork::Matmul(_) if stage.options != StageOptions::default() => {
                     return Err(Error::input("a matmul stage takes none of a kernel's options"));
                 }
-                StageWork::Matmul(parts) => parts.0.clone().add_to(&mut self.plan, parts.1.clone())?,
+                StageWork::Matmul(parts) => parts.0.add_to(&mut self.plan, parts.1.clone())?,
             }
         }
         let until = section.until.as_ref().map(|(name, test)| self.tested(name, *test)).transpose()?;
         if section.rounds == 0 {
             self.plan.tasks.truncate(start);
+            self.plan.buffers.iter_mut().for_each(|spec| spec.replaced = false);
         } else if repeats && (self.plan.tasks.len() > start || until.is_some()) {
             for task in &mut self.plan.tasks[start..] {
                 if let Task::Stage(stage) = task {
@@ -163,7 +171,7 @@ impl Planner<'_, '_> {
             )));
         }
         let (buffer, row_bytes) = self.rows(name, *row_len, shape.outer.1)?;
-        for (window, rows) in shape.bands(chain.engine.device().fill()) {
+        for (window, rows) in shape.bands(self.band) {
             add(self, window);
             // Transfers move whole words, so the odd bytes of a row come with the next band.
             self.read(buffer, rows as u64 * row_bytes / 4 * 4, Some(row_bytes));
@@ -261,9 +269,11 @@ impl Planner<'_, '_> {
     /// Reads what has not been read of a buffer, up to `end`.
     fn read(&mut self, buffer: usize, end: u64, row_bytes: Option<u64>) {
         let start = self.delivered.get(&buffer).map_or(0, |(start, _)| *start);
-        self.plan
-            .tasks
-            .push(Task::Read { from: self.regions[buffer].part(start, end - start), sink: self.sinks.len() });
+        self.plan.tasks.push(Task::Read {
+            from: self.regions[buffer].part(start, end - start),
+            sink: self.sinks.len(),
+            is_final: row_bytes.is_some(),
+        });
         self.sinks.push(Sink::Output { buffer, start, row_bytes });
         self.delivered.insert(buffer, (end, self.plan.tasks.len()));
     }
@@ -292,7 +302,11 @@ impl Planner<'_, '_> {
             let mut reads = Vec::new();
             for name in names {
                 let buffer = self.chain.find(name)?;
-                reads.push(Task::Read { from: self.regions[buffer], sink: self.sinks.len() });
+                reads.push(Task::Read {
+                    from: self.regions[buffer],
+                    sink: self.sinks.len(),
+                    is_final: false,
+                });
                 self.sinks.push(Sink::Snapshot { buffer });
             }
             self.plan.snapshots = Some(Snapshots { every: every.as_secs_f64(), reads });

@@ -1,12 +1,17 @@
 //! The host's side of a multiply: packs panels for upload, and puts finished rows in their place.
 
-use std::collections::VecDeque;
 use std::ops::Range;
+use std::sync::Arc;
 
+use super::destination::{Destination, Rects};
+use super::journal::Journal;
+use super::planner::{self, LEAST_MEMORY};
 use super::problem::Problem;
 use crate::data::Layout;
 use crate::job::{Delivery, Host, Staging};
-use crate::{Data, Matrix, MatrixViewMut};
+use crate::ops::Workshop;
+use crate::plan::Plan;
+use crate::{Checkpoint, Matrix, Result};
 
 /// Short lines are gathered up to this many values before they are written to staging memory.
 const BATCH: usize = 8 << 10;
@@ -42,76 +47,43 @@ pub(super) struct Routes {
     pub sinks: Vec<Sink>,
 }
 
-/// Where a result goes.
-pub(super) trait Destination {
-    type Output;
-    fn values(&self) -> &[f32];
-    fn view(&mut self) -> MatrixViewMut<'_>;
-    fn take(&mut self) -> Self::Output;
-}
-
-impl Destination for Matrix {
-    type Output = Self;
-
-    fn values(&self) -> &[f32] {
-        self.values()
-    }
-
-    fn view(&mut self) -> MatrixViewMut<'_> {
-        self.view_mut()
-    }
-
-    fn take(&mut self) -> Self {
-        std::mem::take(self)
-    }
-}
-
-impl Destination for MatrixViewMut<'_> {
-    type Output = ();
-
-    fn values(&self) -> &[f32] {
-        self.values
-    }
-
-    fn view(&mut self) -> MatrixViewMut<'_> {
-        MatrixViewMut { values: self.values, layout: self.layout }
-    }
-
-    fn take(&mut self) {}
-}
-
 pub(super) struct MatmulHost<'a, D> {
-    /// A, B and C. Without C, that source reads the destination.
-    matrices: Vec<Data<'a, f32>>,
+    workshop: Arc<Workshop>,
+    /// A C with no values stands for the destination's own.
+    problem: Problem<'a>,
     routes: Routes,
-    flipped: bool,
+    /// The size of the last plan's own buffers.
+    memory: u64,
     destination: D,
-    /// The rows and columns, as the caller counts them, of the parts not yet taken.
-    unread: VecDeque<[Range<usize>; 2]>,
+    /// What came from a checkpoint.
+    resumed: Rects,
+    unread: Rects,
+    journal: Option<Journal>,
 }
 
-impl<'a, D> MatmulHost<'a, D> {
-    pub fn new(problem: Problem<'a>, routes: Routes, destination: D) -> Self {
-        let matrices = problem.operands.into_iter().chain(problem.c).map(|view| view.data).collect();
-        Self { matrices, routes, flipped: problem.flipped, destination, unread: VecDeque::new() }
+impl<'a, D: Destination> MatmulHost<'a, D> {
+    pub fn start(
+        workshop: &Arc<Workshop>,
+        problem: Problem<'a>,
+        mut destination: D,
+        checkpoint: Option<Checkpoint>,
+    ) -> Result<(Plan, Self)> {
+        let mut resumed = Rects::default();
+        let journal = checkpoint
+            .map(|folder| Journal::open(folder, &problem, &mut destination, &mut resumed))
+            .transpose()?;
+        let (workshop, routes, unread) = (Arc::clone(workshop), Routes::default(), resumed.clone());
+        let mut host = Self { workshop, problem, routes, memory: 0, destination, resumed, unread, journal };
+        Ok((host.plan(host.workshop.free_memory())?, host))
     }
 
-    fn finished(&mut self, mut part: [Range<usize>; 2]) {
-        while let Some(merged) = self.unread.back().and_then(|last| merge(last, &part)) {
-            self.unread.pop_back();
-            part = merged;
-        }
-        self.unread.push_back(part);
+    fn plan(&mut self, memory: u64) -> Result<Plan> {
+        let mut plan = Plan::new(self.problem.name());
+        let routes = planner::plan(&self.workshop, &self.problem, memory, &self.resumed, &mut plan);
+        (self.routes, self.memory) =
+            (routes.map_err(|error| error.about(&plan.name))?, plan.own_bytes().min(memory));
+        Ok(plan)
     }
-}
-
-/// The rectangle that two make, if the second continues the first.
-fn merge(first: &[Range<usize>; 2], second: &[Range<usize>; 2]) -> Option<[Range<usize>; 2]> {
-    let side =
-        (0..2).find(|&side| first[side].end == second[side].start && first[1 - side] == second[1 - side])?;
-    let mut merged = first.clone();
-    merged[side].end = second[side].end;
-    Some(merged)
 }
 
 /// The row and the columns of each piece of a run of `len` values from `start`, in rows of `pitch`.
@@ -127,7 +99,9 @@ impl<D: Destination> Host for MatmulHost<'_, D> {
 
     fn fill(&self, source: usize, offset: u64, bytes: u64, staging: &mut dyn Staging) {
         let Source { matrix, lines } = &self.routes.sources[source];
-        let values = self.matrices.get(*matrix).map_or(self.destination.values(), Data::on_host);
+        let values =
+            self.problem.operands.get(*matrix).or(self.problem.c.as_ref()).map(|view| view.data.on_host());
+        let values = values.filter(|values| !values.is_empty()).unwrap_or(self.destination.values());
         let mut written = 0;
         let mut write = |values: &[f32]| {
             staging.write(written, bytemuck::cast_slice(values));
@@ -155,13 +129,14 @@ impl<D: Destination> Host for MatmulHost<'_, D> {
         write(&batch);
     }
 
-    fn accept(&mut self, Delivery { sink, offset, .. }: Delivery, data: &[u8]) -> bool {
+    fn accept(&mut self, Delivery { sink, offset, .. }: Delivery, data: &[u8]) -> Result<bool> {
         let Sink { rows, columns } = &self.routes.sinks[sink];
         let mut data: &[f32] = bytemuck::cast_slice(data);
-        let view = self.destination.view();
-        let block = if self.flipped { view.layout.transposed() } else { view.layout }.block(rows, columns);
+        let rect = self.problem.as_asked([rows.clone(), columns.clone()]);
+        let view = self.destination.window(&rect);
+        let block = if self.problem.flipped { view.layout.transposed() } else { view.layout };
         let (start, pitch) = (offset as usize / 4, columns.len().next_multiple_of(4));
-        let whole_rows = rows.start + start / pitch..rows.start + (start + data.len()) / pitch;
+        let is_last = start + data.len() == rows.len() * pitch;
         for (row, run) in runs(start, data.len(), pitch) {
             let (first, real) =
                 (block.at(row, run.start), &data[..run.end.min(block.columns).saturating_sub(run.start)]);
@@ -171,30 +146,39 @@ impl<D: Destination> Host for MatmulHost<'_, D> {
             }
             data = &data[run.len()..];
         }
-        if whole_rows.is_empty() {
-            return false;
+        if is_last {
+            self.destination.commit(&rect)?;
+            self.unread.add(rect.clone());
+            if let Some(journal) = &mut self.journal {
+                journal.add(rect, &self.problem, &mut self.destination)?;
+            }
         }
-        self.finished(if self.flipped {
-            [columns.clone(), whole_rows]
-        } else {
-            [whole_rows, columns.clone()]
-        });
-        true
+        Ok(is_last)
+    }
+
+    fn smaller_plan(&mut self) -> Option<Plan> {
+        let memory = Some(self.memory / 2).filter(|&memory| memory >= LEAST_MEMORY)?;
+        log::warn!("the device is out of memory, so {} will use at most {memory} bytes", self.problem.name());
+        self.plan(memory).ok()
+    }
+
+    fn end(&mut self, well: bool) -> Result<()> {
+        let finished = if well { self.destination.finish() } else { Ok(()) };
+        let journal = self.journal.as_mut();
+        finished.clone().and(
+            journal.map_or(Ok(()), |j| j.end(well && finished.is_ok(), &self.problem, &mut self.destination)),
+        )
     }
 
     fn take_part(&mut self) -> Option<MatrixPart> {
-        let [rows, columns] = self.unread.pop_front()?;
-        let view = self.destination.view();
-        let mut values = Vec::with_capacity(rows.len() * columns.len());
-        // Only a matrix of our own, stored by rows, can be in a job with a handle.
-        for row in rows.clone() {
-            values.extend_from_slice(&view.values[view.layout.at(row, columns.start)..][..columns.len()]);
-        }
+        let rect = (!self.unread.0.is_empty()).then(|| self.unread.0.remove(0))?;
+        let values = self.destination.read(&rect).inspect_err(|error| log::warn!("{error}")).ok()?;
+        let [rows, columns] = rect;
         Some(MatrixPart { values: Matrix::new(values, rows.len(), columns.len()).ok()?, rows, columns })
     }
 
     fn take_output(&mut self) -> D::Output {
-        self.unread.clear();
+        self.unread.0.clear();
         self.destination.take()
     }
 }

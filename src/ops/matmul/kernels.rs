@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use crate::data::Layout;
 use crate::kernel::Program;
-use crate::{DeviceInfo, DeviceKind, Engine, Result};
+use crate::ops::Workshop;
+use crate::{DeviceInfo, DeviceKind, Result};
 
 const COMMON: &str = include_str!("../../../shaders/matmul/common.wgsl");
 const OPERAND: &str = include_str!("../../../shaders/matmul/operand.wgsl");
@@ -122,7 +123,7 @@ impl Variant {
         }
     }
 
-    pub fn program(self, engine: &Engine, layouts: [Layout; 2]) -> Result<Arc<Program>> {
+    pub fn program(self, workshop: &Workshop, layouts: [Layout; 2]) -> Result<Arc<Program>> {
         let scalar = matches!(self, Self::Software { .. });
         let [a, b] = layouts.map(|layout| if scalar { Load::Scalar } else { Load::of(&layout) });
         let [rows, columns] = self.tile();
@@ -134,7 +135,7 @@ impl Variant {
             }
         };
         let name = format!("matmul_{family}_{rows}x{columns}_{}{}", a.letter(), b.letter());
-        engine.built_in(name, || self.wgsl([a, b]))
+        workshop.built_in(name, || self.wgsl([a, b]))
     }
 
     fn wgsl(self, [a, b]: [Load; 2]) -> String {
@@ -167,9 +168,9 @@ impl Variant {
     }
 }
 
-pub(super) fn fold(engine: &Engine, in_place: bool) -> Result<Arc<Program>> {
+pub(super) fn fold(workshop: &Workshop, in_place: bool) -> Result<Arc<Program>> {
     let name = if in_place { "matmul_fold_in_place" } else { "matmul_fold" };
-    engine.built_in(name.into(), || {
+    workshop.built_in(name.into(), || {
         format!(
             "{FOLD}
             const INVOCATIONS = {FOLD_INVOCATIONS}u;

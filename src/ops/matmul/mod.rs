@@ -1,7 +1,9 @@
 //! C = alpha A B + beta C, in f32, at any size.
 
 mod blocking;
+mod destination;
 mod host;
+mod journal;
 mod kernels;
 mod panels;
 mod planner;
@@ -9,12 +11,13 @@ mod problem;
 #[cfg(test)]
 mod tests;
 
+use destination::{Destination, Rects};
 use host::MatmulHost;
 pub use host::MatrixPart;
 use problem::{Problem, check_shape};
 
 use crate::plan::Plan;
-use crate::{Data, Engine, Error, Job, Matrix, MatrixView, MatrixViewMut, Result};
+use crate::{Checkpoint, Data, Engine, Error, Job, Matrix, MatrixView, MatrixViewMut, Result};
 
 /// A multiply that has not been started: `alpha * A * B + beta * C`.
 ///
@@ -40,12 +43,21 @@ pub struct Matmul<'a> {
     c: Option<MatrixView<'a>>,
     alpha: f32,
     beta: f32,
+    checkpoint: Option<Checkpoint>,
 }
 
 impl Engine {
     /// Multiplies two matrices, each on the host or on the device.
     pub fn matmul<'a>(&self, a: impl Into<MatrixView<'a>>, b: impl Into<MatrixView<'a>>) -> Matmul<'a> {
-        Matmul { engine: self.clone(), a: a.into(), b: b.into(), c: None, alpha: 1.0, beta: 0.0 }
+        Matmul {
+            engine: self.clone(),
+            a: a.into(),
+            b: b.into(),
+            c: None,
+            alpha: 1.0,
+            beta: 0.0,
+            checkpoint: None,
+        }
     }
 }
 
@@ -75,77 +87,102 @@ impl<'a> Matmul<'a> {
         Self { c: Some(c.into()), ..self }
     }
 
+    /// Saves finished parts of a new result in a folder, and resumes from those that it holds. The matrices
+    /// must be on the host.
+    pub fn checkpoint(self, checkpoint: impl Into<Checkpoint>) -> Self {
+        Self { checkpoint: Some(checkpoint.into()), ..self }
+    }
+
     /// Waits for the result.
     pub fn run(self) -> Result<Matrix> {
-        let (engine, plan, host) = self.for_new_matrix()?;
-        engine.run_plan(plan, host)
+        let (plan, host) = self.for_new(|[rows, columns]| Matrix::zeros(rows, columns))?;
+        self.engine.run_plan(plan, host)
     }
 
     /// Writes the result into the caller's memory. After a failure, each element is final or untouched.
-    pub fn run_into<'d>(self, destination: impl Into<MatrixViewMut<'d>>) -> Result<()> {
+    pub fn run_into<'d>(mut self, destination: impl Into<MatrixViewMut<'d>>) -> Result<()> {
         let destination = destination.into();
         let layout = destination.layout;
         check_shape("the destination", [layout.rows, layout.columns], [self.a.rows(), self.b.columns()])?;
-        let reads_destination = self.c.is_none();
-        // The planner needs only C's layout, and the host side then finds its values in the destination.
-        let c = self.c.or(Some(MatrixView { data: Data::from(&[]), layout }));
-        let mut problem = Problem::new([self.a, self.b], (self.alpha, self.beta), c, None)?;
-        let mut plan = Plan::new(problem.name());
-        let routes = planner::plan(&self.engine, &problem, &mut plan)?;
-        problem.c.take_if(|_| reads_destination);
-        self.engine.run_plan(plan, MatmulHost::new(problem, routes, destination))
+        self.c.get_or_insert(MatrixView { data: Data::from(&[]), layout });
+        let (plan, host) =
+            MatmulHost::start(self.engine.workshop(), self.for_existing(None)?, destination, None)?;
+        self.engine.run_plan(plan, host)
     }
 
     /// Writes the result into a view of a [`Buffer`](crate::Buffer), which must not hold A or B.
     pub fn run_on_device(self, destination: impl Into<MatrixView<'a>>) -> Result<()> {
-        let (engine, plan, host) = self.for_device(destination.into())?;
-        engine.run_plan(plan, host)
+        let (plan, host) = self.for_device(destination.into())?;
+        self.engine.run_plan(plan, host)
     }
 
     /// Adds the multiply to a chain's plan.
-    pub(crate) fn add_to(self, plan: &mut Plan, out: MatrixView<'a>) -> Result<()> {
+    pub(crate) fn add_to(&self, plan: &mut Plan, out: MatrixView<'a>) -> Result<()> {
         if [&self.a, &self.b].into_iter().chain(&self.c).any(|view| view.data.on_device().is_none()) {
             return Err(Error::input("a matmul in a chain needs its matrices on the device")
                 .with_hint("`upload` them"));
         }
-        let problem = Problem::new([self.a, self.b], (self.alpha, self.beta), self.c, Some(out))?;
-        planner::plan(&self.engine, &problem, plan).map(drop)
+        let workshop = self.engine.workshop();
+        let memory = workshop.free_memory().saturating_sub(plan.own_bytes()).max(planner::LEAST_MEMORY);
+        planner::plan(workshop, &self.for_existing(Some(out))?, memory, &Rects::default(), plan).map(drop)
     }
 
-    fn for_new_matrix(self) -> Result<(Engine, Plan, MatmulHost<'a, Matrix>)> {
+    fn problem(&self, out: Option<MatrixView<'a>>) -> Result<Problem<'a>> {
+        Problem::new([self.a.clone(), self.b.clone()], (self.alpha, self.beta), self.c.clone(), out)
+    }
+
+    /// For a result that is written over something that is there already.
+    fn for_existing(&self, out: Option<MatrixView<'a>>) -> Result<Problem<'a>> {
+        if self.checkpoint.is_some() {
+            return Err(
+                Error::input("a checkpoint is only for a new result").with_hint("use `run` or `spawn`")
+            );
+        }
+        self.problem(out)
+    }
+
+    fn for_new<D: Destination>(
+        &self,
+        create: impl FnOnce([usize; 2]) -> Result<D>,
+    ) -> Result<(Plan, MatmulHost<'a, D>)> {
         if self.beta != 0.0 && self.c.is_none() {
             return Err(Error::input(format!("beta is {}, but there is no C", self.beta))
                 .with_hint("give one with `c`, or update a matrix with `run_into`"));
         }
-        let problem = Problem::new([self.a, self.b], (self.alpha, self.beta), self.c, None)?;
-        let [rows, columns] = problem.result_shape();
-        let result = Matrix::zeros(rows, columns).map_err(|error| error.about(problem.name()))?;
-        let mut plan = Plan::new(problem.name());
-        let routes = planner::plan(&self.engine, &problem, &mut plan)?;
-        Ok((self.engine, plan, MatmulHost::new(problem, routes, result)))
+        let problem = self.problem(None)?;
+        let destination = create(problem.result_shape())?;
+        MatmulHost::start(self.engine.workshop(), problem, destination, self.checkpoint.clone())
     }
 
-    fn for_device(
-        self,
-        out: MatrixView<'a>,
-    ) -> Result<(Engine, Plan, MatmulHost<'a, MatrixViewMut<'static>>)> {
-        let problem = Problem::new([self.a, self.b], (self.alpha, self.beta), self.c, Some(out))?;
-        let mut plan = Plan::new(problem.name());
-        let routes = planner::plan(&self.engine, &problem, &mut plan)?;
-        Ok((self.engine, plan, MatmulHost::new(problem, routes, MatrixViewMut::new(&mut [], 0, 0)?)))
+    fn for_device(&self, out: MatrixView<'a>) -> Result<(Plan, MatmulHost<'a, MatrixViewMut<'static>>)> {
+        MatmulHost::start(
+            self.engine.workshop(),
+            self.for_existing(Some(out))?,
+            MatrixViewMut::new(&mut [], 0, 0)?,
+            None,
+        )
     }
 }
 
 impl Matmul<'static> {
     /// Starts the multiply in the background. Rectangles of the result arrive as they finish.
     pub fn spawn(self) -> Result<Job<Matrix, MatrixPart>> {
-        let (engine, plan, host) = self.for_new_matrix()?;
-        engine.spawn_plan(plan, host)
+        let (plan, host) = self.for_new(|[rows, columns]| Matrix::zeros(rows, columns))?;
+        self.engine.spawn_plan(plan, host)
     }
 
     /// Starts [`run_on_device`](Self::run_on_device) in the background. It delivers no parts.
     pub fn spawn_on_device(self, destination: impl Into<MatrixView<'static>>) -> Result<Job<(), MatrixPart>> {
-        let (engine, plan, host) = self.for_device(destination.into())?;
-        engine.spawn_plan(plan, host)
+        let (plan, host) = self.for_device(destination.into())?;
+        self.engine.spawn_plan(plan, host)
+    }
+
+    /// Starts the multiply in the background, and writes each part to a .npy file as it finishes, so that
+    /// the result is never in memory whole. The file appears when the job has succeeded.
+    #[cfg(feature = "formats")]
+    pub fn spawn_to_file(self, path: impl AsRef<std::path::Path>) -> Result<Job<(), MatrixPart>> {
+        let (plan, host) =
+            self.for_new(|shape| Ok((crate::formats::MatrixFile::new(path.as_ref(), shape)?, Vec::new())))?;
+        self.engine.spawn_plan(plan, host)
     }
 }

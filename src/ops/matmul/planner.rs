@@ -4,19 +4,23 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::blocking::{Blocking, pieces};
+use super::destination::Rects;
 use super::host::{Routes, Sink};
 use super::kernels::{self, FOLD_INVOCATIONS, PLANES_A_STEP};
 use super::panels::{Bound, Panels};
 use super::problem::Problem;
+use crate::Result;
 use crate::data::Layout;
 use crate::kernel::{Program, Value, Variable, Window};
+use crate::ops::Workshop;
 use crate::plan::{Plan, Region, Restore, Stage, Task};
 use crate::splitter::Work;
 use crate::util::hash;
-use crate::{Engine, Result};
 
 /// Keeps a fold under old lavapipe's cap on loop iterations.
 const MAX_FOLD_STEPS: u32 = 256;
+/// Less than this would cut a multiply into uselessly small pieces.
+pub(super) const LEAST_MEMORY: u64 = 512 << 10;
 /// A binding that a kernel declares and never touches still needs a buffer.
 const UNUSED_BYTES: u64 = 16;
 
@@ -28,7 +32,7 @@ struct Block {
 }
 
 struct Planner<'a> {
-    engine: &'a Engine,
+    workshop: &'a Workshop,
     problem: &'a Problem<'a>,
     blocking: Blocking,
     plan: &'a mut Plan,
@@ -41,14 +45,29 @@ struct Planner<'a> {
     out: Option<Region>,
 }
 
-/// Adds the multiply to `plan`.
-pub(super) fn plan(engine: &Engine, problem: &Problem, plan: &mut Plan) -> Result<Routes> {
+/// Adds the multiply to `plan`, in at most `memory` bytes of its own, without the blocks that are `finished`.
+pub(super) fn plan(
+    workshop: &Workshop,
+    problem: &Problem,
+    memory: u64,
+    finished: &Rects,
+    plan: &mut Plan,
+) -> Result<Routes> {
     let [m, n, k] = problem.shape();
     if m == 0 || n == 0 {
         return Ok(Routes::default());
     }
-    let memory = engine.memory();
-    let blocking = Blocking::new(problem, engine.device(), memory);
+    workshop.check_room(LEAST_MEMORY)?;
+    if let Some((buffer, layout)) =
+        problem.out.as_ref().and_then(|out| Some((out.data.on_device()?, out.layout)))
+    {
+        let known = plan.buffers.len();
+        let at = plan.resident(&buffer.resident).buffer;
+        let ignores_contents = problem.beta == 0.0 || problem.c.is_some();
+        plan.buffers[at].replaced |=
+            at >= known && ignores_contents && layout.rows * layout.columns == buffer.len();
+    }
+    let blocking = Blocking::new(problem, &workshop.device, memory);
     let Blocking { block: [rows, columns], panel, gather, direct, segments, .. } = blocking;
     let panels = k.div_ceil(panel.max(1));
     // Columns of blocks are outermost, so B's panels serve a whole column, and A's serve again in the next.
@@ -67,14 +86,18 @@ pub(super) fn plan(engine: &Engine, problem: &Problem, plan: &mut Plan) -> Resul
         ],
         c: problem.c.as_ref().map(|c| Panels::new(2, c, false, [rows, columns], 1, 0)),
         routes: Routes::default(),
-        engine,
+        workshop,
         problem,
         blocking,
         plan,
     };
     for columns in pieces(n, columns) {
         for (down, rows) in pieces(m, rows).enumerate() {
-            planner.block(&Block { rows, columns: columns.clone(), down })?;
+            if finished.cover(problem.as_asked([rows.clone(), columns.clone()])) {
+                planner.plan.skipped += rows.len() as f64 * columns.len() as f64 * k.max(1) as f64;
+            } else {
+                planner.block(&Block { rows, columns: columns.clone(), down })?;
+            }
         }
     }
     Ok(planner.routes)
@@ -108,7 +131,7 @@ impl Planner<'_> {
         if resident.is_none() {
             self.routes.sinks.push(Sink { rows: block.rows.clone(), columns: block.columns.clone() });
             let from = out.region.part(0, (rows * padded.row_stride) as u64 * 4);
-            self.plan.tasks.push(Task::Read { from, sink: self.routes.sinks.len() - 1 });
+            self.plan.tasks.push(Task::Read { from, sink: self.routes.sinks.len() - 1, is_final: true });
         }
         Ok(())
     }
@@ -120,7 +143,7 @@ impl Planner<'_> {
         let a_index = block.down * whole_k.div_ceil(self.blocking.panel) + panel;
         let a = self.operands[0].get(self.plan, &mut self.routes, a_index, [block.rows.clone(), ks.clone()]);
         let b = self.operands[1].get(self.plan, &mut self.routes, panel, [block.columns.clone(), ks.clone()]);
-        let program = variant.program(self.engine, [a.layout, b.layout])?;
+        let program = variant.program(self.workshop, [a.layout, b.layout])?;
         let alpha = if direct && ks.end == whole_k { self.problem.alpha } else { 1.0 };
         let sizes = [
             ("m", m),
@@ -155,7 +178,7 @@ impl Planner<'_> {
         let ranges = [block.rows.clone(), block.columns.clone()];
         let c =
             self.c.as_mut().filter(|_| last).map_or(sums, |c| c.get(self.plan, &mut self.routes, 0, ranges));
-        let program = kernels::fold(self.engine, beta != 0.0 && self.c.is_none())?;
+        let program = kernels::fold(self.workshop, beta != 0.0 && self.c.is_none())?;
         let sizes = [
             ("m", m),
             ("n", n),
@@ -216,7 +239,7 @@ impl Planner<'_> {
     ) -> Stage {
         let window = Window::whole(grid.map(|side| side as u32));
         let (steps, workgroups) = (steps as u32, window.workgroups());
-        let breadth = workgroups.min(self.engine.device().fill()).next_power_of_two();
+        let breadth = workgroups.min(self.workshop.device.fill()).next_power_of_two();
         let work =
             Work { key: hash((program.id, breadth, step_length.next_power_of_two())), first: 1, even: true };
         Stage::new(program, bindings, window, steps, work)

@@ -60,10 +60,14 @@ impl<'a> Problem<'a> {
         [a.rows(), b.rows(), a.columns()]
     }
 
-    /// The rows and columns of the result that the caller asked for.
+    /// A pair for the kernels' rows and columns, in the order of the caller's.
+    pub fn as_asked<T>(&self, [rows, columns]: [T; 2]) -> [T; 2] {
+        if self.flipped { [columns, rows] } else { [rows, columns] }
+    }
+
     pub fn result_shape(&self) -> [usize; 2] {
         let [m, n, _] = self.shape();
-        if self.flipped { [n, m] } else { [m, n] }
+        self.as_asked([m, n])
     }
 
     pub fn name(&self) -> String {

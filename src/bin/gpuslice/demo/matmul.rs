@@ -7,7 +7,7 @@
 use std::f64::consts::TAU;
 use std::time::{Duration, Instant};
 
-use gpuslice::{DeviceKind, Job, Matmul, Matrix, MatrixPart, MatrixView, Report};
+use gpuslice::{DeviceKind, Fault, Job, Matmul, Matrix, MatrixPart, MatrixView, Report};
 use indicatif::ProgressBar;
 
 use super::Demo;
@@ -20,8 +20,9 @@ const HOP: usize = 4;
 const ERROR_BOUND: f64 = 2e-5;
 /// The most samples in a window: a signal then fits the smallest binding.
 const LONGEST: usize = 30 << 20;
-/// The share of the time that goes to the job itself, and not to checking it.
-const JOB_SHARE: f64 = 0.94;
+/// The share of the time that goes to the job itself, and not to checking it or recovering.
+const JOB_SHARE: f64 = 0.88;
+const LOSS_AT_LINE: usize = 5;
 const PICTURE: [usize; 2] = [12, 64];
 
 struct Signals {
@@ -118,6 +119,12 @@ impl Picture {
                 demo.say(format_args!("  {line}  {:4.1} s", job.progress().elapsed.as_secs_f64()))
             });
             self.shown += 1;
+            if self.shown == LOSS_AT_LINE && demo.recovers && !job.progress().ended {
+                let _ = bar.suspend(|| {
+                    demo.say("  -- simulated device loss: everything on the GPU is thrown away --")
+                });
+                demo.engine.inject(Fault::DeviceLoss, 0);
+            }
         }
     }
 }
@@ -166,6 +173,9 @@ pub fn run(demo: &Demo, allowed: Duration) -> Outcome<(Report, String)> {
     let (result, report) =
         demo.session.watch(job, Some(amount), |job, bar| picture.show(demo, job, bar, columns))?;
 
+    if report.recoveries > 0 {
+        demo.say("Recovered from the simulated loss, and kept every finished row.")?;
+    }
     let error = signals.worst_error(&result, repeats);
     let verdict = format!("the worst error is {error:.1e}, and the bound is {ERROR_BOUND:e}");
     if error > ERROR_BOUND || error.is_nan() {

@@ -5,7 +5,7 @@ mod matmul;
 
 use std::time::{Duration, Instant};
 
-use crate::failure::{Outcome, print};
+use crate::failure::{Failure, Outcome, print};
 use crate::session::{Common, Session};
 use crate::units::parse_time;
 
@@ -23,6 +23,8 @@ struct Demo<'a> {
     session: &'a Session,
     engine: gpuslice::Engine,
     quiet: bool,
+    /// Whether the engine would recover from a loss.
+    recovers: bool,
 }
 
 impl Demo<'_> {
@@ -32,8 +34,18 @@ impl Demo<'_> {
 }
 
 pub fn run(arguments: &Arguments, session: &Session) -> Outcome {
+    if arguments.common.checkpoint.is_some() {
+        return Err(Failure::input(
+            "the demo sizes itself afresh each time, so it has no use for --checkpoint",
+        ));
+    }
     let started = Instant::now();
-    let demo = Demo { session, engine: session.engine()?, quiet: arguments.common.quiet };
+    let demo = Demo {
+        session,
+        engine: session.engine()?,
+        quiet: arguments.common.quiet,
+        recovers: !arguments.common.no_split,
+    };
     let device = demo.engine.device();
     demo.say(format_args!(
         "Device: {} ({}, through {})\n",

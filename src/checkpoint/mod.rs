@@ -1,0 +1,46 @@
+//! A job's progress on disk.
+
+mod record;
+mod store;
+
+use std::path::{Path, PathBuf};
+
+pub(crate) use record::{Fields, Fingerprint};
+pub(crate) use store::Store;
+
+use crate::Result;
+
+/// A folder in which a job saves its progress, and from which the same job resumes, on any device.
+///
+/// A job is known by the contents of its inputs, its kernels and its options. Another job's checkpoint, or
+/// a damaged one, is refused and left untouched. A cancel or a failure saves what is finished, and success
+/// removes the checkpoint.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Checkpoint {
+    folder: PathBuf,
+    keep: bool,
+}
+
+impl Checkpoint {
+    /// The folder is made if it is missing. Other files in it are left alone.
+    pub fn new(folder: impl AsRef<Path>) -> Self {
+        Self { folder: folder.as_ref().into(), keep: false }
+    }
+
+    /// Keeps it after success too, to be [removed](Self::remove) once the result is safe.
+    #[must_use]
+    pub fn keep(self) -> Self {
+        Self { keep: true, ..self }
+    }
+
+    /// Removes its files, and then the folder if that is empty.
+    pub fn remove(&self) -> Result<()> {
+        store::remove(&self.folder)
+    }
+}
+
+impl<P: AsRef<Path>> From<P> for Checkpoint {
+    fn from(folder: P) -> Self {
+        Self::new(folder)
+    }
+}

@@ -1,0 +1,105 @@
+//! Matrices in .npy files that are never held in memory whole.
+
+use std::io::{self, Read, Seek, SeekFrom, Write};
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use memmap2::Mmap;
+
+use super::draft::Draft;
+use super::output::unwritable;
+use super::{Format, matrix_shape, npy, read_matrix, unreadable, with_file};
+use crate::data::{Data, Place};
+use crate::{ErrorKind, MatrixView, Result};
+
+/// A smaller file is read, which is as fast and keeps no hold on it.
+const LEAST_MAPPED_BYTES: u64 = 1 << 20;
+
+struct Mapped(Mmap, Range<usize>);
+
+impl AsRef<[f32]> for Mapped {
+    fn as_ref(&self) -> &[f32] {
+        bytemuck::cast_slice(&self.0[self.1.clone()])
+    }
+}
+
+/// Like [`read_matrix`], but maps a large .npy file of `f32` into memory instead of copying it.
+///
+/// # Safety
+///
+/// No program may change or shorten the file while the view, or a job that uses it, is alive. Replacing the
+/// file by renaming another, as [`Output`](super::Output) does, is harmless.
+#[allow(unsafe_code)]
+pub unsafe fn map_matrix(path: impl AsRef<Path>) -> Result<MatrixView<'static>> {
+    let path = path.as_ref();
+    let mappable = Format::of(path) == Ok(Format::Npy)
+        && path.metadata().is_ok_and(|file| file.len() >= LEAST_MAPPED_BYTES);
+    let map = |mut file: io::BufReader<std::fs::File>, size| {
+        let Some((shape, by_rows, bytes)) = npy::locate_f32(&mut file, size)? else { return Ok(None) };
+        let [rows, columns] = matrix_shape(&shape)?;
+        // SAFETY: the caller promises that the file does not change.
+        let map = unsafe { Mmap::map(file.get_ref()) }.map_err(unreadable)?;
+        let data = Data(Place::Shared(Arc::new(Mapped(map, bytes))));
+        MatrixView::strided(data, rows, columns, if by_rows { [columns, 1] } else { [1, rows] }).map(Some)
+    };
+    let mapped = if mappable { with_file(path, map)? } else { None };
+    mapped.map_or_else(|| read_matrix(path).map(MatrixView::from), Ok)
+}
+
+/// A .npy file that is written a block at a time, and appears when it is whole.
+pub(crate) struct MatrixFile {
+    draft: Draft,
+    path: PathBuf,
+    start: u64,
+    columns: usize,
+}
+
+impl MatrixFile {
+    pub fn new(path: &Path, [rows, columns]: [usize; 2]) -> Result<Self> {
+        let create = || {
+            if Format::of(path) != Ok(Format::Npy) || path.metadata().is_ok_and(|found| !found.is_file()) {
+                return Err(io::Error::other("only a plain .npy file can be written as the result finishes"));
+            }
+            let mut draft = Draft::new(path)?;
+            npy::write_header::<f32>(&mut draft.file, &[rows, columns])?;
+            let start = draft.file.stream_position()?;
+            let bytes = u64::try_from(rows as u128 * columns as u128 * 4 + u128::from(start));
+            draft.file.set_len(bytes.map_err(|_| io::ErrorKind::FileTooLarge)?)?;
+            Ok(Self { draft, path: path.into(), start, columns })
+        };
+        create().map_err(|cause| unwritable(path, ErrorKind::Io, &cause))
+    }
+
+    /// Calls `each` with the file at the start of each unbroken run of a block, and that run's place in the block.
+    fn runs(
+        &mut self,
+        [rows, columns]: &[Range<usize>; 2],
+        mut each: impl FnMut(&mut std::fs::File, Range<usize>) -> io::Result<()>,
+    ) -> Result<()> {
+        let together = if columns.len() == self.columns { rows.len().max(1) } else { 1 };
+        let run = |row: usize| {
+            self.draft
+                .file
+                .seek(SeekFrom::Start(self.start + (row * self.columns + columns.start) as u64 * 4))?;
+            let first = (row - rows.start) * columns.len();
+            each(&mut self.draft.file, first..first + together * columns.len())
+        };
+        rows.clone()
+            .step_by(together)
+            .try_for_each(run)
+            .map_err(|cause| unwritable(&self.path, ErrorKind::Io, &cause))
+    }
+
+    pub fn write(&mut self, block: &[Range<usize>; 2], values: &[f32]) -> Result<()> {
+        self.runs(block, |file, run| file.write_all(bytemuck::cast_slice(&values[run])))
+    }
+
+    pub fn read(&mut self, block: &[Range<usize>; 2], values: &mut [f32]) -> Result<()> {
+        self.runs(block, |file, run| file.read_exact(bytemuck::cast_slice_mut(&mut values[run])))
+    }
+
+    pub fn publish(&mut self) -> Result<()> {
+        self.draft.publish().map_err(|cause| unwritable(&self.path, ErrorKind::Io, &cause))
+    }
+}

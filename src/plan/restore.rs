@@ -1,0 +1,64 @@
+//! A state that the host knows, and the transfers that put a device back in it.
+
+use std::collections::HashSet;
+
+use super::{Bytes, Cursor, Plan, Restore, Task};
+
+/// A place in a plan, with all that is needed to go on from there.
+#[derive(Clone, Default)]
+pub(crate) struct Mark {
+    pub cursor: Cursor,
+    /// Snapshots, by buffer.
+    pub saved: Vec<(usize, Bytes)>,
+}
+
+impl Mark {
+    pub fn saved(&self, buffer: usize) -> Option<&Bytes> {
+        self.saved.iter().find(|(own, _)| *own == buffer).map(|(_, bytes)| bytes)
+    }
+}
+
+impl Plan {
+    /// Whether any task may change each buffer.
+    pub fn written(&self) -> Vec<bool> {
+        let mut written = vec![false; self.buffers.len()];
+        self.tasks.iter().flat_map(Task::writes).for_each(|region| written[region.buffer] = true);
+        written
+    }
+
+    /// The buffers that a mark must hold. With none, a mark can follow any final readback.
+    pub fn state(&self) -> Vec<usize> {
+        let mut by_stages =
+            self.tasks.iter().filter(|task| matches!(task, Task::Stage(_))).flat_map(Task::writes);
+        if !by_stages.any(|region| self.buffers[region.buffer].restore == Restore::Snapshot) {
+            return Vec::new();
+        }
+        let written = self.written();
+        (0..self.buffers.len())
+            .filter(|&at| written[at] && self.buffers[at].restore != Restore::Source)
+            .collect()
+    }
+
+    /// The transfers that bring the job's own buffers, and any others that it has saved, to `mark`.
+    pub fn restore(&self, mark: &Mark) -> Vec<Task> {
+        let mut seen: HashSet<_> = mark.saved.iter().map(|(buffer, _)| *buffer).collect();
+        let mut tasks: Vec<_> = mark
+            .saved
+            .iter()
+            .map(|(buffer, bytes)| Task::Write { bytes: bytes.clone(), to: self.whole(*buffer) })
+            .collect();
+        for task in self.tasks[..mark.cursor.task].iter().rev() {
+            for region in task.writes() {
+                let spec = &self.buffers[region.buffer];
+                if spec.resident.is_none() && seen.insert(region.buffer) {
+                    tasks.push(if spec.restore == Restore::Source {
+                        task.clone()
+                    } else {
+                        Task::Clear(self.whole(region.buffer))
+                    });
+                }
+            }
+        }
+        tasks
+    }
+}

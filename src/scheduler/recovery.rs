@@ -1,0 +1,173 @@
+//! What the scheduler does when a slice fails or the device goes: go back, shrink, rest, or give up.
+
+use std::collections::VecDeque;
+
+use super::{Device, Scheduler};
+use crate::job::Errand;
+use crate::splitter::Stopwatch;
+use crate::{Error, ErrorKind};
+
+/// Windows stops the whole machine at the sixth reset in a minute.
+const MAX_LOSSES: usize = 3;
+const LOSS_WINDOW: f64 = 60.0;
+/// A job that fails this often without getting any further is given up.
+const MAX_STRIKES: u32 = 5;
+/// No known watchdog kills a slice shorter than this, so its loss had another cause.
+const SUSPECT_SECONDS: f64 = 0.25;
+/// The budget doubles again in about this much time on the device.
+const REGROWTH_SECONDS: f64 = 3.0;
+/// How often, and for how long, a device that has not come back is looked for.
+const REOPEN_INTERVAL: f64 = 0.5;
+const REOPEN_PATIENCE: f64 = 10.0;
+
+pub(super) struct Health {
+    /// When the recent real losses were.
+    losses: VecDeque<f64>,
+    /// Nothing is submitted before this.
+    pub rest_until: f64,
+    /// Since when the device has failed to open.
+    missing_since: Option<f64>,
+    /// What the budget grows back to.
+    ceiling: f64,
+}
+
+impl Health {
+    pub fn new(budget: f64) -> Self {
+        Self { losses: VecDeque::new(), rest_until: 0.0, missing_since: None, ceiling: budget }
+    }
+
+    /// Counts a real loss. Returns true, and starts a rest, if it is one too many.
+    fn count_loss(&mut self, now: f64) -> bool {
+        self.losses.retain(|&time| now - time < LOSS_WINDOW);
+        self.losses.push_back(now);
+        let too_many = self.losses.len() >= MAX_LOSSES;
+        if too_many {
+            self.rest_until = self.losses[0] + LOSS_WINDOW;
+        }
+        too_many
+    }
+}
+
+impl<D: Device> Scheduler<D> {
+    /// A slice that took `seconds` has been proved.
+    pub(super) fn regain_confidence(&mut self, seconds: f64) {
+        self.health.missing_since = None;
+        let grown = self.splitter.budget() * (seconds / REGROWTH_SECONDS).exp2();
+        self.splitter.set_budget(grown.min(self.health.ceiling));
+    }
+
+    /// A slice has failed after it ran for `seconds`.
+    fn lose_confidence(&mut self, seconds: f64) {
+        if self.splitter.is_off() {
+            return;
+        }
+        if seconds > SUSPECT_SECONDS {
+            let limit = self.settings.watchdog.limit.as_secs_f64();
+            self.health.ceiling = self.health.ceiling.min(seconds / 2.0).min(limit / 4.0);
+        }
+        self.splitter.set_budget(
+            (self.splitter.budget() / 2.0).clamp(self.health.ceiling / 16.0, self.health.ceiling),
+        );
+        self.splitter.forget();
+    }
+
+    /// Deals with an error that a call for `job` returned.
+    pub(super) fn fail(&mut self, job: Option<u64>, error: Error) {
+        match (error.kind(), job) {
+            (ErrorKind::DeviceLost, _) | (_, None) => self.lose(&error, job, true),
+            (ErrorKind::NoDevice, Some(job)) => {
+                let now = self.device.now();
+                if now - *self.health.missing_since.get_or_insert(now) < REOPEN_PATIENCE {
+                    self.health.rest_until = now + REOPEN_INTERVAL;
+                } else {
+                    self.end(job, Err(error.with_hint("try again once it is back")));
+                }
+            }
+            (kind, Some(job)) => match self.active.get_mut(&job) {
+                Some(run) if kind == ErrorKind::OutOfMemory && !run.has_submitted => {
+                    run.rewind(&mut self.device);
+                    run.refused = Some(error);
+                    run.link.post(Errand::Replan);
+                }
+                _ => self.end(job, Err(error)),
+            },
+        }
+    }
+
+    /// A slice of `job` failed its proof on a device that lives.
+    pub(super) fn disprove(&mut self, job: u64, seconds: f64, error: Error) {
+        if error.kind() != ErrorKind::ProofFailed || self.splitter.is_off() {
+            return self.end(job, Err(error));
+        }
+        self.lose_confidence(seconds);
+        self.go_back(job, &error, true);
+    }
+
+    /// The device is gone, or hung. `caller` is the job whose call found that out.
+    pub(super) fn lose(&mut self, cause: &Error, caller: Option<u64>, real: bool) {
+        let now = self.device.now();
+        let ran = self.flights.front().map_or(0.0, |flight| now - flight.submitted.max(self.last_seen));
+        let mut error = self.explain(cause, ran);
+        let suspects: Vec<_> = self.flights.drain(..).filter_map(|flight| flight.job).chain(caller).collect();
+        let hung = cause.kind() == ErrorKind::Timeout;
+        let too_many = real && self.health.count_loss(now);
+        if too_many {
+            let (message, rest) = (error.message(), self.health.rest_until - now);
+            let message = format!(
+                "{message}. That is {MAX_LOSSES} losses in a minute, so the engine rests for {rest:.0} s"
+            );
+            error = Error::new(error.kind(), message).with_hint(error.hint().unwrap_or_default());
+        }
+        self.lose_confidence(if real { ran } else { 0.0 });
+        self.stopwatch = Stopwatch::default();
+        self.residents.lose_all();
+        for job in self.active.keys().copied().collect::<Vec<_>>() {
+            match suspects.contains(&job) {
+                true if hung || too_many || self.splitter.is_off() => self.end(job, Err(error.clone())),
+                suspect => self.go_back(job, &error, suspect),
+            }
+        }
+        self.device.abandon(hung);
+    }
+
+    /// Takes a job back to the last state that the host knows, or ends it if that has not helped before.
+    fn go_back(&mut self, job: u64, error: &Error, suspect: bool) {
+        let Some(run) = self.active.get_mut(&job) else { return };
+        if suspect && run.strike() >= MAX_STRIKES {
+            let message = format!("{}, and {MAX_STRIKES} tries got no further", error.message());
+            return self.end(
+                job,
+                Err(Error::new(error.kind(), message).with_hint(error.hint().unwrap_or_default())),
+            );
+        }
+        if run.has_submitted {
+            log::warn!("{}: {}; recovering", run.plan.name, error.message());
+            run.link.status.recovered();
+            run.residents.iter().filter(|used| used.writes).for_each(|used| self.residents.void(used.id));
+        }
+        run.rewind(&mut self.device);
+    }
+
+    /// Says what was running when the device went, and how likely the watchdog is to be the reason.
+    fn explain(&self, cause: &Error, ran: f64) -> Error {
+        let Some(flight) = self.flights.front() else {
+            return cause.clone().with_hint("try again");
+        };
+        let (work, limit) = (flight.manifest.describe(), self.settings.watchdog.limit.as_millis());
+        let message = format!("{} {:.0} ms into a submission of {work}", cause.message(), ran * 1e3);
+        let watchdog = format!("; the system's watchdog kills one that runs past about {limit} ms");
+        let (blame, hint) = if self.splitter.is_off() && cause.kind() == ErrorKind::DeviceLost {
+            (watchdog, "turn slicing back on".into())
+        } else if ran > SUSPECT_SECONDS && flight.manifest.is_smallest() {
+            (watchdog, format!("one workgroup of {work} runs too long: it needs steps, or shorter ones"))
+        } else if cause.kind() == ErrorKind::DeviceLost {
+            (
+                "; the system's watchdog or its driver reset the GPU".into(),
+                "try again once the GPU is stable".into(),
+            )
+        } else {
+            (String::new(), "try again once the GPU responds".to_owned())
+        };
+        Error::new(cause.kind(), message + &blame).with_hint(hint)
+    }
+}

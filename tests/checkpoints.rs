@@ -1,0 +1,129 @@
+//! Checkpoints: saved by a cancel, resumed to the same bits, and refused when they are not the job's own.
+
+mod common;
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use common::{assert_product, engine, engine_with_slices_of, kernel, random, words};
+use gpuslice::{Chain, Checkpoint, Engine, ErrorKind, Job, Matrix};
+
+fn contents(folder: &Path) -> BTreeMap<PathBuf, Vec<u8>> {
+    let paths = folder.read_dir().unwrap().map(|entry| entry.unwrap().path());
+    paths.map(|path| (path.clone(), std::fs::read(path).unwrap())).collect()
+}
+
+/// Cancels a job once it has got somewhere, which it must not have finished by then.
+fn interrupt<T, P>(job: Job<T, P>, has_begun: impl Fn(&Job<T, P>) -> bool) {
+    while !has_begun(&job) {
+        assert!(!job.ends_within(Duration::from_micros(100)));
+    }
+    job.cancel();
+    assert_eq!(job.wait().err().unwrap().kind(), ErrorKind::Cancelled);
+}
+
+fn operands() -> (Arc<Matrix>, Arc<Matrix>) {
+    (Arc::new(random(30_000, 200, 1)), Arc::new(random(200, 130, 2)))
+}
+
+/// Leaves a part of the product in `folder`, in blocks of another size than the default engine's.
+fn interrupted_matmul(folder: &Path) {
+    let ((a, b), engine) = (operands(), Engine::builder().memory_limit(4 << 20).build().unwrap());
+    interrupt(engine.matmul(a, b).checkpoint(folder).spawn().unwrap(), |job| job.progress().fraction > 0.3);
+}
+
+#[test]
+fn a_matmul_resumes_with_other_blocks_and_success_removes_the_checkpoint() {
+    let ((a, b), scratch) = (operands(), tempfile::tempdir().unwrap());
+    let folder = scratch.path().join("new/folder");
+    interrupted_matmul(&folder);
+    let baseline = Engine::builder().baseline(true).build().unwrap();
+    assert_product(
+        &baseline.matmul(&*a, &*b).checkpoint(Checkpoint::new(&folder).keep()).run().unwrap(),
+        &a,
+        &b,
+    );
+
+    let job = engine().matmul(a.clone(), b.clone()).checkpoint(&folder).spawn().unwrap();
+    assert!(job.report().resumed_fraction > 0.15 || engine().device().kind != gpuslice::DeviceKind::Software);
+    assert!(job.wait().unwrap() == engine().matmul(a, b).run().unwrap());
+    assert!(!folder.exists());
+}
+
+#[test]
+fn another_jobs_checkpoint_or_a_damaged_one_is_refused_by_name_and_left_untouched() {
+    let ((a, b), scratch) = (operands(), tempfile::tempdir().unwrap());
+    let folder = scratch.path();
+    interrupted_matmul(folder);
+    let (record, good) = contents(folder).pop_first().unwrap();
+    let assert_refused = |start: &dyn Fn() -> gpuslice::Result<()>, cause: &str| {
+        let before = contents(folder);
+        let error = start().unwrap_err();
+        assert!(error.kind() == ErrorKind::InvalidInput && error.message().contains(cause), "{error}");
+        assert!(error.message().contains(record.to_str().unwrap()) && contents(folder) == before);
+    };
+    let mut other = (*b).clone();
+    other.values_mut()[777] += 1.0;
+    assert_refused(&|| engine().matmul(&*a, &other).checkpoint(folder).run().map(drop), "another job");
+    assert_refused(
+        &|| engine().matmul(&*a, &*b).alpha(2.0).checkpoint(folder).run().map(drop),
+        "another job",
+    );
+    assert_refused(&|| chain(engine(), 1).checkpoint(folder).run().map(drop), "another job");
+    let flipped = |at: usize| [&good[..at], &[good[at] ^ 1], &good[at + 1..]].concat();
+    for damaged in
+        [flipped(3), flipped(20), flipped(good.len() / 2), good[..good.len() - 1].to_vec(), Vec::new()]
+    {
+        std::fs::write(&record, damaged).unwrap();
+        assert_refused(&|| engine().matmul(&*a, &*b).checkpoint(folder).run().map(drop), "damaged");
+    }
+}
+
+/// A repeat, and then steps with final rows.
+fn chain(engine: &Engine, rounds: u64) -> Chain<'static> {
+    let stepped =
+        kernel("long_loop").count([4096]).entry("stepped").steps(3000).max_steps(8).final_rows("values", 1);
+    engine
+        .chain()
+        .in_out("values", words(4096))
+        .repeat(rounds, [kernel("increment").count([4096])])
+        .stage(stepped)
+}
+
+#[test]
+fn a_chain_resumes_again_and_again_to_the_same_bits() {
+    let (folder, engine) = (tempfile::tempdir().unwrap(), engine_with_slices_of(0.5));
+    let clean = chain(&engine, 300).run().unwrap().take::<u32>("values").unwrap();
+    let mut reached = 0.0;
+    for fraction in [0.05, 0.3, 0.6] {
+        let job = chain(&engine, 300).checkpoint(folder.path()).spawn().unwrap();
+        assert!(job.report().resumed_fraction >= reached);
+        interrupt(job, |job| job.progress().fraction > fraction);
+        reached = fraction;
+    }
+    let error = chain(&engine, 301).checkpoint(folder.path()).run().unwrap_err();
+    assert!(error.message().contains("another job"), "{error}");
+    let job = chain(common::engine(), 300).checkpoint(folder.path()).spawn().unwrap();
+    assert!(job.report().resumed_fraction > 0.6);
+    assert!(job.partials().flat_map(|part| part.values::<u32>()).eq(clean.iter().copied()));
+    assert!(job.wait().unwrap().take::<u32>("values").unwrap() == clean && !folder.path().exists());
+}
+
+#[test]
+fn a_checkpoint_that_cannot_be_written_is_an_error_and_leaves_the_last_one_good() {
+    let (folder, engine) = (tempfile::tempdir().unwrap(), engine_with_slices_of(0.5));
+    let start = || chain(&engine, 300).checkpoint(folder.path()).spawn().unwrap();
+    interrupt(start(), |job| job.progress().fraction > 0.05);
+    // A folder in the place of the draft makes every write fail.
+    std::fs::create_dir(folder.path().join("draft.gpuslice-tmp")).unwrap();
+    let job = start();
+    while job.progress().fraction < 0.3 && !job.ends_within(Duration::from_micros(100)) {}
+    job.cancel();
+    assert_eq!(job.wait().unwrap_err().kind(), ErrorKind::Io);
+    std::fs::remove_dir(folder.path().join("draft.gpuslice-tmp")).unwrap();
+    let job = start();
+    assert!(job.report().resumed_fraction > 0.05);
+    assert_eq!(job.wait().unwrap().take::<u32>("values"), chain(&engine, 300).run().unwrap().take("values"));
+}

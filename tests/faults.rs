@@ -1,0 +1,216 @@
+//! The fault suite. Every operation meets every fault at every position, and must give the bits of a clean
+//! run. A new operation adds a test that calls `survives`.
+
+mod common;
+
+use std::fmt::Debug;
+
+use common::{assert_product, bits, kernel, random, words};
+use gpuslice::{Control, Engine, ErrorKind, Fault, Job, Kernel, Matrix, MatrixView, Result};
+
+fn finish<T, P>(job: Result<Job<T, P>>) -> Result<(T, Control)> {
+    let job = job?;
+    let control = job.control();
+    Ok((job.wait()?, control))
+}
+
+/// `operation` runs on a fresh engine, calls `arm` just before its job, and returns the result and the job.
+fn survives<T: PartialEq>(operation: impl Fn(&Engine, &dyn Fn()) -> Result<(T, Control)>) {
+    let engine = || Engine::builder().memory_limit(4 << 20).build().unwrap();
+    let (clean, _) = operation(&engine(), &|| ()).unwrap();
+    let (loss, cut, drop) = (Fault::DeviceLoss, Fault::CutSlice, Fault::DroppedTransfer);
+    for faults in [&[(loss, 0)][..], &[(cut, 0)], &[(drop, 0)], &[(loss, 0), (loss, 1), (cut, 2)]] {
+        // Every early position, and then ever wider steps.
+        for position in std::iter::successors(Some(0), |position| Some(position + 1 + position / 4)) {
+            let engine = engine();
+            let arm = || faults.iter().for_each(|&(fault, later)| engine.inject(fault, position + later));
+            let (result, job) =
+                operation(&engine, &arm).unwrap_or_else(|error| panic!("{faults:?} at {position}: {error}"));
+            assert!(result == clean, "{faults:?} at {position}");
+            if job.report().recoveries == 0 {
+                assert!(position > 0, "{faults:?} never struck");
+                break;
+            }
+        }
+    }
+}
+
+#[test]
+fn a_matmul_that_streams_from_the_host() {
+    let (a, b, c) = (random(700, 300, 1), random(300, 130, 2), random(700, 130, 3));
+    survives(|engine, arm| {
+        arm();
+        let job = engine.matmul(a.clone(), b.clone()).beta(0.5).c(c.clone()).spawn()?;
+        let delivered: usize = job.partials().map(|part| part.values.values().len()).sum();
+        assert_eq!(delivered, 700 * 130, "a part came twice, or not at all");
+        finish(Ok(job))
+    });
+}
+
+#[test]
+fn a_matmul_in_place_on_the_device() {
+    let (a, b, c) = (random(100, 600, 1), random(600, 90, 2), random(100, 90, 3));
+    survives(|engine, arm| {
+        let (a, out) = (MatrixView::new(engine.upload(a.values())?, 100, 600)?, engine.upload(c.values())?);
+        arm();
+        let ((), job) =
+            finish(engine.matmul(a, b.clone()).beta(0.5).spawn_on_device(MatrixView::new(&out, 100, 90)?))?;
+        Ok((engine.download(&out)?, job))
+    });
+}
+
+#[test]
+fn a_kernel_that_changes_a_buffer_in_place() {
+    let increment = kernel("increment");
+    survives(|engine, arm| {
+        arm();
+        let chain = engine.chain().in_out("values", words(100_000)).repeat(3, [increment.count([100_000])]);
+        finish(chain.spawn()).and_then(|(mut outputs, job)| Ok((outputs.take::<u32>("values")?, job)))
+    });
+}
+
+#[test]
+fn an_atomic_histogram() {
+    let histogram = kernel("histogram");
+    survives(|engine, arm| {
+        arm();
+        let chain = engine
+            .chain()
+            .input("values", words(6400))
+            .output::<u32>("bins", 64)
+            .stage(histogram.workgroups([100]));
+        finish(chain.spawn()).and_then(|(mut outputs, job)| Ok((outputs.take::<u32>("bins")?, job)))
+    });
+}
+
+#[test]
+fn a_chain_with_a_test_a_grid_from_a_buffer_steps_and_final_rows() {
+    let (increment, long_loop) = (kernel("increment"), kernel("long_loop"));
+    survives(|engine, arm| {
+        arm();
+        let round = [increment.count([1]).bind("values", "size"), increment.count_from("size")];
+        let chain = engine.chain().scratch::<u32>("size", 1).output::<u32>("values", 600);
+        let chain = chain.repeat_until(100, round, "size", |size: &[u32]| size[0] == 3);
+        let job =
+            chain.stage(long_loop.count([600]).entry("stepped").steps(5).final_rows("values", 1)).spawn()?;
+        let rows: Vec<u32> = job.partials().flat_map(|part| part.values()).collect();
+        finish(Ok(job)).and_then(|(mut outputs, job)| {
+            Ok(((rows, outputs.take::<u32>("values")?, outputs.stopped_after()), job))
+        })
+    });
+}
+
+#[test]
+fn an_update_of_the_callers_own_memory_is_applied_once() {
+    let (a, b, c) = (random(900, 20, 1), random(20, 200, 2), random(900, 200, 3));
+    let update = |position: Option<u64>| {
+        let (engine, mut c) = (Engine::builder().memory_limit(4 << 20).build().unwrap(), c.clone());
+        position.into_iter().for_each(|position| engine.inject(Fault::DroppedTransfer, position));
+        engine.matmul(&a, &b).beta(2.0).run_into(&mut c).map(|()| c).unwrap()
+    };
+    let clean = update(None);
+    assert!((0..24).all(|position| bits(update(Some(position)).values()) == bits(clean.values())));
+}
+
+#[test]
+fn a_long_chain_goes_back_to_its_last_snapshot_and_every_job_alive_survives() {
+    let (engine, increment) = (Engine::new().unwrap(), kernel("increment"));
+    let counter = engine.zeros::<u32>(64).unwrap();
+    let (asked, answers) = std::sync::mpsc::channel();
+    let (since, mut lost_at) = (std::time::Instant::now(), None);
+    let injector = engine.clone();
+    // Counts until well after the first snapshot is due, loses the device, and goes on a little.
+    let stop = move |values: &[u32]| {
+        if lost_at.is_none() && values[0] > 10 && since.elapsed().as_secs_f64() > 2.0 {
+            injector.inject(Fault::DeviceLoss, 0);
+            lost_at = Some(values[0]);
+        }
+        asked.send(values[0]).unwrap();
+        lost_at.is_some_and(|count| values[0] == count + 10)
+    };
+    let long = engine
+        .chain()
+        .input("values", &counter)
+        .repeat_until(u64::MAX, [increment.count([64])], "values", stop)
+        .spawn()
+        .unwrap();
+    let (a, b) = (random(300, 200, 1), random(200, 100, 2));
+    let paused = engine.matmul(a.clone(), b.clone()).spawn().unwrap();
+    paused.pause();
+    let (outputs, job) = finish(Ok(long)).unwrap();
+    paused.resume();
+    assert_product(&paused.wait().unwrap(), &a, &b);
+    assert_eq!(job.report().recoveries, 1);
+    assert_eq!(engine.download(&counter).unwrap(), [outputs.stopped_after().unwrap() as u32; 64]);
+    assert_eq!(answers.try_iter().filter(|&count| count == 1).count(), 1, "it began again from nothing");
+}
+
+#[test]
+fn a_buffer_on_the_device_is_restored_or_says_that_it_was_lost() {
+    let (engine, large) = (Engine::new().unwrap(), words(5 << 20));
+    let [borrowed, owned] = [engine.upload(&large).unwrap(), engine.upload(large.clone()).unwrap()];
+    let [small_result, large_result] = [100, 1 << 20].map(|len| {
+        let buffer = engine.zeros::<u32>(len).unwrap();
+        engine
+            .chain()
+            .input("values", &buffer)
+            .stage(kernel("increment").count([len]))
+            .run()
+            .map(|_| buffer)
+            .unwrap()
+    });
+    let zeros = engine.zeros::<u32>(1 << 20).unwrap();
+    engine.inject(Fault::DeviceLoss, 0);
+    assert!(
+        engine.download(&owned).unwrap() == large && engine.download(&zeros).unwrap() == vec![0; 1 << 20]
+    );
+    assert_eq!(engine.download(&small_result).unwrap(), [1; 100]);
+    for lost in [&borrowed, &large_result] {
+        assert_lost(engine.download(lost).map(drop));
+        assert_lost(engine.chain().input("values", lost).stage(kernel("increment").count([1])).run());
+    }
+    engine.write(&borrowed, &large).unwrap();
+    assert!(engine.download(&borrowed).unwrap() == large);
+}
+
+#[track_caller]
+fn assert_lost(outcome: Result<impl Debug>) {
+    let error = outcome.unwrap_err();
+    assert!(
+        error.kind() == ErrorKind::ContentsLost && error.message().contains("the device was reset"),
+        "{error}"
+    );
+}
+
+#[test]
+fn when_recovery_cannot_work_the_finished_parts_stay_readable_and_the_engine_goes_on() {
+    let engine = Engine::builder().memory_limit(4 << 20).build().unwrap();
+    let ones = MatrixView::strided(vec![1.0], 1 << 16, 256, [0, 0]).unwrap();
+    let job = engine.matmul(&ones, ones.clone().block(0..256, 0..256).unwrap()).spawn().unwrap();
+    let first = job.partials().next().unwrap();
+    (0..5).for_each(|_| engine.inject(Fault::DeviceLoss, 0));
+    assert!(
+        std::iter::once(first).chain(job.partials()).all(|part| part
+            .values
+            .values()
+            .iter()
+            .all(|&sum| sum == 256.0))
+    );
+    let error = job.wait().unwrap_err();
+    assert!(error.kind() == ErrorKind::DeviceLost && error.message().contains("matmul"), "{error}");
+    let two = Matrix::from_fn(1, 1, |_, _| 2.0);
+    assert_eq!(engine.matmul(&two, &two).run().unwrap().values(), [4.0]);
+}
+
+#[test]
+fn out_of_memory_leads_to_a_smaller_plan_or_a_clear_error() {
+    let (engine, a, b) = (Engine::new().unwrap(), random(1000, 1000, 1), random(1000, 200, 2));
+    let (clean, roomy) = finish(engine.matmul(a.clone(), b.clone()).spawn()).unwrap();
+    (0..2).for_each(|_| engine.inject(Fault::OutOfMemory, 0));
+    let (result, cramped) = finish(engine.matmul(a, b).spawn()).unwrap();
+    assert!(result == clean && cramped.report().peak_device_bytes < roomy.report().peak_device_bytes);
+
+    engine.inject(Fault::OutOfMemory, 0);
+    let idle = Kernel::new("idle", "@compute @workgroup_size(1) fn main() {}").unwrap();
+    assert_eq!(engine.chain().stage(idle.workgroups([1])).run().unwrap_err().kind(), ErrorKind::OutOfMemory);
+}
