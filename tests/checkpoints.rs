@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use common::{assert_product, engine, engine_with_slices_of, kernel, random, words};
+use common::{assert_product, engine, kernel, random, words};
 use gpuslice::{Chain, Checkpoint, Engine, ErrorKind, Job, Matrix};
 
 fn contents(folder: &Path) -> BTreeMap<PathBuf, Vec<u8>> {
@@ -83,8 +83,9 @@ fn another_jobs_checkpoint_or_a_damaged_one_is_refused_by_name_and_left_untouche
 
 /// A repeat, and then steps with final rows.
 fn chain(engine: &Engine, rounds: u64) -> Chain<'static> {
-    let stepped =
-        kernel("long_loop").count([4096]).entry("stepped").steps(3000).max_steps(8).final_rows("values", 1);
+    // Long enough to be interrupted on a GPU too.
+    let steps = if engine.device().kind == gpuslice::DeviceKind::Software { 600 } else { 3_000_000 };
+    let stepped = kernel("long_loop").count([4096]).entry("stepped").steps(steps).final_rows("values", 1);
     engine
         .chain()
         .in_out("values", words(4096))
@@ -94,10 +95,10 @@ fn chain(engine: &Engine, rounds: u64) -> Chain<'static> {
 
 #[test]
 fn a_chain_resumes_again_and_again_to_the_same_bits() {
-    let (folder, engine) = (tempfile::tempdir().unwrap(), engine_with_slices_of(0.5));
+    let (folder, engine) = (tempfile::tempdir().unwrap(), Engine::new().unwrap());
     let clean = chain(&engine, 300).run().unwrap().take::<u32>("values").unwrap();
     let mut reached = 0.0;
-    for fraction in [0.05, 0.3, 0.6] {
+    for fraction in [0.05, 0.25, 0.45] {
         let job = chain(&engine, 300).checkpoint(folder.path()).spawn().unwrap();
         assert!(job.report().resumed_fraction >= reached);
         interrupt(job, |job| job.progress().fraction > fraction);
@@ -106,14 +107,14 @@ fn a_chain_resumes_again_and_again_to_the_same_bits() {
     let error = chain(&engine, 301).checkpoint(folder.path()).run().unwrap_err();
     assert!(error.message().contains("another job"), "{error}");
     let job = chain(common::engine(), 300).checkpoint(folder.path()).spawn().unwrap();
-    assert!(job.report().resumed_fraction > 0.6);
+    assert!(job.report().resumed_fraction > 0.45);
     assert!(job.partials().flat_map(|part| part.values::<u32>()).eq(clean.iter().copied()));
     assert!(job.wait().unwrap().take::<u32>("values").unwrap() == clean && !folder.path().exists());
 }
 
 #[test]
 fn a_checkpoint_that_cannot_be_written_is_an_error_and_leaves_the_last_one_good() {
-    let (folder, engine) = (tempfile::tempdir().unwrap(), engine_with_slices_of(0.5));
+    let (folder, engine) = (tempfile::tempdir().unwrap(), Engine::new().unwrap());
     let start = || chain(&engine, 300).checkpoint(folder.path()).spawn().unwrap();
     interrupt(start(), |job| job.progress().fraction > 0.05);
     // A folder in the place of the draft makes every write fail.

@@ -129,7 +129,7 @@ impl Queue {
         {
             self.transfer(&mut encoder, upload, &mut cargo)?;
         }
-        cargo.uploads.push(self.open_proof(&mut encoder, submission.serial, &submission.windows)?);
+        cargo.uploads.push(self.open_proof(&mut encoder, submission.echo, &submission.windows)?);
         while commands.peek().is_some() {
             let run: Vec<_> =
                 std::iter::from_fn(|| commands.next_if(|(_, command)| is_dispatch(command))).collect();

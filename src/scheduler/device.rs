@@ -38,8 +38,10 @@ pub(crate) enum Command<D: Device + ?Sized> {
 }
 
 pub(crate) struct Submission<D: Device + ?Sized> {
-    /// A number never used before, which the GPU must copy back after the last command.
+    /// Larger than that of any submission before.
     pub serial: u64,
+    /// What the GPU copies back after the last command: the serial number, unless a fault is simulated.
+    pub echo: u64,
     pub commands: Vec<Command<D>>,
     pub windows: Vec<Window>,
 }

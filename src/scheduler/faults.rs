@@ -33,7 +33,7 @@ impl Faults {
         }
         if !submission.commands.iter().all(is_dispatch) && self.strikes(Fault::DroppedTransfer) {
             submission.commands.retain(is_dispatch);
-            submission.serial = 0;
+            submission.echo -= 1;
         }
     }
 }

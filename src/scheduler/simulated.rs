@@ -172,8 +172,7 @@ impl Device for Simulated {
             Stamps::Stale => Some([1000.0, 1000.0001]),
             Stamps::Misscaled => Some([begin / 40.0, (begin + pass) / 40.0]),
         };
-        let receipt =
-            Receipt { serial: submission.serial, tally, stamps: stamps.filter(|_| units > 0), reads };
+        let receipt = Receipt { serial: submission.echo, tally, stamps: stamps.filter(|_| units > 0), reads };
         let fault = self.traits.faults.iter().find(|(at, _)| *at == self.log.len()).map(|(_, fault)| *fault);
         let fault = fault.or((seconds > self.traits.watchdog).then_some(Fault::Lose));
         let end = if fault == Some(Fault::Hang) {

@@ -185,7 +185,7 @@ impl<D: Device> Slice<D> {
     }
 
     pub fn seal(self, serial: u64) -> (Submission<D>, Manifest) {
-        (Submission { serial, commands: self.commands, windows: self.windows }, self.manifest)
+        (Submission { serial, echo: serial, commands: self.commands, windows: self.windows }, self.manifest)
     }
 }
 

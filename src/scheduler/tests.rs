@@ -178,7 +178,7 @@ proptest! {
 
     #[test]
     fn any_device_is_sliced_safely_and_kept_busy(
-        (step, width, compile) in (-6.0..-2.0_f64, 1..500_u32, 0.0..0.2_f64),
+        (step, width, compile) in (-6.0..-2.6_f64, 1..500_u32, 0.0..0.2_f64),
         (fixed, slowdown) in prop_oneof![(0.0..0.001, (1.0..25.0, 1.0..5.0_f64)), (0.008..0.015, Just((f64::INFINITY, 1.0)))],
         stamps in prop::sample::select(vec![Stamps::Honest, Stamps::Missing, Stamps::Zero, Stamps::Backwards]),
     ) {

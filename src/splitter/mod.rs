@@ -205,6 +205,13 @@ mod tests {
     }
 
     #[test]
+    fn a_round_trip_that_is_mostly_over_budget_does_not_pin_slices_at_the_minimum() {
+        let noise = |i: usize| if i.is_multiple_of(7) { 0.001 } else { 0.015 + 0.002 * (i % 5) as f64 };
+        let sizes = sizes(&mut Splitter::new(0.012), 1000, |i, units| noise(i) + units * 1e-6);
+        assert!(sizes.iter().sum::<u64>() > 1000 * 100, "{sizes:?}");
+    }
+
+    #[test]
     fn a_smallest_slice_over_budget_is_reported_once() {
         let mut splitter = Splitter::new(0.012);
         let mut load = Load::default();

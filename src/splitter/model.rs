@@ -6,6 +6,9 @@ const MEMORY: f64 = 16.0;
 /// target before all the work in it is blamed.
 const TOLERANCE: f64 = 1.5;
 
+const TINY_UNITS: u64 = 4;
+/// With each slice, a fixed cost that was inferred counts for this much.
+const STUBBORN_DECAY: f64 = 0.998;
 /// A trial is this many times smaller than the slices that it vouches for.
 const TRIAL: f64 = 32.0;
 
@@ -14,7 +17,11 @@ pub(super) struct Model {
     /// workgroups is unlikely to be followed by many dear ones at once.
     growth: f64,
     /// The shortest slice of this work alone: the round trip, and one workgroup's latency.
-    floor: f64,
+    shortest: f64,
+    /// A time that cutting tiny slices further did not lessen. On a busy machine it is well above the shortest.
+    stubborn: f64,
+    /// The units and the time of the last slice of this work alone.
+    last: (u64, f64),
     /// Decaying sums of the time above the floor, and of the units that took it.
     time: f64,
     units: f64,
@@ -34,7 +41,9 @@ impl Model {
         let growth = if even { 4.0 } else { 2.0 };
         Self {
             growth,
-            floor: first_time,
+            shortest: first_time,
+            stubborn: 0.0,
+            last: (0, 0.0),
             time: 1.0,
             units: 1.0,
             samples: 0,
@@ -45,8 +54,9 @@ impl Model {
         }
     }
 
+    /// What a slice takes however small it is.
     pub fn floor(&self) -> f64 {
-        self.floor
+        self.shortest.max(self.stubborn)
     }
 
     /// The time that `units` add to a slice.
@@ -56,7 +66,7 @@ impl Model {
 
     /// The units that fit in a slice which holds `spent` seconds of work, `held` units of it this kind.
     pub fn room(&self, target: f64, spent: f64, held: u64) -> u64 {
-        let left = (target - self.floor).max(target / 8.0) - spent;
+        let left = (target - self.floor()).max(target / 8.0) - spent;
         (left / self.cost(1)).min(self.cap - held as f64) as u64
     }
 
@@ -71,9 +81,14 @@ impl Model {
 
     /// Learns from a slice of this work alone. Returns true, once, when its smallest slice is over budget.
     pub fn learn_floor(&mut self, units: u64, time: f64, budget: f64) -> bool {
-        self.floor = if units == 1 { time } else { self.floor.min(time) };
+        self.shortest = if units == 1 { time } else { self.shortest.min(time) };
+        let (units_before, time_before) = std::mem::replace(&mut self.last, (units, time));
+        self.stubborn *= STUBBORN_DECAY;
+        if units <= TINY_UNITS && units < units_before && time >= 0.9 * time_before {
+            self.stubborn = self.stubborn.max(time.min(time_before));
+        }
         // The first may include a compile, and any one a hiccup of the host.
-        let overran = self.floor > budget && self.samples > 0;
+        let overran = self.shortest > budget && self.samples > 0;
         self.overruns = self.overruns.saturating_add(overran.into());
         overran && self.overruns == 2
     }

@@ -52,7 +52,7 @@ pub(super) struct MatmulHost<'a, D> {
     /// A C with no values stands for the destination's own.
     problem: Problem<'a>,
     routes: Routes,
-    /// The size of the last plan's own buffers.
+    /// The memory that the last plan was allowed, or less if it left most of that unused.
     memory: u64,
     destination: D,
     /// What came from a checkpoint.
@@ -81,7 +81,7 @@ impl<'a, D: Destination> MatmulHost<'a, D> {
         let mut plan = Plan::new(self.problem.name());
         let routes = planner::plan(&self.workshop, &self.problem, memory, &self.resumed, &mut plan);
         (self.routes, self.memory) =
-            (routes.map_err(|error| error.about(&plan.name))?, plan.own_bytes().min(memory));
+            (routes.map_err(|error| error.about(&plan.name))?, memory.min(4 * plan.own_bytes()));
         Ok(plan)
     }
 }
