@@ -102,6 +102,7 @@ fn leave(slot: vec3u, index: u32) {
     }
     workgroupBarrier();
     if index == 0u {
-        atomicAdd(&proof[(slot.x + slot.y + slot.z) % COUNTERS * COUNTER_STRIDE], 1u);
+        // Only x: keeping y and z alive to the end costs the tiled matmul registers, and a tenth of its speed.
+        atomicAdd(&proof[slot.x % COUNTERS * COUNTER_STRIDE], 1u);
     }
 }

@@ -16,4 +16,4 @@ pub(crate) use source::{Source, compiler_thread};
 pub(crate) use value::Number;
 pub use value::Value;
 pub(crate) use value::scalar_name;
-pub(crate) use window::{MAX_WORKGROUPS, PROOF_WORDS, ROW, Tally, WHOLE, Window};
+pub(crate) use window::{COUNTERS, MAX_WORKGROUPS, PROOF_WORDS, ROW, Tally, WHOLE, Window};

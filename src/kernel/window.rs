@@ -11,7 +11,7 @@ pub(crate) const WHOLE: u32 = u32::MAX;
 /// The most workgroups in a window.
 pub(crate) const MAX_WORKGROUPS: u32 = 1 << 30;
 /// Workgroups count themselves in this many counters, as they would all queue for a single one.
-pub(super) const COUNTERS: usize = 64;
+pub(crate) const COUNTERS: usize = 64;
 /// Words from one counter to the next: each has a cache line.
 pub(super) const COUNTER_STRIDE: usize = 32;
 /// The counters, and the flag for loops cut short.

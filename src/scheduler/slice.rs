@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::device::{Command, Device, MAX_WINDOWS, Receipt, Span, Submission};
 use crate::job::Delivery;
-use crate::kernel::{Program, ROW, WHOLE, Window};
+use crate::kernel::{COUNTERS, Program, ROW, WHOLE, Window};
 use crate::plan::{Cursor, Stage};
 use crate::splitter::{Load, Patch, Splitter, Work};
 use crate::{Error, ErrorKind, Result};
@@ -160,7 +160,9 @@ impl<D: Device> Slice<D> {
         (window.step_begin, window.step_end) = (patch.steps.start, patch.steps.end);
         let (start, rows) =
             (patch.workgroups.start, if count <= MAX_DISPATCH_SIDE { 0 } else { count / ROW });
-        let parts = if whole && window.extent.iter().all(|&side| side <= MAX_DISPATCH_SIDE) {
+        // Workgroups pick their counter by x, so a narrow grid is reshaped too.
+        let fits = window.extent.iter().all(|&side| side <= MAX_DISPATCH_SIDE);
+        let parts = if whole && fits && window.extent[0] >= count.min(COUNTERS as u32) {
             [(WHOLE, window.extent), (0, [0; 3])]
         } else {
             [(start, [ROW, rows, 1]), (start + rows * ROW, [count - rows * ROW, 1, 1])]
