@@ -107,7 +107,7 @@ impl<D: Device> Scheduler<D> {
     pub(super) fn lose(&mut self, cause: &Error, caller: Option<u64>, real: bool) {
         let now = self.device.now();
         let ran = self.flights.front().map_or(0.0, |flight| now - flight.submitted.max(self.last_seen));
-        let mut error = self.explain(cause, ran);
+        let mut error = self.explain(cause, ran, real);
         let suspects: Vec<_> = self.flights.drain(..).filter_map(|flight| flight.job).chain(caller).collect();
         let hung = cause.kind() == ErrorKind::Timeout;
         let too_many = real && self.health.count_loss(now);
@@ -149,14 +149,16 @@ impl<D: Device> Scheduler<D> {
     }
 
     /// Says what was running when the device went, and how likely the watchdog is to be the reason.
-    fn explain(&self, cause: &Error, ran: f64) -> Error {
+    fn explain(&self, cause: &Error, ran: f64, real: bool) -> Error {
         let Some(flight) = self.flights.front() else {
             return cause.clone().with_hint("try again");
         };
         let (work, limit) = (flight.manifest.describe(), self.settings.watchdog.limit.as_millis());
         let message = format!("{} {:.0} ms into a submission of {work}", cause.message(), ran * 1e3);
         let watchdog = format!("; the system's watchdog kills one that runs past about {limit} ms");
-        let (blame, hint) = if self.splitter.is_off() && cause.kind() == ErrorKind::DeviceLost {
+        let (blame, hint) = if !real {
+            (String::new(), "inject fewer faults".into())
+        } else if self.splitter.is_off() && cause.kind() == ErrorKind::DeviceLost {
             (watchdog, "turn slicing back on".into())
         } else if ran > SUSPECT_SECONDS && flight.manifest.is_smallest() {
             (watchdog, format!("one workgroup of {work} runs too long: it needs steps, or shorter ones"))
