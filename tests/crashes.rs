@@ -17,7 +17,7 @@ fn a_job_killed_at_any_moment_and_run_again_ends_in_the_bits_of_a_clean_run() {
     let (mut rng, mut resumed) = (fastrand::Rng::with_seed(1), 0);
     for job in [
         "matmul a.npy a.npy --transpose-b -o out.npy",
-        "run k.wgsl --entry stepped --count 16384 --steps 1500 --shape values=16384 --out values=out.npy",
+        "run k.wgsl --entry stepped --count 16384 --steps 12000 --shape values=16384 --out values=out.npy",
     ] {
         let started = Instant::now();
         folder.succeed(job);

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use gpuslice::formats::Output;
 use gpuslice::{Checkpoint, Control, DeviceInfo, Engine, ErrorKind, Job, Progress, Report};
@@ -13,6 +13,8 @@ use crate::report::to_json;
 use crate::units::{parse_size, parse_time, scaled, time};
 
 const REDRAW: Duration = Duration::from_millis(100);
+/// A wrapper such as `timeout` passes one Ctrl-C on twice. A person's second one comes later than this.
+const ECHO: Duration = Duration::from_millis(250);
 const BAR_STEPS: f64 = 1000.0;
 
 #[derive(clap::Args, Clone)]
@@ -54,7 +56,7 @@ struct Record {
     job: Option<Control>,
     /// Whether a file is being written, which is finished rather than left in pieces.
     saving: bool,
-    interrupted: bool,
+    interrupted: Option<Instant>,
 }
 
 impl Record {
@@ -65,9 +67,12 @@ impl Record {
 
     /// The first Ctrl-C stops the job, or lets a file finish. Otherwise it ends the process at once.
     fn interrupt(&mut self) {
+        if self.interrupted.is_some_and(|first| first.elapsed() < ECHO) {
+            return;
+        }
         let running = self.job.as_ref().filter(|job| !job.progress().ended);
         running.inspect(|job| job.cancel());
-        if std::mem::replace(&mut self.interrupted, true) || running.is_none() && !self.saving {
+        if self.interrupted.replace(Instant::now()).is_some() || running.is_none() && !self.saving {
             let failure = Failure::interrupted();
             let _ = self.write_report(Some(&failure)).map_err(|unwritten| unwritten.announce());
             std::process::exit(failure.announce().into());
@@ -151,7 +156,7 @@ impl Session {
         let report = job.report();
         let result = job.wait()?;
         // A job that beat Ctrl-C is done, and its result is worth keeping.
-        if lock(&self.record).interrupted && amount.is_none() {
+        if lock(&self.record).interrupted.is_some() && amount.is_none() {
             Err(Failure::interrupted())
         } else {
             Ok((result, report))
