@@ -82,6 +82,11 @@ impl Error {
         Self { message: format!("{subject}: {}", self.message), ..self }
     }
 
+    /// Adds to the end of the message.
+    pub(crate) fn followed_by(self, more: impl fmt::Display) -> Self {
+        Self { message: format!("{}{more}", self.message), ..self }
+    }
+
     /// What went wrong, for a program.
     pub fn kind(&self) -> ErrorKind {
         self.kind

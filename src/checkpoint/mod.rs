@@ -8,7 +8,12 @@ use std::path::{Path, PathBuf};
 pub(crate) use record::{Fields, Fingerprint};
 pub(crate) use store::Store;
 
-use crate::Result;
+use crate::{Error, Result};
+
+/// Refuses a checkpoint for a job with an input on the device.
+pub(crate) fn input_on_device() -> Error {
+    Error::input("a checkpoint knows its job by the inputs' contents, so they must be on the host")
+}
 
 /// A folder in which a job saves its progress, and from which the same job resumes, on any device.
 ///

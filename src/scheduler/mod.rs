@@ -208,8 +208,8 @@ impl<D: Device> Scheduler<D> {
             };
             after = job + 1;
             let held = self.active.values().map(|run| run.own_bytes).sum::<u64>();
-            let needed = held + run.own_bytes + if held > 0 { self.residents.bytes() } else { 0 };
-            if held > 0 && run.own_bytes > 0 && needed > buffer_memory(self.settings.memory_limit) {
+            let needed = || held + run.own_bytes + self.residents.bytes();
+            if held > 0 && run.own_bytes > 0 && needed() > buffer_memory(self.settings.memory_limit) {
                 return;
             }
             let mut earlier = self.active.values().chain(self.waiting.range(..job).map(|(_, run)| run));

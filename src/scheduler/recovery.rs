@@ -112,11 +112,10 @@ impl<D: Device> Scheduler<D> {
         let hung = cause.kind() == ErrorKind::Timeout;
         let too_many = real && self.health.count_loss(now);
         if too_many {
-            let (message, rest) = (error.message(), self.health.rest_until - now);
-            let message = format!(
-                "{message}. That is {MAX_LOSSES} losses in a minute, so the engine rests for {rest:.0} s"
-            );
-            error = Error::new(error.kind(), message).with_hint(error.hint().unwrap_or_default());
+            let rest = self.health.rest_until - now;
+            error = error.followed_by(format_args!(
+                ". That is {MAX_LOSSES} losses in a minute, so the engine rests for {rest:.0} s"
+            ));
         }
         self.lose_confidence(if real { ran } else { 0.0 });
         self.stopwatch = Stopwatch::default();
@@ -134,11 +133,8 @@ impl<D: Device> Scheduler<D> {
     fn go_back(&mut self, job: u64, error: &Error, suspect: bool) {
         let Some(run) = self.active.get_mut(&job) else { return };
         if suspect && run.strike() >= MAX_STRIKES {
-            let message = format!("{}, and {MAX_STRIKES} tries got no further", error.message());
-            return self.end(
-                job,
-                Err(Error::new(error.kind(), message).with_hint(error.hint().unwrap_or_default())),
-            );
+            let error = error.clone().followed_by(format_args!(", and {MAX_STRIKES} tries got no further"));
+            return self.end(job, Err(error));
         }
         if run.has_submitted {
             log::warn!("{}: {}; recovering", run.plan.name, error.message());

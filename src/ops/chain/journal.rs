@@ -11,7 +11,7 @@ use super::buffers::{Named, Start};
 use super::grid::Grid;
 use super::stage::StageWork;
 use super::{Chain, Section};
-use crate::checkpoint::{Fields, Fingerprint, Store};
+use crate::checkpoint::{Fields, Fingerprint, Store, input_on_device};
 use crate::plan::{Bytes, Cursor, Mark, Plan, Region, Task};
 use crate::splitter::Sweep;
 use crate::{Checkpoint, Error, Result, Value};
@@ -36,8 +36,6 @@ pub(super) struct Journal {
 }
 
 fn recipe(chain: &Chain) -> Result<u128> {
-    let on_device =
-        || Error::input("a checkpoint knows its job by the inputs' contents, so they must be on the host");
     let mut print = Fingerprint::default();
     let settings = |print: &mut Fingerprint, settings: &[(String, Value)]| {
         print.numbers([settings.len() as u64]);
@@ -50,7 +48,7 @@ fn recipe(chain: &Chain) -> Result<u128> {
     settings(&mut print, &chain.settings);
     for buffer in &chain.buffers {
         if matches!(buffer.start, Start::Device(_)) {
-            return Err(on_device());
+            return Err(input_on_device());
         }
         print.bytes(&buffer.name);
         print.numbers([buffer.bytes()]);
@@ -60,7 +58,7 @@ fn recipe(chain: &Chain) -> Result<u128> {
         print.bytes(until.as_ref().map_or("", |(name, _)| name));
         for stage in stages {
             let (StageWork::Kernel(kernel, grid), options) = (&stage.work, &stage.options) else {
-                return Err(on_device());
+                return Err(input_on_device());
             };
             let (kind, sides) = match grid {
                 Grid::Workgroups(sides) => (0, &sides[..]),

@@ -6,8 +6,8 @@ use std::io;
 
 use super::destination::{Destination, Rect, Rects, area};
 use super::problem::Problem;
-use crate::checkpoint::{Fields, Fingerprint, Store};
-use crate::{Checkpoint, Error, Result};
+use crate::checkpoint::{Fields, Fingerprint, Store, input_on_device};
+use crate::{Checkpoint, Result};
 
 pub(super) struct Journal {
     store: Store,
@@ -39,9 +39,7 @@ impl Journal {
         finished: &mut Rects,
     ) -> Result<Self> {
         if problem.operands.iter().chain(&problem.c).any(|view| view.data.on_device().is_some()) {
-            return Err(Error::input(
-                "a checkpoint knows its job by the inputs' contents, so they must be on the host",
-            ));
+            return Err(input_on_device());
         }
         let shape = problem.result_shape();
         let load = |mut fields: Fields| {
