@@ -2,14 +2,13 @@
 
 use std::fmt;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 use std::sync::mpsc::{Sender, channel};
 use std::time::Duration;
 
 use crate::gpu::{self, Gpu};
 use crate::job::{Control, Errand, Event, Host, Job, Lane, Link, Served, Shared, Status, serve};
 use crate::ops::Workshop;
-use crate::plan::{Plan, Resident};
+use crate::plan::Plan;
 use crate::scheduler::{Scheduler, Settings};
 use crate::util::{no_thread, thread_named};
 use crate::{DeviceChoice, DeviceInfo, DeviceKind, Error, Fault, Result};
@@ -108,8 +107,10 @@ impl EngineBuilder {
         thread_named("scheduler")
             .spawn(move || Scheduler::new(gpu, settings).work(&events))
             .map_err(no_thread)?;
+        let scheduler = inbox.clone();
+        let release = move |resident| drop(scheduler.send(Event::Release { resident }));
         Ok(Engine(Arc::new(Core {
-            workshop: Arc::new(Workshop::new(info, memory_limit)),
+            workshop: Arc::new(Workshop::new(info, memory_limit, release)),
             inbox,
             copier,
             callbacks,
@@ -183,17 +184,6 @@ impl Engine {
         &self.0.workshop
     }
 
-    /// Names a new buffer that will stay on the device.
-    pub(crate) fn resident(&self, bytes: u64) -> Result<Arc<Resident>> {
-        let (inbox, workshop) = (self.0.inbox.clone(), Arc::clone(self.workshop()));
-        workshop.check_room(bytes)?;
-        workshop.resident_bytes.fetch_add(bytes, Ordering::Relaxed);
-        Ok(Arc::new(Resident::new(workshop.engine, bytes, move |resident| {
-            workshop.resident_bytes.fetch_sub(bytes, Ordering::Relaxed);
-            let _ = inbox.send(Event::Release { resident });
-        })))
-    }
-
     /// Runs a plan, and does its errands on this thread.
     pub(crate) fn run_plan<H: Host>(&self, plan: Plan, mut host: H) -> Result<H::Output> {
         let control = self.control(&plan)?;
@@ -231,10 +221,12 @@ impl Engine {
         {
             return Err(Error::input("a buffer belongs to another engine").about(&plan.name));
         }
-        let kernels = plan.programs().iter().map(|program| program.name.clone()).collect();
+
         let done = plan.start.cursor.done + plan.skipped;
         let resumed = if done > 0.0 { done / plan.weight() } else { 0.0 };
-        Ok(Control { status: Arc::new(Status::new(kernels, resumed)), inbox: self.0.inbox.clone() })
+        let status = Arc::new(Status::new(resumed));
+        status.will_run(plan);
+        Ok(Control { status, inbox: self.0.inbox.clone() })
     }
 
     fn start(&self, mut plan: Plan, control: &Control, post: impl Fn(Errand) + Send + 'static) {

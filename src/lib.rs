@@ -42,6 +42,10 @@ pub use device::{Backend, DeviceChoice, DeviceInfo, DeviceKind, Limits, Watchdog
 pub use engine::{Engine, EngineBuilder, devices};
 pub use error::{Error, ErrorKind, Result};
 pub use fault::Fault;
+pub use half::f16;
 pub use job::{Control, Job, Progress, Report, Timing};
 pub use kernel::Value;
-pub use ops::{Chain, Declaration, EntryPoint, Kernel, Matmul, MatrixPart, Outputs, Partial, Stage};
+pub use ops::{
+    Chain, Component, Declaration, Descriptors, EntryPoint, Kernel, Match, MatchPart, Matches, Matmul,
+    MatrixPart, Metric, Nearest, Outputs, Partial, Stage,
+};

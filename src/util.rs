@@ -1,6 +1,7 @@
 //! Small helpers that several layers share.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
+use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::thread;
@@ -61,4 +62,21 @@ pub(crate) fn list(names: impl IntoIterator<Item = impl std::fmt::Display>) -> S
         Some(only) if names.is_empty() => only,
         Some(last) => format!("{} and {last}", names.join(", ")),
     }
+}
+
+/// A range in pieces of `size`.
+pub(crate) fn pieces(range: Range<usize>, size: usize) -> impl Iterator<Item = Range<usize>> {
+    range.clone().step_by(size.max(1)).map(move |start| start..start.saturating_add(size).min(range.end))
+}
+
+/// The size of the fewest equal parts of `total` that are no larger than `most`.
+pub(crate) fn even(total: usize, most: usize) -> usize {
+    total.div_ceil(total.div_ceil(most))
+}
+
+/// The row and the columns of each piece of a run of `len` values from `start`, in rows of `pitch`.
+pub(crate) fn runs(start: usize, len: usize, pitch: usize) -> impl Iterator<Item = (usize, Range<usize>)> {
+    let end = start + len;
+    (start / pitch..end.div_ceil(pitch))
+        .map(move |row| (row, start.saturating_sub(row * pitch)..pitch.min(end - row * pitch)))
 }

@@ -6,7 +6,7 @@ mod common;
 use std::fmt::Debug;
 
 use common::{assert_product, bits, kernel, random, words};
-use gpuslice::{Control, Engine, ErrorKind, Fault, Job, Kernel, Matrix, MatrixView, Result};
+use gpuslice::{Control, Descriptors, Engine, ErrorKind, Fault, Job, Kernel, Matrix, MatrixView, Result};
 
 fn finish<T, P>(job: Result<Job<T, P>>) -> Result<(T, Control)> {
     let job = job?;
@@ -56,6 +56,33 @@ fn a_matmul_in_place_on_the_device() {
         let ((), job) =
             finish(engine.matmul(a, b.clone()).beta(0.5).spawn_on_device(MatrixView::new(&out, 100, 90)?))?;
         Ok((engine.download(&out)?, job))
+    });
+}
+
+#[test]
+fn a_search_of_a_train_set_that_partly_streams() {
+    let [queries, train] = [(20, 1), (5000, 2)].map(|(rows, seed)| random(rows, 128, seed).into_values());
+    let [queries, train] = [queries, train].map(|values| Descriptors::new(values, 128).unwrap());
+    survives(|engine, arm| {
+        arm();
+        let job = engine.nearest(&queries, &train).k(3).spawn()?;
+        assert_eq!(job.partials().map(|part| part.queries.len()).sum::<usize>(), 20);
+        finish(Ok(job))
+    });
+}
+
+#[test]
+fn a_masked_radius_search_with_a_cross_check_and_without() {
+    let [queries, train] = [(150, 1), (200, 2)].map(|(rows, seed)| random(rows, 4, seed).into_values());
+    let [queries, train] = [queries, train].map(|values| Descriptors::new(values, 4).unwrap());
+    let mask: Vec<_> = words(150 * 200).into_iter().map(|word| word as u8 % 2).collect();
+    survives(|engine, arm| {
+        let search = engine.nearest(&queries, &train).radius(0.5).mask(mask.clone());
+        let mutual = search.clone().cross_check().run()?;
+        arm();
+        let (within, job) = finish(search.spawn())?;
+        assert!(!mutual.is_empty() && mutual.iter().all(|found| within.contains(found)));
+        Ok((within, job))
     });
 }
 

@@ -6,7 +6,7 @@ mod common;
 use common::command::{Folder, shared};
 use common::{assert_product, engine, random, transposed};
 use gpuslice::Matrix;
-use gpuslice::formats::read_matrix;
+use gpuslice::formats::{read_array, read_matrix};
 
 fn files(folder: &str) -> Vec<(String, std::path::PathBuf)> {
     let entries = shared(folder).read_dir().unwrap().map(Result::unwrap);
@@ -102,4 +102,53 @@ fn every_bad_matrix_market_form_is_refused_with_its_line_and_cause() {
         let message = read_matrix(path).unwrap_err().message().to_owned();
         assert!(message.contains(&format!("{name}: line ")) && message.contains(cause), "{message}");
     }
+}
+
+/// The rows that `gpuslice match` prints for two files in `data`.
+fn matches(files: [&str; 2], options: &str) -> Vec<[f64; 3]> {
+    let folder = Folder::new();
+    let mut command = folder.command(&format!("match -o m.csv --quiet {options}"));
+    assert!(command.args(files.map(|name| shared("data").join(name))).status().unwrap().success());
+    read_array(folder.path("m.csv")).unwrap().values.as_chunks().0.to_vec()
+}
+
+#[test]
+#[ignore = "needs ../shared"]
+fn sift_and_orb_match_as_in_opencv() {
+    for (name, metric, counts) in [("sift", "l2", [961, 1037, 1312]), ("orb", "hamming", [845, 988, 1391])] {
+        let files = ["left", "right"].map(|side| format!("features/{name}_{side}.npy"));
+        let run = |options| matches([&files[0], &files[1]], &format!("--metric {metric} {options}"));
+        let expected =
+            read_array::<f64>(shared(&format!("data/features/{name}_opencv_k2.csv"))).unwrap().values;
+        let found = run("");
+        assert_eq!(found.len() * 3, expected.len());
+        for (found, expected) in found.iter().zip(expected.chunks(3)) {
+            let is_close = (found[2] - expected[2]).abs() <= 1e-5 * expected[2];
+            assert!(found[..2] == expected[..2] && is_close, "{name}: {found:?}, not {expected:?}");
+        }
+        assert_eq!(
+            ["--ratio 0.75", "--ratio 0.8", "--cross-check"].map(|options| run(options).len()),
+            counts
+        );
+    }
+}
+
+#[test]
+#[ignore = "needs ../shared"]
+fn bigann_gives_the_published_neighbours() {
+    let files = ["vectors/bigann10k_query.bvecs", "vectors/bigann10k_base.bvecs"];
+    let [queries, base] = files.map(|name| read_array::<i32>(shared("data").join(name)).unwrap().values);
+    let truth = read_array::<u32>(shared("data/vectors/bigann10k_groundtruth.ivecs")).unwrap().values;
+    let found = matches(files, "-k 100");
+    assert_eq!(found.len(), 100 * 100);
+    for ((query, truth), found) in queries.chunks(128).zip(truth.chunks(100)).zip(found.chunks(100)) {
+        let square = |row: u32| {
+            query.iter().zip(&base[128 * row as usize..]).map(|(a, b)| (a - b).pow(2)).sum::<i32>()
+        };
+        let mut truth = truth.to_vec();
+        truth.sort_by_key(|&row| (square(row), row));
+        assert_eq!(found.iter().map(|found| found[1] as u32).collect::<Vec<_>>(), truth);
+    }
+    let floats = matches(["vectors/siftsmall_query.fvecs", files[1]], "-k 1");
+    assert_eq!(floats.len(), 100);
 }

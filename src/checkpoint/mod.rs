@@ -1,10 +1,12 @@
 //! A job's progress on disk.
 
+mod ledger;
 mod record;
 mod store;
 
 use std::path::{Path, PathBuf};
 
+pub(crate) use ledger::Ledger;
 pub(crate) use record::{Fields, Fingerprint};
 pub(crate) use store::Store;
 

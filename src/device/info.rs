@@ -119,6 +119,11 @@ impl DeviceInfo {
         }
     }
 
+    /// Whether every subgroup has exactly `size` invocations.
+    pub(crate) fn has_subgroups_of(&self, size: u32) -> bool {
+        self.features.contains(&"subgroups") && self.limits.subgroup_size == [size; 2]
+    }
+
     /// Whether the driver may end a shader's loops early without a word, as old lavapipe does.
     pub(crate) fn may_cap_loops(&self) -> bool {
         self.driver.starts_with("llvmpipe")

@@ -5,6 +5,7 @@
 //! | `.npy` | NumPy: float, integer or bool, in either order and either byte order |
 //! | `.mtx`, `.mtx.gz` | Matrix Market: array or coordinate, with any real symmetry |
 //! | `.csv`, `.tsv`, `.txt` | a row a line, with or without a header row |
+//! | `.fvecs`, `.bvecs`, `.ivecs` | rows of `f32`, `u8` or `i32`, each after its length |
 //! | `.bin` | raw little-endian values |
 //! | `.png` | a picture; only written |
 //!
@@ -18,6 +19,7 @@ mod number;
 mod output;
 mod png;
 mod text;
+mod vecs;
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read, Write};
@@ -26,6 +28,7 @@ use std::path::Path;
 use flate2::{Compression, bufread::MultiGzDecoder, write::GzEncoder};
 pub(crate) use large::MatrixFile;
 pub use large::map_matrix;
+use number::Convert;
 pub use number::Element;
 pub use output::Output;
 
@@ -48,19 +51,25 @@ enum Format {
     MtxGz,
     /// With the separator that is written.
     Text(u8),
+    Fvecs,
+    Bvecs,
+    Ivecs,
     Raw,
     Png,
 }
 
 impl Format {
     fn of(path: &Path) -> Result<Self> {
-        const KNOWN: [(&str, Format); 8] = [
+        const KNOWN: [(&str, Format); 11] = [
             (".npy", Format::Npy),
             (".mtx", Format::Mtx),
             (".mtx.gz", Format::MtxGz),
             (".csv", Format::Text(b',')),
             (".tsv", Format::Text(b'\t')),
             (".txt", Format::Text(b' ')),
+            (".fvecs", Format::Fvecs),
+            (".bvecs", Format::Bvecs),
+            (".ivecs", Format::Ivecs),
             (".bin", Format::Raw),
             (".png", Format::Png),
         ];
@@ -80,8 +89,22 @@ pub fn read_array<T: Element>(path: impl AsRef<Path>) -> Result<Array<T>> {
         Format::Mtx => mtx::read(&decode(file)?),
         Format::MtxGz => mtx::read(&decode(BufReader::new(MultiGzDecoder::new(file)))?),
         Format::Text(_) => text::read(&decode(file)?),
+        Format::Fvecs => vecs::read::<f32, T>(file, size),
+        Format::Bvecs => vecs::read::<u8, T>(file, size),
+        Format::Ivecs => vecs::read::<i32, T>(file, size),
         Format::Raw => read_raw(file),
         Format::Png => Err(Error::input("pictures are only written, not read")),
+    })
+}
+
+/// Whether a file's values are stored as `T`, so that reading them as that changes nothing. Text has no type.
+pub fn holds<T: Element>(path: impl AsRef<Path>) -> Result<bool> {
+    with_file(path.as_ref(), |mut file, _| match Format::of(path.as_ref())? {
+        Format::Npy => npy::holds::<T>(&mut file),
+        Format::Fvecs => Ok(T::SCALAR == f32::SCALAR),
+        Format::Bvecs => Ok(T::SCALAR == u8::SCALAR),
+        Format::Ivecs => Ok(T::SCALAR == i32::SCALAR),
+        _ => Ok(false),
     })
 }
 
@@ -149,6 +172,9 @@ fn encode<T: Element>(format: Format, to: impl Write, shape: &[usize], values: &
             packed.into_inner()?.finish()?;
         }
         Format::Text(separator) => text::write(&mut to, columns, values, separator)?,
+        Format::Fvecs => vecs::write::<f32, T>(&mut to, columns, values)?,
+        Format::Bvecs => vecs::write::<u8, T>(&mut to, columns, values)?,
+        Format::Ivecs => vecs::write::<i32, T>(&mut to, columns, values)?,
         Format::Raw => to.write_all(bytemuck::cast_slice(values))?,
         Format::Png => png::write(&mut to, shape, values)?,
     }

@@ -51,7 +51,13 @@ pub(super) fn read<T: Element>(mut file: impl Read + Seek, size: u64) -> Result<
         )));
     }
     let (strides, order) = (header.strides().to_vec(), header.order());
-    let mut values: Vec<T> = read_as(NpyFile::with_header(header, &mut file as &mut dyn Read))?;
+    let mut values: Vec<T>;
+    if header.dtype() == T::default_dtype() {
+        values = zeroed(header.len() as usize)?;
+        file.read_exact(bytemuck::cast_slice_mut(&mut values)).map_err(unreadable)?;
+    } else {
+        values = read_as(NpyFile::with_header(header, &mut file as &mut dyn Read))?;
+    }
     if order == Order::Fortran {
         let stored_at = |at: usize| {
             let walk = |(rest, place): (usize, usize), (side, stride): (&usize, &u64)| {
@@ -62,6 +68,14 @@ pub(super) fn read<T: Element>(mut file: impl Read + Seek, size: u64) -> Result<
         values = (0..values.len()).map(|at| values[stored_at(at)]).collect();
     }
     Ok(Array { shape, values })
+}
+
+/// In either byte order.
+pub(super) fn holds<T: Element>(file: &mut (impl Read + Seek)) -> Result<bool> {
+    let (DType::Plain(stored), DType::Plain(wanted)) = (header(file)?.dtype(), T::default_dtype()) else {
+        return Ok(false);
+    };
+    Ok((stored.type_char(), stored.size_field()) == (wanted.type_char(), wanted.size_field()))
 }
 
 /// The shape of an array of native `f32`s, whether it is stored by rows, and its bytes in the file.

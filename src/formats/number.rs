@@ -9,7 +9,7 @@ use naga::Scalar;
 
 use crate::kernel::{Number, scalar_name};
 
-/// A type that files can be read as and written from: `f16`, `f32`, `f64`, `i32`, `u32`, `i64` or `u64`.
+/// A type that files can be read as and written from: `f16`, `f32`, `f64`, `u8`, `i32`, `u32`, `i64` or `u64`.
 #[expect(private_bounds, reason = "the set of types is closed")]
 pub trait Element: Pod + Send + Sync + Convert {}
 
@@ -23,11 +23,11 @@ pub(super) trait Convert: Pod + npyz::AutoSerialize {
 }
 
 macro_rules! elements {
-    ($($ty:ty: $scalar:ident, $number:expr;)*) => {$(
+    ($($ty:ty: $scalar:expr, $number:expr;)*) => {$(
         impl Element for $ty {}
 
         impl Convert for $ty {
-            const SCALAR: Scalar = Scalar::$scalar;
+            const SCALAR: Scalar = $scalar;
 
             fn number(self) -> Number {
                 $number(self.into())
@@ -48,13 +48,14 @@ macro_rules! elements {
 }
 
 elements! {
-    f16: F16, Number::Real;
-    f32: F32, Number::Real;
-    f64: F64, Number::Real;
-    i32: I32, Number::Whole;
-    u32: U32, Number::Whole;
-    i64: I64, Number::Whole;
-    u64: U64, Number::Whole;
+    f16: Scalar::F16, Number::Real;
+    f32: Scalar::F32, Number::Real;
+    f64: Scalar::F64, Number::Real;
+    u8: Scalar { kind: naga::ScalarKind::Uint, width: 1 }, Number::Whole;
+    i32: Scalar::I32, Number::Whole;
+    u32: Scalar::U32, Number::Whole;
+    i64: Scalar::I64, Number::Whole;
+    u64: Scalar::U64, Number::Whole;
 }
 
 /// Why a word is not a value.

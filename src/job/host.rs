@@ -32,6 +32,11 @@ pub(crate) trait Host {
         None
     }
 
+    /// The plan that follows one which `continues` and has been delivered, unless the job is done.
+    fn next_plan(&mut self) -> Result<Option<Plan>> {
+        Ok(None)
+    }
+
     /// The job has ended, `well` or not.
     fn end(&mut self, _well: bool) -> Result<()> {
         Ok(())
@@ -62,6 +67,11 @@ pub(crate) fn serve<H: Host + ?Sized>(
 ) -> Served {
     let job = status.job;
     let send = |event| drop(inbox.send(event));
+    let replan = |plan: Option<Plan>| {
+        plan.iter().for_each(|plan| status.will_run(plan));
+        send(Event::Replanned { job, plan: plan.map(Box::new) });
+        Served::Nothing
+    };
     let served = match errand {
         Errand::Finish(outcome) => {
             let outcome = match status.failure().map_or(outcome, Err) {
@@ -93,10 +103,8 @@ pub(crate) fn serve<H: Host + ?Sized>(
             sent.map(|()| Served::Nothing).map_err(|_| Error::input("the test for stopping panicked"))
         }
         Errand::Mark(mark) => host.mark(mark).map(|()| Served::Nothing),
-        Errand::Replan => {
-            send(Event::Replanned { job, plan: host.smaller_plan().map(Box::new) });
-            Ok(Served::Nothing)
-        }
+        Errand::Replan => Ok(replan(host.smaller_plan())),
+        Errand::Continue => host.next_plan().map(replan),
     };
     served.unwrap_or_else(|error| {
         // The scheduler may think the job done already, so the failure is also kept here.

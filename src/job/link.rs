@@ -48,6 +48,8 @@ pub(crate) enum Errand {
     Mark(Mark),
     /// Send a plan that needs less memory, if there is one.
     Replan,
+    /// Send the next plan, if there is one.
+    Continue,
     /// The last errand.
     Finish(Result<()>),
 }

@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use super::{Progress, Report, Timing};
 use crate::Error;
+use crate::plan::Plan;
 use crate::splitter::Reading;
 use crate::util::{lock, unique_id};
 
@@ -52,11 +53,20 @@ struct Record {
 
 impl Status {
     /// `resumed` is the share of the job that a checkpoint held.
-    pub fn new(kernels: Vec<String>, resumed: f64) -> Self {
+    pub fn new(resumed: f64) -> Self {
         Self {
             job: unique_id(),
             started: Instant::now(),
-            record: Mutex::new(Record { kernels, resumed, fraction: resumed, ..Record::default() }),
+            record: Mutex::new(Record { resumed, fraction: resumed, ..Record::default() }),
+        }
+    }
+
+    pub fn will_run(&self, plan: &Plan) {
+        let kernels = &mut lock(&self.record).kernels;
+        for program in plan.programs() {
+            if !kernels.contains(&program.name) {
+                kernels.push(program.name.clone());
+            }
         }
     }
 
@@ -161,7 +171,7 @@ mod tests {
 
     #[test]
     fn time_left_ignores_the_compile_and_a_pause() {
-        let status = Status::new(Vec::new(), 0.0);
+        let status = Status::new(0.0);
         let advance = |seen, fraction| {
             let reading = Reading { seconds: 0.01, from_timestamps: false };
             status.proved(&Proved { submitted: 0.0, seen, reading, computed: true, fraction });

@@ -144,7 +144,7 @@ impl Engine {
             ))
             .with_hint("built-in operations take values of any size from the host"));
         }
-        Ok(Buffer::new(self.resident((bytes as u64).next_multiple_of(PADDING))?, len))
+        Ok(Buffer::new(self.workshop().resident((bytes as u64).next_multiple_of(PADDING))?, len))
     }
 
     fn transfer<T>(

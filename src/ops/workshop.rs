@@ -1,10 +1,15 @@
-use std::collections::HashMap;
+use std::collections::{HashMap, VecDeque};
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, Weak};
 
 use crate::kernel::{Options, Program, Source};
+use crate::plan::{Resident, buffer_memory};
 use crate::util::{lock, unique_id};
-use crate::{DeviceInfo, Result};
+use crate::{DeviceInfo, Error, ErrorKind, Result};
+
+/// The copies that devices hold of some unchanging data on the host, one for each engine at most.
+#[derive(Default)]
+pub(crate) struct Cached(Mutex<Vec<Arc<Resident>>>);
 
 /// What planning needs of an engine. A job can hold this without keeping the engine open.
 pub(crate) struct Workshop {
@@ -12,37 +17,89 @@ pub(crate) struct Workshop {
     pub device: DeviceInfo,
     pub memory_limit: u64,
     /// The size of all the buffers that stay on the device.
-    pub resident_bytes: AtomicU64,
+    resident_bytes: AtomicU64,
+    /// Tells the scheduler that one of them has no handle left.
+    release: Box<dyn Fn(u64) + Send + Sync>,
+    /// What has a copy here, the oldest first.
+    cache: Mutex<VecDeque<Weak<Cached>>>,
     built_in: Mutex<HashMap<String, Arc<Program>>>,
 }
 
 impl Workshop {
-    pub fn new(device: DeviceInfo, memory_limit: u64) -> Self {
+    pub fn new(device: DeviceInfo, memory_limit: u64, release: impl Fn(u64) + Send + Sync + 'static) -> Self {
         Self {
             engine: unique_id(),
             device,
             memory_limit,
             resident_bytes: AtomicU64::new(0),
+            release: Box::new(release),
+            cache: Mutex::default(),
             built_in: Mutex::default(),
         }
     }
 
     /// The device memory left for new buffers.
     pub fn free_memory(&self) -> u64 {
-        crate::plan::buffer_memory(self.memory_limit)
-            .saturating_sub(self.resident_bytes.load(Ordering::Relaxed))
+        buffer_memory(self.memory_limit).saturating_sub(self.resident_bytes.load(Ordering::Relaxed))
+    }
+
+    /// The memory that cached copies leave to the jobs which use them.
+    pub fn working_memory(&self) -> u64 {
+        buffer_memory(self.memory_limit) / 4
+    }
+
+    /// Drops cached copies that no job is using, until `bytes` are free. Says whether they are.
+    pub fn make_room(&self, bytes: u64) -> bool {
+        if self.free_memory() < bytes {
+            let is_idle =
+                |copy: &mut Arc<Resident>| copy.engine == self.engine && Arc::strong_count(copy) == 1;
+            lock(&self.cache).retain(|cached| {
+                cached.upgrade().is_some_and(|cached| {
+                    self.free_memory() >= bytes || lock(&cached.0).extract_if(.., is_idle).count() == 0
+                })
+            });
+        }
+        self.free_memory() >= bytes
     }
 
     /// Refuses buffers of `bytes` if the limit has no room for them.
     pub fn check_room(&self, bytes: u64) -> Result<()> {
-        let (free, limit) = (self.free_memory(), self.memory_limit);
-        if bytes <= free {
+        if self.make_room(bytes) {
             return Ok(());
         }
+        let (free, limit) = (self.free_memory(), self.memory_limit);
         let message =
             format!("{bytes} bytes are needed on the device, and the memory limit of {limit} leaves {free}");
-        Err(crate::Error::new(crate::ErrorKind::OutOfMemory, message)
-            .with_hint("raise the limit, or use less memory"))
+        Err(Error::new(ErrorKind::OutOfMemory, message).with_hint("raise the limit, or use less memory"))
+    }
+
+    /// Names a new buffer that will stay on the device.
+    pub fn resident(self: &Arc<Self>, bytes: u64) -> Result<Arc<Resident>> {
+        self.check_room(bytes)?;
+        self.resident_bytes.fetch_add(bytes, Ordering::Relaxed);
+        let workshop = Arc::clone(self);
+        Ok(Arc::new(Resident::new(self.engine, bytes, move |resident| {
+            workshop.resident_bytes.fetch_sub(bytes, Ordering::Relaxed);
+            (workshop.release)(resident);
+        })))
+    }
+
+    /// The buffer for this device's copy of something, or `None` if there is no room and it must stream.
+    pub fn copy_of(self: &Arc<Self>, cached: &Arc<Cached>, bytes: u64) -> Option<Arc<Resident>> {
+        let find = |copies: &[Arc<Resident>]| copies.iter().find(|copy| copy.engine == self.engine).cloned();
+        if let Some(copy) = find(&lock(&cached.0)) {
+            return Some(copy);
+        }
+        let new = self.make_room(bytes + self.working_memory()).then(|| self.resident(bytes))?.ok()?;
+        let (mut cache, mut copies) = (lock(&self.cache), lock(&cached.0));
+        find(&copies).or_else(|| {
+            if cache.len() == cache.capacity() {
+                cache.retain(|cached| cached.strong_count() > 0);
+            }
+            cache.push_back(Arc::downgrade(cached));
+            copies.push(Arc::clone(&new));
+            Some(new)
+        })
     }
 
     /// A built-in kernel, made once. Its `name` must tell it from every other variant.

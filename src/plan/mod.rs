@@ -52,11 +52,13 @@ pub(crate) struct BufferSpec {
     pub replaced: bool,
     /// What such a buffer holds after the job, if the host has that anyway.
     pub backup: Option<Bytes>,
+    /// The source that fills such a buffer whenever it is found empty, if it is only a cached copy.
+    pub source: Option<usize>,
 }
 
 impl BufferSpec {
     fn new(bytes: u64, restore: Restore, resident: Option<Arc<Resident>>) -> Self {
-        Self { bytes, restore, resident, replaced: false, backup: None }
+        Self { bytes, restore, resident, replaced: false, backup: None, source: None }
     }
 }
 
@@ -201,8 +203,13 @@ pub(crate) struct Plan {
     pub snapshots: Option<Snapshots>,
     /// Where the job starts, which is not the beginning if it resumes a checkpoint.
     pub start: Mark,
-    /// The weight of the work that was left out, as a checkpoint held its result.
+    /// The weight of the work that a checkpoint held, or that earlier plans of the job did.
     pub skipped: f64,
+    /// Whether the host side is asked for another plan after this one, and the weight of what is left then.
+    pub continues: bool,
+    pub later: f64,
+    /// Buffers to clear before anything else.
+    late_zeros: Vec<usize>,
     /// Whether the host side is sent each mark.
     pub checkpoints: bool,
     /// The contents of the first buffer.
@@ -220,6 +227,9 @@ impl Plan {
             snapshots: None,
             start: Mark::default(),
             skipped: 0.0,
+            continues: false,
+            later: 0.0,
+            late_zeros: Vec::new(),
             checkpoints: false,
             uniforms: Vec::new(),
             uniform_offsets: HashMap::new(),
@@ -237,6 +247,20 @@ impl Plan {
     pub fn zeros(&mut self, bytes: u64, restore: Restore) -> Region {
         let region = self.buffer(bytes, restore);
         self.tasks.push(Task::Clear(region));
+        region
+    }
+
+    /// The same, for a buffer that may grow until the plan is sealed. The plan can have no repeat.
+    pub fn late_zeros(&mut self, restore: Restore) -> usize {
+        let buffer = self.buffer(0, restore).buffer;
+        self.late_zeros.push(buffer);
+        buffer
+    }
+
+    /// A cached copy of a source. `source` is called the first time that the plan uses it.
+    pub fn cached(&mut self, resident: &Arc<Resident>, source: impl FnOnce() -> usize) -> Region {
+        let region = self.resident(resident);
+        self.buffers[region.buffer].source.get_or_insert_with(source);
         region
     }
 
@@ -270,6 +294,8 @@ impl Plan {
         self.uniform_offsets = HashMap::new();
         self.tasks[0] =
             Task::Write { bytes: Arc::new(std::mem::take(&mut self.uniforms)), to: self.whole(0) };
+        let clears: Vec<_> = self.late_zeros.iter().map(|&buffer| Task::Clear(self.whole(buffer))).collect();
+        self.tasks.splice(1..1, clears);
         self.start.cursor.done += self.skipped;
         for (buffer, written) in self.written().into_iter().enumerate() {
             let spec = &self.buffers[buffer];
@@ -283,8 +309,8 @@ impl Plan {
     pub fn weight(&self) -> f64 {
         match self.stages().map(|stage| stage.weight * stage.rounds as f64).reduce(|sum, weight| sum + weight)
         {
-            Some(stages) => stages + self.skipped,
-            None if self.skipped > 0.0 => self.skipped,
+            Some(stages) => stages + self.skipped + self.later,
+            None if self.skipped > 0.0 => self.skipped + self.later,
             None => self.tasks.iter().map(|task| task.bytes() as f64).sum(),
         }
     }

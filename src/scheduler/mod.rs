@@ -25,7 +25,7 @@ use residents::Residents;
 use run::Run;
 use slice::{Manifest, Slice};
 
-use crate::job::{Event, Proved, Request};
+use crate::job::{Errand, Event, Proved, Request};
 use crate::plan::{Plan, buffer_memory};
 use crate::splitter::{Splitter, Stopwatch};
 use crate::{Error, ErrorKind, Fault, Result, Watchdog};
@@ -129,14 +129,12 @@ impl<D: Device> Scheduler<D> {
 
     fn replace_plan(&mut self, job: u64, plan: Option<Box<Plan>>) {
         let Some(mut plan) = plan else {
-            let refused = self.active.get_mut(&job).and_then(|run| run.refused.take());
-            return refused.into_iter().for_each(|error| self.end(job, Err(error)));
+            let fallback = self.active.get_mut(&job).and_then(|run| run.fallback.take());
+            return fallback.into_iter().for_each(|outcome| self.end(job, outcome));
         };
         if let Some(old) = self.active.remove(&job) {
             plan.seal();
-            let mut run = Run::new(*plan, old.link, self.settings.memory_limit);
-            (run.paused, run.served, run.feed) = (old.paused, old.served, old.feed);
-            self.active.insert(job, run);
+            self.active.insert(job, old.with_plan(*plan, self.settings.memory_limit));
         }
     }
 
@@ -167,7 +165,7 @@ impl<D: Device> Scheduler<D> {
                     run.paused = request == Request::Pause && !run.stopping;
                 }
             }
-            Event::Release { resident } => self.residents.release(resident),
+            Event::Release { resident } => self.residents.release(resident, &mut self.device),
             Event::Wake => {}
             Event::Close(closer) => {
                 self.closed = true;
@@ -347,9 +345,25 @@ impl<D: Device> Scheduler<D> {
     }
 
     fn end_if_complete(&mut self, job: u64) -> bool {
-        let complete = self.active.get(&job).filter(|run| run.is_complete());
-        let outcome = complete.map(|run| if run.stopping { Err(cancelled()) } else { Ok(()) });
-        outcome.map(|outcome| self.end(job, outcome)).is_some()
+        match self.active.get(&job).filter(|run| run.is_complete()) {
+            None => return false,
+            Some(run) if run.stopping => self.end(job, Err(cancelled())),
+            Some(run) if run.plan.continues => self.ask_for_more(job),
+            Some(_) => self.end(job, Ok(())),
+        }
+        true
+    }
+
+    /// Lets go of all that a finished plan held, and keeps the job's place until the next one comes.
+    fn ask_for_more(&mut self, job: u64) {
+        let Some(mut run) = self.active.remove(&job) else { return };
+        run.settle(true, &mut self.residents);
+        run.release(&mut self.device);
+        let empty = Plan::new(run.plan.name.clone());
+        let mut run = run.with_plan(empty, self.settings.memory_limit);
+        run.fallback = Some(Ok(()));
+        run.link.post(Errand::Continue);
+        self.active.insert(job, run);
     }
 
     fn end(&mut self, job: u64, outcome: Result<()>) {

@@ -86,7 +86,7 @@ impl<D: Device> Scheduler<D> {
             (kind, Some(job)) => match self.active.get_mut(&job) {
                 Some(run) if kind == ErrorKind::OutOfMemory && !run.has_submitted => {
                     run.rewind(&mut self.device);
-                    run.refused = Some(error);
+                    run.fallback = Some(Err(error));
                     run.link.post(Errand::Replan);
                 }
                 _ => self.end(job, Err(error)),

@@ -87,7 +87,9 @@ impl<D: Device> Residents<D> {
         }
     }
 
-    pub fn release(&mut self, resident: u64) {
-        self.0.remove(&resident);
+    pub fn release(&mut self, resident: u64, device: &mut D) {
+        if let Some(memory) = self.0.remove(&resident).and_then(|stored| stored.memory) {
+            device.recycle(memory);
+        }
     }
 }

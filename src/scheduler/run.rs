@@ -8,11 +8,11 @@ use super::feed::{CHUNKS_AHEAD, Feed};
 use super::marks::Marks;
 use super::residents::{Needs, Residents};
 use super::slice::{Manifest, Recipient};
+use crate::Result;
 use crate::job::{Errand, Link, Readback};
 use crate::kernel::Program;
 use crate::plan::{BufferSpec, Cursor, Plan, Region, Stage, Task};
 use crate::splitter::{Splitter, Work};
-use crate::{Error, Result};
 
 /// A small readback that the job cannot go on without.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -42,8 +42,8 @@ pub(super) struct Run<D: Device> {
     /// Whether it has had a turn, and whether it has submitted anything.
     pub has_started: bool,
     pub has_submitted: bool,
-    /// Why the device refused its plan, while its host side looks for a smaller one.
-    pub refused: Option<Error>,
+    /// Set while its host side looks for another plan: how the job ends if there is none.
+    pub fallback: Option<Result<()>>,
     /// Whether it has been cancelled, and only its last snapshot is left to take.
     pub stopping: bool,
 
@@ -96,7 +96,7 @@ impl<D: Device> Run<D> {
             own_bytes: plan.own_bytes(),
             has_started: false,
             has_submitted: false,
-            refused: None,
+            fallback: None,
             stopping: false,
             marks: Marks::new(&plan),
             marking: false,
@@ -123,6 +123,18 @@ impl<D: Device> Run<D> {
         }
     }
 
+    /// The same job, at the start of another plan.
+    pub fn with_plan(self, plan: Plan, memory_limit: u64) -> Self {
+        let Self { link, paused, served, feed, has_started, .. } = self;
+        Self {
+            paused,
+            served,
+            feed,
+            has_started: has_started && self.has_submitted,
+            ..Self::new(plan, link, memory_limit)
+        }
+    }
+
     /// Whether the two must run in the order in which they were started.
     pub fn conflicts_with(&self, other: &Self) -> bool {
         let clash =
@@ -133,7 +145,7 @@ impl<D: Device> Run<D> {
     pub fn is_complete(&self) -> bool {
         let at_end =
             if self.stopping { !self.marks.taking } else { self.cursor.task == self.plan.tasks.len() };
-        at_end && self.detour.is_empty() && self.in_flight == 0
+        at_end && self.detour.is_empty() && self.in_flight == 0 && self.fallback.is_none()
     }
 
     /// The share of the job that has been cut.
@@ -171,7 +183,7 @@ impl<D: Device> Run<D> {
         splitter: &Splitter,
         residents: &mut Residents<D>,
     ) -> Result<bool> {
-        let mut ready = self.refused.is_none();
+        let mut ready = self.fallback.is_none();
         for program in &self.uncompiled {
             ready &= device.compile(program)?.is_ready();
         }
@@ -196,14 +208,21 @@ impl<D: Device> Run<D> {
                 None => Some(device.buffer(spec.bytes)?),
                 Some(resident) => {
                     let is_saved = mark.saved(at).is_some();
-                    let (buffer, needs) = residents.claim(device, resident, is_saved || spec.replaced)?;
-                    match needs {
-                        Needs::Restore(bytes) => tasks.push(Task::Write { bytes, to: plan.whole(at) }),
+                    let (buffer, needs) = residents.claim(
+                        device,
+                        resident,
+                        is_saved || spec.replaced || spec.source.is_some(),
+                    )?;
+                    match (needs, spec.source) {
+                        (Needs::Filling, Some(source)) => {
+                            tasks.push(Task::Upload { source, to: plan.whole(at) })
+                        }
+                        (Needs::Restore(bytes), _) => tasks.push(Task::Write { bytes, to: plan.whole(at) }),
                         // Otherwise wgpu would clear what a stage binds, all in one submission.
-                        Needs::Filling if !is_saved && self.has_stages => {
+                        (Needs::Filling, _) if !is_saved && self.has_stages => {
                             tasks.push(Task::Clear(plan.whole(at)))
                         }
-                        Needs::Filling | Needs::Nothing => {}
+                        (Needs::Filling | Needs::Nothing, _) => {}
                     }
                     Some(buffer)
                 }

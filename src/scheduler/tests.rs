@@ -65,7 +65,7 @@ impl Rig {
 
     fn start(&mut self, mut plan: Plan) -> usize {
         plan.seal();
-        let (status, (post, errands)) = (Arc::new(Status::new(Vec::new(), 0.0)), channel());
+        let (status, (post, errands)) = (Arc::new(Status::new(0.0)), channel());
         let link = Link::new(Arc::clone(&status), move |errand| drop(post.send(errand)));
         self.scheduler.handle(Event::Start(Box::new(plan), link));
         self.jobs.push(Started { status, errands, outcome: None });
@@ -89,7 +89,7 @@ impl Rig {
                     match errand {
                         Errand::Fill { staging, .. } => self.scheduler.handle(Event::Filled { job, staging }),
                         Errand::Test { .. } => self.scheduler.handle(Event::Verdict { job, stop: false }),
-                        Errand::Mark(_) | Errand::Replan => unreachable!(),
+                        Errand::Mark(_) | Errand::Replan | Errand::Continue => unreachable!(),
                         Errand::Drain(..) => self.scheduler.handle(Event::Drained { job }),
                         Errand::Finish(outcome) => started.outcome = Some(outcome),
                     }

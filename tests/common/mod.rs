@@ -5,6 +5,7 @@
 #[cfg(feature = "cli")]
 pub mod command;
 pub mod raw;
+pub mod search;
 #[cfg(feature = "cli")]
 pub mod watchdog;
 

@@ -40,6 +40,11 @@ impl Failure {
         Self { hint: hint.map(Into::into), ..self }
     }
 
+    /// Puts the name of a file, or a place in one, before the message.
+    pub fn about(self, subject: impl std::fmt::Display) -> Self {
+        Self { message: format!("{subject}: {}", self.message), ..self }
+    }
+
     /// Prints it, and returns the exit status.
     pub fn announce(&self) -> u8 {
         let hint = self.hint.as_ref().map(|hint| format!("\nhint: {hint}")).unwrap_or_default();

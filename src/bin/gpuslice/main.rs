@@ -3,6 +3,7 @@
 mod demo;
 mod devices;
 mod failure;
+mod matching;
 mod matmul;
 mod report;
 mod run;
@@ -36,6 +37,8 @@ enum Command {
     Demo(demo::Arguments),
     /// Multiply two matrices
     Matmul(matmul::Arguments),
+    /// Find each descriptor's nearest neighbours, exactly
+    Match(matching::Arguments),
     /// Run your own WGSL compute shader, unchanged, on a grid of any size
     Run(run::Arguments),
 }
@@ -46,6 +49,7 @@ fn main() -> ExitCode {
         Command::Devices(arguments) => devices::run(&arguments),
         Command::Demo(arguments) => arguments.common.within(|session| demo::run(&arguments, session)),
         Command::Matmul(arguments) => arguments.common.within(|session| matmul::run(&arguments, session)),
+        Command::Match(arguments) => arguments.common.within(|session| matching::run(&arguments, session)),
         Command::Run(arguments) => arguments.common.within(|session| run::run(&arguments, session)),
     };
     outcome.map_or_else(|failure: Failure| failure.announce().into(), |()| ExitCode::SUCCESS)

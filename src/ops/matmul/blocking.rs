@@ -3,12 +3,11 @@
 //! Segments fix the order of summation, so they depend only on the shape and the device. Blocks and panels
 //! only keep buffers within their limits, and change no bit of the result.
 
-use std::ops::Range;
-
 use super::kernels::Variant;
 use super::problem::Problem;
 use crate::data::Layout;
 use crate::plan::BINDING_ALIGNMENT;
+use crate::util::even;
 use crate::{DeviceInfo, DeviceKind, MatrixView};
 
 /// The most steps that are added to one plane.
@@ -157,16 +156,6 @@ fn longer_side(layout: &Layout) -> usize {
     usize::from((layout.rows - 1) * layout.row_stride < (layout.columns - 1) * layout.column_stride)
 }
 
-/// The size of the fewest equal parts of `total` that are no larger than `most`.
-fn even(total: usize, most: usize) -> usize {
-    total.div_ceil(total.div_ceil(most))
-}
-
 fn halve(length: usize, tile: usize) -> usize {
     if length > tile { length.div_ceil(2).next_multiple_of(tile) } else { length.next_power_of_two() / 2 }
-}
-
-/// `0..total` in pieces of `size`.
-pub(super) fn pieces(total: usize, size: usize) -> impl Iterator<Item = Range<usize>> {
-    (0..total).step_by(size.max(1)).map(move |start| start..(start + size).min(total))
 }

@@ -11,6 +11,7 @@ use crate::data::Layout;
 use crate::job::{Delivery, Host, Staging};
 use crate::ops::Workshop;
 use crate::plan::Plan;
+use crate::util::runs;
 use crate::{Checkpoint, Matrix, Result};
 
 /// Short lines are gathered up to this many values before they are written to staging memory.
@@ -84,13 +85,6 @@ impl<'a, D: Destination> MatmulHost<'a, D> {
             (routes.map_err(|error| error.about(&plan.name))?, memory.min(4 * plan.own_bytes()));
         Ok(plan)
     }
-}
-
-/// The row and the columns of each piece of a run of `len` values from `start`, in rows of `pitch`.
-fn runs(start: usize, len: usize, pitch: usize) -> impl Iterator<Item = (usize, Range<usize>)> {
-    let end = start + len;
-    (start / pitch..end.div_ceil(pitch))
-        .map(move |row| (row, start.saturating_sub(row * pitch)..pitch.min(end - row * pitch)))
 }
 
 impl<D: Destination> Host for MatmulHost<'_, D> {

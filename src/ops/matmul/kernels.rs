@@ -93,8 +93,7 @@ impl Variant {
             return Self::Thin { invocations, lanes, lanes_adjacent };
         }
         if software {
-            let shuffles = device.features.contains(&"subgroups") && device.limits.subgroup_size == [8, 8];
-            return Self::Software { shuffles };
+            return Self::Software { shuffles: device.has_subgroups_of(8) };
         }
         let fills_device = m.div_ceil(128) * n.div_ceil(128) >= device.fill() as usize / 8;
         let [rows, columns] = match m {

@@ -1,9 +1,8 @@
 //! The plan of a multiply: for each block of the result, a stage for each panel of K, then a readback.
 
 use std::ops::Range;
-use std::sync::Arc;
 
-use super::blocking::{Blocking, pieces};
+use super::blocking::Blocking;
 use super::destination::Rects;
 use super::host::{Routes, Sink};
 use super::kernels::{self, FOLD_INVOCATIONS, PLANES_A_STEP};
@@ -11,11 +10,10 @@ use super::panels::{Bound, Panels};
 use super::problem::Problem;
 use crate::Result;
 use crate::data::Layout;
-use crate::kernel::{Program, Value, Variable, Window};
 use crate::ops::Workshop;
+use crate::ops::launch::{Launch, float};
 use crate::plan::{Plan, Region, Restore, Stage, Task};
-use crate::splitter::Work;
-use crate::util::hash;
+use crate::util::pieces;
 
 /// Keeps a fold under old lavapipe's cap on loop iterations.
 const MAX_FOLD_STEPS: u32 = 256;
@@ -91,8 +89,8 @@ pub(super) fn plan(
         blocking,
         plan,
     };
-    for columns in pieces(n, columns) {
-        for (down, rows) in pieces(m, rows).enumerate() {
+    for columns in pieces(0..n, columns) {
+        for (down, rows) in pieces(0..m, rows).enumerate() {
             if finished.cover(problem.as_asked([rows.clone(), columns.clone()])) {
                 planner.plan.skipped += rows.len() as f64 * columns.len() as f64 * k.max(1) as f64;
             } else {
@@ -117,7 +115,7 @@ impl Planner<'_> {
         let out = resident.or(own(self.out)).unwrap_or(sums);
 
         let mut folded = 0;
-        for (index, ks) in pieces(k, panel).enumerate() {
+        for (index, ks) in pieces(0..k, panel).enumerate() {
             self.multiply(block, index, &ks, sums)?;
             if !direct && (ks.end == k || ks.end.is_multiple_of(segment)) {
                 let reached = ks.end.div_ceil(segment);
@@ -160,13 +158,16 @@ impl Planner<'_> {
             ("sums_pitch", sums.layout.row_stride / 4),
             ("sums_plane", m * sums.layout.row_stride / 4),
             ("resume", usize::from(!ks.start.is_multiple_of(segment))),
+            ("alpha", float(alpha)),
         ];
         let buffers = [("a", a.region), ("b", b.region), ("sums", sums.region)];
-        let bindings = self.bind(&program, &sizes, &[("alpha", alpha)], &buffers)?;
+
         let [tile_rows, tile_columns] = variant.tile();
         let grid = [n.div_ceil(tile_columns), m.div_ceil(tile_rows), k.div_ceil(segment)];
         let steps = k.min(segment).div_ceil(variant.step());
-        let stage = self.stage(program, bindings, grid, steps, k.min(variant.step()));
+        let launch = Launch { program, fields: &sizes, buffers: &buffers, grid, steps };
+        let stage =
+            launch.stage(self.plan, &self.workshop.device, k.min(variant.step()).next_power_of_two())?;
         self.plan.tasks.push(Task::Stage(Stage { weight: m as f64 * n as f64 * k as f64, ..stage }));
         Ok(())
     }
@@ -194,54 +195,22 @@ impl Planner<'_> {
             ("out_offset", out.layout.offset),
             ("out_row_stride", out.layout.row_stride),
             ("out_column_stride", out.layout.column_stride),
+            ("alpha", float(alpha)),
+            ("beta", float(beta)),
         ];
         let carry = self.carry.expect("a plan that folds has a carry");
         let buffers = [("sums", sums.region), ("c", c.region), ("carry", carry), ("out", out.region)];
-        let bindings = self.bind(&program, &sizes, &[("alpha", alpha), ("beta", beta)], &buffers)?;
+
         let (grid, steps) =
             ([(m * n).div_ceil(FOLD_INVOCATIONS), 1, 1], segments.len().div_ceil(PLANES_A_STEP).max(1));
-        let stage = self.stage(program, bindings, grid, steps, segments.len().min(PLANES_A_STEP));
+        let launch = Launch { program, fields: &sizes, buffers: &buffers, grid, steps };
+        let stage = launch.stage(
+            self.plan,
+            &self.workshop.device,
+            segments.len().min(PLANES_A_STEP).next_power_of_two(),
+        )?;
         let weight = (m * n * segments.len().max(1)) as f64;
         self.plan.tasks.push(Task::Stage(Stage { weight, max_steps: MAX_FOLD_STEPS, ..stage }));
         Ok(())
-    }
-
-    /// The regions for a program's variables: `buffers` by name, and its first, the uniform, from the fields given.
-    fn bind(
-        &mut self,
-        program: &Program,
-        sizes: &[(&str, usize)],
-        factors: &[(&str, f32)],
-        buffers: &[(&str, Region)],
-    ) -> Result<Vec<Region>> {
-        // A stride too large for `u32` belongs to a side of length 1, and is never taken.
-        let sizes = sizes.iter().map(|&(name, size)| (name, Value::from(size as u32)));
-        let values = sizes.chain(factors.iter().map(|&(name, factor)| (name, Value::from(factor))));
-        let fields: Vec<_> =
-            values.map(|(name, value)| (format!("{}.{name}", program.variables[0].name), value)).collect();
-        let region = |variable: &Variable| match buffers.iter().find(|(name, _)| *name == variable.name) {
-            Some((_, region)) => Ok(*region),
-            None => Ok(self
-                .plan
-                .uniform(variable.pack(fields.iter().map(|(path, value)| (path.as_str(), value)))?)),
-        };
-        program.variables.iter().map(region).collect()
-    }
-
-    /// `step_length` is how much a step does, which with the kernel and the grid decides its cost.
-    fn stage(
-        &self,
-        program: Arc<Program>,
-        bindings: Vec<Region>,
-        grid: [usize; 3],
-        steps: usize,
-        step_length: usize,
-    ) -> Stage {
-        let window = Window::whole(grid.map(|side| side as u32));
-        let (steps, workgroups) = (steps as u32, window.workgroups());
-        let breadth = workgroups.min(self.workshop.device.fill()).next_power_of_two();
-        let work =
-            Work { key: hash((program.id, breadth, step_length.next_power_of_two())), first: 1, even: true };
-        Stage::new(program, bindings, window, steps, work)
     }
 }

@@ -1,0 +1,67 @@
+//! A checkpoint of a result that is finished in parts. A record holds any number of them, each as three
+//! numbers that say which part it is, and its bytes.
+
+use std::collections::VecDeque;
+
+use super::{Checkpoint, Fields, Store};
+use crate::Result;
+
+/// Records are read whole, so what a cancel saves is cut into pieces of about this size.
+const RECORD_BYTES: u64 = 256 << 20;
+
+pub(crate) struct Ledger<'a> {
+    store: Store,
+    fingerprint: Box<dyn Fn() -> u128 + Send + 'a>,
+    unsaved: VecDeque<([u64; 3], Vec<u8>)>,
+}
+
+impl<'a> Ledger<'a> {
+    /// Gives `load` each part that was saved. It returns `None` for one that makes no sense.
+    pub fn open(
+        checkpoint: Checkpoint,
+        fingerprint: impl Fn() -> u128 + Send + 'a,
+        mut load: impl FnMut([usize; 3], &[u8]) -> Option<()>,
+    ) -> Result<Self> {
+        let mut load_record = |mut fields: Fields| {
+            while !fields.is_empty() {
+                load(fields.numbers()?.map(|number| number as usize), fields.bytes()?)?;
+            }
+            Some(())
+        };
+        let store = Store::open(checkpoint, &fingerprint, |fields| Ok(load_record(fields)))?;
+        Ok(Self { store, fingerprint: Box::new(fingerprint), unsaved: VecDeque::new() })
+    }
+
+    /// Notes a finished part, and saves as many as there is time for.
+    pub fn add(&mut self, name: [usize; 3], bytes: Vec<u8>) -> Result<()> {
+        self.unsaved.push_back((name.map(|number| number as u64), bytes));
+        self.save(self.store.allowance())
+    }
+
+    pub fn end(&mut self, well: bool) -> Result<()> {
+        if well {
+            self.store.succeed();
+        }
+        while let Some(first) = self.unsaved.front().filter(|_| !well) {
+            self.save(RECORD_BYTES.max(saved_bytes(first)))?;
+        }
+        Ok(())
+    }
+
+    fn save(&mut self, mut allowance: u64) -> Result<()> {
+        let fits =
+            |part: &&_| allowance.checked_sub(saved_bytes(part)).map(|left| allowance = left).is_some();
+        let count = self.unsaved.iter().take_while(fits).count();
+        if count == 0 {
+            return Ok(());
+        }
+        self.store.save(false, &self.fingerprint, |record| {
+            let mut parts = self.unsaved.drain(..count);
+            parts.try_for_each(|(name, bytes)| record.numbers(name).and_then(|()| record.bytes(&bytes)))
+        })
+    }
+}
+
+fn saved_bytes((name, bytes): &([u64; 3], Vec<u8>)) -> u64 {
+    (size_of_val(name) + size_of::<u64>() + bytes.len()) as u64
+}

@@ -1,0 +1,89 @@
+//! How a search is cut up: the queries into blocks, and the train rows into spans. No cut changes a result.
+
+use std::ops::Range;
+
+use super::descriptors::Piece;
+use super::kernels::{GROUP, MAX_LISTED, screened_groups};
+use super::problem::{Block, Problem, Rows};
+use super::{Descriptors, Metric};
+use crate::ops::Workshop;
+use crate::util::{even, pieces};
+use crate::{DeviceInfo, DeviceKind};
+
+const MAX_PIECE_BYTES: u64 = 1 << 30;
+/// More would gain nothing, and would not be kept for the next job.
+const MAX_SCRATCH_BYTES: u64 = 64 << 20;
+/// No one buffer takes more than this part of the job's memory.
+const BUFFERS_IN_MEMORY: u64 = 4;
+const MAX_BLOCK: usize = 1 << 16;
+/// Cuts are at multiples of this where they can be, which suits every tile.
+const GRAIN: usize = 128;
+/// Below these, the exact pass is too large a share of the work for a screen to pay.
+const LEAST_SCREENED_ROWS: usize = 1 << 15;
+const LEAST_SCREENED_QUERIES: usize = 33;
+/// A lane has at least this many groups for each that it chooses, and this many in all.
+const LANE_SURPLUS: usize = 32;
+const LEAST_LANE_GROUPS: usize = 512;
+
+/// The pieces in which a device keeps descriptors.
+pub(super) fn pieces_of(set: &Descriptors, workshop: &Workshop) -> Vec<Piece> {
+    set.pieces((workshop.working_memory() / 2).min(workshop.device.limits.binding_bytes).min(MAX_PIECE_BYTES)
+        as usize)
+}
+
+/// The sizes of the cuts, for a job with some memory of its own.
+#[derive(Clone, Copy)]
+pub(super) struct Blocking<'a> {
+    device: &'a DeviceInfo,
+    /// The most bytes in any one of the job's own buffers.
+    pub buffer_bytes: usize,
+}
+
+impl<'a> Blocking<'a> {
+    pub fn new(device: &'a DeviceInfo, memory: u64) -> Self {
+        let bytes = (memory / BUFFERS_IN_MEMORY / 2).min(MAX_SCRATCH_BYTES).min(device.limits.binding_bytes);
+        Self { device, buffer_bytes: bytes as usize }
+    }
+
+    /// How many of `rest` go into the next block. Finished blocks should come steadily, but each costs a
+    /// pass over the train set, and an upload of it if it `streams`.
+    pub fn queries(self, problem: &Problem, rest: &Block, streams: bool) -> usize {
+        let (train, fill) = (problem.sides(rest)[1], self.device.fill() as usize);
+        let worthwhile = fill << if self.device.kind == DeviceKind::Software { 23 } else { 26 };
+        let wanted =
+            (worthwhile / (train.len() * (train.width() + 8))).max(fill * if streams { 16 } else { 2 });
+        let measured = 4 * GROUP * (screened_groups(problem.needed(rest).min(MAX_LISTED)) + 1);
+        let most = (self.buffer_bytes / train.pitch().max(measured)).min(wanted).clamp(1, MAX_BLOCK);
+        size(rest.rows.len(), most)
+    }
+
+    /// A piece of the train set in spans, which must each fit a buffer if it `streams`.
+    pub fn spans(self, piece: &Piece, queries: usize, pitch: usize, streams: bool) -> Vec<Range<usize>> {
+        // A norm takes as much room as 32 queries' minima.
+        let most = self.buffer_bytes / 4 / queries.max(GROUP) * GROUP;
+        let most = if streams { most.min(self.buffer_bytes / pitch) } else { most };
+        pieces(piece.rows.clone(), size(piece.rows.len(), most.max(1))).collect()
+    }
+
+    /// How many lists each query has. With few queries, one each would leave the device idle.
+    pub fn lanes(self, queries: usize, span_rows: usize, chosen: usize) -> usize {
+        let room = self.buffer_bytes / (queries * 4 * GROUP * (chosen + 1));
+        let worthwhile = span_rows / GROUP / (LANE_SURPLUS * chosen).max(LEAST_LANE_GROUPS);
+        (self.device.fill() as usize / queries).min(room).min(worthwhile).max(1)
+    }
+
+    /// Whether to find candidates by dot products, which take half the arithmetic of differences.
+    pub fn screens(self, problem: &Problem, block: &Block) -> bool {
+        matches!(problem.metric, Metric::L2 | Metric::SqEuclidean)
+            && self.device.kind != DeviceKind::Software
+            // Listed queries are those for which a screen has failed.
+            && matches!(&block.rows, Rows::Run(run) if run.len() >= LEAST_SCREENED_QUERIES)
+            && problem.sides(block)[1].len() >= LEAST_SCREENED_ROWS
+    }
+}
+
+/// The size of nearly equal parts of `total`, none larger than `most`.
+fn size(total: usize, most: usize) -> usize {
+    let grain = [GRAIN, GROUP].into_iter().find(|&grain| grain <= most).unwrap_or(1);
+    even(total, most / grain * grain).next_multiple_of(grain).min(total)
+}

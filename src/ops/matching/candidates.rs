@@ -1,0 +1,115 @@
+//! Gathers what the device sends back for one block, query by query.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use super::kernels::GROUP;
+use super::metric::NONE;
+use super::problem::Problem;
+use super::routes::{Contents, Hits, Sink, group_rows};
+
+/// A key and a train row, which sort best first.
+pub(super) type Entry = [u32; 2];
+
+/// What a block's readbacks add up to.
+pub(super) enum Finding {
+    /// Each query's nearest, best first, or `None` if a screen may have missed one.
+    Rows(Vec<Option<Vec<Entry>>>),
+    /// The groups that are left to measure.
+    Groups(Vec<Hits>),
+}
+
+#[derive(Default)]
+pub(super) struct Candidates {
+    /// For each query: rows, or the first rows of groups.
+    entries: Vec<Vec<Entry>>,
+    /// The spans that have been surveyed.
+    spans: Vec<Range<usize>>,
+}
+
+fn keep_best(entries: &mut Vec<Entry>, k: usize) {
+    if entries.len() > k {
+        entries.select_nth_unstable(k);
+        entries.truncate(k);
+    }
+}
+
+fn sorted_best(mut entries: Vec<Entry>, k: usize) -> Vec<Entry> {
+    keep_best(&mut entries, k);
+    entries.sort_unstable();
+    entries
+}
+
+impl Candidates {
+    /// Takes in the whole of a sink. Returns the finding if it was the block's last.
+    pub fn add(&mut self, problem: &Problem, sink: &Sink, words: &[u32]) -> Option<Finding> {
+        let (block, k) = (&sink.block, problem.needed(&sink.block));
+        let limit = problem.radius.map_or(NONE - 1, |radius| problem.metric.key_within(radius));
+        self.entries.resize(block.rows.len(), Vec::new());
+        let mut offer = |query: usize, key: u32, row: usize| {
+            let entries = &mut self.entries[query];
+            entries.extend((key <= limit).then_some([key, row as u32]));
+            if entries.len() > 2 * k {
+                keep_best(entries, k);
+            }
+        };
+        match &sink.contents {
+            &Contents::Lists { lanes, screened } => {
+                self.entries.clear();
+                let queries = words.as_chunks().0.chunks(lanes * (k + 1));
+                return Some(Finding::Rows(queries.map(|lists| merge(lists, k, screened)).collect()));
+            }
+            Contents::Minima(span) => {
+                for (query, keys) in words.chunks(span.len().div_ceil(GROUP)).enumerate() {
+                    keys.iter()
+                        .zip(span.clone().step_by(GROUP))
+                        .for_each(|(&key, row)| offer(query, key, row));
+                }
+                self.spans.push(span.clone());
+            }
+            Contents::Flags(span) => {
+                let groups = span.len().div_ceil(GROUP);
+                for (at, word) in words.iter().enumerate().filter(|(_, word)| **word != 0) {
+                    let places = (0..32).filter(|bit| word >> bit & 1 == 1).map(|bit| 32 * at + bit);
+                    places.for_each(|place| offer(place / groups, 0, span.start + place % groups * GROUP));
+                }
+                self.spans.push(span.clone());
+            }
+            Contents::Measured(Hits { span, hits }, part) => {
+                for (&[query, group], keys) in hits[part.clone()].iter().zip(words.chunks(GROUP)) {
+                    let (query, rows) = (query as usize, group_rows(span, group as usize));
+                    let allowed = problem.allows(block, block.rows.get(query), rows.clone());
+                    let rows = rows.zip(keys).zip(allowed).filter(|(_, allowed)| *allowed);
+                    rows.for_each(|((row, &key), _)| offer(query, key, row));
+                }
+            }
+        }
+        sink.is_last.then(|| std::mem::take(self).conclude(k))
+    }
+
+    fn conclude(self, k: usize) -> Finding {
+        let Self { entries, spans } = self;
+        if spans.is_empty() || entries.iter().all(Vec::is_empty) {
+            return Finding::Rows(entries.into_iter().map(|entries| Some(sorted_best(entries, k))).collect());
+        }
+        let mut hits = vec![Vec::new(); spans.len()];
+        for (query, mut entries) in (0..).zip(entries) {
+            keep_best(&mut entries, k);
+            for [_, row] in entries {
+                let at = spans.partition_point(|span| span.end <= row as usize);
+                hits[at].push([query, ((row as usize - spans[at].start) / GROUP) as u32]);
+            }
+        }
+        let spans = spans.into_iter().zip(hits).filter(|(_, hits)| !hits.is_empty());
+        Finding::Groups(spans.map(|(span, hits)| Hits { span, hits: Arc::new(hits) }).collect())
+    }
+}
+
+/// A screen's keys are lower bounds, so the answer is proved if it beats every group that was left out.
+fn merge(lists: &[Entry], k: usize, screened: bool) -> Option<Vec<Entry>> {
+    let lists = lists.chunks(k + 1);
+    let found = lists.clone().flat_map(|list| &list[..k]).filter(|[key, _]| *key != NONE);
+    let best = sorted_best(found.copied().collect(), k);
+    let floor = lists.map(|list| list[k][0]).min().filter(|&floor| screened && floor != NONE);
+    floor.is_none_or(|floor| best.get(k - 1).is_some_and(|[key, _]| *key < floor)).then_some(best)
+}

@@ -1,0 +1,295 @@
+//! The host's side of a search: works through its blocks a plan at a time, and keeps the finished parts.
+
+use std::collections::VecDeque;
+use std::ops::Range;
+use std::sync::Arc;
+
+use super::candidates::{Candidates, Finding};
+use super::planner::Planner;
+use super::problem::{Block, Problem, Rows};
+use super::routes::{Hits, Routes};
+use super::verdicts::Verdicts;
+use super::{MatchPart, Matches};
+use crate::checkpoint::Ledger;
+use crate::job::{Delivery, Host, Staging};
+use crate::ops::Workshop;
+use crate::plan::Plan;
+use crate::{Checkpoint, Result};
+
+/// Keeps a plan quick to make, however many pairs there are.
+const PLAN_TASKS: usize = 2048;
+/// Queries that need a second plan are not kept waiting for more than this share of the job.
+const PLAN_SHARE: f64 = 1.0 / 8.0;
+/// Less than this would cut a search into uselessly small pieces.
+const LEAST_MEMORY: u64 = 512 << 10;
+
+/// Work that has not been planned.
+#[derive(Clone)]
+enum Chore {
+    Search(Block),
+    Collect(Block, Vec<Hits>),
+}
+
+pub(super) struct MatchHost<'a, T> {
+    workshop: Arc<Workshop>,
+    problem: Arc<Problem<'a>>,
+    /// The memory for the job's own buffers, once the device has refused a plan.
+    cramped: Option<u64>,
+    agenda: VecDeque<Chore>,
+    /// The work in the current plan, and the chores that it has led to.
+    planned: Vec<Chore>,
+    sequels: Vec<Chore>,
+    /// The weight of all the work, and of what has not been planned.
+    total: f64,
+    unplanned: f64,
+    routes: Routes<'a>,
+    /// The sink that is coming in.
+    incoming: Vec<u32>,
+    candidates: Candidates,
+    verdicts: Verdicts,
+    /// For each pair, the queries that are not final.
+    open: Vec<usize>,
+    parts: Vec<MatchPart>,
+    parts_read: usize,
+    ledger: Option<Ledger<'a>>,
+    finish: fn(Vec<Matches>) -> T,
+}
+
+impl<'a, T> MatchHost<'a, T> {
+    pub fn start(
+        workshop: &Arc<Workshop>,
+        problem: Problem<'a>,
+        checkpoint: Option<Checkpoint>,
+        finish: fn(Vec<Matches>) -> T,
+    ) -> Result<(Plan, Self)> {
+        problem.check()?;
+        let (problem, mut parts) = (Arc::new(problem), Vec::new());
+        let ledger = checkpoint.map(|checkpoint| resume(checkpoint, &problem, &mut parts)).transpose()?;
+        let (agenda, planned, sequels, routes, incoming, candidates, verdicts, open) = Default::default();
+        let mut host = Self {
+            workshop: Arc::clone(workshop),
+            problem,
+            cramped: None,
+            agenda,
+            planned,
+            sequels,
+            total: 0.0,
+            unplanned: 0.0,
+            routes,
+            incoming,
+            candidates,
+            verdicts,
+            open,
+            parts,
+            parts_read: 0,
+            ledger,
+            finish,
+        };
+        host.fill_agenda();
+        Ok((host.plan()?, host))
+    }
+
+    /// Lists the queries that no part holds.
+    fn fill_agenda(&mut self) {
+        let problem = Arc::clone(&self.problem);
+        let mut finished = vec![Vec::new(); problem.pairs.len()];
+        self.parts.iter().for_each(|part| finished[part.pair].push(part.queries.clone()));
+        for (pair, ([queries, train], finished)) in problem.pairs.iter().zip(finished).enumerate() {
+            let mut gaps = gaps(finished, queries.len());
+            if train.is_empty() {
+                self.parts.extend(gaps.drain(..).map(|queries| MatchPart {
+                    pair,
+                    queries,
+                    matches: Matches::default(),
+                }));
+            }
+            let block = |reverse, rows| Block { pair, reverse, rows: Rows::Run(rows) };
+            let directions = if problem.cross_check { 2.0 } else { 1.0 };
+            self.total += directions * problem.weight(&block(false, 0..queries.len()));
+            self.open.push(gaps.iter().map(Range::len).sum());
+            let reverse = (problem.cross_check && !gaps.is_empty()).then(|| block(true, 0..train.len()));
+            for block in reverse.into_iter().chain(gaps.into_iter().map(|gap| block(false, gap))) {
+                self.unplanned += problem.weight(&block);
+                self.agenda.push_back(Chore::Search(block));
+            }
+        }
+    }
+
+    /// Queries that are searched again, or collected, have been counted already.
+    fn weight(&self, chore: &Chore) -> f64 {
+        match chore {
+            Chore::Search(block @ Block { rows: Rows::Run(_), .. }) => self.problem.weight(block),
+            _ => 0.0,
+        }
+    }
+
+    fn plan(&mut self) -> Result<Plan> {
+        let (workshop, problem) = (&self.workshop, &self.problem);
+        workshop.check_room(LEAST_MEMORY).map_err(|error| error.about(problem.name()))?;
+        workshop.make_room(workshop.working_memory());
+        let memory = self.cramped.unwrap_or(workshop.working_memory()).min(workshop.free_memory());
+        let mut planner = Planner::new(workshop, problem, memory, self.cramped.is_none());
+        let before = self.unplanned;
+        self.planned.clear();
+        while let Some(chore) = self.agenda.pop_front() {
+            let chore = match chore {
+                Chore::Search(rest) => {
+                    let block = planner.search(&rest)?;
+                    let rows = rest.rows.part(block.rows.len()..rest.rows.len());
+                    if rows.len() > 0 {
+                        self.agenda.push_front(Chore::Search(Block { rows, ..rest }));
+                    }
+                    Chore::Search(block)
+                }
+                Chore::Collect(block, hits) => {
+                    planner.collect(&block, &hits).map(|()| Chore::Collect(block, hits))?
+                }
+            };
+            self.unplanned -= self.weight(&chore);
+            self.planned.push(chore);
+            // Only between plans can copies on the device make way for others.
+            let is_overdue = planner.has_surveyed && before - self.unplanned >= PLAN_SHARE * self.total;
+            if planner.has_streamed || planner.plan.tasks.len() >= PLAN_TASKS || is_overdue {
+                break;
+            }
+        }
+        let Planner { mut plan, routes, .. } = planner;
+        self.routes = routes;
+        (plan.skipped, plan.later) = (self.total - before, self.unplanned.max(0.0));
+        plan.continues |= !self.agenda.is_empty();
+        Ok(plan)
+    }
+
+    /// Returns whether any queries have become final.
+    fn settle(&mut self, block: Block, finding: Finding) -> Result<bool> {
+        let found = match finding {
+            Finding::Rows(found) => found,
+            Finding::Groups(hits) => {
+                self.sequels.push(Chore::Collect(block, hits));
+                return Ok(false);
+            }
+        };
+        let (parts, again) = self.verdicts.judge(&self.problem, &block, found);
+        self.search_again(&block, again);
+        self.open[block.pair] -= parts.iter().map(|part| part.queries.len()).sum::<usize>();
+        if self.open[block.pair] == 0 {
+            self.verdicts.forget(block.pair);
+        }
+        let known = self.parts.len();
+        self.parts.extend(parts);
+        if let Some(ledger) = &mut self.ledger {
+            for MatchPart { pair, queries, matches } in &self.parts[known..] {
+                ledger.add([*pair, queries.start, queries.end], bytemuck::cast_slice(matches).to_vec())?;
+            }
+        }
+        Ok(self.parts.len() > known)
+    }
+
+    /// Each pass over a train set is dear, so the queries of one share it.
+    fn search_again(&mut self, block: &Block, rows: Vec<u32>) {
+        match self.sequels.last_mut() {
+            _ if rows.is_empty() => {}
+            Some(Chore::Search(Block { pair, reverse, rows: Rows::Listed(earlier) }))
+                if (*pair, *reverse) == (block.pair, block.reverse) =>
+            {
+                *earlier = earlier.iter().copied().chain(rows).collect();
+            }
+            _ => self.sequels.push(Chore::Search(Block { rows: Rows::Listed(rows.into()), ..*block })),
+        }
+    }
+
+    fn put_first(&mut self, chores: Vec<Chore>) {
+        for chore in chores.into_iter().rev() {
+            self.unplanned += self.weight(&chore);
+            self.agenda.push_front(chore);
+        }
+    }
+}
+
+/// A part is saved as its pair, its first and end query, and its matches.
+fn resume<'a>(
+    checkpoint: Checkpoint,
+    problem: &Arc<Problem<'a>>,
+    parts: &mut Vec<MatchPart>,
+) -> Result<Ledger<'a>> {
+    let printed = Arc::clone(problem);
+    Ledger::open(
+        checkpoint,
+        move || printed.fingerprint(),
+        |[pair, start, end], bytes| {
+            let fits = start < end && end <= problem.pairs.get(pair)?[0].len();
+            let matches = Matches(bytemuck::pod_collect_to_vec(bytes));
+            fits.then(|| parts.push(MatchPart { pair, queries: start..end, matches }))
+        },
+    )
+}
+
+/// What `finished` leaves of `0..len`.
+fn gaps(mut finished: Vec<Range<usize>>, len: usize) -> Vec<Range<usize>> {
+    finished.sort_unstable_by_key(|range| range.start);
+    let starts = std::iter::once(0).chain(finished.iter().map(|range| range.end));
+    let ends = finished.iter().map(|range| range.start).chain([len]);
+    starts.zip(ends).map(|(start, end)| start..end).filter(|gap| !gap.is_empty()).collect()
+}
+
+impl<T> Host for MatchHost<'_, T> {
+    type Output = T;
+    type Part = MatchPart;
+
+    fn fill(&self, source: usize, offset: u64, bytes: u64, staging: &mut dyn Staging) {
+        self.routes.sources[source].fill(&self.problem, offset as usize, bytes as usize, staging);
+    }
+
+    fn accept(&mut self, Delivery { sink, .. }: Delivery, data: &[u8]) -> Result<bool> {
+        let sink = &self.routes.sinks[sink];
+        self.incoming.extend_from_slice(bytemuck::cast_slice(data));
+        if 4 * self.incoming.len() < sink.bytes {
+            return Ok(false);
+        }
+        let finding = self.candidates.add(&self.problem, sink, &self.incoming);
+        self.incoming.clear();
+        let block = sink.block.clone();
+        finding.map_or(Ok(false), |finding| self.settle(block, finding))
+    }
+
+    fn smaller_plan(&mut self) -> Option<Plan> {
+        let memory = self.cramped.map_or(self.workshop.working_memory().min(1 << 30), |memory| memory / 4);
+        self.cramped = Some(Some(memory).filter(|&memory| memory >= LEAST_MEMORY)?);
+        log::warn!("the device is out of memory, so {} will use at most {memory} bytes", self.problem.name());
+        let planned = std::mem::take(&mut self.planned);
+        self.put_first(planned);
+        self.plan().ok()
+    }
+
+    fn next_plan(&mut self) -> Result<Option<Plan>> {
+        let sequels = std::mem::take(&mut self.sequels);
+        self.put_first(sequels);
+        (!self.agenda.is_empty()).then(|| self.plan()).transpose()
+    }
+
+    fn end(&mut self, well: bool) -> Result<()> {
+        self.ledger.as_mut().map_or(Ok(()), |ledger| ledger.end(well))
+    }
+
+    fn take_part(&mut self) -> Option<MatchPart> {
+        let mut part = self.parts.get(self.parts_read)?.clone();
+        self.parts_read += 1;
+        while let Some(next) = self
+            .parts
+            .get(self.parts_read)
+            .filter(|next| (next.pair, next.queries.start) == (part.pair, part.queries.end))
+        {
+            part.queries.end = next.queries.end;
+            part.matches.0.extend_from_slice(&next.matches);
+            self.parts_read += 1;
+        }
+        Some(part)
+    }
+
+    fn take_output(&mut self) -> T {
+        let mut pairs = vec![Matches::default(); self.problem.pairs.len()];
+        self.parts.sort_unstable_by_key(|part| part.queries.start);
+        self.parts.drain(..).for_each(|part| pairs[part.pair].0.extend(part.matches));
+        (self.finish)(pairs)
+    }
+}

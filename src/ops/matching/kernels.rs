@@ -1,0 +1,182 @@
+//! The kernels of a search, and which scan suits a shape and a device.
+
+use std::sync::Arc;
+
+use super::values::Kind;
+use super::{Descriptors, Metric};
+use crate::kernel::Program;
+use crate::ops::Workshop;
+use crate::{DeviceInfo, DeviceKind, Result};
+
+macro_rules! shader {
+    ($name:literal) => {
+        include_str!(concat!("../../../shaders/matching/", $name, ".wgsl"))
+    };
+}
+
+/// Train rows are judged in groups of this many.
+pub(super) const GROUP: usize = 32;
+/// The largest k whose lists stay on the device.
+pub(super) const MAX_LISTED: usize = 256;
+/// The quads in one running sum.
+const RUN_QUADS: usize = 64;
+/// The workgroup memory of the largest tile.
+const WIDE_TILE_BYTES: u32 = 26_240;
+
+/// The groups that a screen passes on. Those beyond k leave a gap for its error.
+pub(super) const fn screened_groups(k: usize) -> usize {
+    k + k / 8 + 4
+}
+
+/// The invocations in a workgroup of any kernel without tiles.
+pub(super) fn invocations(device: &DeviceInfo) -> usize {
+    if device.kind == DeviceKind::Software { 32 } else { 64 }
+}
+
+/// A kernel that finds the least key of each query in each group. Each shader describes its own.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Scan {
+    Tiled([usize; 2]),
+    Thin { rows: usize },
+    Software { shuffles: bool },
+}
+
+impl Scan {
+    /// The queries and the train rows of one workgroup.
+    pub fn tile(self) -> [usize; 2] {
+        match self {
+            Self::Tiled(tile) => tile,
+            Self::Thin { rows } => [1, rows],
+            Self::Software { .. } => [64, GROUP],
+        }
+    }
+}
+
+/// What the kernels that compute distances are compiled for.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Flavour {
+    metric: Metric,
+    kind: Kind,
+    /// In a row, with its padding.
+    pub quads: usize,
+    pub masked: bool,
+    pub screens: bool,
+}
+
+impl Flavour {
+    pub fn new(metric: Metric, train: &Descriptors, masked: bool) -> Self {
+        let quad_bytes = if metric.is_binary() { 16 } else { 4 * train.kind.bytes() };
+        Self { metric, kind: train.kind, quads: train.pitch() / quad_bytes, masked, screens: false }
+    }
+
+    fn is_long(self) -> bool {
+        self.quads > RUN_QUADS
+    }
+
+    pub fn scan_for(self, queries: usize, rows: usize, device: &DeviceInfo) -> Scan {
+        let fills_device = queries.div_ceil(128) * rows.div_ceil(128) >= device.fill() as usize / 8;
+        let may_be_wide = fills_device && !self.is_long() && device.limits.workgroup_bytes >= WIDE_TILE_BYTES;
+        match (device.kind, queries) {
+            (DeviceKind::Software, ..=4) => Scan::Thin { rows: GROUP },
+            (DeviceKind::Software, _) => Scan::Software { shuffles: device.has_subgroups_of(8) },
+            (_, ..=2) => Scan::Thin { rows: 4 * GROUP },
+            (_, 3..=32) => Scan::Tiled([16, 128]),
+            (_, 65..) if may_be_wide => Scan::Tiled([128, 128]),
+            _ => Scan::Tiled([64, 64]),
+        }
+    }
+
+    /// Whether a scan reads norms that an earlier stage must find.
+    pub fn needs_norms(self, scan: Scan) -> bool {
+        (self.screens || self.metric == Metric::Cosine) && !matches!(scan, Scan::Thin { .. })
+    }
+
+    pub fn scan(self, workshop: &Workshop, scan: Scan) -> Result<Arc<Program>> {
+        let tiles = shader!("tiles");
+        match scan {
+            Scan::Tiled([queries, rows]) => {
+                let ragged = !self.quads.is_multiple_of(4);
+                let name = format!("tiled_{queries}x{rows}{}", if ragged { "r" } else { "" });
+                self.program(workshop, &name, || {
+                    format!(
+                        "{tiles}{} const TILE_Q = {queries}u; const TILE_T = {rows}u; const WIDE = {};
+                        const RAGGED = {ragged};",
+                        shader!("tiled"),
+                        queries == 128
+                    )
+                })
+            }
+            Scan::Thin { rows } => self.program(workshop, "thin", || {
+                format!("{}{} const INVOCATIONS = {rows}u;", shader!("pair"), shader!("thin"))
+            }),
+            Scan::Software { shuffles } => self.program(workshop, "software", || {
+                let rows = if shuffles { "subgroupShuffle(own, lane)" } else { "row_block(row + 4u * lane, quad)[value]" };
+                format!(
+                    "{tiles}{}
+                    fn four_rows(own: Quad, lane: u32, row: u32, quad: u32, value: u32) -> Quad {{ return {rows}; }}",
+                    shader!("software")
+                )
+            }),
+        }
+    }
+
+    pub fn norms(self, workshop: &Workshop) -> Result<Arc<Program>> {
+        let plain = Self { masked: false, quads: 0, ..self };
+        plain.program(workshop, "norms", || sized(workshop, shader!("norms")))
+    }
+
+    pub fn measure(self, workshop: &Workshop) -> Result<Arc<Program>> {
+        let exact = Self { screens: false, quads: 0, ..self };
+        exact.program(workshop, "measure", || sized(workshop, concat!(shader!("pair"), shader!("measure"))))
+    }
+
+    fn program(
+        self,
+        workshop: &Workshop,
+        name: &str,
+        kernel: impl FnOnce() -> String,
+    ) -> Result<Arc<Program>> {
+        let Self { masked, .. } = self;
+        let (long, binary) = (self.is_long(), self.metric.is_binary());
+        let metric = match self.metric {
+            _ if self.screens => "screen".into(),
+            Metric::L2 | Metric::SqEuclidean => "squares".into(),
+            other => other.to_string(),
+        };
+        let stored = if binary { "bits" } else { self.kind.name() };
+        let options =
+            [(long, "_long"), (masked, "_masked")].map(|(is, word)| if is { word } else { "" }).concat();
+        workshop.built_in(format!("match_{name}_{metric}_{stored}{options}"), || {
+            let (word, arithmetic) = if binary { ("u32", shader!("bits")) } else { ("f32", shader!("floats")) };
+            let (quad, words) = match stored {
+                "u8" => ("u32", "vec4u(quad)"),
+                "f16" => ("vec2u", "quad.xyxy"),
+                _ => ("vec4u", "quad"),
+            };
+            format!(
+                "{}{arithmetic}{}
+                const METRIC = {}; const STORED = {}; const MASKED = {masked}; const LONG = {long};
+                alias Word = {word}; alias Stored = {quad}; fn words_of(quad: Stored) -> vec4u {{ return {words}; }}",
+                shader!("common"),
+                kernel(),
+                metric.to_uppercase(),
+                stored.to_uppercase(),
+            )
+        })
+    }
+}
+
+fn sized(workshop: &Workshop, wgsl: &str) -> String {
+    format!("{wgsl} const INVOCATIONS = {}u;", invocations(&workshop.device))
+}
+
+pub(super) fn select(workshop: &Workshop, rows: bool) -> Result<Arc<Program>> {
+    workshop.built_in(if rows { "match_select_rows" } else { "match_select_groups" }.into(), || {
+        let capacity = screened_groups(MAX_LISTED) + 1;
+        format!("{} const CAPACITY = {capacity}u; const ROWS = {rows};", sized(workshop, shader!("select")))
+    })
+}
+
+pub(super) fn flag(workshop: &Workshop) -> Result<Arc<Program>> {
+    workshop.built_in("match_flag".into(), || sized(workshop, shader!("flag")))
+}

@@ -1,0 +1,70 @@
+//! What a search gives back.
+
+use std::ops::{Deref, Range};
+
+use bytemuck::{Pod, Zeroable};
+
+/// A query, and a train row that is near it.
+#[derive(Clone, Copy, Debug, PartialEq, Pod, Zeroable)]
+#[repr(C)]
+#[non_exhaustive]
+pub struct Match {
+    /// The query's row.
+    pub query: u32,
+    /// Which of the train set's images the train row is in.
+    pub image: u32,
+    /// The row within that image.
+    pub train: u32,
+    /// How far apart they are, by the metric.
+    pub distance: f32,
+}
+
+/// Matches in order: by query, then best first, then by train row. It is used as a slice.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Matches(pub(super) Vec<Match>);
+
+impl Matches {
+    /// Those of one query, best first.
+    pub fn of(&self, query: usize) -> &[Match] {
+        let before = |query: usize| self.partition_point(|found| (found.query as usize) < query);
+        &self[before(query)..before(query.saturating_add(1))]
+    }
+}
+
+impl Deref for Matches {
+    type Target = [Match];
+
+    fn deref(&self) -> &[Match] {
+        &self.0
+    }
+}
+
+impl IntoIterator for Matches {
+    type Item = Match;
+    type IntoIter = std::vec::IntoIter<Match>;
+
+    fn into_iter(self) -> Self::IntoIter {
+        self.0.into_iter()
+    }
+}
+
+impl<'a> IntoIterator for &'a Matches {
+    type Item = &'a Match;
+    type IntoIter = std::slice::Iter<'a, Match>;
+
+    fn into_iter(self) -> Self::IntoIter {
+        self.iter()
+    }
+}
+
+/// Queries whose matches are final. Each query is in one part, and parts may come in any order.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct MatchPart {
+    /// Which pair of images it belongs to; 0 if there is only one.
+    pub pair: usize,
+    /// The queries, including any without a match.
+    pub queries: Range<usize>,
+    /// Their matches.
+    pub matches: Matches,
+}

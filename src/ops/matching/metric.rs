@@ -1,0 +1,106 @@
+//! The metrics, and the keys by which the kernels order their distances.
+
+use std::fmt;
+use std::str::FromStr;
+
+use crate::util::list;
+use crate::{Error, Result};
+
+/// The key of a pair that is masked, or the index of no row.
+pub(super) const NONE: u32 = u32::MAX;
+
+/// How far apart two descriptors are. It parses from, and displays as, its name in lower case.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Metric {
+    /// The Euclidean distance.
+    #[default]
+    L2,
+    /// Its square.
+    SqEuclidean,
+    /// The sum of the absolute differences.
+    L1,
+    /// 1 minus the cosine of the angle. A row of zeros is at distance 1 from everything.
+    Cosine,
+    /// The dot product. The largest is best, and a radius is the least that counts.
+    Dot,
+    /// The bits that differ, for bytes.
+    Hamming,
+    /// The pairs of bits that differ, for bytes, as ORB with `WTA_K` of 3 or 4 needs.
+    Hamming2,
+}
+
+const NAMES: [(Metric, &str); 7] = [
+    (Metric::L2, "l2"),
+    (Metric::SqEuclidean, "sqeuclidean"),
+    (Metric::L1, "l1"),
+    (Metric::Cosine, "cosine"),
+    (Metric::Dot, "dot"),
+    (Metric::Hamming, "hamming"),
+    (Metric::Hamming2, "hamming2"),
+];
+
+impl Metric {
+    /// Whether it compares bits, and so takes only bytes.
+    pub fn is_binary(self) -> bool {
+        matches!(self, Self::Hamming | Self::Hamming2)
+    }
+
+    /// The distance that a key stands for. This undoes `keys_of` in `common.wgsl`.
+    pub(super) fn distance(self, key: u32) -> f32 {
+        let score = f32::from_bits(if key >> 31 == 1 { key ^ 1 << 31 } else { key.wrapping_neg() });
+        match self {
+            Self::L2 => score.sqrt(),
+            Self::Dot => 0.0 - score,
+            _ => score,
+        }
+    }
+
+    /// Smaller for the better of two distances.
+    pub(super) fn rank(self, distance: f32) -> f32 {
+        if self == Self::Dot { -distance } else { distance }
+    }
+
+    /// The largest key whose distance is within `radius`, as it is reported.
+    pub(super) fn key_within(self, radius: f32) -> u32 {
+        const LOWEST: u32 = f32::MIN.to_bits().wrapping_neg();
+        const HIGHEST: u32 = f32::MAX.to_bits() | 1 << 31;
+        let is_within = |key: &u32| *key <= HIGHEST && self.rank(self.distance(*key)) <= self.rank(radius);
+        let least = if self == Self::Dot { LOWEST } else { 1 << 31 };
+        (0..32).rev().fold(least, |key, bit| key.checked_add(1 << bit).filter(is_within).unwrap_or(key))
+    }
+}
+
+impl fmt::Display for Metric {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        NAMES.iter().filter(|(metric, _)| metric == self).try_for_each(|(_, name)| f.write_str(name))
+    }
+}
+
+impl FromStr for Metric {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let found = NAMES.iter().find(|(_, name)| name.eq_ignore_ascii_case(text));
+        found.map(|(metric, _)| *metric).ok_or_else(|| {
+            Error::input(format!("the metrics are {}, not `{text}`", list(NAMES.map(|(_, name)| name))))
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_key_of_a_radius_is_the_last_one_within_it() {
+        for (metric, radius) in
+            [(Metric::L2, 0.0), (Metric::L2, 3.3), (Metric::L1, 7.0), (Metric::Dot, 2.5), (Metric::Dot, -2.5)]
+        {
+            let key = metric.key_within(radius);
+            assert_eq!(metric.distance(key), radius);
+            assert!(metric.rank(metric.distance(key + 1)) > metric.rank(radius));
+        }
+        assert_eq!(Metric::L1.distance(Metric::L1.key_within(f32::INFINITY)), f32::MAX);
+    }
+}

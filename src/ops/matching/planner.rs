@@ -1,0 +1,340 @@
+//! The plan of a search. For each block of queries and each span of train rows, a scan leaves the least key
+//! of each group. The k nearest rows lie in the k groups with the least, so only those are measured again.
+//!
+//! Up to `MAX_LISTED`, the device chooses the groups and keeps the running best. Past that, and for a radius,
+//! the answer has no size that a plan could know. The host then chooses, and a later plan measures.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use super::Descriptors;
+use super::blocking::{Blocking, pieces_of};
+use super::descriptors::Piece;
+use super::kernels::{self, Flavour, GROUP, MAX_LISTED, screened_groups};
+use super::problem::{Block, Problem, Rows};
+use super::routes::{Contents, Hits, Routes, Sink, Source};
+use crate::Result;
+use crate::kernel::Program;
+use crate::ops::Workshop;
+use crate::ops::launch::Launch;
+use crate::ops::scratch::Scratch;
+use crate::plan::{Plan, Region, Stage, Task};
+use crate::util::pieces;
+
+/// Keeps a selection under old lavapipe's cap on loop iterations.
+const CAPPED_SELECT_STEPS: u32 = 8;
+
+/// Rows on the device.
+#[derive(Clone, Copy)]
+struct Placed {
+    region: Region,
+    first: usize,
+    len: usize,
+}
+
+/// A block and a span, on the device. The kernels bind a mask and a centre even if they do not read them.
+#[derive(Clone, Copy)]
+struct Tile {
+    flavour: Flavour,
+    queries: Placed,
+    train: Placed,
+    mask: Region,
+    centre: Region,
+}
+
+impl Tile {
+    fn groups(&self) -> usize {
+        self.train.len.div_ceil(GROUP)
+    }
+}
+
+#[derive(Default)]
+struct Buffers {
+    queries: Scratch,
+    train: Scratch,
+    mask: Scratch,
+    hits: Scratch,
+    norms: Scratch,
+    minima: Scratch,
+    chosen: Scratch,
+    measured: Scratch,
+    best: Scratch,
+}
+
+pub(super) struct Planner<'p, 'a> {
+    workshop: &'p Arc<Workshop>,
+    problem: &'p Problem<'a>,
+    blocking: Blocking<'p>,
+    /// Whether descriptors may stay on the device.
+    caches: bool,
+    buffers: Buffers,
+    pub plan: Plan,
+    pub routes: Routes<'a>,
+    /// Whether any rows have found no room to stay.
+    pub has_streamed: bool,
+    pub has_surveyed: bool,
+}
+
+impl<'p, 'a> Planner<'p, 'a> {
+    pub fn new(workshop: &'p Arc<Workshop>, problem: &'p Problem<'a>, memory: u64, caches: bool) -> Self {
+        let (blocking, plan) = (Blocking::new(&workshop.device, memory), Plan::new(problem.name()));
+        let (buffers, routes) = Default::default();
+        Self {
+            workshop,
+            problem,
+            blocking,
+            caches,
+            buffers,
+            plan,
+            routes,
+            has_streamed: false,
+            has_surveyed: false,
+        }
+    }
+
+    /// Plans the search for the first queries of `rest`, and returns those.
+    pub fn search(&mut self, rest: &Block) -> Result<Block> {
+        let problem = self.problem;
+        let [queries, train] = problem.sides(rest);
+        let pieces = pieces_of(train, self.workshop);
+        let copies: Vec<_> = pieces.iter().map(|piece| self.cached(train, piece)).collect();
+        let mut len = self.blocking.queries(problem, rest, copies.contains(&None));
+        if let Rows::Run(run) = &rest.rows {
+            len = len.min(self.piece_with(queries, run.start).rows.end - run.start);
+        }
+        let block = Block { rows: rest.rows.part(0..len), ..*rest };
+        let spans = pieces
+            .iter()
+            .zip(copies)
+            .flat_map(|(piece, copy)| self.blocking.spans(piece, len, train.pitch(), copy.is_none()));
+        let spans: Vec<_> = spans.collect();
+        match problem.needed(&block) {
+            k @ ..=MAX_LISTED => self.list(&block, &spans, k)?,
+            _ => self.survey(&block, &spans)?,
+        }
+        Ok(block)
+    }
+
+    fn list(&mut self, block: &Block, spans: &[Range<usize>], k: usize) -> Result<()> {
+        let screened = self.blocking.screens(self.problem, block);
+        let (queries, most_chosen) = (block.rows.len(), if screened { screened_groups(k) } else { k });
+        let lanes = self.blocking.lanes(queries, spans[0].len(), most_chosen);
+        let lists = queries * lanes;
+        let best = self.buffers.best.working(&mut self.plan, lists * (k + 1) * 8);
+        let start = self.start(block, self.problem.mask.is_some(), screened);
+        for span in spans {
+            let tile = self.tile(start, block, span);
+            let minima = self.scan(block, tile)?;
+            let lane_groups = tile.groups().div_ceil(lanes);
+            let measured_groups = most_chosen.min(lane_groups);
+            let (per_list, resume) = (measured_groups + 1, span.start > 0);
+            let chosen = self.buffers.chosen.working(&mut self.plan, lists * per_list * 8);
+            let fields = [
+                ("lanes", lanes),
+                ("groups", tile.groups()),
+                ("lane_groups", lane_groups),
+                ("measured_groups", measured_groups),
+                ("k", k),
+                ("first_row", span.start),
+                ("resume", resume.into()),
+            ];
+            let select = |planner: &mut Self, rows: bool, keys: Region, offered: usize| {
+                let device = &planner.workshop.device;
+                let steps = offered.div_ceil(4 * kernels::invocations(device));
+                let buffers = [("keys", keys), ("chosen", chosen), ("best", best)];
+                let program = kernels::select(planner.workshop, rows)?;
+                let launch =
+                    Launch { program, fields: &fields, buffers: &buffers, grid: [lists, 1, 1], steps };
+                let stage = launch.stage(&mut planner.plan, device, (k.ilog2(), steps.ilog2(), resume))?;
+                let max_steps = if device.may_cap_loops() { CAPPED_SELECT_STEPS } else { stage.steps };
+                planner.plan.tasks.push(Task::Stage(Stage { max_steps, ..stage }));
+                Ok::<_, crate::Error>(())
+            };
+            select(self, false, minima, lane_groups)?;
+            let measured = self.measure(tile, chosen, [lanes * per_list, per_list], resume)?;
+            select(self, true, measured, measured_groups * GROUP)?;
+        }
+        self.plan.continues |= screened;
+        self.read(best, block, Contents::Lists { lanes, screened }, true);
+        Ok(())
+    }
+
+    fn survey(&mut self, block: &Block, spans: &[Range<usize>]) -> Result<()> {
+        let start = self.start(block, self.problem.mask.is_some(), false);
+        for (at, span) in spans.iter().enumerate() {
+            let tile = self.tile(start, block, span);
+            let (minima, is_last) = (self.scan(block, tile)?, at + 1 == spans.len());
+            let Some(radius) = self.problem.radius.filter(|_| self.problem.k.is_none()) else {
+                self.read(minima, block, Contents::Minima(span.clone()), is_last);
+                continue;
+            };
+            let count = tile.queries.len * tile.groups();
+            let flags = self.buffers.chosen.working(&mut self.plan, count.div_ceil(32) * 4);
+            let fields = [("count", count), ("key", self.problem.metric.key_within(radius) as usize)];
+            let (program, grid) = (kernels::flag(self.workshop)?, self.grid(count.div_ceil(32)));
+            let buffers = [("minima", minima), ("flags", flags)];
+            let launch = Launch { program, fields: &fields, buffers: &buffers, grid, steps: 1 };
+            let stage = launch.stage(&mut self.plan, &self.workshop.device, ())?;
+            self.plan.tasks.push(Task::Stage(stage));
+            self.read(flags, block, Contents::Flags(span.clone()), is_last);
+        }
+        (self.plan.continues, self.has_surveyed) = (true, true);
+        Ok(())
+    }
+
+    /// Plans the measuring of the groups that the host has chosen from a survey. There is at least one.
+    pub fn collect(&mut self, block: &Block, spans: &[Hits]) -> Result<()> {
+        let start = self.start(block, false, false);
+        for hits in spans {
+            let tile = self.tile(start, block, &hits.span);
+            for part in pieces(0..hits.hits.len(), self.blocking.buffer_bytes / (4 * GROUP)) {
+                let source = self.routes.source(Source::Hits(hits.clone(), part.clone()));
+                let chosen = self.buffers.hits.upload(&mut self.plan, source, part.len() * 8);
+                let measured = self.measure(tile, chosen, [0, 0], false)?;
+                self.read(measured, block, Contents::Measured(hits.clone(), part), false);
+            }
+        }
+        self.routes.sinks.last_mut().into_iter().for_each(|sink| sink.is_last = true);
+        Ok(())
+    }
+
+    /// Brings a block's queries to the device. They stand in for all that a span has yet to bring.
+    fn start(&mut self, block: &Block, masked: bool, screens: bool) -> Tile {
+        let [queries, train] = self.problem.sides(block);
+        let queries = self.place(queries, block.rows.clone(), |buffers| &mut buffers.queries);
+        let mut flavour = Flavour::new(self.problem.metric, train, masked);
+        flavour.screens = screens;
+        let centre = screens.then(|| self.plan.uniform(bytemuck::cast_slice(&train.centre()).to_vec()));
+        Tile {
+            flavour,
+            queries,
+            train: queries,
+            mask: queries.region,
+            centre: centre.unwrap_or(queries.region),
+        }
+    }
+
+    fn tile(&mut self, start: Tile, block: &Block, span: &Range<usize>) -> Tile {
+        let train =
+            self.place(self.problem.sides(block)[1], Rows::Run(span.clone()), |buffers| &mut buffers.train);
+        let mut tile = Tile { train, ..start };
+        if tile.flavour.masked {
+            let source = self.routes.source(Source::Mask(block.clone(), span.clone()));
+            tile.mask =
+                self.buffers.mask.upload(&mut self.plan, source, tile.queries.len * tile.groups() * 4);
+        }
+        tile
+    }
+
+    fn piece_with(&self, set: &Descriptors, row: usize) -> Piece {
+        let mut pieces = pieces_of(set, self.workshop);
+        pieces.swap_remove(pieces.partition_point(|piece| piece.rows.end <= row))
+    }
+
+    fn cached(&mut self, set: &Descriptors<'a>, piece: &Piece) -> Option<Region> {
+        let bytes = (piece.rows.len() * set.pitch()) as u64;
+        let copy = self.caches.then(|| self.workshop.copy_of(&piece.copy, bytes)).flatten();
+        self.has_streamed |= copy.is_none();
+        let source = || self.routes.source(Source::Rows(set.clone(), Rows::Run(piece.rows.clone())));
+        Some(self.plan.cached(&copy?, source))
+    }
+
+    /// Finds rows in their piece's copy, or else uploads them. A run lies within one piece.
+    fn place(&mut self, set: &Descriptors<'a>, rows: Rows, slot: fn(&mut Buffers) -> &mut Scratch) -> Placed {
+        let len = rows.len();
+        if let Rows::Run(run) = &rows {
+            let piece = self.piece_with(set, run.start);
+            if let Some(region) = self.cached(set, &piece) {
+                return Placed { region, first: run.start - piece.rows.start, len };
+            }
+        }
+        let source = self.routes.source(Source::Rows(set.clone(), rows));
+        Placed {
+            region: slot(&mut self.buffers).upload(&mut self.plan, source, len * set.pitch()),
+            first: 0,
+            len,
+        }
+    }
+
+    /// Returns the minima.
+    fn scan(&mut self, block: &Block, tile: Tile) -> Result<Region> {
+        let (Tile { flavour, .. }, queries, rows) = (tile, tile.queries.len, tile.train.len);
+        let scan = flavour.scan_for(queries, rows, &self.workshop.device);
+        let mut norms = tile.queries.region;
+        if flavour.needs_norms(scan) {
+            let count = queries.next_multiple_of(4) + rows.next_multiple_of(4);
+            norms = self.buffers.norms.working(&mut self.plan, count * 4);
+            let stage = self.stage(
+                flavour.norms(self.workshop)?,
+                tile,
+                &[],
+                &[("norms", norms)],
+                self.grid(count),
+                false,
+            )?;
+            self.plan.tasks.push(Task::Stage(stage));
+        }
+        let minima = self.buffers.minima.working(&mut self.plan, queries * tile.groups() * 4);
+        let grid = [queries.div_ceil(scan.tile()[0]), rows.div_ceil(scan.tile()[1]), 1];
+        let buffers = [("norms", norms), ("minima", minima)];
+        let stage = self.stage(flavour.scan(self.workshop, scan)?, tile, &[], &buffers, grid, false)?;
+        let share = rows as f64 / self.problem.sides(block)[1].len() as f64;
+        let weight =
+            if matches!(block.rows, Rows::Run(_)) { share * self.problem.weight(block) } else { 0.0 };
+        self.plan.tasks.push(Task::Stage(Stage { weight, ..stage }));
+        Ok(minima)
+    }
+
+    /// Returns the keys. A span that `resumes` a search chooses few groups, and so costs less.
+    fn measure(
+        &mut self,
+        tile: Tile,
+        chosen: Region,
+        [per_query, per_list]: [usize; 2],
+        resumes: bool,
+    ) -> Result<Region> {
+        let count = chosen.bytes as usize / 8;
+        let measured = self.buffers.measured.working(&mut self.plan, count * GROUP * 4);
+        let fields = [("count", count), ("per_query", per_query), ("per_list", per_list)];
+        let (program, buffers) =
+            (tile.flavour.measure(self.workshop)?, [("chosen", chosen), ("measured", measured)]);
+        let stage = self.stage(program, tile, &fields, &buffers, self.grid(count * GROUP), resumes)?;
+        self.plan.tasks.push(Task::Stage(stage));
+        Ok(measured)
+    }
+
+    /// A stage of a kernel that includes `common.wgsl`.
+    fn stage(
+        &mut self,
+        program: Arc<Program>,
+        tile: Tile,
+        fields: &[(&str, usize)],
+        buffers: &[(&str, Region)],
+        grid: [usize; 3],
+        is_sparse: bool,
+    ) -> Result<Stage> {
+        let Tile { flavour, queries, train, mask, centre } = tile;
+        let shape = [
+            ("queries", queries.len),
+            ("rows", train.len),
+            ("quads", flavour.quads),
+            ("first_query", queries.first),
+            ("first_row", train.first),
+            ("groups", tile.groups()),
+        ];
+        let common =
+            [("queries", queries.region), ("train", train.region), ("mask", mask), ("centre", centre)];
+        let (fields, buffers) = ([&shape, fields].concat(), [&common, buffers].concat());
+        let launch = Launch { program, fields: &fields, buffers: &buffers, grid, steps: 1 };
+        launch.stage(&mut self.plan, &self.workshop.device, (flavour.quads, is_sparse))
+    }
+
+    fn grid(&self, invocations: usize) -> [usize; 3] {
+        [invocations.div_ceil(kernels::invocations(&self.workshop.device)), 1, 1]
+    }
+
+    fn read(&mut self, from: Region, block: &Block, contents: Contents, is_last: bool) {
+        self.plan.tasks.push(Task::Read { from, sink: self.routes.sinks.len(), is_final: true });
+        self.routes.sinks.push(Sink { block: block.clone(), contents, bytes: from.bytes as usize, is_last });
+    }
+}

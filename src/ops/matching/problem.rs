@@ -1,0 +1,185 @@
+//! A search, checked, and the blocks of it that are worked on.
+
+use std::collections::HashMap;
+use std::ops::Range;
+use std::sync::Arc;
+
+use super::values::{FAINTEST, Kind};
+use super::{Descriptors, Metric};
+use crate::checkpoint::Fingerprint;
+use crate::{Data, Error, Result};
+
+#[derive(Clone, Debug, Default)]
+pub(super) struct Problem<'a> {
+    /// Each the queries, and the train set.
+    pub pairs: Vec<[Descriptors<'a>; 2]>,
+    pub metric: Metric,
+    pub k: Option<usize>,
+    pub radius: Option<f32>,
+    pub ratio: Option<f64>,
+    pub cross_check: bool,
+    /// Only with a single pair.
+    pub mask: Option<Data<'a, u8>>,
+}
+
+/// Rows of a set of descriptors, in rising order.
+#[derive(Clone, Debug)]
+pub(super) enum Rows {
+    Run(Range<usize>),
+    Listed(Arc<[u32]>),
+}
+
+impl Rows {
+    pub fn len(&self) -> usize {
+        match self {
+            Self::Run(run) => run.len(),
+            Self::Listed(list) => list.len(),
+        }
+    }
+
+    pub fn get(&self, at: usize) -> usize {
+        match self {
+            Self::Run(run) => run.start + at,
+            Self::Listed(list) => list[at] as usize,
+        }
+    }
+
+    pub fn part(&self, part: Range<usize>) -> Self {
+        match self {
+            Self::Run(run) => Self::Run(run.start + part.start..run.start + part.end),
+            Self::Listed(list) => Self::Listed(list[part].into()),
+        }
+    }
+}
+
+/// Some queries of a pair. In `reverse`, which a cross-check needs, the train rows are the queries.
+#[derive(Clone, Debug)]
+pub(super) struct Block {
+    pub pair: usize,
+    pub reverse: bool,
+    pub rows: Rows,
+}
+
+impl<'a> Problem<'a> {
+    pub fn check(&self) -> Result<()> {
+        self.check_options()?;
+        for (at, pair) in self.pairs.iter().enumerate() {
+            let about = |error: Error| {
+                if self.pairs.len() > 1 { error.about(format_args!("pair {at}")) } else { error }
+            };
+            self.check_pair(pair).map_err(about)?;
+        }
+        Ok(())
+    }
+
+    fn check_options(&self) -> Result<()> {
+        let is_dot = self.metric == Metric::Dot;
+        let cause: String = match (self.k, self.radius, self.ratio) {
+            (Some(0), ..) => "k must be at least 1".into(),
+            (_, Some(radius), _) if radius.is_nan() => "the radius is not a number".into(),
+            (_, Some(radius), _) if radius < 0.0 && !is_dot => {
+                format!("the radius is {radius}, and cannot be negative")
+            }
+            (.., Some(ratio)) if !(ratio > 0.0 && ratio.is_finite()) => {
+                format!("the ratio is {ratio}, and must be above 0")
+            }
+            (.., Some(_)) if is_dot => "a ratio test needs distances, and dot products are not".into(),
+            (Some(1), _, Some(_)) => "a ratio test needs the two nearest, but k is 1".into(),
+            (_, Some(_), Some(_)) => {
+                "a ratio test needs the two nearest, which a radius may leave out".into()
+            }
+            _ => return Ok(()),
+        };
+        Err(Error::input(cause))
+    }
+
+    fn check_pair(&self, [queries, train]: &[Descriptors; 2]) -> Result<()> {
+        let names = ["the query set", "the train set"];
+        queries.check_alike(train, names)?;
+        for (set, name) in [queries, train].into_iter().zip(names) {
+            if self.metric.is_binary() && set.kind != Kind::U8 && !set.is_empty() {
+                return Err(Error::input(format!(
+                    "{} compares bytes, but {name} holds {}",
+                    self.metric,
+                    set.kind.name()
+                )));
+            }
+            if let Some(row) = set.faint.filter(|_| self.metric == Metric::Cosine) {
+                let cause =
+                    format!("row {row} of {name} is not zero but below {FAINTEST:e}, too small for a cosine");
+                return Err(Error::input(cause).with_hint("scale it up"));
+            }
+        }
+        match &self.mask {
+            Some(mask) if mask.on_device().is_some() => Err(Error::input("the mask must be on the host")),
+            Some(mask) if Some(mask.len()) != queries.len().checked_mul(train.len()) => {
+                Err(Error::input(format!(
+                    "the mask has {} values, but there are {} queries and {} train rows",
+                    mask.len(),
+                    queries.len(),
+                    train.len()
+                )))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// What a block searches for, and what it searches in.
+    pub fn sides(&self, block: &Block) -> [&Descriptors<'a>; 2] {
+        let [queries, train] = &self.pairs[block.pair];
+        if block.reverse { [train, queries] } else { [queries, train] }
+    }
+
+    /// How many of the nearest each of a block's queries needs.
+    pub fn needed(&self, block: &Block) -> usize {
+        let needed = match self.k {
+            _ if self.ratio.is_some() && !block.reverse => 2,
+            _ if self.cross_check => 1,
+            None if self.radius.is_some() => usize::MAX,
+            k => k.unwrap_or(1),
+        };
+        needed.min(self.sides(block)[1].len())
+    }
+
+    /// Whether the mask lets a query of a block meet each of some rows.
+    pub fn allows(&self, block: &Block, query: usize, rows: Range<usize>) -> impl Iterator<Item = bool> {
+        let mask = self.mask.as_ref().map(Data::on_host);
+        let columns = self.pairs[block.pair][1].len();
+        let (first, stride) = if block.reverse { (query, columns) } else { (query * columns, 1) };
+        rows.map(move |row| mask.is_none_or(|mask| mask[first + row * stride] != 0))
+    }
+
+    /// What a block adds to the job's progress.
+    pub fn weight(&self, block: &Block) -> f64 {
+        let train = self.sides(block)[1];
+        block.rows.len() as f64 * train.len() as f64 * train.width() as f64
+    }
+
+    pub fn name(&self) -> String {
+        match &self.pairs[..] {
+            [[queries, train]] => format!("matching {} against {} descriptors", queries.len(), train.len()),
+            pairs => format!("matching {} pairs", pairs.len()),
+        }
+    }
+
+    pub fn fingerprint(&self) -> u128 {
+        let mut print = Fingerprint::default();
+        print.bytes(format!("match {}", self.metric));
+        let (k, radius) = (self.k.map(|k| k as u64), self.radius.map(|radius| radius.to_bits().into()));
+        [k, radius, self.ratio.map(f64::to_bits), self.cross_check.then_some(1)]
+            .into_iter()
+            .for_each(|option| print.numbers(option));
+        print.bytes(self.mask.as_ref().map_or(&[][..], Data::on_host));
+        let mut known = HashMap::new();
+        for set in self.pairs.iter().flatten() {
+            let digest = known.entry(set.identity()).or_insert_with(|| {
+                let mut print = Fingerprint::default();
+                print.numbers([set.width() as u64, set.kind.bytes() as u64]);
+                set.image_bytes().for_each(|bytes| print.bytes(bytes));
+                print.finish()
+            });
+            print.bytes(digest.to_le_bytes());
+        }
+        print.finish()
+    }
+}

@@ -1,0 +1,101 @@
+//! What a user cannot choose: the kernels for GPUs, and their screen, on any device.
+
+use super::*;
+use crate::{DeviceKind, Report, f16};
+
+/// Plans as if for a GPU.
+fn gpu() -> Engine {
+    Engine::builder().build_with(|device| device.kind = DeviceKind::Integrated).unwrap()
+}
+
+/// Plans as if for a software driver, whose kernel `tests/matching.rs` holds to a float64 search.
+fn software() -> Engine {
+    Engine::builder().build_with(|device| device.kind = DeviceKind::Software).unwrap()
+}
+
+fn rows<T: Component>(
+    rows: usize,
+    width: usize,
+    mut value: impl FnMut(&mut fastrand::Rng) -> T,
+) -> Descriptors<'static> {
+    let mut rng = fastrand::Rng::with_seed(rows as u64);
+    Descriptors::new((0..rows * width).map(|_| value(&mut rng)).collect::<Vec<_>>(), width).unwrap()
+}
+
+fn finish(search: Nearest<'static>) -> (Matches, Report) {
+    let job = search.spawn().unwrap();
+    let control = job.control();
+    (job.wait().unwrap(), control.report())
+}
+
+fn ran(report: &Report, kernel: &str) -> bool {
+    report.kernels.iter().any(|name| name.contains(kernel))
+}
+
+#[test]
+fn every_scan_gives_the_same_bits() {
+    let (gpu, software) = (gpu(), software());
+    let floats = |count, width| rows(count, width, |rng| rng.f32() - 0.5);
+    let halves = |count, width| rows(count, width, |rng| f16::from_f32(rng.f32()));
+    let bytes = |count, width| rows(count, width, |rng| rng.u8(..));
+    type Make<'a> = &'a dyn Fn(usize, usize) -> Descriptors<'static>;
+    let cases: [(_, _, Make, _, _); 10] = [
+        ("tiled_128x128r_squares_f32", Metric::L2, &floats, [259, 1501, 21], false),
+        ("tiled_128x128_cosine_f16_masked", Metric::Cosine, &halves, [259, 1501, 32], true),
+        ("tiled_128x128r_hamming_bits", Metric::Hamming, &bytes, [259, 1501, 32], false),
+        ("tiled_64x64r_cosine_f32_long", Metric::Cosine, &floats, [70, 203, 531], false),
+        ("tiled_64x64_l1_u8_masked", Metric::L1, &bytes, [70, 203, 61], true),
+        ("tiled_64x64r_hamming2_bits_long", Metric::Hamming2, &bytes, [40, 70, 1030], false),
+        ("tiled_16x128r_dot_f32", Metric::Dot, &floats, [19, 333, 1], false),
+        ("tiled_16x128_squares_u8_long", Metric::SqEuclidean, &bytes, [19, 333, 300], false),
+        ("thin_squares_f16", Metric::L2, &halves, [2, 70_001, 9], false),
+        ("thin_cosine_f32_masked", Metric::Cosine, &floats, [1, 333, 20], true),
+    ];
+    for (kernel, metric, make, [queries, train, width], masked) in cases {
+        let mask: Vec<_> = (0..queries * train).map(|at| u8::from(at % 7 < 3)).collect();
+        let (queries, train) = (make(queries, width), make(train, width));
+        let search = |engine: &Engine| {
+            let search = engine.nearest(&queries, &train).metric(metric).k(3);
+            finish(if masked { search.mask(mask.clone()) } else { search })
+        };
+        let (found, report) = search(&gpu);
+        assert!(ran(&report, kernel), "{:?} is not {kernel}", report.kernels);
+        assert!(found.len() == 3 * queries.len() && found == search(&software).0, "{kernel}");
+    }
+}
+
+#[test]
+fn a_screen_changes_no_answer_and_falls_back_where_it_cannot_prove_one() {
+    let (gpu, software) = (gpu(), software());
+    type Value = fn(&mut fastrand::Rng) -> f32;
+    let cases: [(&str, Value, bool); 5] = [
+        ("uniform", |rng| rng.f32(), false),
+        ("offset by 100", |rng| 100.0 + rng.f32(), false),
+        ("far clusters", |rng| f32::from(rng.bool()) * 1e4 + rng.f32(), true),
+        ("many equal rows", |rng| rng.u8(..3).into(), true),
+        ("underflowing", |rng| rng.f32() * 1e-18, true),
+    ];
+    for (name, value, falls_back) in cases {
+        let (queries, train) = (rows(70, 6, value), rows(33_000, 6, value));
+        for k in [2, 40] {
+            let (found, report) = finish(gpu.nearest(&queries, &train).k(k));
+            assert!(found == software.nearest(&queries, &train).k(k).run().unwrap(), "{name}");
+            let scans =
+                report.kernels.iter().filter(|name| name.contains("_tiled") || name.contains("_thin"));
+            assert!(
+                ran(&report, "screen") && (k > 2 || (scans.count() > 1) == falls_back),
+                "{name}: {:?}",
+                report.kernels
+            );
+        }
+    }
+}
+
+#[test]
+fn a_cross_check_waits_for_a_reverse_search_that_fell_back() {
+    let value = |rng: &mut fastrand::Rng| rng.u8(..4);
+    let (queries, train) = (rows(33_000, 4, value), rows(50, 4, value));
+    let [(found, report), (expected, _)] =
+        [gpu(), software()].map(|engine| finish(engine.nearest(&queries, &train).cross_check()));
+    assert!(ran(&report, "screen") && found.len() > 30 && found == expected);
+}
