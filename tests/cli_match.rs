@@ -65,12 +65,13 @@ fn a_list_of_pairs_is_read_as_people_write_it() {
     for list in [
         "q.csv t.csv\n\n# a comment\nq.csv  \"my t.csv\"",
         "\u{feff}query,train\r\nq.csv,t.csv\r\nq.csv, my t.csv\r\n",
-        "q.csv\tt.csv\nq.csv\tmy t.csv\n",
+        "Pairs to match\ntrain\tquery\nt.csv\tq.csv\nmy t.csv\tq.csv\n",
     ] {
         std::fs::write(folder.path("pairs.txt"), list).unwrap();
         assert_eq!(rows(&folder, "match --pairs pairs.txt --cross-check"), "0,0,1,1 0,1,2,1 1,0,0,2");
     }
     let folder = folder.with("three.txt", "q.csv t.csv\nq.csv my t.csv").with("gone.txt", "q.csv u.csv");
+    folder.fail("match --pairs q.csv", 2, "q.csv: names no pairs");
     folder.fail("match --pairs three.txt", 2, "three.txt: line 2: a pair is two file names, but there are 3");
     folder.fail("match --pairs gone.txt", 2, "line 1: there is no file \"u.csv\"");
 }

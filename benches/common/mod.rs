@@ -2,6 +2,7 @@
 
 #![allow(dead_code, reason = "each benchmark uses a part")]
 
+pub mod peer;
 #[path = "../../tests/common/raw.rs"]
 pub mod raw;
 
@@ -9,19 +10,32 @@ use std::time::Instant;
 
 pub use raw::Outcome;
 
+/// The seconds that a call takes.
+pub fn timed<T, E: Into<Box<dyn std::error::Error>>>(call: impl FnOnce() -> Result<T, E>) -> Outcome<f64> {
+    let started = Instant::now();
+    call().map(|_| started.elapsed().as_secs_f64()).map_err(Into::into)
+}
+
 /// The median time of each contender, in seconds. They take turns, so that a drifting clock speed
 /// favours none, after two rounds to warm up.
 pub fn race<const N: usize>(
     rounds: usize,
-    mut contenders: [&mut dyn FnMut() -> Outcome; N],
+    contenders: [&mut dyn FnMut() -> Outcome; N],
+) -> Outcome<[f64; N]> {
+    let mut timers = contenders.map(|contender| move || timed(&mut *contender));
+    race_timed(rounds, timers.each_mut().map(|timer| timer as _))
+}
+
+/// The same for contenders that return their own times.
+pub fn race_timed<const N: usize>(
+    rounds: usize,
+    mut contenders: [&mut dyn FnMut() -> Outcome<f64>; N],
 ) -> Outcome<[f64; N]> {
     const WARM_UP: usize = 2;
     let mut times = [(); N].map(|()| Vec::new());
     for _ in 0..WARM_UP + rounds {
         for (contender, times) in contenders.iter_mut().zip(&mut times) {
-            let started = Instant::now();
-            contender()?;
-            times.push(started.elapsed().as_secs_f64());
+            times.push(contender()?);
         }
     }
     Ok(times.map(|mut times| {

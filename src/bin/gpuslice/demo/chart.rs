@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use gpuslice::{Report, Watchdog};
+use gpuslice::Watchdog;
 
 use crate::devices::watchdog_limit;
 use crate::units::time;
@@ -10,19 +10,21 @@ use crate::units::time;
 const BAR_WIDTH: usize = 40;
 const FIRST_ROW: Duration = Duration::from_millis(2);
 
-pub fn draw(report: &Report, watchdog: &Watchdog) -> String {
+pub fn draw(mut slices: Vec<Duration>, watchdog: &Watchdog) -> String {
+    slices.sort_unstable();
     let doubling = std::iter::successors(Some(FIRST_ROW), |edge| Some(*edge * 2));
     let mut edges: Vec<_> = doubling.take_while(|&edge| edge < watchdog.limit * 3 / 4).collect();
     edges.push(watchdog.limit);
     let mut counts = vec![0_usize; edges.len() + 1];
-    report.slices.iter().for_each(|slice| counts[edges.partition_point(|edge| edge < slice)] += 1);
+    slices.iter().for_each(|slice| counts[edges.partition_point(|edge| edge < slice)] += 1);
     let most = counts.iter().copied().max().unwrap_or(0).max(1);
     let row = |label: String, count: usize| {
         let bar = format!("{} {count}", "█".repeat((count * BAR_WIDTH).div_ceil(most)));
         format!("{label:>15} │{}\n", if count > 0 { &bar } else { "" })
     };
-    let (median, longest) = (time(report.slice_quantile(0.5)), time(report.slice_quantile(1.0)));
-    let mut chart = format!("{} slices, median {median}, longest {longest}:\n", report.slices.len());
+    let [median, longest] =
+        [slices.get(slices.len() / 2), slices.last()].map(|slice| time(slice.copied().unwrap_or_default()));
+    let mut chart = format!("{} slices, median {median}, longest {longest}:\n", slices.len());
     chart.extend(
         edges.iter().zip(&counts).map(|(edge, &count)| row(format!("to {} ms", edge.as_millis()), count)),
     );

@@ -148,7 +148,6 @@ fn measure(demo: &Demo, signals: &Signals, rows: usize, enough: Duration) -> Out
     }
 }
 
-/// Returns the job's report and its speed.
 pub fn run(demo: &Demo, allowed: Duration) -> Outcome<(Report, String)> {
     let started = Instant::now();
     // Large enough for the result to come in several blocks.
@@ -183,7 +182,7 @@ pub fn run(demo: &Demo, allowed: Duration) -> Outcome<(Report, String)> {
     }
     demo.say(format_args!("Checked all {} elements against float64: {verdict}.\n", rows * columns))?;
     let speed = format!(
-        "{}/s in f32, over {}",
+        "matmul {}/s in f32, over {}",
         scaled(amount.0 / report.wall.as_secs_f64(), "FLOP"),
         time(report.wall)
     );

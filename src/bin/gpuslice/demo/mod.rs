@@ -1,6 +1,7 @@
 //! `gpuslice demo`
 
 mod chart;
+mod matching;
 mod matmul;
 
 use std::time::{Duration, Instant};
@@ -8,6 +9,12 @@ use std::time::{Duration, Instant};
 use crate::failure::{Failure, Outcome, print};
 use crate::session::{Common, Session};
 use crate::units::parse_time;
+
+/// Runs a job in about the time allowed, checks it, and returns its report and its speed.
+type Part = fn(&Demo, Duration) -> Outcome<(gpuslice::Report, String)>;
+
+/// Each with the share of the time that has gone when it ends. The multiply is last, as `--report` is of that.
+const PARTS: [(Part, f64); 2] = [(matching::run, 0.2), (matmul::run, 1.0)];
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -53,7 +60,18 @@ pub fn run(arguments: &Arguments, session: &Session) -> Outcome {
         device.kind.name(),
         device.backend.name()
     ))?;
-    let (report, speed) = matmul::run(&demo, arguments.seconds.saturating_sub(started.elapsed()))?;
-    demo.say(chart::draw(&report, &device.watchdog))?;
-    demo.say(format_args!("Speed: {speed}"))
+    let (mut slices, mut speeds) = (Vec::new(), Vec::new());
+    for (part, ends_at) in PARTS {
+        let (report, speed) =
+            part(&demo, arguments.seconds.mul_f64(ends_at).saturating_sub(started.elapsed()))?;
+        slices.extend(report.slices);
+        speeds.push(speed);
+    }
+    demo.say(chart::draw(slices, &device.watchdog))?;
+    demo.say(format_args!("Speed: {}", speeds.join("\n       ")))
+}
+
+/// Well-mixed bits, the same for the same number.
+fn noise(number: usize) -> u64 {
+    xxhash_rust::xxh3::xxh3_64(&(number as u64).to_le_bytes())
 }

@@ -84,7 +84,7 @@ fn read_descriptors<T: Element + Component>(path: &Path) -> Outcome<Descriptors<
 pub fn read_list(list: &Path) -> Outcome<Vec<[PathBuf; 2]>> {
     let text = read_text(list)?;
     let lines = (1..).zip(text.lines().flat_map(|line| line.split('\r')).map(str::trim));
-    let mut pairs = Vec::new();
+    let (mut pairs, mut is_turned) = (Vec::new(), false);
     for (number, line) in lines.filter(|(_, line)| !line.starts_with('#')) {
         let refuse = |cause: String| Failure::input(format!("line {number}: {cause}")).about(list.display());
         let find = |name: &str| {
@@ -96,8 +96,11 @@ pub fn read_list(list: &Path) -> Outcome<Vec<[PathBuf; 2]>> {
         };
         match names(line)[..] {
             [] => {}
-            [query, train]
-                if pairs.is_empty() && !line.contains('.') && find(query).or(find(train)).is_err() => {}
+            // A file's name has an extension, so this is a title or a header.
+            [first, ..] if pairs.is_empty() && !line.contains('.') => {
+                is_turned = first.eq_ignore_ascii_case("train")
+            }
+            [train, query] if is_turned => pairs.push([find(query)?, find(train)?]),
             [query, train] => pairs.push([find(query)?, find(train)?]),
             ref other => {
                 let failure = refuse(format!("a pair is two file names, but there are {}", other.len()));
@@ -107,7 +110,7 @@ pub fn read_list(list: &Path) -> Outcome<Vec<[PathBuf; 2]>> {
             }
         }
     }
-    Ok(pairs)
+    if pairs.is_empty() { Err(Failure::input("names no pairs").about(list.display())) } else { Ok(pairs) }
 }
 
 fn names(line: &str) -> Vec<&str> {

@@ -1,0 +1,73 @@
+//! The demo's search: noisy copies of train rows must each find the row that they came from.
+
+use std::time::{Duration, Instant};
+
+use gpuslice::{Descriptors, DeviceKind, Matches, Report};
+
+use super::{Demo, noise};
+use crate::failure::{Failure, Outcome};
+use crate::session::Amount;
+use crate::units::{scaled, time};
+
+const WIDTH: usize = 128;
+const TRIAL_QUERIES: usize = 256;
+const MOST_QUERIES: usize = 200_000;
+/// The share of the time that is left which goes to the job itself.
+const JOB_SHARE: f64 = 0.8;
+
+struct Scene {
+    values: Vec<u8>,
+}
+
+impl Scene {
+    fn new(rows: usize) -> Self {
+        Self { values: (0..rows * WIDTH / 8).flat_map(|at| noise(at).to_le_bytes()).collect() }
+    }
+
+    fn origin(&self, query: usize) -> usize {
+        noise(!query) as usize % (self.values.len() / WIDTH)
+    }
+
+    /// Each value is off by one, so a query is at the root of `WIDTH` from its origin.
+    fn queries(&self, count: usize) -> Vec<u8> {
+        let row = |query| &self.values[self.origin(query) * WIDTH..][..WIDTH];
+        (0..count).flat_map(row).map(|value| value ^ 1).collect()
+    }
+
+    fn is_solved_by(&self, matches: &Matches, count: usize) -> bool {
+        let expected =
+            (0..count).map(|query| (query as u32, self.origin(query) as u32, (WIDTH as f32).sqrt()));
+        matches.iter().map(|found| (found.query, found.train, found.distance)).eq(expected)
+    }
+}
+
+pub fn run(demo: &Demo, allowed: Duration) -> Outcome<(Report, String)> {
+    let started = Instant::now();
+    let rows = match demo.engine.device().kind {
+        DeviceKind::Discrete => 500_000,
+        DeviceKind::Software => 5_000,
+        _ => 100_000,
+    };
+    let scene = Scene::new(rows);
+    let train = Descriptors::new(scene.values.clone(), WIDTH)?;
+    let search = |count, amount| {
+        let search = demo.engine.nearest(&Descriptors::new(scene.queries(count), WIDTH)?, &train).ratio(0.8);
+        demo.session.watch(search.spawn()?, amount, |_, _| ())
+    };
+    // The first run compiles the kernels and uploads the train set.
+    search(TRIAL_QUERIES, None)?;
+    let each = search(TRIAL_QUERIES, None)?.1.wall.as_secs_f64() / TRIAL_QUERIES as f64;
+    let left = allowed.saturating_sub(started.elapsed()).as_secs_f64();
+    let count = ((JOB_SHARE * left / each) as usize).clamp(TRIAL_QUERIES, MOST_QUERIES);
+
+    demo.say(format_args!("Matching {count} descriptors against {rows}, with a ratio test."))?;
+    let amount = Amount(count as f64 * rows as f64, " distances");
+    let (matches, report) = search(count, Some(amount))?;
+    if !scene.is_solved_by(&matches, count) {
+        return Err(Failure::wrong_result("the demo's matches are wrong".into()));
+    }
+    demo.say("Each found the row that it is a noisy copy of, at the exact distance.\n")?;
+    let speed = scaled(amount.0 / report.wall.as_secs_f64(), amount.1);
+    let speed = format!("matching {speed}/s of {WIDTH} bytes, over {}", time(report.wall));
+    Ok((report, speed))
+}
