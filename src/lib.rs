@@ -47,5 +47,5 @@ pub use job::{Control, Job, Progress, Report, Timing};
 pub use kernel::Value;
 pub use ops::{
     Chain, Component, Declaration, Descriptors, EntryPoint, Kernel, Match, MatchPart, Matches, Matmul,
-    MatrixPart, Metric, Nearest, Outputs, Partial, Stage,
+    MatrixPart, Metric, Nearest, Outputs, Partial, SparseMatrix, Spmv, SpmvKernel, Stage, VectorPart,
 };

@@ -3,7 +3,7 @@
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
 use std::thread;
 
 use crate::{Error, ErrorKind, Result};
@@ -36,6 +36,28 @@ pub(crate) fn zeroed<T: bytemuck::Zeroable>(len: usize) -> Result<Vec<T>> {
 
 pub(crate) fn thread_named(name: &str) -> thread::Builder {
     thread::Builder::new().name(format!("gpuslice-{name}"))
+}
+
+/// Asking takes several system calls, so it is done once.
+pub(crate) fn cores() -> usize {
+    static CORES: LazyLock<usize> = LazyLock::new(|| thread::available_parallelism().map_or(1, usize::from));
+    *CORES
+}
+
+/// Works through `shares` on this thread and one more for each but the first, as far as those will start.
+/// The results come in no order.
+pub(crate) fn in_parallel<S: Send, T: Send>(
+    shares: impl IntoIterator<Item = S>,
+    work: impl Fn(S) -> T + Sync,
+) -> Vec<T> {
+    let (shares, results) = (Mutex::new(shares.into_iter().collect::<Vec<_>>()), Mutex::new(Vec::new()));
+    let (count, next) = (lock(&shares).len(), || lock(&shares).pop());
+    let drain = || std::iter::from_fn(next).map(&work).for_each(|result| lock(&results).push(result));
+    thread::scope(|scope| {
+        (1..count).for_each(|_| drop(thread_named("helper").spawn_scoped(scope, drain)));
+        drain();
+    });
+    std::mem::take(&mut lock(&results))
 }
 
 pub(crate) fn no_thread(cause: std::io::Error) -> Error {

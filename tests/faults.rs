@@ -5,6 +5,7 @@ mod common;
 
 use std::fmt::Debug;
 
+use common::sparse::sparse;
 use common::{assert_product, bits, kernel, random, words};
 use gpuslice::{Control, Descriptors, Engine, ErrorKind, Fault, Job, Kernel, Matrix, MatrixView, Result};
 
@@ -83,6 +84,38 @@ fn a_masked_radius_search_with_a_cross_check_and_without() {
         let (within, job) = finish(search.spawn())?;
         assert!(!mutual.is_empty() && mutual.iter().all(|found| within.contains(found)));
         Ok((within, job))
+    });
+}
+
+#[test]
+fn a_sparse_product_that_streams_a_row_longer_than_the_device() {
+    let a = sparse((0..30_000).map(|row| if row == 20_000 { 300_000 } else { row % 5 }), 100_000);
+    let [x, y] = [a.columns(), a.rows()].map(|len| random(len, 1, 1).into_values());
+    survives(|engine, arm| {
+        arm();
+        let job = engine.spmv(&a, x.clone()).beta(0.5).y(y.clone()).spawn()?;
+        assert!(job.partials().flat_map(|part| part.rows).eq(0..a.rows()));
+        finish(Ok(job))
+    });
+}
+
+#[test]
+fn a_power_of_a_sparse_matrix() {
+    let a = sparse((0..3000).map(|row| row % 5), 3000);
+    survives(|engine, arm| {
+        arm();
+        finish(engine.spmv(&a, vec![1.0; 3000]).iterations(5).spawn())
+    });
+}
+
+#[test]
+fn a_chain_that_streams_a_sparse_matrix_in_each_round() {
+    let a = sparse([350; 1000], 1000);
+    survives(|engine, arm| {
+        let (x, y) = (engine.upload(vec![1.0; 1000])?, engine.zeros(1000)?);
+        arm();
+        let (_, job) = finish(engine.chain().repeat(3, [engine.spmv(&a, x).beta(0.5).stage(&y)]).spawn())?;
+        Ok((engine.download(&y)?, job))
     });
 }
 

@@ -177,5 +177,5 @@ fn text_that_is_broken_or_ambiguous_is_refused_with_its_place() {
     ] {
         assert_refused("a.csv", text, cause);
     }
-    assert_refused("a.xlsx", "", ".npy, .mtx");
+    assert_refused("a.xlsx", "", ".npy, .npz, .mtx");
 }

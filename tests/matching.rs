@@ -2,9 +2,9 @@
 
 mod common;
 
-use common::engine;
 use common::search::{Kind, Table, assert_nearest, score};
-use gpuslice::{Descriptors, Engine, ErrorKind, Match, Matches, Metric, Nearest, Result};
+use common::{assert_refused, cramped, engine};
+use gpuslice::{Descriptors, Engine, ErrorKind, Match, Matches, Metric, Nearest};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
@@ -14,12 +14,6 @@ fn floats(values: &[f32], width: usize) -> Descriptors<'static> {
 
 fn triples(matches: &[Match]) -> Vec<(u32, u32, f32)> {
     matches.iter().map(|found| (found.query, found.train, found.distance)).collect()
-}
-
-fn cramped() -> &'static Engine {
-    static ENGINE: std::sync::LazyLock<Engine> =
-        std::sync::LazyLock::new(|| Engine::builder().memory_limit(4 << 20).build().unwrap());
-    &ENGINE
 }
 
 #[track_caller]
@@ -287,12 +281,6 @@ fn a_cancelled_search_resumes_from_its_checkpoint_and_refuses_another() {
     let job = search(3).spawn().unwrap();
     assert!(job.report().resumed_fraction > 0.0);
     assert!(job.wait().unwrap() == engine().nearest(&queries, &train).k(3).run().unwrap());
-}
-
-#[track_caller]
-fn assert_refused<T: std::fmt::Debug>(outcome: Result<T>, cause: &str) {
-    let error = outcome.unwrap_err();
-    assert!(error.kind() == ErrorKind::InvalidInput && error.message().contains(cause), "{error}");
 }
 
 #[test]

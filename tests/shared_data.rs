@@ -4,9 +4,10 @@
 mod common;
 
 use common::command::{Folder, shared};
-use common::{assert_product, engine, random, transposed};
-use gpuslice::Matrix;
-use gpuslice::formats::{read_array, read_matrix};
+use common::sparse::{KERNELS, assert_sparse_product};
+use common::{assert_product, bits, engine, random, transposed};
+use gpuslice::formats::{read_array, read_matrix, read_sparse};
+use gpuslice::{Matrix, SparseMatrix};
 
 fn files(folder: &str) -> Vec<(String, std::path::PathBuf)> {
     let entries = shared(folder).read_dir().unwrap().map(Result::unwrap);
@@ -151,4 +152,55 @@ fn bigann_gives_the_published_neighbours() {
     }
     let floats = matches(["vectors/siftsmall_query.fvecs", files[1]], "-k 1");
     assert_eq!(floats.len(), 100);
+}
+
+#[test]
+#[ignore = "needs ../shared"]
+fn every_sparse_matrix_multiplies_within_the_bound_with_every_kernel() {
+    let (tiny_slices, mut worst) = (common::engine_with_slices_of(0.05), 0.0_f64);
+    for (name, path) in files("data/sparse") {
+        let a = read_sparse(&path).unwrap();
+        // The dense reader is held to SciPy's answers, but the graph is too large for it.
+        if name != "ca-CondMat.mtx" {
+            assert_same_entries(&a, &read_matrix(&path).unwrap());
+        }
+        for (kernel, transpose) in KERNELS.into_iter().flat_map(|kernel| [(kernel, false), (kernel, true)]) {
+            let turn =
+                |(row, column, value)| if transpose { (column, row, value) } else { (row, column, value) };
+            let (rows, columns, _) = turn((a.rows(), a.columns(), 0.0));
+            let [x, y] = [columns, rows].map(|len| random(len, 1, len as u64).into_values());
+            let [result, again, sliced] = [engine(), engine(), &tiny_slices].map(|engine| {
+                let product = engine.spmv(&a, &x).kernel(kernel).alpha(-1.5).beta(0.25).y(&y);
+                if transpose { product.transpose() } else { product }.run().unwrap()
+            });
+            worst = worst.max(assert_sparse_product(
+                &result,
+                (-1.5, a.triplets().map(turn), &x),
+                Some((0.25, &y)),
+            ));
+            assert!(bits(&result) == bits(&again) && bits(&result) == bits(&sliced), "{name}, {kernel:?}");
+        }
+    }
+    println!("worst error {worst:.1e}");
+}
+
+#[track_caller]
+fn assert_same_entries(sparse: &SparseMatrix, dense: &Matrix) {
+    assert_eq!((sparse.rows(), sparse.columns()), (dense.rows(), dense.columns()));
+    let mut values = vec![0.0; dense.values().len()];
+    sparse.triplets().for_each(|(row, column, value)| values[row * dense.columns() + column] = value);
+    assert!(
+        values.iter().zip(dense.values()).all(|(own, other)| own == other || own.is_nan() && other.is_nan())
+    );
+}
+
+#[test]
+#[ignore = "needs ../shared"]
+fn the_sparse_reader_takes_and_refuses_the_same_forms_as_the_dense_one() {
+    for (_, path) in files("data/mtx-forms/good") {
+        assert_same_entries(&read_sparse(&path).unwrap(), &read_matrix(&path).unwrap());
+    }
+    for (name, path) in files("data/mtx-forms/bad") {
+        assert!(read_sparse(&path).is_err_and(|error| error.message().contains("line")), "{name}");
+    }
 }

@@ -127,3 +127,26 @@ fn a_budget_above_the_watchdog_is_killed_once_and_shrinks() {
         );
     }
 }
+
+#[test]
+#[ignore = "needs ../shared"]
+fn six_million_nonzeros_are_multiplied_in_short_submissions() {
+    use std::fmt::Write;
+    let a = common::sparse::triplets((0..480_000).map(|row| 6 + row % 14), 171_000);
+    let mut text = format!("%%MatrixMarket matrix coordinate real general\n480000 171000 {}\n", a.len());
+    a.iter().for_each(|(row, column, value)| writeln!(text, "{} {} {value}", row + 1, column + 1).unwrap());
+    let x = common::random(171_000, 1, 1);
+    let folder = Folder::new().with("a.mtx", text).with_matrix("x.npy", &x);
+    let run = watch(&folder, "", "spmv a.mtx x.npy -o y.npy --report r.json");
+    assert!(run.output.status.success() && run.count("ran") > 5);
+    let y = gpuslice::formats::read_matrix(folder.path("y.npy")).unwrap();
+    assert_eq!(y.rows(), 480_000);
+    let error = common::sparse::assert_sparse_product(y.values(), (1.0, a, x.values()), None);
+    let report = folder.json("r.json");
+    println!("worst error {error:.1e}, longest submission {} ms, {report}", run.weighted_quantile(0.999_999));
+    assert!(
+        report["recoveries"] == 0
+            && report["compute_ms"].as_f64() > Some(0.0)
+            && report["partials"].as_u64() > Some(1)
+    );
+}

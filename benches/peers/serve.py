@@ -68,7 +68,46 @@ def opencv_pairs(folder: Path, rows: int, pairs: int) -> Run:
     return run
 
 
-PEERS: dict[str, Callable[..., Run]] = {peer.__name__: peer for peer in (torch_nearest, torch_copy, opencv_pairs)}
+def cusparse_chain(folder: Path, products: int) -> Run:
+    """`cusparseSpMV` with its default algorithm, called directly, so that CuPy adds nothing between products."""
+    import cupy
+    from cupy_backends.cuda.libs import cusparse
+    from cupyx.cusparse import DnVecDescriptor, SpMatDescriptor
+    from cupyx.scipy.sparse import csr_matrix
+
+    pointers, columns = (cupy.asarray(np.fromfile(folder / name, np.int32)) for name in ("pointers", "columns"))
+    values, x = (cupy.asarray(np.fromfile(folder / name, np.float32)) for name in ("values", "x"))
+    a = csr_matrix((values, columns, pointers), shape=(len(pointers) - 1, len(x)))
+    y = cupy.zeros(a.shape[0], np.float32)
+    alpha, beta = np.ones(1, np.float32), np.zeros(1, np.float32)
+    views = SpMatDescriptor.create(a), DnVecDescriptor.create(x), DnVecDescriptor.create(y)
+    handle = cupy.cuda.Device().cusparse_handle
+    call = (handle, 0, alpha.ctypes.data, views[0].desc, views[1].desc, beta.ctypes.data, views[2].desc, 0, 0)
+    workspace = cupy.empty(cusparse.spMV_bufferSize(*call), np.int8)
+
+    def run(alive: object = (a, x, y, alpha, beta, views)) -> None:
+        for _ in range(products):
+            cusparse.spMV(*call, workspace.data.ptr)
+        cupy.cuda.runtime.deviceSynchronize()
+
+    run()
+    y.get().tofile(folder / "result")
+    return run
+
+
+def scipy_read(folder: Path, entries: int) -> Run:
+    """`mmread`, which leaves the entries as triplets."""
+    from scipy.io import mmread
+
+    def run() -> None:
+        assert mmread(folder / "a.mtx").nnz == entries
+
+    return run
+
+
+PEERS: dict[str, Callable[..., Run]] = {
+    peer.__name__: peer for peer in (torch_nearest, torch_copy, opencv_pairs, cusparse_chain, scipy_read)
+}
 
 
 def main() -> None:

@@ -13,6 +13,8 @@ pub(crate) struct Ledger<'a> {
     store: Store,
     fingerprint: Box<dyn Fn() -> u128 + Send + 'a>,
     unsaved: VecDeque<([u64; 3], Vec<u8>)>,
+    /// Whether the next record takes the place of the last.
+    replaces: bool,
 }
 
 impl<'a> Ledger<'a> {
@@ -29,13 +31,19 @@ impl<'a> Ledger<'a> {
             Some(())
         };
         let store = Store::open(checkpoint, &fingerprint, |fields| Ok(load_record(fields)))?;
-        Ok(Self { store, fingerprint: Box::new(fingerprint), unsaved: VecDeque::new() })
+        Ok(Self { store, fingerprint: Box::new(fingerprint), unsaved: VecDeque::new(), replaces: false })
     }
 
     /// Notes a finished part, and saves as many as there is time for.
     pub fn add(&mut self, name: [usize; 3], bytes: Vec<u8>) -> Result<()> {
         self.unsaved.push_back((name.map(|number| number as u64), bytes));
         self.save(self.store.allowance())
+    }
+
+    /// The same for a state that makes the last one useless.
+    pub fn replace(&mut self, name: [usize; 3], bytes: Vec<u8>) -> Result<()> {
+        (self.unsaved, self.replaces) = (VecDeque::new(), true);
+        self.add(name, bytes)
     }
 
     pub fn end(&mut self, well: bool) -> Result<()> {
@@ -55,7 +63,7 @@ impl<'a> Ledger<'a> {
         if count == 0 {
             return Ok(());
         }
-        self.store.save(false, &self.fingerprint, |record| {
+        self.store.save(std::mem::take(&mut self.replaces), &self.fingerprint, |record| {
             let mut parts = self.unsaved.drain(..count);
             parts.try_for_each(|(name, bytes)| record.numbers(name).and_then(|()| record.bytes(&bytes)))
         })

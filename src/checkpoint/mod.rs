@@ -17,6 +17,11 @@ pub(crate) fn input_on_device() -> Error {
     Error::input("a checkpoint knows its job by the inputs' contents, so they must be on the host")
 }
 
+/// Refuses a checkpoint for a result that is written over something.
+pub(crate) fn result_not_new() -> Error {
+    Error::input("a checkpoint is only for a new result").with_hint("use `run` or `spawn`")
+}
+
 /// A folder in which a job saves its progress, and from which the same job resumes, on any device.
 ///
 /// A job is known by the contents of its inputs, its kernels and its options. Another job's checkpoint, or

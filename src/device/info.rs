@@ -111,10 +111,7 @@ impl DeviceInfo {
     pub(crate) fn fill(&self) -> u32 {
         match self.kind {
             DeviceKind::Discrete => 1024,
-            DeviceKind::Software => {
-                let cores = std::thread::available_parallelism().map_or(4, usize::from);
-                (cores as u32 * 16).next_power_of_two()
-            }
+            DeviceKind::Software => (crate::util::cores() as u32 * 16).next_power_of_two(),
             _ => 256,
         }
     }

@@ -3,6 +3,7 @@
 //! | Extension | Format |
 //! |---|---|
 //! | `.npy` | NumPy: float, integer or bool, in either order and either byte order |
+//! | `.npz` | NumPy: an archive of one array, or a sparse matrix from SciPy |
 //! | `.mtx`, `.mtx.gz` | Matrix Market: array or coordinate, with any real symmetry |
 //! | `.csv`, `.tsv`, `.txt` | a row a line, with or without a header row |
 //! | `.fvecs`, `.bvecs`, `.ivecs` | rows of `f32`, `u8` or `i32`, each after its length |
@@ -15,6 +16,7 @@ mod draft;
 mod large;
 mod mtx;
 mod npy;
+mod npz;
 mod number;
 mod output;
 mod png;
@@ -32,7 +34,7 @@ use number::Convert;
 pub use number::Element;
 pub use output::Output;
 
-use crate::{Error, Matrix, Result};
+use crate::{Error, Matrix, Result, SparseMatrix};
 
 /// Values with a shape, the last dimension varying fastest.
 #[derive(Clone, Debug, PartialEq)]
@@ -47,6 +49,7 @@ pub struct Array<T> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Format {
     Npy,
+    Npz,
     Mtx,
     MtxGz,
     /// With the separator that is written.
@@ -60,8 +63,9 @@ enum Format {
 
 impl Format {
     fn of(path: &Path) -> Result<Self> {
-        const KNOWN: [(&str, Format); 11] = [
+        const KNOWN: [(&str, Format); 12] = [
             (".npy", Format::Npy),
+            (".npz", Format::Npz),
             (".mtx", Format::Mtx),
             (".mtx.gz", Format::MtxGz),
             (".csv", Format::Text(b',')),
@@ -86,9 +90,10 @@ impl Format {
 pub fn read_array<T: Element>(path: impl AsRef<Path>) -> Result<Array<T>> {
     with_file(path.as_ref(), |file, size| match Format::of(path.as_ref())? {
         Format::Npy => npy::read(file, size),
-        Format::Mtx => mtx::read(&decode(file)?),
-        Format::MtxGz => mtx::read(&decode(BufReader::new(MultiGzDecoder::new(file)))?),
-        Format::Text(_) => text::read(&decode(file)?),
+        Format::Npz => npz::read(file),
+        Format::Mtx => with_text(file, mtx::read),
+        Format::MtxGz => with_text(BufReader::new(MultiGzDecoder::new(file)), mtx::read),
+        Format::Text(_) => with_text(file, text::read),
         Format::Fvecs => vecs::read::<f32, T>(file, size),
         Format::Bvecs => vecs::read::<u8, T>(file, size),
         Format::Ivecs => vecs::read::<i32, T>(file, size),
@@ -101,6 +106,7 @@ pub fn read_array<T: Element>(path: impl AsRef<Path>) -> Result<Array<T>> {
 pub fn holds<T: Element>(path: impl AsRef<Path>) -> Result<bool> {
     with_file(path.as_ref(), |mut file, _| match Format::of(path.as_ref())? {
         Format::Npy => npy::holds::<T>(&mut file),
+        Format::Npz => npz::holds::<T>(file),
         Format::Fvecs => Ok(T::SCALAR == f32::SCALAR),
         Format::Bvecs => Ok(T::SCALAR == u8::SCALAR),
         Format::Ivecs => Ok(T::SCALAR == i32::SCALAR),
@@ -115,9 +121,39 @@ pub fn read_matrix(path: impl AsRef<Path>) -> Result<Matrix> {
     Matrix::new(values, rows, columns)
 }
 
+/// Reads a sparse matrix: Matrix Market, any kind that `scipy.sparse.save_npz` writes, or the nonzeros of a
+/// matrix in any other format.
+pub fn read_sparse(path: impl AsRef<Path>) -> Result<SparseMatrix> {
+    // A pipe could not be read a second time.
+    if path.as_ref().is_file() {
+        let quickly = with_file(path.as_ref(), |file, _| match Format::of(path.as_ref())? {
+            Format::Mtx => Ok(mtx::read_plain(file)),
+            Format::MtxGz => Ok(mtx::read_plain(BufReader::new(MultiGzDecoder::new(file)))),
+            _ => Ok(None),
+        })?;
+        if let Some(matrix) = quickly {
+            return Ok(matrix);
+        }
+    }
+    let sparse = with_file(path.as_ref(), |file, _| match Format::of(path.as_ref())? {
+        Format::Mtx => with_text(file, mtx::read_sparse).map(Some),
+        Format::MtxGz => with_text(BufReader::new(MultiGzDecoder::new(file)), mtx::read_sparse).map(Some),
+        Format::Npz => npz::read_sparse(file),
+        _ => Ok(None),
+    })?;
+    if let Some(matrix) = sparse {
+        return Ok(matrix);
+    }
+    let dense = read_matrix(&path)?;
+    let entries = dense.values().iter().enumerate().filter(|(_, value)| **value != 0.0);
+    let triplets = entries.map(|(at, &value)| (at / dense.columns(), at % dense.columns(), value));
+    SparseMatrix::collect([dense.rows(), dense.columns()], triplets)
+        .map_err(|error| error.about(path.as_ref().display()))
+}
+
 /// Reads a text file, such as a shader: UTF-8, or what its byte-order mark says.
 pub fn read_text(path: impl AsRef<Path>) -> Result<String> {
-    with_file(path.as_ref(), |file, _| decode(file))
+    with_file(path.as_ref(), |file, _| with_text(file, |text| Ok(text.into())))
 }
 
 /// Writes a matrix to a file, which appears whole or not at all.
@@ -165,6 +201,7 @@ fn encode<T: Element>(format: Format, to: impl Write, shape: &[usize], values: &
     let table = matrix_shape(shape).unwrap_or([values.len() / columns, columns]);
     match format {
         Format::Npy => npy::write(&mut to, shape, values)?,
+        Format::Npz => npz::write(&mut to, shape, values)?,
         Format::Mtx => mtx::write(&mut to, table, values)?,
         Format::MtxGz => {
             let mut packed = io::BufWriter::new(GzEncoder::new(&mut to, Compression::default()));
@@ -181,10 +218,10 @@ fn encode<T: Element>(format: Format, to: impl Write, shape: &[usize], values: &
     to.flush()
 }
 
-fn decode(mut from: impl BufRead) -> Result<String> {
+fn with_text<T>(mut from: impl BufRead, read: impl FnOnce(&str) -> Result<T>) -> Result<T> {
     let mut bytes = Vec::new();
     from.read_to_end(&mut bytes).map_err(unreadable)?;
-    Ok(encoding_rs::UTF_8.decode(&bytes).0.into_owned())
+    read(&encoding_rs::UTF_8.decode(&bytes).0)
 }
 
 fn unreadable(cause: io::Error) -> Error {

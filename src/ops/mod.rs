@@ -1,14 +1,17 @@
 //! Operations. Each checks its input and builds a plan, and knows nothing of wgpu, threads or clocks.
 
+mod allowance;
 mod chain;
 mod launch;
 mod matching;
 mod matmul;
 mod scratch;
+mod spmv;
 mod transfer;
 mod workshop;
 
 pub use chain::{Chain, Declaration, EntryPoint, Kernel, Outputs, Partial, Stage};
 pub use matching::{Component, Descriptors, Match, MatchPart, Matches, Metric, Nearest};
 pub use matmul::{Matmul, MatrixPart};
+pub use spmv::{SparseMatrix, Spmv, SpmvKernel, VectorPart};
 pub(crate) use workshop::{Cached, Workshop};

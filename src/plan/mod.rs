@@ -105,7 +105,7 @@ pub(crate) struct GridSource {
     pub invocations: bool,
 }
 
-/// The end of a round, which goes back to the task at `start`. Rounds do not nest, and hold no uploads.
+/// The end of a round, which goes back to the task at `start`. Rounds do not nest.
 #[derive(Clone)]
 pub(crate) struct Repeat {
     pub start: usize,
@@ -250,7 +250,7 @@ impl Plan {
         region
     }
 
-    /// The same, for a buffer that may grow until the plan is sealed. The plan can have no repeat.
+    /// The same, for a buffer that may grow until the plan is sealed.
     pub fn late_zeros(&mut self, restore: Restore) -> usize {
         let buffer = self.buffer(0, restore).buffer;
         self.late_zeros.push(buffer);
@@ -295,6 +295,11 @@ impl Plan {
         self.tasks[0] =
             Task::Write { bytes: Arc::new(std::mem::take(&mut self.uniforms)), to: self.whole(0) };
         let clears: Vec<_> = self.late_zeros.iter().map(|&buffer| Task::Clear(self.whole(buffer))).collect();
+        for task in &mut self.tasks {
+            if let Task::Repeat(repeat) = task {
+                repeat.start += clears.len();
+            }
+        }
         self.tasks.splice(1..1, clears);
         self.start.cursor.done += self.skipped;
         for (buffer, written) in self.written().into_iter().enumerate() {

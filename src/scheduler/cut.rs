@@ -69,6 +69,10 @@ impl<D: Device> Cutter<'_, D> {
             let Some((next, round)) = onward else { break };
             let after_result = matches!(task, Task::Read { is_final: true, .. });
             self.run.cursor.go_to(next, round);
+            if let Task::Repeat(_) = task {
+                self.run.feed.want(plan.tasks[next..].iter());
+                self.run.feed.ask(self.device, self.splitter, &self.run.link)?;
+            }
             if after_result && !self.run.marks.needs_snapshots() {
                 self.slice.manifest.mark = Some(self.run.cursor.clone());
             }

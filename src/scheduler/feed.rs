@@ -36,8 +36,9 @@ impl Feed {
         Self { wanted, asked, filled, stale: 0, chunk_bytes, held_bytes: 0 }
     }
 
-    /// Sets out to fill the uploads among `tasks`.
+    /// Sets out to fill the uploads among `tasks`, as far as the end of a round, after which the way is open.
     pub fn want<'a>(&mut self, tasks: impl Iterator<Item = &'a Task>) {
+        let tasks = tasks.take_while(|task| !matches!(task, Task::Repeat(_)));
         self.wanted.extend(tasks.filter_map(|task| match *task {
             Task::Upload { source, to } if to.bytes > 0 => Some((source, 0, to.bytes)),
             _ => None,

@@ -6,6 +6,7 @@
 pub mod command;
 pub mod raw;
 pub mod search;
+pub mod sparse;
 #[cfg(feature = "cli")]
 pub mod watchdog;
 
@@ -20,6 +21,19 @@ pub const ERROR_BOUND: f64 = 2e-5;
 pub fn engine() -> &'static Engine {
     static ENGINE: LazyLock<Engine> = LazyLock::new(|| Engine::new().unwrap());
     &ENGINE
+}
+
+/// It has the least memory that an engine may, so that nearly everything streams.
+pub fn cramped() -> &'static Engine {
+    static ENGINE: LazyLock<Engine> =
+        LazyLock::new(|| Engine::builder().memory_limit(4 << 20).build().unwrap());
+    &ENGINE
+}
+
+#[track_caller]
+pub fn assert_refused<T: std::fmt::Debug>(outcome: gpuslice::Result<T>, cause: &str) {
+    let error = outcome.unwrap_err();
+    assert!(error.kind() == gpuslice::ErrorKind::InvalidInput && error.message().contains(cause), "{error}");
 }
 
 pub fn engine_with_slices_of(milliseconds: f64) -> Engine {

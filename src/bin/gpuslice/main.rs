@@ -8,6 +8,7 @@ mod matmul;
 mod report;
 mod run;
 mod session;
+mod spmv;
 mod units;
 mod variables;
 
@@ -39,6 +40,8 @@ enum Command {
     Matmul(matmul::Arguments),
     /// Find each descriptor's nearest neighbours, exactly
     Match(matching::Arguments),
+    /// Multiply a sparse matrix by a vector
+    Spmv(spmv::Arguments),
     /// Run your own WGSL compute shader, unchanged, on a grid of any size
     Run(run::Arguments),
 }
@@ -50,6 +53,7 @@ fn main() -> ExitCode {
         Command::Demo(arguments) => arguments.common.within(|session| demo::run(&arguments, session)),
         Command::Matmul(arguments) => arguments.common.within(|session| matmul::run(&arguments, session)),
         Command::Match(arguments) => arguments.common.within(|session| matching::run(&arguments, session)),
+        Command::Spmv(arguments) => arguments.common.within(|session| spmv::run(&arguments, session)),
         Command::Run(arguments) => arguments.common.within(|session| run::run(&arguments, session)),
     };
     outcome.map_or_else(|failure: Failure| failure.announce().into(), |()| ExitCode::SUCCESS)

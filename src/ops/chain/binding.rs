@@ -37,7 +37,7 @@ impl Chain<'_> {
     fn kernels(&self) -> impl Iterator<Item = (&Kernel, &StageOptions)> {
         self.sections.iter().flat_map(|section| &section.stages).filter_map(|stage| match &stage.work {
             StageWork::Kernel(kernel, _) => Some((kernel, &stage.options)),
-            StageWork::Matmul(_) => None,
+            StageWork::BuiltIn(_) => None,
         })
     }
 

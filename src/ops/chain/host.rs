@@ -7,6 +7,7 @@ use super::journal::Journal;
 use super::{Outputs, Partial};
 use crate::Result;
 use crate::job::{Delivery, Host, Staging};
+use crate::ops::spmv::Stock;
 use crate::plan::Mark;
 use crate::util::place;
 
@@ -26,6 +27,13 @@ pub(super) enum Sink {
     },
 }
 
+/// What a plan reads back, and what it uploads beyond the chain's own buffers.
+#[derive(Default)]
+pub(super) struct Routes {
+    pub sinks: Vec<Sink>,
+    pub sparse: Stock,
+}
+
 /// A part that has not been taken. Final rows are copied out of the output only then.
 struct Unread {
     buffer: usize,
@@ -35,7 +43,7 @@ struct Unread {
 pub(super) struct ChainHost<'a> {
     buffers: Vec<Named<'a>>,
     stores: Vec<Option<Box<dyn Store>>>,
-    sinks: Vec<Sink>,
+    routes: Routes,
     tests: Vec<Test<'a>>,
     /// The snapshot that is coming in.
     snapshot: Vec<u8>,
@@ -45,7 +53,7 @@ pub(super) struct ChainHost<'a> {
 }
 
 impl<'a> ChainHost<'a> {
-    pub fn new(buffers: Vec<Named<'a>>, sinks: Vec<Sink>, tests: Vec<Test<'a>>) -> Result<Self> {
+    pub fn new(buffers: Vec<Named<'a>>, routes: Routes, tests: Vec<Test<'a>>) -> Result<Self> {
         let store = |named: &Named| {
             named.new_store.map(|new| new(named.len).map_err(|e| e.about(&named.name))).transpose()
         };
@@ -53,7 +61,7 @@ impl<'a> ChainHost<'a> {
         Ok(Self {
             buffers,
             stores,
-            sinks,
+            routes,
             tests,
             snapshot: Vec::new(),
             unread: VecDeque::new(),
@@ -80,11 +88,14 @@ impl Host for ChainHost<'_> {
     type Part = Partial;
 
     fn fill(&self, source: usize, offset: u64, bytes: u64, staging: &mut dyn Staging) {
-        staging.copy(self.buffers[source].contents(), offset, bytes);
+        match source.checked_sub(self.buffers.len()) {
+            None => staging.copy(self.buffers[source].contents(), offset, bytes),
+            Some(sparse) => self.routes.sparse.sources[sparse].fill([&[]; 2], offset, bytes, staging),
+        }
     }
 
     fn accept(&mut self, Delivery { sink, offset, fraction }: Delivery, data: &[u8]) -> Result<bool> {
-        let (buffer, range, is_final, bytes) = match self.sinks[sink] {
+        let (buffer, range, is_final, bytes) = match self.routes.sinks[sink] {
             Sink::Output { buffer, start, row_bytes } => {
                 let (start, all) = (start + offset, self.buffers[buffer].bytes());
                 self.stores[buffer].iter_mut().for_each(|store| place(store.bytes_mut(), start, data));

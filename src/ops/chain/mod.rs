@@ -174,11 +174,11 @@ impl<'a> Chain<'a> {
         // A resumed chain keeps the stages that it had, whatever the device is now.
         let (band, stopped_after) =
             saved.as_ref().map_or((self.engine.device().fill(), None), |s| (s.band, s.stopped_after));
-        let (mut plan, sinks, regions) = planner::plan(&self, band)?;
+        let (mut plan, routes, regions) = planner::plan(&self, band)?;
         if let Some(journal) = &mut journal {
             journal.attach(&mut plan, regions, band, saved)?;
         }
-        let mut host = ChainHost::new(self.buffers, sinks, self.tests)?;
+        let mut host = ChainHost::new(self.buffers, routes, self.tests)?;
         (host.journal, host.stopped_after) = (journal, stopped_after);
         Ok((self.engine, plan, host))
     }

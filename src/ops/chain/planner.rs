@@ -6,8 +6,8 @@ use std::sync::Arc;
 use super::binding::Bindings;
 use super::buffers::Start;
 use super::grid::{Grid, Shape, pieces};
-use super::host::Sink;
-use super::stage::{StageOptions, StageWork};
+use super::host::{Routes, Sink};
+use super::stage::{BuiltIn, StageOptions, StageWork};
 use super::{Chain, Kernel, Section};
 use crate::kernel::{Program, Window};
 use crate::plan::{GridSource, Plan, Region, Repeat, Restore, Snapshots, Stage, Task};
@@ -28,7 +28,7 @@ struct Planner<'c, 'a> {
     plan: Plan,
     /// Where each of the chain's buffers is.
     regions: Vec<Region>,
-    sinks: Vec<Sink>,
+    routes: Routes,
     /// For a buffer with final rows: the bytes of it that have been read, and the tasks before its last rows.
     delivered: HashMap<usize, (u64, usize)>,
     /// The parameters with which each kernel first ran on a grid too small to fill the device.
@@ -37,11 +37,12 @@ struct Planner<'c, 'a> {
 }
 
 /// Final rows come in bands of at least `band` workgroups. Also returns where the chain's buffers are.
-pub(super) fn plan(chain: &Chain, band: u32) -> Result<(Plan, Vec<Sink>, Vec<Region>)> {
+pub(super) fn plan(chain: &Chain, band: u32) -> Result<(Plan, Routes, Vec<Region>)> {
     chain.check_names()?;
-    let (regions, sinks, delivered, tiny, warned) = Default::default();
+    let (regions, routes, delivered, tiny, warned) = Default::default();
     let mut planner =
-        Planner { chain, band, plan: Plan::new("chain".into()), regions, sinks, delivered, tiny, warned };
+        Planner { chain, band, plan: Plan::new("chain".into()), regions, routes, delivered, tiny, warned };
+    planner.routes.sparse.first_source = chain.buffers.len();
     planner.fill_buffers()?;
     chain.sections.iter().try_for_each(|section| planner.section(section))?;
     planner.read_outputs()?;
@@ -50,7 +51,7 @@ pub(super) fn plan(chain: &Chain, band: u32) -> Result<(Plan, Vec<Sink>, Vec<Reg
         .workshop()
         .check_room(planner.plan.own_bytes())
         .map_err(|error| error.about(&planner.plan.name))?;
-    Ok((planner.plan, planner.sinks, planner.regions))
+    Ok((planner.plan, planner.routes, planner.regions))
 }
 
 impl Planner<'_, '_> {
@@ -86,10 +87,13 @@ impl Planner<'_, '_> {
         for stage in &section.stages {
             match &stage.work {
                 StageWork::Kernel(kernel, grid) => self.kernel(kernel, grid, &stage.options, repeats)?,
-                StageWork::Matmul(_) if stage.options != StageOptions::default() => {
-                    return Err(Error::input("a matmul stage takes none of a kernel's options"));
+                StageWork::BuiltIn(_) if stage.options != StageOptions::default() => {
+                    return Err(Error::input("a built-in operation takes none of a kernel's options"));
                 }
-                StageWork::Matmul(parts) => parts.0.add_to(&mut self.plan, parts.1.clone())?,
+                StageWork::BuiltIn(operation) => match &**operation {
+                    BuiltIn::Matmul(matmul, out) => matmul.add_to(&mut self.plan, out.clone())?,
+                    BuiltIn::Spmv(spmv, out) => spmv.add_to(&mut self.plan, &mut self.routes.sparse, out)?,
+                },
             }
         }
         let until = section.until.as_ref().map(|(name, test)| self.tested(name, *test)).transpose()?;
@@ -271,10 +275,10 @@ impl Planner<'_, '_> {
         let start = self.delivered.get(&buffer).map_or(0, |(start, _)| *start);
         self.plan.tasks.push(Task::Read {
             from: self.regions[buffer].part(start, end - start),
-            sink: self.sinks.len(),
+            sink: self.routes.sinks.len(),
             is_final: row_bytes.is_some(),
         });
-        self.sinks.push(Sink::Output { buffer, start, row_bytes });
+        self.routes.sinks.push(Sink::Output { buffer, start, row_bytes });
         self.delivered.insert(buffer, (end, self.plan.tasks.len()));
     }
 
@@ -304,10 +308,10 @@ impl Planner<'_, '_> {
                 let buffer = self.chain.find(name)?;
                 reads.push(Task::Read {
                     from: self.regions[buffer],
-                    sink: self.sinks.len(),
+                    sink: self.routes.sinks.len(),
                     is_final: false,
                 });
-                self.sinks.push(Sink::Snapshot { buffer });
+                self.routes.sinks.push(Sink::Snapshot { buffer });
             }
             self.plan.snapshots = Some(Snapshots { every: every.as_secs_f64(), reads });
         }

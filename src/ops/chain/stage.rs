@@ -1,6 +1,6 @@
 use super::Kernel;
 use super::grid::Grid;
-use crate::{Matmul, MatrixView, Value};
+use crate::{Buffer, Matmul, MatrixView, Spmv, Value};
 
 /// One link of a [`Chain`](crate::Chain): a [`Kernel`] over a grid, or a built-in operation.
 ///
@@ -15,7 +15,20 @@ pub struct Stage {
 #[derive(Clone, Debug)]
 pub(super) enum StageWork {
     Kernel(Kernel, Grid),
-    Matmul(Box<(Matmul<'static>, MatrixView<'static>)>),
+    BuiltIn(Box<BuiltIn>),
+}
+
+/// An operation, and its destination.
+#[derive(Clone, Debug)]
+pub(super) enum BuiltIn {
+    Matmul(Matmul<'static>, MatrixView<'static>),
+    Spmv(Spmv<'static>, Buffer<f32>),
+}
+
+impl BuiltIn {
+    fn stage(self) -> Stage {
+        Stage { work: StageWork::BuiltIn(Box::new(self)), options: StageOptions::default() }
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -87,9 +100,13 @@ impl Stage {
 impl Matmul<'static> {
     /// The multiply as a stage of a chain. Its matrices and `destination` must be on the device.
     pub fn stage(self, destination: impl Into<MatrixView<'static>>) -> Stage {
-        Stage {
-            work: StageWork::Matmul(Box::new((self, destination.into()))),
-            options: StageOptions::default(),
-        }
+        BuiltIn::Matmul(self, destination.into()).stage()
+    }
+}
+
+impl Spmv<'static> {
+    /// The product as a stage of a chain. Its vectors must be on the device.
+    pub fn stage(self, destination: &Buffer<f32>) -> Stage {
+        BuiltIn::Spmv(self, destination.clone()).stage()
     }
 }

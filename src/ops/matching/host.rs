@@ -13,6 +13,7 @@ use super::{MatchPart, Matches};
 use crate::checkpoint::Ledger;
 use crate::job::{Delivery, Host, Staging};
 use crate::ops::Workshop;
+use crate::ops::allowance::Allowance;
 use crate::plan::Plan;
 use crate::{Checkpoint, Result};
 
@@ -20,8 +21,6 @@ use crate::{Checkpoint, Result};
 const PLAN_TASKS: usize = 2048;
 /// Queries that need a second plan are not kept waiting for more than this share of the job.
 const PLAN_SHARE: f64 = 1.0 / 8.0;
-/// Less than this would cut a search into uselessly small pieces.
-const LEAST_MEMORY: u64 = 512 << 10;
 
 /// Work that has not been planned.
 #[derive(Clone)]
@@ -33,8 +32,7 @@ enum Chore {
 pub(super) struct MatchHost<'a, T> {
     workshop: Arc<Workshop>,
     problem: Arc<Problem<'a>>,
-    /// The memory for the job's own buffers, once the device has refused a plan.
-    cramped: Option<u64>,
+    allowance: Allowance,
     agenda: VecDeque<Chore>,
     /// The work in the current plan, and the chores that it has led to.
     planned: Vec<Chore>,
@@ -69,7 +67,7 @@ impl<'a, T> MatchHost<'a, T> {
         let mut host = Self {
             workshop: Arc::clone(workshop),
             problem,
-            cramped: None,
+            allowance: Allowance::default(),
             agenda,
             planned,
             sequels,
@@ -125,10 +123,8 @@ impl<'a, T> MatchHost<'a, T> {
 
     fn plan(&mut self) -> Result<Plan> {
         let (workshop, problem) = (&self.workshop, &self.problem);
-        workshop.check_room(LEAST_MEMORY).map_err(|error| error.about(problem.name()))?;
-        workshop.make_room(workshop.working_memory());
-        let memory = self.cramped.unwrap_or(workshop.working_memory()).min(workshop.free_memory());
-        let mut planner = Planner::new(workshop, problem, memory, self.cramped.is_none());
+        let memory = self.allowance.bytes(workshop).map_err(|error| error.about(problem.name()))?;
+        let mut planner = Planner::new(workshop, problem, memory, self.allowance.caches());
         let before = self.unplanned;
         self.planned.clear();
         while let Some(chore) = self.agenda.pop_front() {
@@ -253,9 +249,7 @@ impl<T> Host for MatchHost<'_, T> {
     }
 
     fn smaller_plan(&mut self) -> Option<Plan> {
-        let memory = self.cramped.map_or(self.workshop.working_memory().min(1 << 30), |memory| memory / 4);
-        self.cramped = Some(Some(memory).filter(|&memory| memory >= LEAST_MEMORY)?);
-        log::warn!("the device is out of memory, so {} will use at most {memory} bytes", self.problem.name());
+        self.allowance.shrink(&self.workshop, &self.problem.name())?;
         let planned = std::mem::take(&mut self.planned);
         self.put_first(planned);
         self.plan().ok()

@@ -134,9 +134,7 @@ impl<'a> Matmul<'a> {
     /// For a result that is written over something that is there already.
     fn for_existing(&self, out: Option<MatrixView<'a>>) -> Result<Problem<'a>> {
         if self.checkpoint.is_some() {
-            return Err(
-                Error::input("a checkpoint is only for a new result").with_hint("use `run` or `spawn`")
-            );
+            return Err(crate::checkpoint::result_not_new());
         }
         self.problem(out)
     }

@@ -3,6 +3,7 @@
 mod chart;
 mod matching;
 mod matmul;
+mod spmv;
 
 use std::time::{Duration, Instant};
 
@@ -14,7 +15,7 @@ use crate::units::parse_time;
 type Part = fn(&Demo, Duration) -> Outcome<(gpuslice::Report, String)>;
 
 /// Each with the share of the time that has gone when it ends. The multiply is last, as `--report` is of that.
-const PARTS: [(Part, f64); 2] = [(matching::run, 0.2), (matmul::run, 1.0)];
+const PARTS: [(Part, f64); 3] = [(matching::run, 0.18), (spmv::run, 0.32), (matmul::run, 1.0)];
 
 #[derive(clap::Args)]
 pub struct Arguments {

@@ -1,29 +1,24 @@
-//! Matrix Market.
+//! The first line of a file, and what it makes of the others.
 
-use std::io::{self, Write};
-
-use super::number::{convert, parse};
-use super::{Array, Element, at_line, numbered_lines};
-use crate::kernel::Number;
-use crate::util::zeroed;
-use crate::{Error, Result};
+use crate::formats::Element;
+use crate::formats::number::parse;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Symmetry {
+pub(super) enum Symmetry {
     General,
     Symmetric,
     Skew,
 }
 
-struct Banner {
-    vector: bool,
-    coordinate: bool,
-    pattern: bool,
-    symmetry: Symmetry,
+pub(super) struct Banner {
+    pub vector: bool,
+    pub coordinate: bool,
+    pub pattern: bool,
+    pub symmetry: Symmetry,
 }
 
 impl Banner {
-    fn parse(line: &str) -> Result<Self, String> {
+    pub fn parse(line: &str) -> Result<Self, String> {
         let line = line.to_lowercase();
         let mut words = line.split_whitespace();
         if !matches!(words.next(), Some("%%matrixmarket" | "%matrixmarket")) {
@@ -53,7 +48,7 @@ impl Banner {
     }
 
     /// The rows, the columns and the number of entries that follow.
-    fn sizes(&self, line: &str) -> Result<(usize, usize, u128), String> {
+    pub fn sizes(&self, line: &str) -> Result<(usize, usize, u128), String> {
         let names = ["rows", "columns", "entries"];
         let names: Vec<_> = names
             .into_iter()
@@ -88,7 +83,7 @@ impl Banner {
     }
 
     /// A line of a coordinate file, with indices from 0.
-    fn entry<T: Element>(
+    pub fn entry<T: Element>(
         &self,
         line: &str,
         rows: usize,
@@ -116,83 +111,6 @@ impl Banner {
     }
 }
 
-fn value<T: Element>(word: &str) -> Result<T, String> {
+pub(super) fn value<T: Element>(word: &str) -> Result<T, String> {
     parse(word).map_err(|refusal| refusal.of(word))
-}
-
-/// Repeated coordinates are summed.
-pub(super) fn read<T: Element>(text: &str) -> Result<Array<T>> {
-    let mut lines =
-        numbered_lines(text).map(|(number, line)| (number, line.trim())).filter(|(_, line)| !line.is_empty());
-    let (number, first) = lines.next().ok_or_else(|| at_line(1, "the file is empty"))?;
-    let banner = Banner::parse(first).map_err(|cause| at_line(number, cause))?;
-    let mut lines = lines.filter(|(_, line)| !line.starts_with('%'));
-    let at_end = |cause: String| at_line(numbered_lines(text).count(), cause);
-    let (size_line, sizes) =
-        lines.next().ok_or_else(|| at_end("the file ends before its size line".into()))?;
-    let (rows, columns, expected) = banner.sizes(sizes).map_err(|cause| at_line(size_line, cause))?;
-
-    // The entries are checked and counted before the size that the header claims is allocated.
-    let mut entries: Vec<(usize, usize, T)> = Vec::new();
-    let first_row = |column: usize| match banner.symmetry {
-        Symmetry::General => 0,
-        Symmetry::Symmetric => column,
-        Symmetry::Skew => column + 1,
-    };
-    let mut places = (0..if rows == 0 { 0 } else { columns })
-        .flat_map(|column| (first_row(column)..rows).map(move |row| (row, column)));
-    for (number, line) in lines {
-        let too_many = || format!("more entries than the {expected} that line {size_line} declares");
-        let mut read_line = || {
-            if !banner.coordinate {
-                return line.split_whitespace().try_for_each(|word| {
-                    let (row, column) = places.next().ok_or_else(too_many)?;
-                    value(word).map(|value| entries.push((row, column, value)))
-                });
-            }
-            if entries.len() as u128 == expected {
-                return Err(too_many());
-            }
-            banner.entry(line, rows, columns).map(|entry| entries.push(entry))
-        };
-        read_line().map_err(|cause| at_line(number, cause))?;
-    }
-    if (entries.len() as u128) < expected {
-        return Err(at_end(format!(
-            "the file ends after {} of the {expected} entries that line {size_line} declares",
-            entries.len()
-        )));
-    }
-    let too_large =
-        |error: Error| at_line(size_line, format_args!("too large to hold densely: {}", error.message()));
-    let mut values: Vec<T> = zeroed(rows.saturating_mul(columns)).map_err(too_large)?;
-    let mut add = |row: usize, column: usize, value: T, sign: i8| {
-        let slot = &mut values[row * columns + column];
-        let sum = match (slot.number(), value.number()) {
-            (Number::Whole(old), Number::Whole(new)) => Number::Whole(old + i128::from(sign) * new),
-            // Adding would lose the sign of a zero.
-            (Number::Real(0.0), new) => Number::Real(f64::from(sign) * new.real()),
-            (old, new) => Number::Real(old.real() + f64::from(sign) * new.real()),
-        };
-        let place = || format!("the sum at ({}, {})", row + 1, column + 1);
-        convert(sum).map(|sum| *slot = sum).map_err(|refusal| Error::input(refusal.of(place())))
-    };
-    for (row, column, value) in entries {
-        add(row, column, value, 1)?;
-        if banner.symmetry != Symmetry::General && row != column {
-            add(column, row, value, if banner.symmetry == Symmetry::Skew { -1 } else { 1 })?;
-        }
-    }
-    Ok(Array { shape: vec![rows, columns], values })
-}
-
-pub(super) fn write<T: Element>(
-    mut to: impl Write,
-    [rows, columns]: [usize; 2],
-    values: &[T],
-) -> io::Result<()> {
-    let field = if T::SCALAR.kind == naga::ScalarKind::Float { "real" } else { "integer" };
-    writeln!(to, "%%MatrixMarket matrix array {field} general\n{rows} {columns}")?;
-    (0..values.len())
-        .try_for_each(|at| values[at % rows * columns + at / rows].write(&mut to).and_then(|()| writeln!(to)))
 }

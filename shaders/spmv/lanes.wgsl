@@ -1,0 +1,33 @@
+// The kernel for rows of like length. LANES invocations take turns along a row, each with four running
+// sums. With one lane, that is an invocation for each row.
+//
+// The host defines LANES, a power of two, and `from_partner`: exchange.wgsl's, or a subgroup's shuffle.
+
+@group(0) @binding(5) var<storage, read> columns: array<u32>;
+@group(0) @binding(6) var<storage, read> values: array<f32>;
+
+@compute @workgroup_size(INVOCATIONS)
+fn main(@builtin(workgroup_id) workgroup: vec3u, @builtin(local_invocation_index) index: u32) {
+    let tile = tiles[product.first + workgroup.x];
+    for (var first = 0u; first < rows_of(tile); first += INVOCATIONS / LANES) {
+        let row = first + index / LANES;
+        let stretch = stretch_of(tile, row);
+        var sums = vec4f();
+        for (var entry = stretch.x + index % LANES; entry < stretch.y; entry += 4u * LANES) {
+            // Past the end, the first entry is loaded again, so that all four loads wait together.
+            let wanted = entry + LANES * vec4u(0u, 1u, 2u, 3u);
+            let is_real = wanted < vec4u(stretch.y);
+            let at = select(vec4u(entry), wanted, is_real);
+            let factors = vec4f(values[at.x], values[at.y], values[at.z], values[at.w]);
+            let xs = x_for(at, vec4u(columns[at.x], columns[at.y], columns[at.z], columns[at.w]));
+            sums = select(sums, fma(factors, xs, sums), is_real);
+        }
+        var sum = (sums.x + sums.y) + (sums.z + sums.w);
+        for (var gap = LANES / 2u; gap > 0u; gap /= 2u) {
+            sum += from_partner(sum, index, gap);
+        }
+        if index % LANES == 0u && row < rows_of(tile) {
+            store_sum(tile, row, sum);
+        }
+    }
+}

@@ -1,0 +1,78 @@
+//! `gpuslice spmv`
+
+use std::path::{Path, PathBuf};
+
+use gpuslice::Spmv;
+use gpuslice::formats::{Array, Output, read_array, read_sparse, write_csv};
+
+use crate::failure::{Failure, Outcome, print};
+use crate::session::{Amount, Common, Session};
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// The sparse matrix: .mtx, .mtx.gz, a .npz from SciPy, or any dense format
+    a: PathBuf,
+    /// The vector, as a row or a column in any dense format
+    x: PathBuf,
+    /// A vector to add once, at the end
+    #[arg(long, value_name = "Y")]
+    add: Option<PathBuf>,
+    /// Use the transpose of A
+    #[arg(long)]
+    transpose: bool,
+    /// Multiply by A this many times
+    #[arg(long, value_name = "N", default_value = "1")]
+    iterations: u64,
+    /// Where to write the result [default: standard output, as CSV]
+    #[arg(short, long, value_name = "OUT")]
+    output: Option<PathBuf>,
+    #[command(flatten)]
+    pub common: Common,
+}
+
+pub fn run(arguments: &Arguments, session: &Session) -> Outcome {
+    let output = arguments.output.as_ref().map(|path| Output::for_array(path, &[1])).transpose()?;
+    let a = read_sparse(&arguments.a)?;
+    let shape = format!("{} is {} x {}", arguments.a.display(), a.rows(), a.columns());
+    if arguments.iterations != 1 && a.rows() != a.columns() {
+        return Err(Failure::input(format!("{shape}, and --iterations needs a square matrix")));
+    }
+    let [rows, columns] = if arguments.transpose { [a.columns(), a.rows()] } else { [a.rows(), a.columns()] };
+    let fitting = |path: &Path, needed: usize, turned: usize| {
+        let vector = read_vector(path)?;
+        if vector.len() == needed {
+            return Ok(vector);
+        }
+        let toggle = if arguments.transpose { "leaving out --transpose" } else { "--transpose" };
+        Err(Failure::input(format!(
+            "{shape}, so {} needs {needed} values, but it has {}",
+            path.display(),
+            vector.len()
+        ))
+        .with_hint((vector.len() == turned).then(|| format!("{toggle} would make it fit"))))
+    };
+    let x = fitting(&arguments.x, columns, rows)?;
+    let y = arguments.add.as_deref().map(|path| fitting(path, rows, columns)).transpose()?;
+
+    let spmv = session.engine()?.spmv(&a, x).iterations(arguments.iterations);
+    let spmv = if arguments.transpose { spmv.transpose() } else { spmv };
+    let spmv = y.into_iter().fold(spmv, |spmv, y| spmv.beta(1.0).y(y));
+    let spmv = session.checkpoint().into_iter().fold(spmv, Spmv::checkpoint);
+    let amount = Amount(2.0 * a.entries() as f64 * arguments.iterations as f64, "FLOP");
+    let (result, report) = session.watch(spmv.spawn()?, Some(amount), |_, _| ())?;
+    match output {
+        Some(output) => session.save(|| output.write_array(&[rows], &result))?,
+        None => print(|out| write_csv(out, &[rows], &result))?,
+    }
+    session.summarise(&format!("{rows} x {columns} with {} entries", a.entries()), &report, amount);
+    Ok(())
+}
+
+fn read_vector(path: &Path) -> Outcome<Vec<f32>> {
+    let Array { shape, values, .. } = read_array(path)?;
+    if shape.iter().filter(|&&side| side > 1).count() > 1 {
+        return Err(Failure::input(format!("has shape {shape:?}, and a vector is one row or one column"))
+            .about(path.display()));
+    }
+    Ok(values)
+}

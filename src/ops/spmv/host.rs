@@ -1,0 +1,220 @@
+//! The host's side of a sparse product: its vectors, and the plans that lead to its result.
+//!
+//! A power of the matrix takes several plans. Each but the last multiplies a few times on the device and
+//! brings the vector back, which is then what a recovery or a checkpoint goes on from.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use super::planner::{Planner, Product, Stock, Vector};
+use super::problem::Problem;
+use crate::checkpoint::{Ledger, input_on_device};
+use crate::job::{Delivery, Host, Staging};
+use crate::ops::Workshop;
+use crate::ops::allowance::Allowance;
+use crate::plan::Plan;
+use crate::util::zeroed;
+use crate::{Checkpoint, Data, Result};
+
+/// Keeps a plan quick to make, however high the power.
+const PLAN_TASKS: usize = 1024;
+
+/// A finished range of a vector.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct VectorPart {
+    /// Its rows in the result.
+    pub rows: Range<usize>,
+    /// Its values.
+    pub values: Vec<f32>,
+}
+
+/// A power of the matrix times x, on its way to the result.
+#[derive(Default)]
+struct Power {
+    exponent: u64,
+    /// Empty while the exponent is 0.
+    values: Vec<f32>,
+}
+
+/// `D` holds a result for the host, and is empty for one on the device.
+pub(super) struct SpmvHost<'a, D, T> {
+    workshop: Arc<Workshop>,
+    problem: Arc<Problem<'a>>,
+    allowance: Allowance,
+    stock: Stock,
+    known: Power,
+    /// What the current plan brings back, unless that is the result.
+    coming: Option<Power>,
+    destination: D,
+    /// The rows of the result that are final, and those that a part has been taken for.
+    finished: usize,
+    taken: usize,
+    ledger: Option<Ledger<'a>>,
+    finish: fn(&mut D) -> T,
+}
+
+impl<'a, D: AsRef<[f32]> + AsMut<[f32]>, T> SpmvHost<'a, D, T> {
+    pub fn start(
+        workshop: &Arc<Workshop>,
+        problem: Problem<'a>,
+        checkpoint: Option<Checkpoint>,
+        (destination, finish): (D, fn(&mut D) -> T),
+    ) -> Result<(Plan, Self)> {
+        let (workshop, problem) = (Arc::clone(workshop), Arc::new(problem));
+        let (allowance, stock, known, coming, ledger) = Default::default();
+        let mut host = Self {
+            workshop,
+            problem,
+            allowance,
+            stock,
+            known,
+            coming,
+            destination,
+            finished: 0,
+            taken: 0,
+            ledger,
+            finish,
+        };
+        host.ledger = checkpoint.map(|checkpoint| host.resume(checkpoint)).transpose()?;
+        Ok((host.plan()?, host))
+    }
+
+    /// A part is saved as its exponent, its first and end row, and its values.
+    fn resume(&mut self, checkpoint: Checkpoint) -> Result<Ledger<'a>> {
+        let problem = Arc::clone(&self.problem);
+        if problem.has_device_vector() {
+            return Err(input_on_device());
+        }
+        let (rows, iterations) = (problem.matrix.rows(), problem.iterations);
+        Ledger::open(
+            checkpoint,
+            move || problem.fingerprint(),
+            |[exponent, start, end], bytes| {
+                let (exponent, values) = (exponent as u64, bytemuck::pod_collect_to_vec::<_, f32>(bytes));
+                if end > rows || end.checked_sub(start) != Some(values.len()) {
+                    return None;
+                }
+                if exponent < iterations {
+                    return (values.len() == rows).then(|| self.known = Power { exponent, values });
+                }
+                if start <= self.finished {
+                    self.destination.as_mut()[start..end].copy_from_slice(&values);
+                    self.finished = self.finished.max(end);
+                }
+                Some(())
+            },
+        )
+    }
+
+    fn plan(&mut self) -> Result<Plan> {
+        let problem = Arc::clone(&self.problem);
+        let (mut plan, rows) = (Plan::new(problem.name()), problem.matrix.rows());
+        (self.stock, self.coming) = Default::default();
+        if problem.iterations == 0 {
+            self.scale_x();
+        }
+        if self.finished == rows {
+            plan.skipped = rows as f64;
+            return Ok(plan);
+        }
+        let matrix = (&problem.matrix, problem.kernel);
+        let planner = Planner::new(&self.workshop, matrix, self.allowance, &mut plan, &mut self.stock);
+        let mut planner = planner.map_err(|error| error.about(problem.name()))?;
+        let (each, before) = (planner.weight(&(0..rows)), self.known.exponent);
+        let mut skipped = each * before as f64;
+        if before + 1 < problem.iterations {
+            let exponent = before + plan_powers(&mut planner, rows, problem.iterations - 1 - before)?;
+            self.coming = Some(Power { exponent, values: zeroed(rows)? });
+            (plan.continues, plan.later) = (true, each * (problem.iterations - exponent) as f64);
+        } else {
+            skipped += planner.weight(&(0..self.finished));
+            let product = Product { first_row: self.finished, ..problem.product(planner.plan) };
+            planner.product(product)?;
+        }
+        plan.skipped = skipped;
+        Ok(plan)
+    }
+
+    /// The power 0 leaves nothing for the device to do.
+    fn scale_x(&mut self) {
+        let Problem { x, y, alpha, beta, .. } = &*self.problem;
+        for (row, (out, x)) in self.destination.as_mut().iter_mut().zip(x.on_host()).enumerate() {
+            let y = y.as_ref().map_or(*out, |y| y.on_host()[row]);
+            *out = if *beta == 0.0 { alpha * x } else { beta.mul_add(y, alpha * x) };
+        }
+        self.finished = x.len();
+    }
+}
+
+/// Plans up to `most` plain products of x, and returns how many.
+fn plan_powers(planner: &mut Planner, rows: usize, most: u64) -> Result<u64> {
+    let mut product =
+        Product { x: Vector::Host, y: None, out: Vector::Host, alpha: 1.0, beta: 0.0, first_row: 0 };
+    if 2 * rows > planner.own_values {
+        return planner.product(product).map(|()| 1);
+    }
+    let (most, mut count) = (most.min(planner.products_a_trip()), 0);
+    loop {
+        let out = planner.stock.powers[count as usize % 2].working(planner.plan, 4 * rows);
+        product.out = Vector::Device(out);
+        planner.product(product)?;
+        (product.x, count) = (product.out, count + 1);
+        if count == most || planner.plan.tasks.len() >= PLAN_TASKS {
+            planner.read(out, 0..rows);
+            return Ok(count);
+        }
+    }
+}
+
+impl<D: AsRef<[f32]> + AsMut<[f32]>, T> Host for SpmvHost<'_, D, T> {
+    type Output = T;
+    type Part = VectorPart;
+
+    fn fill(&self, source: usize, offset: u64, bytes: u64, staging: &mut dyn Staging) {
+        let x = if self.known.exponent > 0 { &self.known.values } else { self.problem.x.on_host() };
+        let y = self.problem.y.as_ref().map_or(self.destination.as_ref(), Data::on_host);
+        self.stock.sources[source].fill([x, y], offset, bytes, staging);
+    }
+
+    fn accept(&mut self, Delivery { sink, offset, .. }: Delivery, data: &[u8]) -> Result<bool> {
+        let start = self.stock.sinks[sink].start + offset as usize / 4;
+        let (rows, values) = (start..start + data.len() / 4, bytemuck::cast_slice(data));
+        if let Some(coming) = &mut self.coming {
+            coming.values[rows].copy_from_slice(values);
+            return Ok(false);
+        }
+        self.destination.as_mut()[rows.clone()].copy_from_slice(values);
+        self.finished = self.finished.max(rows.end);
+        let name = [self.problem.iterations as usize, rows.start, rows.end];
+        self.ledger.as_mut().map_or(Ok(()), |ledger| ledger.add(name, data.to_vec())).map(|()| true)
+    }
+
+    fn smaller_plan(&mut self) -> Option<Plan> {
+        self.allowance.shrink(&self.workshop, &self.problem.name())?;
+        self.plan().ok()
+    }
+
+    fn next_plan(&mut self) -> Result<Option<Plan>> {
+        self.known = self.coming.take().unwrap_or_default();
+        let Power { exponent, values } = &self.known;
+        if let Some(ledger) = &mut self.ledger {
+            ledger.replace([*exponent as usize, 0, values.len()], bytemuck::cast_slice(values).to_vec())?;
+        }
+        self.plan().map(Some)
+    }
+
+    fn end(&mut self, well: bool) -> Result<()> {
+        self.ledger.as_mut().map_or(Ok(()), |ledger| ledger.end(well))
+    }
+
+    fn take_part(&mut self) -> Option<VectorPart> {
+        let rows = std::mem::replace(&mut self.taken, self.finished)..self.finished;
+        let values = self.destination.as_ref().get(rows.clone()).filter(|values| !values.is_empty())?;
+        Some(VectorPart { rows, values: values.to_vec() })
+    }
+
+    fn take_output(&mut self) -> T {
+        (self.finish)(&mut self.destination)
+    }
+}
