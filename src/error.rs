@@ -27,6 +27,8 @@ pub enum ErrorKind {
     ContentsLost,
     /// The job was cancelled.
     Cancelled,
+    /// The engine has as many jobs as it may, and the caller chose not to wait. Nothing ran.
+    QueueFull,
     /// A file could not be written.
     Io,
     /// A fault in gpuslice or below it.
@@ -46,6 +48,7 @@ impl ErrorKind {
             Self::OutOfMemory => "out_of_memory",
             Self::ContentsLost => "contents_lost",
             Self::Cancelled => "cancelled",
+            Self::QueueFull => "queue_full",
             Self::Io => "io",
             Self::Internal => "internal",
         }
@@ -71,6 +74,10 @@ impl Error {
 
     pub(crate) fn internal(message: impl Into<String>) -> Self {
         Self::new(ErrorKind::Internal, message)
+    }
+
+    pub(crate) fn cancelled() -> Self {
+        Self::new(ErrorKind::Cancelled, "cancelled")
     }
 
     pub(crate) fn with_hint(self, hint: impl Into<String>) -> Self {

@@ -20,6 +20,7 @@
 //! progress, partial results, pause and cancel.
 
 mod checkpoint;
+mod cpu;
 mod data;
 mod device;
 mod engine;
@@ -30,22 +31,26 @@ pub mod formats;
 mod gpu;
 mod job;
 mod kernel;
+mod monitor;
 mod ops;
 mod plan;
 mod scheduler;
 mod splitter;
 mod util;
+#[cfg(feature = "wgpu30")]
+pub mod wgpu30;
 
 pub use checkpoint::Checkpoint;
 pub use data::{Buffer, Data, Matrix, MatrixView, MatrixViewMut};
 pub use device::{Backend, DeviceChoice, DeviceInfo, DeviceKind, Limits, Watchdog};
-pub use engine::{Engine, EngineBuilder, devices};
+pub use engine::{Engine, EngineBuilder, WhenFull, devices};
 pub use error::{Error, ErrorKind, Result};
 pub use fault::Fault;
 pub use half::f16;
-pub use job::{Control, Job, Progress, Report, Timing};
+pub use job::{Control, Job, Priority, Progress, Report, Timing};
 pub use kernel::Value;
+pub use monitor::{Load, Trace};
 pub use ops::{
-    Chain, Component, Declaration, Descriptors, EntryPoint, Kernel, Match, MatchPart, Matches, Matmul,
-    MatrixPart, Metric, Nearest, Outputs, Partial, SparseMatrix, Spmv, SpmvKernel, Stage, VectorPart,
+    Burn, Chain, Component, Declaration, Descriptors, EntryPoint, Kernel, Match, MatchPart, Matches, Matmul,
+    MatrixPart, Metric, Nearest, Outputs, Partial, SparseMatrix, Spmv, SpmvKernel, Stage, Twin, VectorPart,
 };

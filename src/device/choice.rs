@@ -13,19 +13,26 @@ pub enum DeviceChoice {
     LowPower,
     /// A software device, such as lavapipe or WARP.
     Software,
+    /// The CPU twins of the built-in operations, which need no driver. They are never used unasked.
+    Cpu,
+    /// Every GPU and the CPU twins. Each job goes where it is expected to finish first, so results agree
+    /// within their error bounds and not bit for bit.
+    All,
     /// A place in the list that [`devices`](crate::devices) gives.
     Index(usize),
     /// A part of exactly one device's name, in any letter case.
     Name(String),
 }
 
-/// Reads an index, `fastest`, `low-power` or `software`. Anything else is a part of a name.
+/// Reads an index, `fastest`, `low-power`, `software`, `cpu` or `all`. Anything else is a part of a name.
 impl From<&str> for DeviceChoice {
     fn from(text: &str) -> Self {
         match text.trim().to_lowercase().as_str() {
             "fastest" => Self::Fastest,
             "low-power" => Self::LowPower,
             "software" => Self::Software,
+            "cpu" => Self::Cpu,
+            "all" => Self::All,
             other => other.parse().map_or_else(|_| Self::Name(text.trim().into()), Self::Index),
         }
     }
@@ -47,6 +54,21 @@ impl DeviceChoice {
         }
     }
 
+    /// Each GPU once, the fastest first. A software device would only compete with the twins for the CPU, so
+    /// it counts only where nothing else could run a caller's kernel.
+    pub(crate) fn each_gpu(devices: &[DeviceInfo]) -> Vec<Self> {
+        let has_gpu = devices.iter().any(|device| device.kind != DeviceKind::Software);
+        let is_twice = |device: &DeviceInfo| {
+            devices.iter().any(|other| other.name == device.name && other.backend < device.backend)
+        };
+        let mut wanted: Vec<_> = devices
+            .iter()
+            .filter(|device| !is_twice(device) && has_gpu == (device.kind != DeviceKind::Software))
+            .collect();
+        wanted.sort_by_key(|device| (device.kind, Reverse(device.memory_bytes)));
+        wanted.into_iter().map(|device| Self::Index(device.index)).collect()
+    }
+
     /// The device that this chooses from a list that [`devices`](crate::devices) gave.
     pub fn pick<'a>(&self, devices: &'a [DeviceInfo]) -> Result<&'a DeviceInfo> {
         let fastest = |among: &dyn Fn(&DeviceInfo) -> bool| {
@@ -58,7 +80,8 @@ impl DeviceChoice {
         };
         let best = fastest(&|_| true).ok_or_else(no_device)?;
         match self {
-            Self::Fastest => Ok(best),
+            Self::Fastest | Self::All => Ok(best),
+            Self::Cpu => Err(refuse("the CPU twins are not among the listed devices".into())),
             Self::LowPower => Ok(fastest(&|d| d.kind == DeviceKind::Integrated).unwrap_or(best)),
             Self::Software => fastest(&|d| d.kind == DeviceKind::Software)
                 .ok_or_else(|| refuse("there is no software device".into())),
@@ -104,7 +127,7 @@ mod tests {
     use super::*;
     use crate::Backend;
 
-    fn pick(choice: &str) -> Result<usize> {
+    fn devices() -> Vec<DeviceInfo> {
         let machine = [
             ("llvmpipe", DeviceKind::Software, Backend::Vulkan, 64),
             ("Intel UHD 770", DeviceKind::Integrated, Backend::Vulkan, 32),
@@ -119,8 +142,17 @@ mod tests {
             memory_bytes: Some(gib << 30),
             ..DeviceInfo::baseline(kind)
         };
-        let devices: Vec<_> = machine.into_iter().enumerate().map(describe).collect();
-        DeviceChoice::from(choice).pick(&devices).map(|device| device.index)
+        machine.into_iter().enumerate().map(describe).collect()
+    }
+
+    fn pick(choice: &str) -> Result<usize> {
+        DeviceChoice::from(choice).pick(&devices()).map(|device| device.index)
+    }
+
+    #[test]
+    fn all_takes_each_real_gpu_once_and_software_only_without_one() {
+        assert_eq!(DeviceChoice::each_gpu(&devices()), [4, 2, 1].map(DeviceChoice::Index));
+        assert_eq!(DeviceChoice::each_gpu(&devices()[..1]), [DeviceChoice::Index(0)]);
     }
 
     #[test]

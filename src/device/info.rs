@@ -10,6 +10,8 @@ pub enum Backend {
     Vulkan,
     /// Direct3D 12, on Windows.
     Dx12,
+    /// None: the CPU twins of the operations.
+    Cpu,
 }
 
 impl Backend {
@@ -19,6 +21,7 @@ impl Backend {
             Self::Metal => "metal",
             Self::Vulkan => "vulkan",
             Self::Dx12 => "dx12",
+            Self::Cpu => "cpu",
         }
     }
 }
@@ -37,6 +40,8 @@ pub enum DeviceKind {
     Unknown,
     /// A driver that runs on the CPU, such as lavapipe or WARP.
     Software,
+    /// The CPU itself, which needs no driver and runs no WGSL.
+    Cpu,
 }
 
 impl DeviceKind {
@@ -48,6 +53,7 @@ impl DeviceKind {
             Self::Virtual => "virtual",
             Self::Unknown => "unknown",
             Self::Software => "software",
+            Self::Cpu => "cpu",
         }
     }
 }
@@ -126,8 +132,13 @@ impl DeviceInfo {
         self.driver.starts_with("llvmpipe")
     }
 
+    /// The CPU twins. Limits mean nothing to them.
+    pub(crate) fn cpu() -> Self {
+        let name = format!("CPU ({} threads)", crate::util::cores());
+        Self { name, backend: Backend::Cpu, driver: String::new(), ..Self::baseline(DeviceKind::Cpu) }
+    }
+
     /// A device with WebGPU's default limits and no optional feature.
-    #[cfg(test)]
     pub(crate) fn baseline(kind: DeviceKind) -> Self {
         Self {
             index: 0,

@@ -60,26 +60,32 @@ fn instance() -> wgpu::Instance {
 
 fn enumerate(instance: &wgpu::Instance, baseline: bool) -> (Vec<wgpu::Adapter>, Vec<DeviceInfo>) {
     let adapters = pollster::block_on(instance.enumerate_adapters(wgpu::Backends::all()));
-    let usable = adapters.into_iter().filter_map(|adapter| {
-        let backend = match adapter.get_info().backend {
-            wgpu::Backend::Vulkan => Backend::Vulkan,
-            wgpu::Backend::Metal => Backend::Metal,
-            wgpu::Backend::Dx12 => Backend::Dx12,
-            _ => return None,
-        };
-        Some((adapter, backend))
-    });
-    let described = usable.enumerate().map(|(index, (adapter, backend))| {
-        let info = describe(index, &adapter, backend, baseline);
-        (adapter, info)
-    });
-    described.unzip()
+    let (mut usable, mut devices) = (Vec::new(), Vec::new());
+    for adapter in adapters {
+        let demands = demands(&adapter, baseline);
+        let listed = if baseline { demands.0 } else { adapter.features() };
+        if let Some(info) = describe(devices.len(), &adapter, demands, listed) {
+            usable.push(adapter);
+            devices.push(info);
+        }
+    }
+    (usable, devices)
 }
 
-fn describe(index: usize, adapter: &wgpu::Adapter, backend: Backend, baseline: bool) -> DeviceInfo {
+/// A device with some features and limits, of which `features` are shown. `None` on another back end.
+pub(super) fn describe(
+    index: usize,
+    adapter: &wgpu::Adapter,
+    (opened_with, limits): (Features, wgpu::Limits),
+    features: Features,
+) -> Option<DeviceInfo> {
     let info = adapter.get_info();
-    let (opened_with, limits) = demands(adapter, baseline);
-    let features = if baseline { opened_with } else { adapter.features() };
+    let backend = match info.backend {
+        wgpu::Backend::Vulkan => Backend::Vulkan,
+        wgpu::Backend::Metal => Backend::Metal,
+        wgpu::Backend::Dx12 => Backend::Dx12,
+        _ => return None,
+    };
     let kind = match info.device_type {
         wgpu::DeviceType::DiscreteGpu => DeviceKind::Discrete,
         wgpu::DeviceType::IntegratedGpu => DeviceKind::Integrated,
@@ -89,7 +95,7 @@ fn describe(index: usize, adapter: &wgpu::Adapter, backend: Backend, baseline: b
     };
     let driver = format!("{} {}", info.driver, info.driver_info).trim().to_owned();
     let (memory_bytes, budget_bytes) = vulkan::memory(adapter).unzip();
-    DeviceInfo {
+    Some(DeviceInfo {
         index,
         backend,
         kind,
@@ -126,5 +132,5 @@ fn describe(index: usize, adapter: &wgpu::Adapter, backend: Backend, baseline: b
         ),
         name: info.name,
         driver,
-    }
+    })
 }

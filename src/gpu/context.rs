@@ -1,17 +1,22 @@
 //! An open device, and the way that its errors become ours at the call that caused them.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex};
 
 use wgpu::ErrorFilter;
 
 use super::adapters::demands;
+use super::lent::Lent;
+use crate::util::lock;
 use crate::{Error, ErrorKind, Result};
 
 #[derive(Clone)]
 pub(super) struct Context {
     pub device: wgpu::Device,
+    instance: wgpu::Instance,
     lost: Arc<AtomicBool>,
+    /// Only on an application's device, whose lost callback is not ours: a buffer that is mapped to find out.
+    canary: Option<Arc<Mutex<wgpu::Buffer>>>,
 }
 
 pub(super) fn lost() -> Error {
@@ -19,7 +24,11 @@ pub(super) fn lost() -> Error {
 }
 
 impl Context {
-    pub fn open(adapter: &wgpu::Adapter, baseline: bool) -> Result<(Self, wgpu::Queue)> {
+    pub fn open(
+        instance: wgpu::Instance,
+        adapter: &wgpu::Adapter,
+        baseline: bool,
+    ) -> Result<(Self, wgpu::Queue)> {
         let (required_features, required_limits) = demands(adapter, baseline);
         let descriptor = wgpu::DeviceDescriptor {
             label: Some("gpuslice"),
@@ -39,21 +48,57 @@ impl Context {
         });
         // Only clean-up after a failure runs outside a scope. wgpu's own handler would panic.
         device.on_uncaptured_error(Arc::new(|error| log::debug!("{error}")));
-        Ok((Self { device, lost }, queue))
+        Ok((Self { device, instance, lost, canary: None }, queue))
     }
 
-    pub fn check_alive(&self) -> Result<()> {
+    pub fn borrow(lent: &Lent) -> Result<Self> {
+        let (device, instance) = (lent.device.clone(), lent.instance.clone());
+        let context = Self { device, instance, lost: Arc::default(), canary: None };
+        let canary = context.buffer(4, wgpu::BufferUsages::MAP_READ | wgpu::BufferUsages::COPY_DST)?;
+        let context = Self { canary: Some(Arc::new(Mutex::new(canary))), ..context };
+        context.probe().map(|()| context)
+    }
+
+    pub fn is_lent(&self) -> bool {
+        self.canary.is_some()
+    }
+
+    /// Unlike `Device::poll`, this does not panic on a lost device.
+    pub fn run_callbacks(&self) {
+        self.instance.poll_all(false);
+    }
+
+    /// Finds out whether the device is lost. On one that is, a new request to map fails at once.
+    pub fn probe(&self) -> Result<()> {
+        if let Some(canary) = &self.canary {
+            let (canary, failed) = (lock(canary), Arc::new(AtomicBool::new(false)));
+            let flag = Arc::clone(&failed);
+            self.caught(|| {
+                canary.map_async(wgpu::MapMode::Read, .., move |mapped| {
+                    flag.store(mapped.is_err(), Ordering::Release)
+                });
+                self.lost.fetch_or(failed.load(Ordering::Acquire), Ordering::AcqRel);
+                canary.unmap();
+            });
+        }
+        self.check_alive()
+    }
+
+    fn check_alive(&self) -> Result<()> {
         if self.lost.load(Ordering::Acquire) { Err(lost()) } else { Ok(()) }
     }
 
-    /// Runs wgpu calls, and returns the first error that they raised on this thread.
-    pub fn scoped<T>(&self, calls: impl FnOnce() -> T) -> Result<T> {
+    /// Runs wgpu calls, and keeps the errors that they raise on this thread from any handler.
+    fn caught<T>(&self, calls: impl FnOnce() -> T) -> (T, Vec<wgpu::Error>) {
         let scopes = [ErrorFilter::Validation, ErrorFilter::Internal, ErrorFilter::OutOfMemory]
             .map(|filter| self.device.push_error_scope(filter));
-        let value = calls();
-        let errors: Vec<_> =
-            scopes.into_iter().rev().filter_map(|scope| pollster::block_on(scope.pop())).collect();
-        self.check_alive()?;
+        (calls(), scopes.into_iter().rev().filter_map(|scope| pollster::block_on(scope.pop())).collect())
+    }
+
+    /// Runs wgpu calls, and returns the first error that they raised.
+    pub fn scoped<T>(&self, calls: impl FnOnce() -> T) -> Result<T> {
+        let (value, errors) = self.caught(calls);
+        if errors.is_empty() { self.check_alive() } else { self.probe() }?;
         match errors.first() {
             None => Ok(value),
             Some(wgpu::Error::OutOfMemory { .. }) => {

@@ -1,22 +1,25 @@
+use std::collections::VecDeque;
+
 /// Buffers kept for reuse, as allocating one can cost more than the work that it is for.
 pub(super) struct Idle {
-    /// The oldest first.
-    buffers: Vec<wgpu::Buffer>,
+    /// Each with its size, the oldest first.
+    buffers: VecDeque<(u64, wgpu::Buffer)>,
     bytes: u64,
     most_bytes: u64,
 }
 
-const MAX_BUFFERS: usize = 64;
+/// Enough for all the small jobs that can be active.
+const MAX_BUFFERS: usize = 2048;
 
 impl Idle {
     pub fn new(most_bytes: u64) -> Self {
-        Self { buffers: Vec::new(), bytes: 0, most_bytes }
+        Self { buffers: VecDeque::new(), bytes: 0, most_bytes }
     }
 
     pub fn take(&mut self, size: u64) -> Option<wgpu::Buffer> {
-        let at = self.buffers.iter().rposition(|buffer| buffer.size() == size)?;
+        let at = self.buffers.iter().rposition(|(own, _)| *own == size)?;
         self.bytes -= size;
-        Some(self.buffers.remove(at))
+        self.buffers.remove(at).map(|(_, buffer)| buffer)
     }
 
     pub fn clear(&mut self) {
@@ -26,10 +29,10 @@ impl Idle {
     pub fn put(&mut self, buffer: wgpu::Buffer) {
         if buffer.size() <= self.most_bytes {
             self.bytes += buffer.size();
-            self.buffers.push(buffer);
+            self.buffers.push_back((buffer.size(), buffer));
         }
         while self.bytes > self.most_bytes || self.buffers.len() > MAX_BUFFERS {
-            self.bytes -= self.buffers.remove(0).size();
+            self.bytes -= self.buffers.pop_front().map_or(0, |(size, _)| size);
         }
     }
 }

@@ -1,15 +1,18 @@
-//! The scheduler's device, on wgpu. No other module names wgpu.
+//! The scheduler's device, on wgpu. No other module names wgpu, but for `wgpu30`, which only takes its handles.
 
 mod adapters;
 mod context;
 mod idle;
+mod lent;
 mod memory;
 mod pipelines;
 mod queue;
+mod record;
 mod staging;
 mod vulkan;
 mod wait;
 
+use std::any::Any;
 use std::sync::Arc;
 use std::sync::mpsc::Sender;
 use std::task::Poll;
@@ -18,6 +21,7 @@ use std::time::{Duration, Instant};
 pub(crate) use adapters::list;
 use context::Context;
 use idle::Idle;
+pub(crate) use lent::{Foreign, Lent};
 use pipelines::{Bound, Pipelines};
 use queue::Queue;
 
@@ -39,23 +43,33 @@ struct Session {
 }
 
 impl Session {
-    fn open(
-        pick: impl FnOnce(&[DeviceInfo]) -> Result<&DeviceInfo>,
-        baseline: bool,
-        memory_limit: Option<u64>,
-    ) -> Result<(Self, DeviceInfo)> {
-        let (instance, adapter, info) = adapters::find(pick, baseline)?;
-        let (context, queue) = Context::open(&adapter, baseline).map_err(|error| error.about(&info.name))?;
+    fn new((context, queue): (Context, wgpu::Queue), memory_limit: Option<u64>) -> Result<Self> {
         // Under a limit that the caller has set, idle memory stays within the part that is for staging.
-        let queue = Queue::new(instance, &context, queue, memory_limit.map_or(u64::MAX, |limit| limit / 10))?;
+        let queue = Queue::new(&context, queue, memory_limit.map_or(u64::MAX, |limit| limit / 10))?;
         let spare = Idle::new(if memory_limit.is_some() { 0 } else { SPARE_BYTES });
-        Ok((Self { spare, pipelines: Pipelines::default(), queue, context }, info))
+        Ok(Self { spare, pipelines: Pipelines::default(), queue, context })
     }
+}
+
+/// Where a device comes from, the first time and after a loss.
+enum Origin {
+    /// `baseline` holds it to WebGPU's default limits, with no optional feature.
+    Own { baseline: bool },
+    /// `None` once the application's device is lost, as DX12 reopens nothing while a handle is left.
+    Lent(Option<Lent>),
+}
+
+fn open_own(
+    pick: impl FnOnce(&[DeviceInfo]) -> Result<&DeviceInfo>,
+    baseline: bool,
+) -> Result<((Context, wgpu::Queue), DeviceInfo)> {
+    let (instance, adapter, info) = adapters::find(pick, baseline)?;
+    Ok((Context::open(instance, &adapter, baseline).map_err(|error| error.about(&info.name))?, info))
 }
 
 pub(crate) struct Gpu {
     pub info: DeviceInfo,
-    baseline: bool,
+    origin: Origin,
     memory_limit: Option<u64>,
     session: Option<Session>,
     inbox: Sender<Event>,
@@ -63,15 +77,23 @@ pub(crate) struct Gpu {
 }
 
 impl Gpu {
-    /// `baseline` holds the device to WebGPU's default limits, with no optional feature.
     pub fn open(
         choice: &DeviceChoice,
         baseline: bool,
         memory_limit: Option<u64>,
         inbox: Sender<Event>,
     ) -> Result<Self> {
-        let (session, info) = Session::open(|devices| choice.pick(devices), baseline, memory_limit)?;
-        Ok(Self { info, baseline, memory_limit, session: Some(session), inbox, epoch: Instant::now() })
+        let (device, info) = open_own(|devices| choice.pick(devices), baseline)?;
+        let (origin, session) = (Origin::Own { baseline }, Some(Session::new(device, memory_limit)?));
+        Ok(Self { info, origin, memory_limit, session, inbox, epoch: Instant::now() })
+    }
+
+    #[cfg(feature = "wgpu30")]
+    pub fn borrow(lent: Lent, memory_limit: Option<u64>, inbox: Sender<Event>) -> Result<Self> {
+        let (info, origin) = (lent.describe()?, Origin::Lent(Some(lent)));
+        let mut gpu = Self { info, origin, memory_limit, session: None, inbox, epoch: Instant::now() };
+        gpu.session()?;
+        Ok(gpu)
     }
 
     pub fn memory_limit(&self) -> u64 {
@@ -81,11 +103,28 @@ impl Gpu {
     fn session(&mut self) -> Result<&mut Session> {
         let session = match self.session.take() {
             Some(session) => session,
-            None => {
-                Session::open(|devices| same_device(&self.info, devices), self.baseline, self.memory_limit)?.0
-            }
+            None => Session::new(self.reopen()?, self.memory_limit)?,
         };
         Ok(self.session.insert(session))
+    }
+
+    fn reopen(&mut self) -> Result<(Context, wgpu::Queue)> {
+        match &mut self.origin {
+            Origin::Own { baseline } => {
+                Ok(open_own(|devices| same_device(&self.info, devices), *baseline)?.0)
+            }
+            Origin::Lent(lent) => {
+                let device =
+                    lent.as_ref().and_then(|lent| Some((Context::borrow(lent).ok()?, lent.queue.clone())));
+                lent.take_if(|_| device.is_none());
+                device.ok_or_else(|| {
+                    Error::new(
+                        ErrorKind::NoDevice,
+                        "the application's device is lost, and it has handed over no other",
+                    )
+                })
+            }
+        }
     }
 }
 
@@ -115,6 +154,19 @@ impl Device for Gpu {
         })
     }
 
+    fn import(&mut self, foreign: &dyn Any) -> Result<wgpu::Buffer> {
+        match (foreign.downcast_ref::<Foreign>(), &self.origin) {
+            (Some(foreign), Origin::Lent(Some(lent))) if foreign.lending == lent.id => {
+                Ok(foreign.buffer.clone())
+            }
+            _ => Err(Error::new(
+                ErrorKind::ContentsLost,
+                "one of the application's buffers was on a device that is lost",
+            )
+            .with_hint("make it again on the new device")),
+        }
+    }
+
     fn recycle(&mut self, buffer: wgpu::Buffer) {
         if let Some(session) = &mut self.session {
             session.spare.put(buffer);
@@ -122,7 +174,7 @@ impl Device for Gpu {
     }
 
     fn staging(&mut self, bytes: u64) -> Result<Box<dyn Staging>> {
-        Ok(Box::new(self.session()?.queue.staging(bytes)?))
+        Ok(Box::new(self.session()?.queue.pools.outgoing(bytes)?))
     }
 
     fn compile(&mut self, program: &Arc<Program>) -> Poll<Result<()>> {
@@ -133,7 +185,7 @@ impl Device for Gpu {
 
     fn bind(&mut self, program: &Program, spans: &[Span<wgpu::Buffer>]) -> Result<Arc<Bound>> {
         let Session { pipelines, queue, context, .. } = self.session()?;
-        pipelines.bind(context, program, spans, queue.hidden()).map(Arc::new)
+        pipelines.bind(context, program, spans, queue.recorder.hidden()).map(Arc::new)
     }
 
     fn submit(&mut self, submission: Submission<Self>) -> Result<()> {
@@ -141,7 +193,8 @@ impl Device for Gpu {
     }
 
     fn wait(&mut self, timeout: Duration) -> Result<Option<Receipt>> {
-        self.session()?.queue.wait(timeout)
+        let epoch = self.epoch;
+        self.session()?.queue.wait(timeout, epoch)
     }
 
     fn abandon(&mut self, hung: bool) {
@@ -149,6 +202,12 @@ impl Device for Gpu {
         if hung {
             // Dropping a queue waits for its work, which here may be for ever.
             let _ = thread_named("undertaker").spawn(move || drop(session));
+        } else if let Origin::Lent(lent) = &mut self.origin {
+            lent.take_if(|_| session.is_some_and(|session| session.context.probe().is_err()));
         }
+    }
+
+    fn adopt(&mut self, device: Box<dyn Any + Send>) {
+        self.origin = Origin::Lent(device.downcast::<Lent>().ok().map(|lent| *lent));
     }
 }

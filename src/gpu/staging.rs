@@ -11,51 +11,76 @@ use crate::job::Staging;
 use crate::util::lock;
 use crate::{Error, Result};
 
+const MAP_PATIENCE: std::time::Duration = std::time::Duration::from_secs(1);
 const SMALLEST_BYTES: u64 = 16 << 10;
 /// The most idle memory that a pool keeps.
 const IDLE_BYTES: u64 = 32 << 20;
 
-/// Idle buffers for one direction. Those for uploads are kept mapped, and those for readbacks unmapped.
-pub(super) struct Pool {
-    usage: BufferUsages,
-    idle: Arc<Mutex<Idle>>,
+/// Idle buffers for each direction. Those for uploads are kept mapped, and those for readbacks unmapped.
+pub(super) struct Pools {
+    pub context: Context,
+    uploads: Mutex<Idle>,
+    readbacks: Arc<Mutex<Idle>>,
 }
 
-impl Pool {
-    pub fn for_uploads(idle_bytes: u64) -> Self {
-        Self {
-            usage: BufferUsages::MAP_WRITE | BufferUsages::COPY_SRC,
-            idle: Arc::new(Mutex::new(Idle::new(idle_bytes.min(IDLE_BYTES)))),
-        }
+impl Pools {
+    pub fn new(context: &Context, idle_bytes: u64) -> Self {
+        let idle = || Mutex::new(Idle::new(idle_bytes.min(IDLE_BYTES)));
+        Self { context: context.clone(), uploads: idle(), readbacks: Arc::new(idle()) }
     }
 
-    pub fn for_readbacks(idle_bytes: u64) -> Self {
-        Self {
-            usage: BufferUsages::MAP_READ | BufferUsages::COPY_DST,
-            idle: Arc::new(Mutex::new(Idle::new(idle_bytes.min(IDLE_BYTES)))),
-        }
+    /// Memory for an upload of at least `bytes`.
+    pub fn outgoing(&self, bytes: u64) -> Result<Outgoing> {
+        let (context, size) = (&self.context, rounded(bytes));
+        let new = || {
+            let buffer = context.buffer(size, BufferUsages::MAP_WRITE | BufferUsages::COPY_SRC)?;
+            let (mapped, answer) = std::sync::mpsc::channel();
+            context.scoped(|| buffer.map_async(wgpu::MapMode::Write, .., move |_| _ = mapped.send(())))?;
+            context.run_callbacks();
+            // On a lent device, another thread may have taken the callback and be about to run it.
+            let _ = answer.recv_timeout(MAP_PATIENCE);
+            Ok(buffer)
+        };
+        let buffer = lock(&self.uploads).take(size).map_or_else(new, Ok)?;
+        Ok(Outgoing {
+            view: buffer.get_mapped_range_mut(..).map_err(|cause| unmapped(context, cause))?,
+            buffer,
+        })
     }
 
-    /// A buffer of at least `bytes`. `prepare` is called on one that is new.
-    pub fn take(
-        &self,
-        context: &Context,
-        bytes: u64,
-        prepare: impl FnOnce(&wgpu::Buffer),
-    ) -> Result<wgpu::Buffer> {
-        let size = bytes.next_power_of_two().max(SMALLEST_BYTES);
-        let idle = lock(&self.idle).take(size);
-        idle.map_or_else(|| context.buffer(size, self.usage).inspect(prepare), Ok)
+    /// Takes back an upload's buffer that is mapped again.
+    pub fn reuse(&self, buffer: wgpu::Buffer) {
+        lock(&self.uploads).put(buffer);
     }
 
-    pub fn put(&self, buffer: wgpu::Buffer) {
-        lock(&self.idle).put(buffer);
+    /// A buffer for a readback of at least `bytes`.
+    pub fn incoming(&self, bytes: u64) -> Result<wgpu::Buffer> {
+        let idle = lock(&self.readbacks).take(rounded(bytes));
+        idle.map_or_else(
+            || self.context.buffer(rounded(bytes), BufferUsages::MAP_READ | BufferUsages::COPY_DST),
+            Ok,
+        )
     }
+
+    /// The first `bytes` of such a buffer, once it is mapped.
+    pub fn open(&self, buffer: wgpu::Buffer, bytes: u64) -> Result<Incoming> {
+        let view = buffer.get_mapped_range(..bytes).map_err(|cause| unmapped(&self.context, cause))?;
+        Ok(Incoming {
+            view: Some(view),
+            buffer,
+            home: Arc::downgrade(&self.readbacks),
+            context: self.context.clone(),
+        })
+    }
+}
+
+fn rounded(bytes: u64) -> u64 {
+    bytes.next_power_of_two().max(SMALLEST_BYTES)
 }
 
 fn unmapped(context: &Context, cause: wgpu::MapRangeError) -> Error {
     context
-        .check_alive()
+        .probe()
         .err()
         .unwrap_or_else(|| Error::internal(format!("a staging buffer is not mapped: {cause}")))
 }
@@ -67,10 +92,6 @@ pub(super) struct Outgoing {
 }
 
 impl Outgoing {
-    pub fn new(context: &Context, buffer: wgpu::Buffer) -> Result<Self> {
-        Ok(Self { view: buffer.get_mapped_range_mut(..).map_err(|cause| unmapped(context, cause))?, buffer })
-    }
-
     /// The buffer, ready for the GPU to read.
     pub fn close(self) -> wgpu::Buffer {
         drop(self.view);
@@ -90,13 +111,7 @@ pub(super) struct Incoming {
     view: Option<wgpu::BufferView>,
     buffer: wgpu::Buffer,
     home: Weak<Mutex<Idle>>,
-}
-
-impl Incoming {
-    pub fn new(context: &Context, buffer: wgpu::Buffer, bytes: u64, home: &Pool) -> Result<Self> {
-        let view = buffer.get_mapped_range(..bytes).map_err(|cause| unmapped(context, cause))?;
-        Ok(Self { view: Some(view), buffer, home: Arc::downgrade(&home.idle) })
-    }
+    context: Context,
 }
 
 impl AsRef<[u8]> for Incoming {
@@ -108,8 +123,10 @@ impl AsRef<[u8]> for Incoming {
 impl Drop for Incoming {
     fn drop(&mut self) {
         self.view = None;
-        if let Some(home) = self.home.upgrade() {
-            self.buffer.unmap();
+        // Outside a scope, the error from a lost device would go to the application's handler.
+        if let Some(home) =
+            self.home.upgrade().filter(|_| self.context.scoped(|| self.buffer.unmap()).is_ok())
+        {
             lock(&home).put(self.buffer.clone());
         }
     }

@@ -6,23 +6,24 @@
 
 use std::time::Duration;
 
+use super::context::Context;
 use super::vulkan::Timeline;
 use crate::Result;
 
 /// The sleep between probes, where nothing can wake us.
-const NAP: Duration = Duration::from_micros(500);
+const NAP: Duration = Duration::from_micros(250);
 
 enum Means {
     Timeline(Box<Timeline>),
     /// Metal and DX12, whose `poll` does not fail on a lost device.
     Poll(wgpu::Device),
-    /// Vulkan before 1.2.
+    /// Vulkan before 1.2, and an application's device, where a wait in `poll` would stall its other threads.
     Nap,
 }
 
 pub(super) struct Waiter {
     means: Means,
-    instance: wgpu::Instance,
+    context: Context,
 }
 
 /// Names a submission to wait for.
@@ -32,14 +33,16 @@ pub(super) struct Ticket {
 }
 
 impl Waiter {
-    /// `device` must be the only one of `instance`.
-    pub fn new(instance: wgpu::Instance, device: &wgpu::Device, queue: &wgpu::Queue) -> Self {
-        let means = match Timeline::new(device, queue) {
-            Some(timeline) => Means::Timeline(Box::new(timeline)),
-            None if device.adapter_info().backend == wgpu::Backend::Vulkan => Means::Nap,
-            None => Means::Poll(device.clone()),
+    pub fn new(context: &Context, queue: &wgpu::Queue) -> Self {
+        let device = &context.device;
+        let means = match (!context.is_lent()).then(|| Timeline::new(device, queue)) {
+            Some(Some(timeline)) => Means::Timeline(Box::new(timeline)),
+            Some(None) if device.adapter_info().backend != wgpu::Backend::Vulkan => {
+                Means::Poll(device.clone())
+            }
+            _ => Means::Nap,
         };
-        Self { means, instance }
+        Self { means, context: context.clone() }
     }
 
     pub fn submit(&self, serial: u64, submit: impl FnOnce() -> wgpu::SubmissionIndex) -> Ticket {
@@ -64,11 +67,7 @@ impl Waiter {
             }
             Means::Nap => std::thread::sleep(timeout.min(NAP)),
         }
-        self.run_callbacks();
+        self.context.run_callbacks();
         Ok(())
-    }
-
-    pub fn run_callbacks(&self) {
-        self.instance.poll_all(false);
     }
 }

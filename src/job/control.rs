@@ -1,14 +1,12 @@
 use std::fmt;
 use std::sync::Arc;
-use std::sync::mpsc::Sender;
 
-use super::{Event, Progress, Report, Request, Status};
+use super::{Progress, Report, Request, Status};
 
 /// Watches and steers a [`Job`](crate::Job) from any thread. Dropping it does nothing to the job.
 #[derive(Clone)]
 pub struct Control {
     pub(crate) status: Arc<Status>,
-    pub(crate) inbox: Sender<Event>,
 }
 
 impl Control {
@@ -41,8 +39,7 @@ impl Control {
     }
 
     fn request(&self, request: Request) {
-        // A scheduler that has gone has ended all its jobs.
-        let _ = self.inbox.send(Event::Request { job: self.status.job, request });
+        self.status.steering.request(self.status.job, request);
     }
 }
 

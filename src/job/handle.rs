@@ -1,22 +1,31 @@
 //! The handle of a job in the background.
 
+use std::any::Any;
 use std::fmt;
 use std::pin::Pin;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
-use super::{Control, Errand, Host, Lane, Progress, Report, Served, serve};
+use super::{Control, Host, Lane, Progress, Report, Served};
 use crate::util::lock;
 use crate::{Error, Result};
 
-type BoxedHost<T, P> = Box<dyn Host<Output = T, Part = P> + Send>;
+type AnyHost<T, P> = dyn Host<Output = T, Part = P> + Send;
+
+/// What a handle needs of its engine, which it keeps open.
+pub(crate) trait Home: Send + Sync {
+    fn callbacks(&self) -> &Lane;
+
+    /// Tells the engine that this thread is waiting for it, until the result is dropped.
+    fn blocked(&self) -> Box<dyn Any>;
+}
 
 /// What a handle shares with the thread that does the job's errands.
 pub(crate) struct Shared<T, P> {
     control: Control,
     /// Held while bytes are copied, so only taken when `state` says that there is something to get.
-    host: Mutex<BoxedHost<T, P>>,
+    host: Mutex<Box<AnyHost<T, P>>>,
     state: Mutex<State>,
     changed: Condvar,
 }
@@ -31,12 +40,17 @@ struct State {
 }
 
 impl<T, P> Shared<T, P> {
-    pub fn new(control: Control, host: BoxedHost<T, P>) -> Self {
+    pub fn new(control: Control, host: Box<AnyHost<T, P>>) -> Self {
         Self { control, host: Mutex::new(host), state: Mutex::default(), changed: Condvar::new() }
     }
 
-    pub fn serve(&self, errand: Errand) {
-        let served = serve(lock(&self.host).as_mut(), errand, &self.control.status, &self.control.inbox);
+    pub fn with_host<R>(&self, work: impl FnOnce(&mut AnyHost<T, P>) -> R) -> R {
+        work(lock(&self.host).as_mut())
+    }
+
+    /// Does an errand, and tells the handle what it has led to.
+    pub fn serve(&self, errand: impl FnOnce(&mut AnyHost<T, P>) -> Served) {
+        let served = self.with_host(errand);
         let mut state = lock(&self.state);
         match served {
             Served::Nothing => return,
@@ -47,8 +61,11 @@ impl<T, P> Shared<T, P> {
                 state.outcome = Some(outcome);
                 let (waker, on_end) = (state.waker.take(), state.on_end.take());
                 drop(state);
-                waker.into_iter().for_each(Waker::wake);
+                self.changed.notify_all();
                 on_end.into_iter().for_each(|call| call());
+                // An executor's waker is foreign code, which must not take the thread with it.
+                let _ = std::panic::catch_unwind(|| waker.map(Waker::wake));
+                return;
             }
         }
         self.changed.notify_all();
@@ -108,15 +125,19 @@ impl<T, P> Shared<T, P> {
 #[must_use = "dropping a job cancels it"]
 pub struct Job<T, P = ()> {
     shared: Arc<Shared<T, P>>,
-    callbacks: Lane,
     detached: bool,
     /// Declared last, so that the job is cancelled before the engine closes.
-    _engine: Arc<dyn Send + Sync>,
+    engine: Arc<dyn Home>,
 }
 
 impl<T, P> Job<T, P> {
-    pub(crate) fn new(shared: Arc<Shared<T, P>>, callbacks: Lane, engine: Arc<dyn Send + Sync>) -> Self {
-        Self { shared, callbacks, detached: false, _engine: engine }
+    pub(crate) fn new(shared: Arc<Shared<T, P>>, engine: Arc<dyn Home>) -> Self {
+        Self { shared, detached: false, engine }
+    }
+
+    fn waiting<R>(&self, timeout: Duration, wait: impl FnOnce(&Shared<T, P>, Duration) -> R) -> R {
+        let _blocked = (!timeout.is_zero()).then(|| self.engine.blocked());
+        wait(&self.shared, timeout)
     }
 
     /// A way to watch and steer the job that can be cloned, and that outlives this handle.
@@ -159,13 +180,15 @@ impl<T, P> Job<T, P> {
 
     /// The finished parts, waiting for each, until the job has ended.
     pub fn partials(&self) -> impl Iterator<Item = P> {
-        std::iter::from_fn(|| self.shared.take_part(Duration::MAX))
+        std::iter::from_fn(|| self.waiting(Duration::MAX, Shared::take_part))
     }
 
     /// Waits up to `timeout` for the job to end, and says whether it has. Unlike taking the result, this
     /// leaves the last parts readable.
     pub fn ends_within(&self, timeout: Duration) -> bool {
-        self.shared.wait_until(timeout, |state| state.outcome.is_some()).outcome.is_some()
+        self.waiting(timeout, |shared, timeout| {
+            shared.wait_until(timeout, |state| state.outcome.is_some()).outcome.is_some()
+        })
     }
 
     /// The result, if the job has ended. A success can be taken once.
@@ -175,7 +198,7 @@ impl<T, P> Job<T, P> {
 
     /// The result, if the job ends within `timeout`. Otherwise the job goes on.
     pub fn wait_timeout(&mut self, timeout: Duration) -> Option<Result<T>> {
-        self.shared.take_result(timeout)
+        self.waiting(timeout, Shared::take_result)
     }
 
     /// Waits for the result.
@@ -202,7 +225,7 @@ impl<T, P> Job<T, P> {
         T: 'static,
         P: 'static,
     {
-        let (shared, lane) = (Arc::clone(&self.shared), self.callbacks.clone());
+        let (shared, lane) = (Arc::clone(&self.shared), self.engine.callbacks().clone());
         let on_end = move || lane.run(move || shared.take_result(Duration::ZERO).map_or((), callback));
         let mut state = lock(&self.shared.state);
         if state.outcome.is_some() {

@@ -1,15 +1,67 @@
-//! An operation's side of a job: where its bytes come from, and what becomes of those that return.
+//! An operation's side of a job: its plans, where their bytes come from, and what becomes of those that return.
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::mpsc::Sender;
+use std::sync::Arc;
+use std::time::Duration;
 
-use super::{Delivery, Errand, Event, Staging, Status};
-use crate::plan::{Mark, Plan};
-use crate::{Error, ErrorKind, Result};
+use super::{Delivery, Staging};
+use crate::cpu::Cores;
+use crate::plan::{Mark, Plan, Workshop};
+use crate::{Error, Result};
+
+/// Where a job can run.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Reach {
+    /// It uses a buffer that is on one device.
+    Pinned,
+    /// It has no CPU twin.
+    Gpus,
+    Anywhere,
+}
+
+/// What a job asks of a device, for the choice among several.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Demand {
+    /// The same for jobs whose time is the same function of their size.
+    pub class: u64,
+    /// About as many floating-point operations as take the time of its work, if that is known.
+    pub work: Option<f64>,
+    /// What must travel to a GPU and back.
+    pub bytes: f64,
+    pub reach: Reach,
+}
+
+/// One turn of a CPU twin.
+pub(crate) struct Turn {
+    /// The share of the job that was done before it and after it. At 1, the job is done.
+    pub fractions: [f64; 2],
+    pub has_part: bool,
+}
+
+impl Turn {
+    pub const DONE: Self = Self { fractions: [0.0, 1.0], has_part: false };
+}
 
 pub(crate) trait Host {
     type Output;
     type Part;
+
+    /// What errors and traces call the job.
+    fn name(&self) -> String;
+
+    fn demand(&self) -> Demand;
+
+    /// A plan for what is not finished. It is asked again, of another device, if the first fails for good.
+    fn plan(&mut self, workshop: &Arc<Workshop>) -> Result<Plan>;
+
+    /// Whether another device could take over from here.
+    fn can_move(&self) -> bool {
+        true
+    }
+
+    /// Does the next few milliseconds of what is not finished on the CPU.
+    fn compute(&mut self, _cores: &Cores) -> Result<Turn> {
+        Err(Error::internal("there is no CPU twin"))
+    }
 
     /// Writes `bytes` of a source, from `offset`, to the start of `staging`.
     fn fill(&self, source: usize, offset: u64, bytes: u64, staging: &mut dyn Staging);
@@ -28,12 +80,13 @@ pub(crate) trait Host {
     }
 
     /// A plan that needs less memory than the last, none of which has run.
-    fn smaller_plan(&mut self) -> Option<Plan> {
+    fn smaller_plan(&mut self, _workshop: &Arc<Workshop>) -> Option<Plan> {
         None
     }
 
-    /// The plan that follows one which `continues` and has been delivered, unless the job is done.
-    fn next_plan(&mut self) -> Result<Option<Plan>> {
+    /// The plan that follows one which `continues` and has been delivered, unless the job is done. The job's
+    /// slices have taken `spent` so far.
+    fn next_plan(&mut self, _workshop: &Arc<Workshop>, _spent: Duration) -> Result<Option<Plan>> {
         Ok(None)
     }
 
@@ -47,7 +100,7 @@ pub(crate) trait Host {
         None
     }
 
-    /// Called at most once, after the whole plan has run.
+    /// Called at most once, after the whole job has run.
     fn take_output(&mut self) -> Self::Output;
 }
 
@@ -56,60 +109,4 @@ pub(crate) enum Served {
     Nothing,
     Part,
     End(Result<()>),
-}
-
-/// Does one errand. A scheduler that has gone needs no answer.
-pub(crate) fn serve<H: Host + ?Sized>(
-    host: &mut H,
-    errand: Errand,
-    status: &Status,
-    inbox: &Sender<Event>,
-) -> Served {
-    let job = status.job;
-    let send = |event| drop(inbox.send(event));
-    let replan = |plan: Option<Plan>| {
-        plan.iter().for_each(|plan| status.will_run(plan));
-        send(Event::Replanned { job, plan: plan.map(Box::new) });
-        Served::Nothing
-    };
-    let served = match errand {
-        Errand::Finish(outcome) => {
-            let outcome = match status.failure().map_or(outcome, Err) {
-                Ok(()) => host.end(true),
-                // A checkpoint that could not be saved matters more than the cancel that asked for it.
-                Err(error) if error.kind() == ErrorKind::Cancelled => host.end(false).and(Err(error)),
-                Err(error) => {
-                    let _ = host.end(false).inspect_err(|unsaved| log::debug!("{unsaved}"));
-                    Err(error)
-                }
-            };
-            status.ended(outcome.is_ok());
-            return Served::End(outcome);
-        }
-        _ if status.failure().is_some() => Ok(Served::Nothing),
-        Errand::Fill { source, offset, bytes, mut staging } => {
-            host.fill(source, offset, bytes, staging.as_mut());
-            send(Event::Filled { job, staging });
-            Ok(Served::Nothing)
-        }
-        Errand::Drain(delivery, data) => host.accept(delivery, (*data).as_ref()).map(|has_part| {
-            drop(data);
-            send(Event::Drained { job });
-            has_part.then(|| status.delivered()).map_or(Served::Nothing, |()| Served::Part)
-        }),
-        Errand::Test { test, rounds, data } => {
-            let stop = catch_unwind(AssertUnwindSafe(|| host.should_stop(test, rounds, (*data).as_ref())));
-            let sent = stop.map(|stop| send(Event::Verdict { job, stop }));
-            sent.map(|()| Served::Nothing).map_err(|_| Error::input("the test for stopping panicked"))
-        }
-        Errand::Mark(mark) => host.mark(mark).map(|()| Served::Nothing),
-        Errand::Replan => Ok(replan(host.smaller_plan())),
-        Errand::Continue => host.next_plan().map(replan),
-    };
-    served.unwrap_or_else(|error| {
-        // The scheduler may think the job done already, so the failure is also kept here.
-        status.fail(error.clone());
-        send(Event::Fail { job, error });
-        Served::Nothing
-    })
 }

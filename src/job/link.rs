@@ -6,8 +6,11 @@
 use std::any::Any;
 use std::sync::Arc;
 use std::sync::mpsc::Sender;
+use std::thread::ThreadId;
+use std::time::Duration;
 
 use super::Status;
+use crate::cpu::Cpu;
 use crate::plan::{Mark, Plan};
 use crate::{Error, Fault, Result};
 
@@ -17,10 +20,21 @@ pub(crate) trait Staging: Any + Send {
 
     /// Writes `bytes` of `source`, from `offset`, with zeros for any that lie past its end.
     fn copy(&mut self, source: &[u8], offset: u64, bytes: u64) {
+        self.copy_to(0, source, offset, bytes);
+    }
+
+    /// The same, at a `place` other than the start.
+    fn copy_to(&mut self, place: usize, source: &[u8], offset: u64, bytes: u64) {
         let rest = source.get(offset as usize..).unwrap_or_default();
         let real = rest.len().min(bytes as usize);
-        self.write(0, &rest[..real]);
-        self.write(real, &vec![0; bytes as usize - real]);
+        self.write(place, &rest[..real]);
+        self.write(place + real, &vec![0; bytes as usize - real]);
+    }
+}
+
+impl Staging for Vec<u8> {
+    fn write(&mut self, offset: usize, bytes: &[u8]) {
+        self[offset..][..bytes.len()].copy_from_slice(bytes);
     }
 }
 
@@ -50,9 +64,14 @@ pub(crate) enum Errand {
     Replan,
     /// Send the next plan, if there is one.
     Continue,
-    /// The last errand.
+    /// Take a turn on the CPU, once other jobs there have had so much time.
+    Compute { cpu: Cpu, after: Duration },
+    /// The last errand from a device.
     Finish(Result<()>),
 }
+
+/// Sends an errand to whichever thread does the job's.
+pub(crate) type Post = Arc<dyn Fn(Errand) + Send + Sync>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Request {
@@ -95,6 +114,21 @@ pub(crate) enum Event {
     Release {
         resident: u64,
     },
+    /// A thread has begun or ceased to wait for a job.
+    Blocked {
+        thread: ThreadId,
+        is: bool,
+    },
+    /// An application's frame allows this much work in flight. The sender is dropped once that is submitted.
+    #[cfg_attr(not(any(test, feature = "wgpu30")), expect(dead_code))]
+    Frame {
+        budget: Duration,
+        thread: ThreadId,
+        done: Sender<()>,
+    },
+    /// An application's device is lost, and this is the next.
+    #[cfg_attr(not(feature = "wgpu30"), expect(dead_code))]
+    Adopt(Box<dyn Any + Send>),
     /// A kernel has been compiled.
     Wake,
     /// No more jobs will come. The sender is dropped once there is nothing left to wait for.

@@ -32,11 +32,13 @@ pub enum Timing {
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Report {
-    /// The kernels in its plan.
+    /// The place among [`Engine::devices`](crate::Engine::devices) of the device that has it, or had it last.
+    pub device: usize,
+    /// The kernels in its plans.
     pub kernels: Vec<String>,
     /// The clock that timed most of its compute slices.
     pub timing: Timing,
-    /// The time of each submission that carried work, transfers included, in order.
+    /// The time of each submission that carried its work, transfers included, in order; on the CPU, of each turn.
     pub slices: Vec<Duration>,
     /// From the first slice submitted to the last one proved.
     pub compute: Duration,

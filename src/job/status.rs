@@ -1,9 +1,10 @@
 //! A job's running record, which the scheduler writes and any thread may read.
 
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use super::{Progress, Report, Timing};
+use super::steering::Steering;
+use super::{Priority, Progress, Report, Timing};
 use crate::Error;
 use crate::plan::Plan;
 use crate::splitter::Reading;
@@ -18,12 +19,17 @@ pub(crate) struct Proved {
     pub seen: f64,
     pub reading: Reading,
     pub computed: bool,
+    /// The seconds of the device or of its scheduler, whichever is more, that count as this job's.
+    pub charge: f64,
     /// The share of the job that is done with it.
     pub fraction: f64,
 }
 
 pub(crate) struct Status {
     pub job: u64,
+    pub name: Arc<str>,
+    pub priority: Priority,
+    pub steering: Steering,
     started: Instant,
     record: Mutex<Record>,
 }
@@ -31,6 +37,10 @@ pub(crate) struct Status {
 #[derive(Default)]
 struct Record {
     kernels: Vec<String>,
+    device: usize,
+    /// The time of its slices, and its part of that and of the scheduler's.
+    spent: Duration,
+    charged: f64,
     fraction: f64,
     paused: bool,
     slices: Vec<Duration>,
@@ -51,18 +61,53 @@ struct Record {
     wall: Option<Duration>,
 }
 
-impl Status {
-    /// `resumed` is the share of the job that a checkpoint held.
-    pub fn new(resumed: f64) -> Self {
-        Self {
-            job: unique_id(),
-            started: Instant::now(),
-            record: Mutex::new(Record { resumed, fraction: resumed, ..Record::default() }),
+impl Record {
+    /// What is done before the first slice has come from a checkpoint.
+    fn start_from(&mut self, fraction: f64) {
+        if self.slices.is_empty() {
+            (self.resumed, self.fraction) = (fraction, fraction);
         }
+    }
+}
+
+impl Status {
+    pub fn new(name: String, priority: Priority) -> Self {
+        let (steering, record) = Default::default();
+        Self { job: unique_id(), name: name.into(), priority, steering, started: Instant::now(), record }
+    }
+
+    pub fn moved_to(&self, device: usize) {
+        let mut record = lock(&self.record);
+        (record.device, record.last_advance) = (device, None);
+    }
+
+    pub fn spent(&self) -> Duration {
+        lock(&self.record).spent
+    }
+
+    pub fn device_time(&self) -> Duration {
+        Duration::from_secs_f64(lock(&self.record).charged)
+    }
+
+    /// A turn on the CPU has just taken the job from one fraction to another.
+    pub fn computed(&self, length: Duration, [before, fraction]: [f64; 2]) {
+        lock(&self.record).start_from(before);
+        let (seen, seconds) = (self.started.elapsed().as_secs_f64(), length.as_secs_f64());
+        let reading = Reading { seconds, from_timestamps: false };
+        self.proved(&Proved {
+            submitted: seen - seconds,
+            seen,
+            reading,
+            computed: true,
+            charge: 0.0,
+            fraction,
+        });
     }
 
     pub fn will_run(&self, plan: &Plan) {
-        let kernels = &mut lock(&self.record).kernels;
+        let (mut record, done) = (lock(&self.record), plan.start.cursor.done);
+        record.start_from(if done > 0.0 { done / plan.weight() } else { 0.0 });
+        let kernels = &mut record.kernels;
         for program in plan.programs() {
             if !kernels.contains(&program.name) {
                 kernels.push(program.name.clone());
@@ -72,9 +117,13 @@ impl Status {
 
     pub fn proved(&self, slice: &Proved) {
         let mut record = lock(&self.record);
-        record.slices.push(Duration::from_secs_f64(slice.reading.seconds));
-        record.first_submitted.get_or_insert(slice.submitted);
-        record.last_seen = slice.seen;
+        let length = Duration::from_secs_f64(slice.reading.seconds);
+        record.slices.push(length);
+        (record.spent, record.charged) = (record.spent + length, record.charged + slice.charge);
+        // Each device has a clock of its own.
+        let seen = self.started.elapsed().as_secs_f64();
+        record.first_submitted.get_or_insert(seen - (slice.seen - slice.submitted));
+        record.last_seen = seen;
         if slice.computed {
             record.timestamp_lead += if slice.reading.from_timestamps { 1 } else { -1 };
         }
@@ -149,6 +198,7 @@ impl Status {
         let record = lock(&self.record);
         let compute = record.first_submitted.map_or(0.0, |first| record.last_seen - first);
         Report {
+            device: record.device,
             kernels: record.kernels.clone(),
             timing: if record.timestamp_lead > 0 { Timing::Timestamps } else { Timing::Wall },
             slices: record.slices.clone(),
@@ -171,10 +221,10 @@ mod tests {
 
     #[test]
     fn time_left_ignores_the_compile_and_a_pause() {
-        let status = Status::new(0.0);
+        let status = Status::new(String::new(), Priority::Normal);
         let advance = |seen, fraction| {
             let reading = Reading { seconds: 0.01, from_timestamps: false };
-            status.proved(&Proved { submitted: 0.0, seen, reading, computed: true, fraction });
+            status.proved(&Proved { submitted: 0.0, seen, reading, computed: true, charge: 0.0, fraction });
         };
         advance(5.0, 0.1);
         assert_eq!(status.progress().time_left, None);

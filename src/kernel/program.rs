@@ -41,6 +41,8 @@ pub(crate) struct Program {
     pub has_barriers: bool,
     /// Whether it has loops, without which its cost is bounded whatever its data.
     pub has_loops: bool,
+    /// Whether the driver may end one of them early.
+    pub may_be_cut_short: bool,
 }
 
 impl Program {
@@ -85,6 +87,7 @@ impl Program {
                 workgroup_size,
                 has_barriers,
                 has_loops,
+                may_be_cut_short: check_loops && !options.built_in,
             })
         })
     }

@@ -1,7 +1,7 @@
 //! The memory for the own buffers of a job whose input an engine may cache.
 
-use super::Workshop;
 use crate::Result;
+use crate::plan::Workshop;
 
 /// Less than this would cut a job into uselessly small pieces.
 const LEAST_BYTES: u64 = 512 << 10;

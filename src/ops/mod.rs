@@ -1,17 +1,18 @@
 //! Operations. Each checks its input and builds a plan, and knows nothing of wgpu, threads or clocks.
 
 mod allowance;
+mod burn;
 mod chain;
 mod launch;
 mod matching;
 mod matmul;
+mod prepare;
 mod scratch;
 mod spmv;
 mod transfer;
-mod workshop;
 
-pub use chain::{Chain, Declaration, EntryPoint, Kernel, Outputs, Partial, Stage};
+pub use burn::Burn;
+pub use chain::{Chain, Declaration, EntryPoint, Kernel, Outputs, Partial, Stage, Twin};
 pub use matching::{Component, Descriptors, Match, MatchPart, Matches, Metric, Nearest};
 pub use matmul::{Matmul, MatrixPart};
 pub use spmv::{SparseMatrix, Spmv, SpmvKernel, VectorPart};
-pub(crate) use workshop::{Cached, Workshop};

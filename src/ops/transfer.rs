@@ -5,8 +5,8 @@ use std::sync::Arc;
 use bytemuck::Pod;
 
 use crate::data::Place;
-use crate::job::{Delivery, Host, Staging};
-use crate::plan::{Bytes, Plan, Region, Task};
+use crate::job::{Delivery, Demand, Host, Reach, Staging};
+use crate::plan::{Bytes, Plan, Region, Task, Workshop};
 use crate::util::zeroed;
 use crate::{Buffer, Data, Engine, Error, Result};
 
@@ -37,6 +37,8 @@ fn backup<T: Pod>(values: &Data<T>) -> Option<Bytes> {
 
 /// One source, or one sink.
 struct Transfer<'a> {
+    plan: Option<Plan>,
+    name: String,
     from: &'a [u8],
     to: &'a mut [u8],
 }
@@ -44,6 +46,19 @@ struct Transfer<'a> {
 impl Host for Transfer<'_> {
     type Output = ();
     type Part = ();
+
+    fn name(&self) -> String {
+        self.name.clone()
+    }
+
+    fn demand(&self) -> Demand {
+        let bytes = (self.from.len() + self.to.len()) as f64;
+        Demand { class: crate::util::hash("transfer"), work: Some(bytes), bytes, reach: Reach::Pinned }
+    }
+
+    fn plan(&mut self, _: &Arc<Workshop>) -> Result<Plan> {
+        self.plan.take().ok_or_else(|| Error::internal("a transfer was planned twice"))
+    }
 
     fn fill(&self, _: usize, offset: u64, bytes: u64, staging: &mut dyn Staging) {
         staging.copy(self.from, offset, bytes);
@@ -78,14 +93,7 @@ impl Engine {
     /// A new buffer of `len` zeros on the device.
     pub fn zeros<T: Pod>(&self, len: usize) -> Result<Buffer<T>> {
         let buffer = self.unfilled(len)?;
-        self.transfer(
-            "clearing",
-            &buffer,
-            Task::Clear,
-            Some(Arc::new([])),
-            Transfer { from: &[], to: &mut [] },
-        )
-        .map(|()| buffer)
+        self.transfer("clearing", &buffer, Task::Clear, Some(Arc::new([])), (&[], &mut [])).map(|()| buffer)
     }
 
     /// Replaces all the contents of a buffer.
@@ -105,7 +113,7 @@ impl Engine {
                 let (from, to) = (plan.resident(&source.resident), plan.resident(&buffer.resident));
                 plan.tasks.push(Task::Copy { from, to });
                 plan.buffers[to.buffer].replaced = true;
-                self.run_plan(plan, Transfer { from: &[], to: &mut [] })
+                self.run(Transfer { name: plan.name.clone(), plan: Some(plan), from: &[], to: &mut [] })
             }
             None => {
                 let upload = |to| Task::Upload { source: 0, to };
@@ -114,7 +122,7 @@ impl Engine {
                     buffer,
                     upload,
                     backup(&values),
-                    Transfer { from: bytemuck::cast_slice(values.on_host()), to: &mut [] },
+                    (bytemuck::cast_slice(values.on_host()), &mut []),
                 )
             }
         }
@@ -124,18 +132,13 @@ impl Engine {
     pub fn download<T: Pod>(&self, buffer: &Buffer<T>) -> Result<Vec<T>> {
         let mut values = zeroed(buffer.len())?;
         let read = |from| Task::Read { from, sink: 0, is_final: true };
-        self.transfer(
-            "downloading",
-            buffer,
-            read,
-            None,
-            Transfer { from: &[], to: bytemuck::cast_slice_mut(&mut values) },
-        )?;
+        self.transfer("downloading", buffer, read, None, (&[], bytemuck::cast_slice_mut(&mut values)))?;
         Ok(values)
     }
 
     fn unfilled<T>(&self, len: usize) -> Result<Buffer<T>> {
-        let (bytes, device) = (len as u128 * size_of::<T>() as u128, self.device());
+        let (workshop, _) = self.gpu()?;
+        let (bytes, device) = (len as u128 * size_of::<T>() as u128, &workshop.device);
         if bytes.next_multiple_of(PADDING.into()) > device.limits.buffer_bytes.into() {
             let limit = device.limits.buffer_bytes;
             return Err(Error::input(format!(
@@ -144,7 +147,7 @@ impl Engine {
             ))
             .with_hint("built-in operations take values of any size from the host"));
         }
-        Ok(Buffer::new(self.workshop().resident((bytes as u64).next_multiple_of(PADDING))?, len))
+        Ok(Buffer::new(workshop.resident((bytes as u64).next_multiple_of(PADDING))?, len))
     }
 
     fn transfer<T>(
@@ -153,13 +156,13 @@ impl Engine {
         buffer: &Buffer<T>,
         task: impl FnOnce(Region) -> Task,
         backup: Option<Bytes>,
-        host: Transfer,
+        (from, to): (&[u8], &mut [u8]),
     ) -> Result<()> {
         let mut plan = Plan::new(format!("{verb} {} bytes", buffer.len() * size_of::<T>()));
         let region = plan.resident(&buffer.resident);
         let (task, spec) = (task(region), &mut plan.buffers[region.buffer]);
         (spec.replaced, spec.backup) = (task.writes().next().is_some(), backup);
         plan.tasks.push(task);
-        self.run_plan(plan, host)
+        self.run(Transfer { name: plan.name.clone(), plan: Some(plan), from, to })
     }
 }

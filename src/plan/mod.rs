@@ -5,6 +5,7 @@
 mod cursor;
 mod resident;
 mod restore;
+mod workshop;
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -12,6 +13,7 @@ use std::sync::Arc;
 pub(crate) use cursor::Cursor;
 pub(crate) use resident::Resident;
 pub(crate) use restore::Mark;
+pub(crate) use workshop::{Cached, Workshop};
 
 use crate::kernel::{Access, MAX_WORKGROUPS, Program, Window};
 use crate::splitter::{Extent, Work};
@@ -59,6 +61,11 @@ pub(crate) struct BufferSpec {
 impl BufferSpec {
     fn new(bytes: u64, restore: Restore, resident: Option<Arc<Resident>>) -> Self {
         Self { bytes, restore, resident, replaced: false, backup: None, source: None }
+    }
+
+    /// Whether it is the application's own, of which the host keeps nothing.
+    pub fn is_foreign(&self) -> bool {
+        self.resident.as_ref().is_some_and(|resident| resident.foreign.is_some())
     }
 }
 
@@ -208,6 +215,10 @@ pub(crate) struct Plan {
     /// Whether the host side is asked for another plan after this one, and the weight of what is left then.
     pub continues: bool,
     pub later: f64,
+    /// Whether another device would take the job over, so that it need not wait for this one to rest.
+    pub has_alternative: bool,
+    /// Kernels to compile although no stage runs them.
+    pub ahead: Vec<Arc<Program>>,
     /// Buffers to clear before anything else.
     late_zeros: Vec<usize>,
     /// Whether the host side is sent each mark.
@@ -229,6 +240,8 @@ impl Plan {
             skipped: 0.0,
             continues: false,
             later: 0.0,
+            has_alternative: false,
+            ahead: Vec::new(),
             late_zeros: Vec::new(),
             checkpoints: false,
             uniforms: Vec::new(),
@@ -304,7 +317,12 @@ impl Plan {
         self.start.cursor.done += self.skipped;
         for (buffer, written) in self.written().into_iter().enumerate() {
             let spec = &self.buffers[buffer];
-            if written && spec.resident.is_some() && spec.backup.is_none() && spec.bytes <= KEPT_BYTES {
+            if written
+                && spec.resident.is_some()
+                && !spec.is_foreign()
+                && spec.backup.is_none()
+                && spec.bytes <= KEPT_BYTES
+            {
                 self.tasks.push(Task::Save(self.whole(buffer)));
             }
         }
@@ -335,7 +353,7 @@ impl Plan {
 
     /// Each kernel that the plan runs, once.
     pub fn programs(&self) -> Vec<Arc<Program>> {
-        let mut programs: Vec<Arc<Program>> = Vec::new();
+        let mut programs = self.ahead.clone();
         for stage in self.stages() {
             if programs.iter().all(|seen| seen.id != stage.program.id) {
                 programs.push(Arc::clone(&stage.program));

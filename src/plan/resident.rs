@@ -1,3 +1,5 @@
+use std::any::Any;
+
 use crate::util::unique_id;
 
 /// The identity of a buffer that stays on the device between jobs. The scheduler holds the memory
@@ -7,12 +9,14 @@ pub(crate) struct Resident {
     /// The engine on whose device it lives.
     pub engine: u64,
     pub bytes: u64,
+    /// The memory itself, if it is the application's own.
+    pub foreign: Option<Box<dyn Any + Send + Sync>>,
     release: Box<dyn Fn(u64) + Send + Sync>,
 }
 
 impl Resident {
     pub fn new(engine: u64, bytes: u64, release: impl Fn(u64) + Send + Sync + 'static) -> Self {
-        Self { id: unique_id(), engine, bytes, release: Box::new(release) }
+        Self { id: unique_id(), engine, bytes, foreign: None, release: Box::new(release) }
     }
 }
 

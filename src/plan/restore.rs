@@ -26,11 +26,18 @@ impl Plan {
         written
     }
 
+    /// Whether it changes a buffer of the application's own, and so can never go back.
+    pub fn writes_foreign(&self) -> bool {
+        self.tasks.iter().flat_map(Task::writes).any(|region| self.buffers[region.buffer].is_foreign())
+    }
+
     /// The buffers that a mark must hold. With none, a mark can follow any final readback.
     pub fn state(&self) -> Vec<usize> {
         let mut by_stages =
             self.tasks.iter().filter(|task| matches!(task, Task::Stage(_))).flat_map(Task::writes);
-        if !by_stages.any(|region| self.buffers[region.buffer].restore == Restore::Snapshot) {
+        if self.writes_foreign()
+            || !by_stages.any(|region| self.buffers[region.buffer].restore == Restore::Snapshot)
+        {
             return Vec::new();
         }
         let written = self.written();

@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use super::device::{Command, Device};
+use super::device::{Command, Device, SMALL_BYTES};
+use super::feed::CHUNKS_AHEAD;
 use super::run::{Question, Run};
 use super::slice::{Recipient, Slice, Transfer};
 use crate::Result;
@@ -22,9 +23,14 @@ pub(super) struct Cutter<'a, D: Device> {
 }
 
 /// The job's next slice, which is empty if the job is waiting for something.
-pub(super) fn cut<D: Device>(run: &mut Run<D>, device: &mut D, splitter: &mut Splitter) -> Result<Slice<D>> {
+pub(super) fn cut<D: Device>(
+    run: &mut Run<D>,
+    device: &mut D,
+    splitter: &mut Splitter,
+    share: f64,
+) -> Result<Slice<D>> {
     run.plan_detour(device.now(), splitter);
-    let mut cutter = Cutter { run, device, splitter, slice: Slice::new() };
+    let mut cutter = Cutter { run, device, splitter, slice: Slice::new(share) };
     if cutter.add_detour()? {
         cutter.add_tasks()?;
     }
@@ -159,7 +165,16 @@ impl<D: Device> Cutter<'_, D> {
                     let from = self.run.feed.take().expect("the chunk was ready");
                     self.slice.push(Command::Upload { from, to: span(self.run, to) });
                 }
+                Task::Write { bytes: from, to } if bytes <= SMALL_BYTES => {
+                    self.slice.push(Command::Write {
+                        from: Arc::clone(from),
+                        offset: *offset,
+                        to: span(self.run, to),
+                    });
+                }
                 Task::Write { bytes: source, to } => {
+                    self.run.feed.held_bytes += bytes;
+                    self.slice.manifest.upload_bytes += bytes;
                     let mut from = self.device.staging(bytes)?;
                     from.copy((**source).as_ref(), *offset, bytes);
                     self.slice.push(Command::Upload { from, to: span(self.run, to) });
@@ -195,6 +210,13 @@ impl<D: Device> Cutter<'_, D> {
         match task {
             Task::Upload { .. } => {
                 self.slice.admit(self.splitter, Transfer::Upload, self.run.feed.ready()?, false)
+            }
+            Task::Write { .. }
+                if chunk > SMALL_BYTES
+                    && self.slice.manifest.upload_bytes >= CHUNKS_AHEAD / 2 * chunk
+                    && !self.splitter.is_off() =>
+            {
+                None
             }
             Task::Write { .. } => self.slice.admit(self.splitter, Transfer::Upload, chunk, true),
             Task::Read { .. } | Task::Save(_) if self.run.is_backed_up(chunk) && !self.splitter.is_off() => {

@@ -1,5 +1,6 @@
 //! All that the scheduler asks of a GPU. wgpu is one side of this, and the tests' simulated GPU another.
 
+use std::any::Any;
 use std::sync::Arc;
 use std::task::Poll;
 use std::time::Duration;
@@ -7,9 +8,13 @@ use std::time::Duration;
 use crate::Result;
 use crate::job::{Readback, Staging};
 use crate::kernel::{Program, Tally, Window};
+use crate::plan::Bytes;
 
 /// The most windows in one submission.
 pub(crate) const MAX_WINDOWS: usize = 1024;
+
+/// A transfer up to this size is too short to time, and may share a slice with anything.
+pub(crate) const SMALL_BYTES: u64 = 256 << 10;
 
 /// A run of bytes in a device's buffer.
 pub(crate) struct Span<B> {
@@ -21,6 +26,12 @@ pub(crate) struct Span<B> {
 pub(crate) enum Command<D: Device + ?Sized> {
     Upload {
         from: Box<dyn Staging>,
+        to: Span<D::Buffer>,
+    },
+    /// A small upload of `from`, from `offset`, with zeros past its end.
+    Write {
+        from: Bytes,
+        offset: u64,
         to: Span<D::Buffer>,
     },
     Clear(Span<D::Buffer>),
@@ -52,6 +63,8 @@ pub(crate) struct Receipt {
     pub tally: Tally,
     /// The start and the end of the compute pass, in seconds on the GPU's clock.
     pub stamps: Option<[f64; 2]>,
+    /// When it began and ended by `now`, on a queue that it shares with an application's work.
+    pub observed: Option<[f64; 2]>,
     /// One for each `Command::Read`.
     pub reads: Vec<Readback>,
 }
@@ -66,6 +79,9 @@ pub(crate) trait Device {
 
     /// Its contents may be anything.
     fn buffer(&mut self, bytes: u64) -> Result<Self::Buffer>;
+
+    /// One of the application's buffers.
+    fn import(&mut self, foreign: &dyn Any) -> Result<Self::Buffer>;
 
     /// Offers a buffer for reuse. Submissions in flight may still use it, as later ones run after them.
     fn recycle(&mut self, buffer: Self::Buffer);
@@ -85,4 +101,7 @@ pub(crate) trait Device {
 
     /// Lets go of a device that is lost or `hung`, and of all in flight. The next call opens it afresh.
     fn abandon(&mut self, hung: bool);
+
+    /// Takes an application's new device in place of one that has been abandoned.
+    fn adopt(&mut self, device: Box<dyn Any + Send>);
 }

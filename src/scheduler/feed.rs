@@ -7,7 +7,7 @@ use super::slice::Transfer;
 use crate::Result;
 use crate::job::{Errand, Link, Staging};
 use crate::plan::Task;
-use crate::splitter::Splitter;
+use crate::splitter::{Load, Splitter};
 
 /// The most staging memory in one transfer.
 const CHUNK_BYTES: u64 = 4 << 20;
@@ -53,7 +53,8 @@ impl Feed {
     /// Lends the host side as much staging as the job may hold.
     pub fn ask(&mut self, device: &mut impl Device, splitter: &Splitter, link: &Link) -> Result<()> {
         while let Some((source, offset, end)) = self.wanted.front_mut() {
-            let bytes = (*end - *offset).min(self.chunk_bytes).min(Transfer::Upload.most(splitter));
+            let bytes =
+                (*end - *offset).min(self.chunk_bytes).min(Transfer::Upload.most(splitter, &Load::default()));
             let full =
                 self.held_bytes + bytes > CHUNKS_AHEAD * self.chunk_bytes || self.asked.len() >= MAX_AHEAD;
             if full && !splitter.is_off() {

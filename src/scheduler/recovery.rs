@@ -1,9 +1,14 @@
 //! What the scheduler does when a slice fails or the device goes: go back, shrink, rest, or give up.
 
+use std::any::Any;
 use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::Duration;
 
+use super::flight::Flight;
 use super::{Device, Scheduler};
 use crate::job::Errand;
+use crate::monitor::{Activity, Span};
 use crate::splitter::Stopwatch;
 use crate::{Error, ErrorKind};
 
@@ -27,13 +32,20 @@ pub(super) struct Health {
     pub rest_until: f64,
     /// Since when the device has failed to open.
     missing_since: Option<f64>,
-    /// What the budget grows back to.
+    /// What the budget grows back to, unless an application's frames allow less.
     ceiling: f64,
+    frame: f64,
 }
 
 impl Health {
     pub fn new(budget: f64) -> Self {
-        Self { losses: VecDeque::new(), rest_until: 0.0, missing_since: None, ceiling: budget }
+        Self {
+            losses: VecDeque::new(),
+            rest_until: 0.0,
+            missing_since: None,
+            ceiling: budget,
+            frame: f64::INFINITY,
+        }
     }
 
     /// Counts a real loss. Returns true, and starts a rest, if it is one too many.
@@ -53,7 +65,25 @@ impl<D: Device> Scheduler<D> {
     pub(super) fn regain_confidence(&mut self, seconds: f64) {
         self.health.missing_since = None;
         let grown = self.splitter.budget() * (seconds / REGROWTH_SECONDS).exp2();
-        self.splitter.set_budget(grown.min(self.health.ceiling));
+        self.splitter.set_budget(grown.min(self.health.ceiling).min(self.health.frame));
+    }
+
+    /// No slice is to be longer than a frame allows. A budget that has shrunk after a failure stays so.
+    pub(super) fn limit_budget(&mut self, frame: f64) {
+        let Health { ceiling, frame: before, .. } = self.health;
+        if frame != before && !self.splitter.is_off() {
+            self.splitter.set_budget(self.splitter.budget() / ceiling.min(before) * ceiling.min(frame));
+            self.health.frame = frame;
+        }
+    }
+
+    /// The application has a new device, which it may have needed before we noticed.
+    pub(super) fn adopt(&mut self, device: Box<dyn Any + Send>) {
+        self.lose(&Error::new(ErrorKind::DeviceLost, "the device was replaced"), None, false);
+        self.device.adopt(device);
+        if self.health.missing_since.take().is_some() && self.health.losses.len() < MAX_LOSSES {
+            self.health.rest_until = 0.0;
+        }
     }
 
     /// A slice has failed after it ran for `seconds`.
@@ -65,9 +95,8 @@ impl<D: Device> Scheduler<D> {
             let limit = self.settings.watchdog.limit.as_secs_f64();
             self.health.ceiling = self.health.ceiling.min(seconds / 2.0).min(limit / 4.0);
         }
-        self.splitter.set_budget(
-            (self.splitter.budget() / 2.0).clamp(self.health.ceiling / 16.0, self.health.ceiling),
-        );
+        let most = self.health.ceiling.min(self.health.frame);
+        self.splitter.set_budget((self.splitter.budget() / 2.0).clamp(most / 16.0, most));
         self.splitter.forget();
     }
 
@@ -94,13 +123,14 @@ impl<D: Device> Scheduler<D> {
         }
     }
 
-    /// A slice of `job` failed its proof on a device that lives.
-    pub(super) fn disprove(&mut self, job: u64, seconds: f64, error: Error) {
+    /// A slice of some `jobs` failed its proof on a device that lives.
+    pub(super) fn disprove(&mut self, jobs: &[u64], seconds: f64, error: &Error) {
         if error.kind() != ErrorKind::ProofFailed || self.splitter.is_off() {
-            return self.end(job, Err(error));
+            jobs.iter().for_each(|&job| self.end(job, Err(error.clone())));
+        } else if !jobs.is_empty() {
+            self.lose_confidence(seconds);
+            jobs.iter().for_each(|&job| self.go_back(job, error, true));
         }
-        self.lose_confidence(seconds);
-        self.go_back(job, &error, true);
     }
 
     /// The device is gone, or hung. `caller` is the job whose call found that out.
@@ -108,7 +138,8 @@ impl<D: Device> Scheduler<D> {
         let now = self.device.now();
         let ran = self.flights.front().map_or(0.0, |flight| now - flight.submitted.max(self.last_seen));
         let mut error = self.explain(cause, ran, real);
-        let suspects: Vec<_> = self.flights.drain(..).filter_map(|flight| flight.job).chain(caller).collect();
+        let suspects: Vec<_> = self.flights.iter().flat_map(Flight::jobs).chain(caller).collect();
+        self.flights.clear();
         let hung = cause.kind() == ErrorKind::Timeout;
         let too_many = real && self.health.count_loss(now);
         if too_many {
@@ -126,6 +157,12 @@ impl<D: Device> Scheduler<D> {
                 suspect => self.go_back(job, &error, suspect),
             }
         }
+        if too_many || hung {
+            let runs = self.active.values().chain(self.waiting.values());
+            let leaving: Vec<_> =
+                runs.filter(|run| run.plan.has_alternative).map(|run| run.link.status.job).collect();
+            leaving.into_iter().for_each(|job| self.end(job, Err(error.clone())));
+        }
         self.device.abandon(hung);
     }
 
@@ -136,7 +173,22 @@ impl<D: Device> Scheduler<D> {
             let error = error.clone().followed_by(format_args!(", and {MAX_STRIKES} tries got no further"));
             return self.end(job, Err(error));
         }
+        if run.has_submitted && run.plan.writes_foreign() {
+            let cause =
+                format!("{}, while it was changing a buffer of the application's own", error.message());
+            return self.end(
+                job,
+                Err(Error::new(ErrorKind::ContentsLost, cause)
+                    .with_hint("fill the buffer and start the job again")),
+            );
+        }
         if run.has_submitted {
+            let jobs = || vec![(job, Arc::clone(&run.link.status.name))];
+            self.settings.monitor.record(Duration::ZERO, || Span {
+                activity: Activity::Recovery,
+                name: format!("recovery: {}", error.message()),
+                jobs: jobs(),
+            });
             log::warn!("{}: {}; recovering", run.plan.name, error.message());
             run.link.status.recovered();
             run.residents.iter().filter(|used| used.writes).for_each(|used| self.residents.void(used.id));
@@ -149,14 +201,15 @@ impl<D: Device> Scheduler<D> {
         let Some(flight) = self.flights.front() else {
             return cause.clone().with_hint("try again");
         };
-        let (work, limit) = (flight.manifest.describe(), self.settings.watchdog.limit.as_millis());
+        let (work, limit) = (flight.describe(), self.settings.watchdog.limit.as_millis());
         let message = format!("{} {:.0} ms into a submission of {work}", cause.message(), ran * 1e3);
         let watchdog = format!("; the system's watchdog kills one that runs past about {limit} ms");
         let (blame, hint) = if !real {
-            (String::new(), "inject fewer faults".into())
+            (String::new(), "try again".into())
         } else if self.splitter.is_off() && cause.kind() == ErrorKind::DeviceLost {
             (watchdog, "turn slicing back on".into())
-        } else if ran > SUSPECT_SECONDS && flight.manifest.is_smallest() {
+        } else if ran > SUSPECT_SECONDS && matches!(&flight.parts[..], [only] if only.manifest.is_smallest())
+        {
             (watchdog, format!("one workgroup of {work} runs too long: it needs steps, or shorter ones"))
         } else if cause.kind() == ErrorKind::DeviceLost {
             (

@@ -3,16 +3,16 @@
 use std::collections::{HashMap, HashSet, VecDeque};
 use std::sync::Arc;
 
-use super::device::{Device, Span};
+use super::device::{Device, SMALL_BYTES, Span};
 use super::feed::{CHUNKS_AHEAD, Feed};
 use super::marks::Marks;
 use super::residents::{Needs, Residents};
-use super::slice::{Manifest, Recipient};
-use crate::Result;
+use super::slice::{Manifest, Recipient, SMALL_TOTAL};
 use crate::job::{Errand, Link, Readback};
 use crate::kernel::Program;
 use crate::plan::{BufferSpec, Cursor, Plan, Region, Stage, Task};
 use crate::splitter::{Splitter, Work};
+use crate::{Priority, Result};
 
 /// A small readback that the job cannot go on without.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -34,9 +34,14 @@ pub(super) struct Run<D: Device> {
     pub plan: Arc<Plan>,
     pub link: Link,
     pub paused: bool,
-    /// The GPU time that it has had, counted from where the other jobs stood when it started.
+    /// The weighted time that it has had, counted from where the other jobs stood when it started.
     pub served: f64,
+    /// Its slices in flight, and the seconds that they are expected to take.
     pub in_flight: usize,
+    pub expected: f64,
+    /// Whether it may be one slice that shares a submission, and the bytes that it would move there.
+    pub is_small: bool,
+    pub small_bytes: u64,
     pub residents: Vec<Used>,
     pub own_bytes: u64,
     /// Whether it has had a turn, and whether it has submitted anything.
@@ -87,6 +92,7 @@ impl<D: Device> Run<D> {
         let used = |(buffer, spec): (usize, &BufferSpec)| {
             Some(Used { id: spec.resident.as_ref()?.id, buffer, writes: written[buffer] })
         };
+        let small_bytes = small_bytes(&plan);
         let residents = plan.buffers.iter().enumerate().filter_map(used);
         let (has_stages, total) = (plan.stages().next().is_some(), plan.weight());
         Self {
@@ -105,6 +111,9 @@ impl<D: Device> Run<D> {
             furthest: 0.0,
             tests_out: (0, 0),
             in_flight: 0,
+            expected: 0.0,
+            is_small: small_bytes.is_some(),
+            small_bytes: small_bytes.unwrap_or(0),
             residents: residents.collect(),
             cursor: plan.start.cursor.clone(),
             detour: VecDeque::new(),
@@ -121,6 +130,10 @@ impl<D: Device> Run<D> {
             bound: HashMap::new(),
             plan: Arc::new(plan),
         }
+    }
+
+    pub fn priority(&self) -> Priority {
+        self.link.status.priority
     }
 
     /// The same job, at the start of another plan.
@@ -171,9 +184,11 @@ impl<D: Device> Run<D> {
     }
 
     pub fn device_bytes(&self) -> u64 {
-        self.plan.buffers.iter().map(|spec| spec.bytes).sum::<u64>()
-            + self.feed.held_bytes
-            + self.readback_bytes()
+        self.plan.buffers.iter().map(|spec| spec.bytes).sum::<u64>() + self.staging_bytes()
+    }
+
+    pub fn staging_bytes(&self) -> u64 {
+        self.feed.held_bytes + self.readback_bytes()
     }
 
     /// Gets the job ready for its next slice, and says whether it is.
@@ -206,6 +221,9 @@ impl<D: Device> Run<D> {
             buffers.push(match &spec.resident {
                 _ if spec.bytes == 0 => None,
                 None => Some(device.buffer(spec.bytes)?),
+                Some(resident) if spec.is_foreign() => {
+                    resident.foreign.as_deref().map(|own| device.import(own)).transpose()?
+                }
                 Some(resident) => {
                     let is_saved = mark.saved(at).is_some();
                     let (buffer, needs) = residents.claim(
@@ -249,7 +267,7 @@ impl<D: Device> Run<D> {
         (self.cursor, self.question, self.uncompiled) =
             (self.marks.last.cursor.clone(), Question::None, self.plan.programs());
         (self.in_flight, self.reading_bytes, self.tests_out.1) = (0, 0, self.tests_out.0);
-        self.epoch += 1;
+        (self.epoch, self.expected) = (self.epoch + 1, 0.0);
     }
 
     /// Counts a failure, and returns how many there have been without progress.
@@ -400,4 +418,25 @@ impl<D: Device> Run<D> {
         let own = self.buffers.drain(..).zip(&self.plan.buffers).filter(|(_, spec)| spec.resident.is_none());
         own.filter_map(|(buffer, _)| buffer).for_each(|buffer| device.recycle(buffer));
     }
+}
+
+/// The bytes that a plan moves, if it is short and nothing in it can fail but the device.
+fn small_bytes(plan: &Plan) -> Option<u64> {
+    const MOST_TASKS: usize = 16;
+    let is_small = |task: &Task| match task {
+        Task::Stage(stage) => {
+            stage.grid_source.is_none() && stage.steps <= stage.max_steps && !stage.program.may_be_cut_short
+        }
+        Task::Repeat(_) => false,
+        transfer => transfer.bytes() <= SMALL_BYTES,
+    };
+    // A submission's readbacks come back in the order of its jobs only if each job's follow its stages.
+    let mut after_read = plan.tasks.iter().skip_while(|task| !matches!(task, Task::Read { .. }));
+    let reads_early =
+        plan.checkpoints || plan.snapshots.is_some() || after_read.any(|task| matches!(task, Task::Stage(_)));
+    let is_plain =
+        plan.tasks.len() <= MOST_TASKS && !reads_early && !plan.buffers.iter().any(BufferSpec::is_foreign);
+    (is_plain && plan.tasks.iter().all(is_small))
+        .then(|| plan.tasks.iter().map(Task::bytes).sum())
+        .filter(|&bytes| bytes <= SMALL_TOTAL)
 }

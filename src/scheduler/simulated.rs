@@ -116,6 +116,12 @@ impl Device for Simulated {
         Ok(())
     }
 
+    fn import(&mut self, _: &dyn std::any::Any) -> Result<()> {
+        Ok(())
+    }
+
+    fn adopt(&mut self, _: Box<dyn std::any::Any + Send>) {}
+
     fn recycle(&mut self, (): ()) {}
 
     fn staging(&mut self, _: u64) -> Result<Box<dyn Staging>> {
@@ -148,6 +154,7 @@ impl Device for Simulated {
                     tally.workgroups += u64::from(workgroups);
                 }
                 Command::Upload { to: span, .. }
+                | Command::Write { to: span, .. }
                 | Command::Clear(span)
                 | Command::Copy { to: span, .. }
                 | Command::Read(span) => {
@@ -172,7 +179,13 @@ impl Device for Simulated {
             Stamps::Stale => Some([1000.0, 1000.0001]),
             Stamps::Misscaled => Some([begin / 40.0, (begin + pass) / 40.0]),
         };
-        let receipt = Receipt { serial: submission.echo, tally, stamps: stamps.filter(|_| units > 0), reads };
+        let receipt = Receipt {
+            serial: submission.echo,
+            tally,
+            stamps: stamps.filter(|_| units > 0),
+            observed: None,
+            reads,
+        };
         let fault = self.traits.faults.iter().find(|(at, _)| *at == self.log.len()).map(|(_, fault)| *fault);
         let fault = fault.or((seconds > self.traits.watchdog).then_some(Fault::Lose));
         let end = if fault == Some(Fault::Hang) {

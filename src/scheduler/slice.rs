@@ -3,17 +3,14 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use super::device::{Command, Device, MAX_WINDOWS, Receipt, Span, Submission};
+use super::device::{Command, Device, MAX_WINDOWS, SMALL_BYTES, Span, Submission};
 use crate::job::Delivery;
 use crate::kernel::{COUNTERS, Program, ROW, WHOLE, Window};
 use crate::plan::{Cursor, Stage};
 use crate::splitter::{Load, Patch, Splitter, Work};
-use crate::{Error, ErrorKind, Result};
 
-/// A transfer up to this size is too short to time, and may share a slice with anything.
-const SMALL_BYTES: u64 = 256 << 10;
 /// The most small transfers in a slice, each counted as at least `COMMAND_BYTES`.
-const SMALL_TOTAL: u64 = 1 << 20;
+pub(super) const SMALL_TOTAL: u64 = 1 << 20;
 const COMMAND_BYTES: u64 = 4 << 10;
 /// Transfers are cut at multiples of this.
 const GRAIN: u64 = 64 << 10;
@@ -34,9 +31,9 @@ impl Transfer {
         Work { key: self as u64, first: 1 << 20, even: true }
     }
 
-    /// The most bytes of it in a slice of its own.
-    pub fn most(self, splitter: &Splitter) -> u64 {
-        (splitter.room(&Load::default(), self.work()) / GRAIN).max(1) * GRAIN
+    /// The most bytes of it in a slice that holds nothing yet.
+    pub fn most(self, splitter: &Splitter, empty: &Load) -> u64 {
+        (splitter.room(empty, self.work()) / GRAIN).max(1) * GRAIN
     }
 }
 
@@ -62,7 +59,8 @@ pub(super) enum Recipient {
 pub(super) struct Manifest {
     pub load: Load,
     pub programs: Vec<Arc<Program>>,
-    workgroups: u64,
+    pub workgroups: u64,
+    pub invocations: u64,
     /// Each readback, with its size.
     pub reads: Vec<(Recipient, u64)>,
     /// The staging memory that its uploads hold.
@@ -83,7 +81,8 @@ pub(super) struct Slice<D: Device> {
 }
 
 impl<D: Device> Slice<D> {
-    pub fn new() -> Self {
+    /// It will take up to a `share` of the budget.
+    pub fn new(share: f64) -> Self {
         let (commands, windows, window_places) = Default::default();
         Self {
             commands,
@@ -91,12 +90,16 @@ impl<D: Device> Slice<D> {
             window_places,
             small_bytes: 0,
             dispatches: 0,
-            manifest: Manifest::default(),
+            manifest: Manifest { load: Load::within(share), ..Manifest::default() },
         }
     }
 
     pub fn is_empty(&self) -> bool {
         self.commands.is_empty()
+    }
+
+    pub fn windows(&self) -> usize {
+        self.windows.len()
     }
 
     /// Makes room for a transfer of `bytes`, or for a start of it if it is `divisible`. Returns how much.
@@ -120,7 +123,7 @@ impl<D: Device> Slice<D> {
         }
         let load = &mut self.manifest.load;
         let room = match (load.is_empty(), divisible) {
-            (true, true) => transfer.most(splitter),
+            (true, true) => transfer.most(splitter, load),
             (true, false) => bytes,
             (false, _) => splitter.room(load, transfer.work()),
         };
@@ -181,13 +184,39 @@ impl<D: Device> Slice<D> {
         let manifest = &mut self.manifest;
         splitter.add(&mut manifest.load, stage.work, patch.units());
         manifest.workgroups += u64::from(count);
+        manifest.invocations +=
+            u64::from(count) * u64::from(stage.program.workgroup_size.iter().product::<u32>());
         if manifest.programs.iter().all(|program| program.id != stage.program.id) {
             manifest.programs.push(Arc::clone(&stage.program));
         }
     }
 
-    pub fn seal(self, serial: u64) -> (Submission<D>, Manifest) {
-        (Submission { serial, echo: serial, commands: self.commands, windows: self.windows }, self.manifest)
+    /// One submission for the slices of jobs that share no buffer which one writes. Their first transfers
+    /// come first and their last ones last, so that they have one compute pass between them.
+    pub fn seal(slices: Vec<Self>, serial: u64) -> (Submission<D>, Vec<Manifest>) {
+        let (mut phases, mut windows, mut manifests) =
+            ([Vec::new(), Vec::new(), Vec::new()], Vec::new(), Vec::new());
+        for slice in slices {
+            let is_dispatch = |command: &Command<D>| matches!(command, Command::Dispatch { .. });
+            // Readbacks keep the order of their jobs.
+            let first = slice
+                .commands
+                .iter()
+                .position(|command| is_dispatch(command) || matches!(command, Command::Read(_)));
+            let (first, last) = (first.unwrap_or(usize::MAX), slice.commands.iter().rposition(is_dispatch));
+            for (at, mut command) in slice.commands.into_iter().enumerate() {
+                if let Command::Dispatch { window, .. } = &mut command {
+                    *window += windows.len();
+                }
+                phases[if at < first { 0 } else { 1 + usize::from(Some(at) > last) }].push(command);
+            }
+            windows.extend(slice.windows);
+            manifests.push(slice.manifest);
+        }
+        (
+            Submission { serial, echo: serial, commands: phases.into_iter().flatten().collect(), windows },
+            manifests,
+        )
     }
 }
 
@@ -201,30 +230,5 @@ impl Manifest {
     pub fn describe(&self) -> String {
         let names: Vec<_> = self.programs.iter().map(|program| program.name.as_str()).collect();
         if names.is_empty() { "a transfer".into() } else { format!("kernel {}", names.join(" and ")) }
-    }
-
-    /// Metal reports a killed command buffer as finished, so only what the GPU itself wrote is evidence.
-    pub fn check(&self, serial: u64, receipt: &Receipt) -> Result<()> {
-        let cause = if receipt.serial != serial {
-            format!("the GPU reported success for {}, but never finished it", self.describe())
-        } else if receipt.tally.workgroups != self.workgroups {
-            let (ran, sent) = (receipt.tally.workgroups, self.workgroups);
-            format!(
-                "the GPU reported success for {}, but ran {ran} of its {sent} workgroups",
-                self.describe()
-            )
-        } else if receipt.tally.loops_cut_short {
-            let message = format!(
-                "the driver ended a loop in {} early: this lavapipe has a cap of 65,535 loop iterations an invocation",
-                self.describe()
-            );
-            return Err(Error::new(ErrorKind::Kernel, message).with_hint(
-                "split the loop into steps (and if it has them, allow fewer a dispatch), or update Mesa",
-            ));
-        } else {
-            return Ok(());
-        };
-        let hint = "the system's watchdog may have killed it without a word; if one workgroup runs long, it needs steps";
-        Err(Error::new(ErrorKind::ProofFailed, cause).with_hint(hint))
     }
 }

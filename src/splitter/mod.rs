@@ -36,9 +36,16 @@ pub(crate) struct Load {
     units: HashMap<Work, u64>,
     /// The time expected beyond the fixed cost; infinite once the slice holds work never measured.
     expected: f64,
+    /// The share of the budget that it must leave to other slices.
+    spared: f64,
 }
 
 impl Load {
+    /// An empty slice that may take a `share` of the budget.
+    pub fn within(share: f64) -> Self {
+        Self { spared: 1.0 - share, ..Self::default() }
+    }
+
     pub fn units(&self) -> u64 {
         self.units.values().sum()
     }
@@ -50,6 +57,8 @@ impl Load {
 
 pub(crate) struct Splitter {
     budget: f64,
+    /// Whether the budget holds even where a fixed cost makes it wasteful.
+    is_strict: bool,
     /// The time of a slice with no work in it, once that has been measured.
     empty_slice: Option<f64>,
     /// The shortest slice so far.
@@ -60,7 +69,11 @@ pub(crate) struct Splitter {
 impl Splitter {
     /// An infinite budget turns slicing off.
     pub fn new(budget: f64) -> Self {
-        Self { budget, empty_slice: None, shortest: None, models: HashMap::new() }
+        Self { budget, is_strict: false, empty_slice: None, shortest: None, models: HashMap::new() }
+    }
+
+    pub fn strict(budget: f64) -> Self {
+        Self { is_strict: true, ..Self::new(budget) }
     }
 
     pub fn budget(&self) -> f64 {
@@ -81,13 +94,18 @@ impl Splitter {
     }
 
     /// Whether every slice so far was slow, so that only an empty one can tell slow work from a slow
-    /// round trip.
-    pub fn wants_empty_slice(&self) -> bool {
-        self.empty_slice.is_none() && self.shortest.is_some_and(|time| time > self.budget / 2.0)
+    /// round trip. Jobs that `could_share` a submission need that told too.
+    pub fn wants_empty_slice(&self, could_share: impl FnOnce() -> bool) -> bool {
+        self.empty_slice.is_none()
+            && !self.is_off()
+            && self.shortest.is_some_and(|time| time > self.budget / 2.0 || could_share())
     }
 
     /// How long a slice should take, given the least that a slice of its work has taken.
     fn target(&self, floor: f64) -> f64 {
+        if self.is_strict {
+            return self.budget;
+        }
         let fixed = self.empty_slice.and(self.shortest).unwrap_or(0.0);
         let amortised = if fixed > self.budget / 2.0 { AMORTISE * fixed } else { 0.0 };
         // Below twice the floor, a GPU that one workgroup leaves mostly idle would never be given more.
@@ -104,13 +122,33 @@ impl Splitter {
             return least * u64::from(work.first);
         };
         let held = load.units.get(&work).copied().unwrap_or(0);
-        model.room(self.target(model.floor()), load.expected, held).max(least)
+        model.room((1.0 - load.spared) * self.target(model.floor()), load.expected, held).max(least)
     }
 
     pub fn add(&self, load: &mut Load, work: Work, units: u64) {
         let held = load.units.entry(work).or_default();
         *held = held.saturating_add(units);
         load.expected += self.models.get(&work).map_or(f64::INFINITY, |model| model.cost(units));
+    }
+
+    /// How long a slice should take. One with work never measured may take the whole budget.
+    pub fn expected(&self, load: &Load) -> f64 {
+        let floors = load.units.keys().filter_map(|work| self.models.get(work)).map(Model::floor);
+        let time = floors.fold(self.shortest.unwrap_or(0.0), f64::max) + load.expected;
+        if time.is_finite() { time } else { self.budget.min(CEILING) }
+    }
+
+    /// What `units` of `work` add to a slice that is submitted anyway, if measurements vouch for that.
+    pub fn known_cost(&self, work: Work, units: u64) -> Option<f64> {
+        let model = self.models.get(&work).filter(|model| !model.is_guess(units))?;
+        Some(model.floor() - self.empty_slice.and(self.shortest)?.min(model.floor()) + model.cost(units))
+    }
+
+    /// A submission of several slices says nothing about any one. If it ran long, each is measured afresh.
+    pub fn record_shared<'a>(&mut self, loads: impl Iterator<Item = &'a Load>, time: f64) {
+        if time > 2.0 * self.target(0.0) {
+            loads.flat_map(|load| load.units.keys()).for_each(|work| _ = self.models.remove(work));
+        }
     }
 
     /// Has the next slice of `work` try a small part of a stage of `units`, as new data may have changed

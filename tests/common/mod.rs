@@ -4,6 +4,7 @@
 
 #[cfg(feature = "cli")]
 pub mod command;
+pub mod mixed;
 pub mod raw;
 pub mod search;
 pub mod sparse;

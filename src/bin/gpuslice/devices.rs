@@ -29,6 +29,7 @@ pub fn run(arguments: &Arguments) -> Outcome {
     }
     match default {
         Err(error) if devices.is_empty() => return Err(error.into()),
+        Err(_) if DeviceChoice::from_env() == DeviceChoice::Cpu => {}
         Err(error) => log::warn!("the environment chooses no device: {}", error.message()),
         Ok(_) => {}
     }

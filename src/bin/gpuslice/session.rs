@@ -20,7 +20,8 @@ const BAR_STEPS: f64 = 1000.0;
 #[derive(clap::Args, Clone)]
 #[command(next_help_heading = "Engine")]
 pub struct Common {
-    /// An index or a part of a name from `gpuslice devices`, or fastest, low-power or software
+    /// An index or a part of a name from `gpuslice devices`, or fastest, low-power or software; cpu for the
+    /// CPU twins; all to send the job where it will finish first
     /// [default: $GPUSLICE_DEVICE, or the fastest]
     #[arg(long, value_name = "D")]
     device: Option<String>,
@@ -39,6 +40,9 @@ pub struct Common {
     /// Write a JSON report there, after a failure too
     #[arg(long, value_name = "FILE")]
     report: Option<PathBuf>,
+    /// Write a timeline there that Perfetto opens, after a failure too
+    #[arg(long, value_name = "FILE")]
+    trace: Option<PathBuf>,
     /// No progress and no summary
     #[arg(long, short)]
     pub quiet: bool,
@@ -52,7 +56,8 @@ pub struct Amount(pub f64, pub &'static str);
 #[derive(Default)]
 struct Record {
     report: Option<Output>,
-    device: Option<DeviceInfo>,
+    trace: Option<Output>,
+    engine: Option<Engine>,
     job: Option<Control>,
     /// Whether a file is being written, which is finished rather than left in pieces.
     saving: bool,
@@ -60,9 +65,19 @@ struct Record {
 }
 
 impl Record {
+    /// The one that a job ran on, or failing that the engine's first.
+    fn device(&self, job: Option<&Report>) -> Option<&DeviceInfo> {
+        self.engine.as_ref()?.devices().nth(job.map_or(0, |job| job.device))
+    }
+
+    /// Writes the trace too.
     fn write_report(&mut self, failure: Option<&Failure>) -> Outcome {
-        let json = to_json(failure, self.device.as_ref(), self.job.as_ref().map(Control::report).as_ref());
-        Ok(self.report.take().map_or(Ok(()), |output| output.write(|file| writeln!(file, "{json:#}")))?)
+        let job = self.job.as_ref().map(Control::report);
+        let json = to_json(failure, self.device(job.as_ref()), job.as_ref());
+        let reported =
+            self.report.take().map_or(Ok(()), |output| output.write(|file| writeln!(file, "{json:#}")));
+        let trace = self.trace.take().zip(self.engine.as_ref().map(Engine::stop_trace));
+        Ok(reported.and(trace.map_or(Ok(()), |(output, trace)| output.write(|file| trace.write(file))))?)
     }
 
     /// The first Ctrl-C stops the job, or lets a file finish. Otherwise it ends the process at once.
@@ -92,8 +107,9 @@ pub struct Session {
 impl Common {
     /// Runs a command, and writes its report however it ends.
     pub fn within(&self, command: impl FnOnce(&Session) -> Outcome) -> Outcome {
-        let report = self.report.as_ref().map(Output::new).transpose()?;
-        let record = Arc::new(Mutex::new(Record { report, ..Record::default() }));
+        let [report, trace] =
+            [&self.report, &self.trace].map(|path| path.as_ref().map(Output::new).transpose());
+        let record = Arc::new(Mutex::new(Record { report: report?, trace: trace?, ..Record::default() }));
         let for_handler = Arc::clone(&record);
         ctrlc::set_handler(move || lock(&for_handler).interrupt())
             .map_err(|cause| Failure::new(ErrorKind::Internal, format!("cannot catch Ctrl-C: {cause}")))?;
@@ -101,6 +117,9 @@ impl Common {
         let outcome = command(&session)
             .and_then(|()| Ok(session.checkpoint().iter().try_for_each(Checkpoint::remove)?));
         let written = lock(&session.record).write_report(outcome.as_ref().err());
+        // The handler for Ctrl-C never lets go of the record, and the engine must close before the process ends.
+        let engine = lock(&session.record).engine.take();
+        drop(engine);
         outcome.and(written)
     }
 }
@@ -121,7 +140,10 @@ impl Session {
             log::warn!("--no-split is risky: if the job outlasts the watchdog, the system resets the GPU");
         }
         let engine = builder.build()?;
-        lock(&self.record).device = Some(engine.device().clone());
+        if self.options.trace.is_some() {
+            engine.start_trace();
+        }
+        lock(&self.record).engine = Some(engine.clone());
         Ok(engine)
     }
 
@@ -171,7 +193,7 @@ impl Session {
 
     pub fn summarise(&self, what: &str, report: &Report, Amount(total, unit): Amount) {
         let record = lock(&self.record);
-        if let Some(device) = record.device.as_ref().filter(|_| !self.options.quiet) {
+        if let Some(device) = record.device(Some(report)).filter(|_| !self.options.quiet) {
             let rate = scaled((1.0 - report.resumed_fraction) * total / report.wall.as_secs_f64(), unit);
             let resumed = (report.resumed_fraction > 0.0)
                 .then(|| format!("; resumed at {:.0}%", 100.0 * report.resumed_fraction));

@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 
 use super::buffers::{Named, Start};
 use super::stage::{StageOptions, StageWork};
-use super::{Chain, Kernel};
+use super::{Kernel, Recipe};
 use crate::kernel::{Access, Program, Source, Variable};
 use crate::plan::{Plan, Region};
 use crate::util::{hash, list};
-use crate::{Error, Result, Value};
+use crate::{DeviceInfo, Error, Result, Value};
 
 /// An input up to this size may well be parameters, which decide what a kernel costs.
 const PARAMETER_BYTES: u64 = 4 << 10;
@@ -33,12 +33,16 @@ fn no_such_setting(source: &Source, name: &str) -> Error {
         .about(&source.name)
 }
 
-impl Chain<'_> {
-    fn kernels(&self) -> impl Iterator<Item = (&Kernel, &StageOptions)> {
+impl Recipe<'_> {
+    pub(super) fn kernels(&self) -> impl Iterator<Item = (&Kernel, &StageOptions)> {
         self.sections.iter().flat_map(|section| &section.stages).filter_map(|stage| match &stage.work {
             StageWork::Kernel(kernel, _) => Some((kernel, &stage.options)),
             StageWork::BuiltIn(_) => None,
         })
+    }
+
+    pub(super) fn name(&self) -> String {
+        self.kernels().next().map_or("chain", |(kernel, _)| &kernel.source().name).into()
     }
 
     /// Refuses a name that is given twice, or that means nothing to any stage.
@@ -128,7 +132,7 @@ impl Chain<'_> {
         (kernel, program, options): (&Kernel, &Program, &StageOptions),
         nest: Option<&Value>,
         regions: &[Region],
-        plan: &mut Plan,
+        (plan, device): (&mut Plan, &DeviceInfo),
     ) -> Result<Bindings> {
         let mut bindings = Bindings { regions: Vec::new(), parameters: 0 };
         for variable in &program.variables {
@@ -147,7 +151,7 @@ impl Chain<'_> {
                 }
                 Some(at) => {
                     let buffer = &self.buffers[at];
-                    buffer.check(variable, self.engine.device())?;
+                    buffer.check(variable, device)?;
                     let small = if buffer.bytes() <= PARAMETER_BYTES { buffer.contents() } else { &[] };
                     (regions[at], hash((buffer.len, (variable.access != Access::ReadWrite).then_some(small))))
                 }

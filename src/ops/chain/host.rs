@@ -1,15 +1,19 @@
 //! The host's side of a chain: uploads its inputs, gathers its outputs, and answers "stop?".
 
 use std::collections::VecDeque;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
 
-use super::buffers::{Named, Store};
+use super::buffers::{Named, Start, Store};
 use super::journal::Journal;
-use super::{Outputs, Partial};
-use crate::Result;
-use crate::job::{Delivery, Host, Staging};
+use super::stage::StageWork;
+use super::{Outputs, Partial, Recipe, Twin, planner};
+use crate::cpu::Cores;
+use crate::job::{Delivery, Demand, Host, Reach, Staging, Turn};
 use crate::ops::spmv::Stock;
-use crate::plan::Mark;
-use crate::util::place;
+use crate::plan::{Mark, Plan, Workshop};
+use crate::util::{hash, place};
+use crate::{Error, Result};
 
 pub(super) type Test<'a> = Box<dyn FnMut(&[u8]) -> bool + Send + 'a>;
 
@@ -41,33 +45,30 @@ struct Unread {
 }
 
 pub(super) struct ChainHost<'a> {
-    buffers: Vec<Named<'a>>,
+    recipe: Recipe<'a>,
+    /// Made once the chain has been found to be sound.
     stores: Vec<Option<Box<dyn Store>>>,
     routes: Routes,
-    tests: Vec<Test<'a>>,
     /// The snapshot that is coming in.
     snapshot: Vec<u8>,
     unread: VecDeque<Unread>,
-    pub stopped_after: Option<u64>,
-    pub journal: Option<Journal>,
+    has_final_rows: bool,
+    stopped_after: Option<u64>,
+    journal: Option<Journal>,
 }
 
 impl<'a> ChainHost<'a> {
-    pub fn new(buffers: Vec<Named<'a>>, routes: Routes, tests: Vec<Test<'a>>) -> Result<Self> {
+    pub fn new(recipe: Recipe<'a>) -> Self {
+        let (stores, routes, snapshot, unread, has_final_rows, stopped_after, journal) = Default::default();
+        Self { recipe, stores, routes, snapshot, unread, has_final_rows, stopped_after, journal }
+    }
+
+    fn make_stores(&mut self) -> Result<()> {
         let store = |named: &Named| {
             named.new_store.map(|new| new(named.len).map_err(|e| e.about(&named.name))).transpose()
         };
-        let stores = buffers.iter().map(store).collect::<Result<_>>()?;
-        Ok(Self {
-            buffers,
-            stores,
-            routes,
-            tests,
-            snapshot: Vec::new(),
-            unread: VecDeque::new(),
-            stopped_after: None,
-            journal: None,
-        })
+        self.stores = self.recipe.buffers.iter().map(store).collect::<Result<_>>()?;
+        Ok(())
     }
 
     /// Queues a part. It takes the place of an unread snapshot of its buffer, or joins unread rows.
@@ -87,9 +88,62 @@ impl Host for ChainHost<'_> {
     type Output = Outputs;
     type Part = Partial;
 
+    fn name(&self) -> String {
+        self.recipe.name()
+    }
+
+    fn demand(&self) -> Demand {
+        let Recipe { buffers, sections, twin, .. } = &self.recipe;
+        let stages = || sections.iter().flat_map(|section| &section.stages);
+        let is_pinned = buffers.iter().any(|buffer| matches!(buffer.start, Start::Device(_)))
+            || stages().any(|stage| matches!(stage.work, StageWork::BuiltIn(_)));
+        let reach = match twin {
+            _ if is_pinned => Reach::Pinned,
+            Some(_) if self.recipe.checkpoint.is_none() => Reach::Anywhere,
+            _ => Reach::Gpus,
+        };
+        let kernels: Vec<_> =
+            self.recipe.kernels().map(|(kernel, options)| (kernel.digest(), options.steps)).collect();
+        let rounds: Vec<_> = sections.iter().map(|section| section.rounds.checked_ilog2()).collect();
+        Demand {
+            class: hash((kernels, rounds)),
+            work: None,
+            bytes: buffers.iter().map(|buffer| buffer.bytes() as f64).sum(),
+            reach,
+        }
+    }
+
+    fn plan(&mut self, workshop: &Arc<Workshop>) -> Result<Plan> {
+        let opened = self.recipe.checkpoint.clone().map(|folder| Journal::open(folder, &self.recipe));
+        let (mut journal, saved) = opened.transpose()?.unzip();
+        let saved = saved.flatten();
+        // A resumed chain keeps the stages that it had, whatever the device is now.
+        let (band, stopped_after) =
+            saved.as_ref().map_or((workshop.device.fill(), None), |saved| (saved.band, saved.stopped_after));
+        let (mut plan, routes, regions) = planner::plan(workshop, &self.recipe, band)?;
+        if let Some(journal) = &mut journal {
+            journal.attach(&mut plan, regions, band, saved)?;
+        }
+        (self.routes, self.journal, self.stopped_after) = (routes, journal, stopped_after);
+        self.make_stores().map(|()| plan)
+    }
+
+    /// Another device starts again, so its rows could differ from those that were called final.
+    fn can_move(&self) -> bool {
+        !self.has_final_rows
+    }
+
+    fn compute(&mut self, _: &Cores) -> Result<Turn> {
+        self.recipe.check_names().and_then(|()| self.make_stores())?;
+        let Recipe { buffers, twin, .. } = &mut self.recipe;
+        let run = || twin.iter_mut().try_for_each(|twin| twin(&mut Twin::new(buffers, &mut self.stores)));
+        catch_unwind(AssertUnwindSafe(run)).map_err(|_| Error::input("its CPU twin panicked"))??;
+        Ok(Turn::DONE)
+    }
+
     fn fill(&self, source: usize, offset: u64, bytes: u64, staging: &mut dyn Staging) {
-        match source.checked_sub(self.buffers.len()) {
-            None => staging.copy(self.buffers[source].contents(), offset, bytes),
+        match source.checked_sub(self.recipe.buffers.len()) {
+            None => staging.copy(self.recipe.buffers[source].contents(), offset, bytes),
             Some(sparse) => self.routes.sparse.sources[sparse].fill([&[]; 2], offset, bytes, staging),
         }
     }
@@ -97,13 +151,13 @@ impl Host for ChainHost<'_> {
     fn accept(&mut self, Delivery { sink, offset, fraction }: Delivery, data: &[u8]) -> Result<bool> {
         let (buffer, range, is_final, bytes) = match self.routes.sinks[sink] {
             Sink::Output { buffer, start, row_bytes } => {
-                let (start, all) = (start + offset, self.buffers[buffer].bytes());
+                let (start, all) = (start + offset, self.recipe.buffers[buffer].bytes());
                 self.stores[buffer].iter_mut().for_each(|store| place(store.bytes_mut(), start, data));
                 let Some(row) = row_bytes else { return Ok(false) };
                 (buffer, start / row * row..all.min(start + data.len() as u64) / row * row, true, Vec::new())
             }
             Sink::Snapshot { buffer } => {
-                let all = self.buffers[buffer].bytes();
+                let all = self.recipe.buffers[buffer].bytes();
                 self.snapshot.truncate(offset as usize);
                 self.snapshot.extend_from_slice(data);
                 if (self.snapshot.len() as u64) < all {
@@ -116,22 +170,25 @@ impl Host for ChainHost<'_> {
         if range.is_empty() {
             return Ok(false);
         }
-        let Named { name, element_bytes, .. } = &self.buffers[buffer];
+        let Named { name, element_bytes, .. } = &self.recipe.buffers[buffer];
         let range = range.start as usize / element_bytes..range.end as usize / element_bytes;
+        self.has_final_rows |= is_final;
         self.queue(buffer, Partial { name: name.clone(), range, is_final, fraction, bytes });
         Ok(true)
     }
 
     fn mark(&mut self, mark: Mark) -> Result<()> {
-        self.journal.as_mut().map_or(Ok(()), |journal| journal.add(mark, self.stopped_after, &self.buffers))
+        self.journal
+            .as_mut()
+            .map_or(Ok(()), |journal| journal.add(mark, self.stopped_after, &self.recipe.buffers))
     }
 
     fn end(&mut self, well: bool) -> Result<()> {
-        self.journal.as_mut().map_or(Ok(()), |journal| journal.end(well, &self.buffers))
+        self.journal.as_mut().map_or(Ok(()), |journal| journal.end(well, &self.recipe.buffers))
     }
 
     fn should_stop(&mut self, test: usize, rounds: u64, data: &[u8]) -> bool {
-        let stop = self.tests[test](data);
+        let stop = self.recipe.tests[test](data);
         self.stopped_after = stop.then_some(rounds);
         stop
     }
@@ -139,7 +196,7 @@ impl Host for ChainHost<'_> {
     fn take_part(&mut self) -> Option<Partial> {
         let Unread { buffer, mut part } = self.unread.pop_front()?;
         if let Some(store) = self.stores[buffer].as_mut().filter(|_| part.is_final) {
-            let size = self.buffers[buffer].element_bytes;
+            let size = self.recipe.buffers[buffer].element_bytes;
             part.bytes = store.bytes_mut()[part.range.start * size..part.range.end * size].to_vec();
         }
         Some(part)
@@ -147,7 +204,7 @@ impl Host for ChainHost<'_> {
 
     fn take_output(&mut self) -> Outputs {
         self.unread.clear();
-        let stores = self.buffers.iter().zip(&mut self.stores);
+        let stores = self.recipe.buffers.iter().zip(&mut self.stores);
         let buffers =
             stores.filter_map(|(named, store)| Some((named.name.clone(), named.element_name, store.take()?)));
         Outputs { buffers: buffers.collect(), stopped_after: self.stopped_after }

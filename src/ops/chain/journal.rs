@@ -10,7 +10,7 @@ use std::sync::Arc;
 use super::buffers::{Named, Start};
 use super::grid::Grid;
 use super::stage::StageWork;
-use super::{Chain, Section};
+use super::{Recipe, Section};
 use crate::checkpoint::{Fields, Fingerprint, Store, input_on_device};
 use crate::plan::{Bytes, Cursor, Mark, Plan, Region, Task};
 use crate::splitter::Sweep;
@@ -35,7 +35,7 @@ pub(super) struct Journal {
     unsaved: Option<(Mark, Option<u64>)>,
 }
 
-fn recipe(chain: &Chain) -> Result<u128> {
+fn recipe(chain: &Recipe) -> Result<u128> {
     let mut print = Fingerprint::default();
     let settings = |print: &mut Fingerprint, settings: &[(String, Value)]| {
         print.numbers([settings.len() as u64]);
@@ -105,7 +105,7 @@ fn read(mut fields: Fields) -> Option<Saved> {
 }
 
 impl Journal {
-    pub fn open(checkpoint: Checkpoint, chain: &Chain) -> Result<(Self, Option<Saved>)> {
+    pub fn open(checkpoint: Checkpoint, chain: &Recipe) -> Result<(Self, Option<Saved>)> {
         let (recipe, mut saved) = (recipe(chain)?, None);
         let load = |fields: Fields| Ok(read(fields).map(|read| saved = Some(read)));
         let store = Store::open(checkpoint, || fingerprint(recipe, &chain.buffers), load)?;

@@ -7,8 +7,9 @@ use std::sync::{Arc, Mutex, OnceLock};
 use super::Stage;
 use super::grid::Grid;
 use crate::kernel::{Access, Options, Program, Source};
+use crate::plan::Workshop;
 use crate::util::{list, lock};
-use crate::{Engine, Error, Result};
+use crate::{Error, Result};
 
 /// The most variants kept. Each set of overrides is one.
 const MAX_PROGRAMS: usize = 256;
@@ -169,7 +170,7 @@ impl Kernel {
     /// `entry` is `None` for a loop nest.
     pub(super) fn program(
         &self,
-        engine: &Engine,
+        workshop: &Workshop,
         entry: Option<&str>,
         guard: bool,
         overrides: BTreeMap<String, f64>,
@@ -179,7 +180,7 @@ impl Kernel {
             None => self.looped().map(|(source, entry)| (source, entry.as_str()))?,
         };
         let bits = overrides.iter().map(|(key, value)| (key.clone(), value.to_bits())).collect();
-        let variant = (engine.workshop().engine, actual.to_owned(), guard, bits);
+        let variant = (workshop.engine, actual.to_owned(), guard, bits);
         let mut programs = lock(&self.0.programs);
         if let Some(program) = programs.get(&variant) {
             return Ok(Arc::clone(program));
@@ -191,7 +192,7 @@ impl Kernel {
             guard,
             built_in: false,
         };
-        let program = Arc::new(Program::build(source, &options, engine.device())?);
+        let program = Arc::new(Program::build(source, &options, &workshop.device)?);
         if programs.len() >= MAX_PROGRAMS {
             programs.clear();
         }

@@ -9,6 +9,7 @@ mod kernel;
 mod outputs;
 mod planner;
 mod stage;
+mod twin;
 
 use std::fmt;
 use std::time::Duration;
@@ -16,12 +17,12 @@ use std::time::Duration;
 use buffers::Named;
 use bytemuck::Pod;
 use host::{ChainHost, Test};
-use journal::Journal;
 pub use kernel::{Declaration, EntryPoint, Kernel};
 pub use outputs::{Outputs, Partial};
 pub use stage::Stage;
+pub use twin::Twin;
+use twin::TwinFn;
 
-use crate::plan::Plan;
 use crate::{Checkpoint, Data, Engine, Job, Result, Value};
 
 /// Stages that run together, once or again and again.
@@ -57,6 +58,12 @@ struct Section {
 #[must_use = "nothing runs until `run` or `spawn`"]
 pub struct Chain<'a> {
     engine: Engine,
+    recipe: Recipe<'a>,
+}
+
+/// All of a chain but its engine, which a job must not keep open.
+#[derive(Default)]
+struct Recipe<'a> {
     buffers: Vec<Named<'a>>,
     settings: Vec<(String, Value)>,
     sections: Vec<Section>,
@@ -65,22 +72,13 @@ pub struct Chain<'a> {
     test_types: Vec<Named<'a>>,
     snapshots: Option<(Duration, Vec<String>)>,
     checkpoint: Option<Checkpoint>,
+    twin: Option<TwinFn<'a>>,
 }
 
 impl Engine {
     /// Starts a chain with no buffers and no stages.
     pub fn chain<'a>(&self) -> Chain<'a> {
-        let (buffers, settings, sections, tests, test_types) = Default::default();
-        Chain {
-            engine: self.clone(),
-            buffers,
-            settings,
-            sections,
-            tests,
-            test_types,
-            snapshots: None,
-            checkpoint: None,
-        }
+        Chain { engine: self.clone(), recipe: Recipe::default() }
     }
 }
 
@@ -107,7 +105,7 @@ impl<'a> Chain<'a> {
     }
 
     fn with(mut self, buffer: Named<'a>) -> Self {
-        self.buffers.push(buffer);
+        self.recipe.buffers.push(buffer);
         self
     }
 
@@ -117,7 +115,7 @@ impl<'a> Chain<'a> {
     /// Each new value of an override compiles the kernel again. Every field of a uniform must be set,
     /// unless the uniform is given as a buffer.
     pub fn set(mut self, name: &str, value: impl Into<Value>) -> Self {
-        self.settings.push((name.into(), value.into()));
+        self.recipe.settings.push((name.into(), value.into()));
         self
     }
 
@@ -128,7 +126,7 @@ impl<'a> Chain<'a> {
 
     /// Adds stages that run in turn, `rounds` times over.
     pub fn repeat(mut self, rounds: u64, stages: impl IntoIterator<Item = Stage>) -> Self {
-        self.sections.push(Section { stages: stages.into_iter().collect(), rounds, until: None });
+        self.recipe.sections.push(Section { stages: stages.into_iter().collect(), rounds, until: None });
         self
     }
 
@@ -142,60 +140,64 @@ impl<'a> Chain<'a> {
         buffer: &str,
         mut stop: impl FnMut(&[T]) -> bool + Send + 'a,
     ) -> Self {
-        let until = Some((buffer.into(), self.tests.len()));
-        self.tests.push(Box::new(move |bytes| stop(&bytemuck::pod_collect_to_vec(bytes))));
-        self.test_types.push(Named::zeros::<T>(buffer, 0, false));
-        self.sections.push(Section { stages: stages.into_iter().collect(), rounds: most_rounds, until });
+        let until = Some((buffer.into(), self.recipe.tests.len()));
+        self.recipe.tests.push(Box::new(move |bytes| stop(&bytemuck::pod_collect_to_vec(bytes))));
+        self.recipe.test_types.push(Named::zeros::<T>(buffer, 0, false));
+        self.recipe.sections.push(Section {
+            stages: stages.into_iter().collect(),
+            rounds: most_rounds,
+            until,
+        });
         self
     }
 
     /// Delivers a [`Partial`] of each of these buffers about `every` so often, all as they stood between
     /// the same two slices. An unread snapshot is replaced by the next.
-    pub fn snapshots(self, every: Duration, buffers: &[&str]) -> Self {
-        Self { snapshots: Some((every, buffers.iter().map(|&name| name.into()).collect())), ..self }
+    pub fn snapshots(mut self, every: Duration, buffers: &[&str]) -> Self {
+        self.recipe.snapshots = Some((every, buffers.iter().map(|&name| name.into()).collect()));
+        self
     }
 
     /// Saves the chain's state in a folder, and resumes from what that holds. No buffer may be a
     /// [`Buffer`](crate::Buffer). A test for stopping is not a part of what the job is known by.
-    pub fn checkpoint(self, checkpoint: impl Into<Checkpoint>) -> Self {
-        Self { checkpoint: Some(checkpoint.into()), ..self }
+    pub fn checkpoint(mut self, checkpoint: impl Into<Checkpoint>) -> Self {
+        self.recipe.checkpoint = Some(checkpoint.into());
+        self
+    }
+
+    /// Gives the chain a CPU twin: a function that computes all its outputs from its inputs, on the host.
+    /// An engine with [`DeviceChoice::Cpu`](crate::DeviceChoice::Cpu) then runs that, and one with
+    /// [`DeviceChoice::All`](crate::DeviceChoice::All) may. It runs on one thread, in one piece.
+    pub fn twin(mut self, twin: impl FnMut(&mut Twin) -> Result<()> + Send + 'a) -> Self {
+        self.recipe.twin = Some(Box::new(twin));
+        self
+    }
+
+    /// Checks the chain and compiles its kernels, so that no chain with the same kernels and overrides waits
+    /// for them.
+    pub fn prepare(mut self) -> Result<()> {
+        self.recipe.checkpoint = None;
+        self.engine.prepare(ChainHost::new(self.recipe))
     }
 
     /// Waits for the outputs.
-    pub fn run(self) -> Result<Outputs> {
-        let (engine, plan, host) = Self { snapshots: None, ..self }.plan()?;
-        engine.run_plan(plan, host)
-    }
-
-    fn plan(self) -> Result<(Engine, Plan, ChainHost<'a>)> {
-        let (mut journal, saved) =
-            self.checkpoint.clone().map(|folder| Journal::open(folder, &self)).transpose()?.unzip();
-        let saved = saved.flatten();
-        // A resumed chain keeps the stages that it had, whatever the device is now.
-        let (band, stopped_after) =
-            saved.as_ref().map_or((self.engine.device().fill(), None), |s| (s.band, s.stopped_after));
-        let (mut plan, routes, regions) = planner::plan(&self, band)?;
-        if let Some(journal) = &mut journal {
-            journal.attach(&mut plan, regions, band, saved)?;
-        }
-        let mut host = ChainHost::new(self.buffers, routes, self.tests)?;
-        (host.journal, host.stopped_after) = (journal, stopped_after);
-        Ok((self.engine, plan, host))
+    pub fn run(mut self) -> Result<Outputs> {
+        self.recipe.snapshots = None;
+        self.engine.run(ChainHost::new(self.recipe))
     }
 }
 
 impl Chain<'static> {
     /// Starts the chain in the background.
     pub fn spawn(self) -> Result<Job<Outputs, Partial>> {
-        let (engine, plan, host) = self.plan()?;
-        engine.spawn_plan(plan, host)
+        self.engine.spawn(ChainHost::new(self.recipe))
     }
 }
 
 impl fmt::Debug for Chain<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let buffers: Vec<_> = self.buffers.iter().map(|buffer| &buffer.name).collect();
-        let stages: usize = self.sections.iter().map(|section| section.stages.len()).sum();
+        let buffers: Vec<_> = self.recipe.buffers.iter().map(|buffer| &buffer.name).collect();
+        let stages: usize = self.recipe.sections.iter().map(|section| section.stages.len()).sum();
         write!(f, "Chain {{ buffers: {buffers:?}, stages: {stages} }}")
     }
 }

@@ -8,9 +8,9 @@ use super::buffers::Start;
 use super::grid::{Grid, Shape, pieces};
 use super::host::{Routes, Sink};
 use super::stage::{BuiltIn, StageOptions, StageWork};
-use super::{Chain, Kernel, Section};
+use super::{Kernel, Recipe, Section};
 use crate::kernel::{Program, Window};
-use crate::plan::{GridSource, Plan, Region, Repeat, Restore, Snapshots, Stage, Task};
+use crate::plan::{GridSource, Plan, Region, Repeat, Restore, Snapshots, Stage, Task, Workshop};
 use crate::splitter::Work;
 use crate::util::hash;
 use crate::{Error, Result};
@@ -23,7 +23,8 @@ const CAPPED_MAX_STEPS: usize = 64;
 const WAVE_FACTOR: u32 = 8;
 
 struct Planner<'c, 'a> {
-    chain: &'c Chain<'a>,
+    workshop: &'c Arc<Workshop>,
+    chain: &'c Recipe<'a>,
     band: u32,
     plan: Plan,
     /// Where each of the chain's buffers is.
@@ -37,26 +38,35 @@ struct Planner<'c, 'a> {
 }
 
 /// Final rows come in bands of at least `band` workgroups. Also returns where the chain's buffers are.
-pub(super) fn plan(chain: &Chain, band: u32) -> Result<(Plan, Routes, Vec<Region>)> {
+pub(super) fn plan(
+    workshop: &Arc<Workshop>,
+    chain: &Recipe,
+    band: u32,
+) -> Result<(Plan, Routes, Vec<Region>)> {
     chain.check_names()?;
     let (regions, routes, delivered, tiny, warned) = Default::default();
-    let mut planner =
-        Planner { chain, band, plan: Plan::new("chain".into()), regions, routes, delivered, tiny, warned };
+    let mut planner = Planner {
+        workshop,
+        chain,
+        band,
+        plan: Plan::new(chain.name()),
+        regions,
+        routes,
+        delivered,
+        tiny,
+        warned,
+    };
     planner.routes.sparse.first_source = chain.buffers.len();
     planner.fill_buffers()?;
     chain.sections.iter().try_for_each(|section| planner.section(section))?;
     planner.read_outputs()?;
-    chain
-        .engine
-        .workshop()
-        .check_room(planner.plan.own_bytes())
-        .map_err(|error| error.about(&planner.plan.name))?;
+    workshop.check_room(planner.plan.own_bytes()).map_err(|error| error.about(&planner.plan.name))?;
     Ok((planner.plan, planner.routes, planner.regions))
 }
 
 impl Planner<'_, '_> {
     fn fill_buffers(&mut self) -> Result<()> {
-        let device = self.chain.engine.device();
+        let device = &self.workshop.device;
         for (source, buffer) in self.chain.buffers.iter().enumerate() {
             let (name, limit) = (&buffer.name, device.limits.binding_bytes);
             if buffer.bytes() > limit && !matches!(buffer.start, Start::Device(_)) {
@@ -90,9 +100,11 @@ impl Planner<'_, '_> {
                 StageWork::BuiltIn(_) if stage.options != StageOptions::default() => {
                     return Err(Error::input("a built-in operation takes none of a kernel's options"));
                 }
-                StageWork::BuiltIn(operation) => match &**operation {
-                    BuiltIn::Matmul(matmul, out) => matmul.add_to(&mut self.plan, out.clone())?,
-                    BuiltIn::Spmv(spmv, out) => spmv.add_to(&mut self.plan, &mut self.routes.sparse, out)?,
+                StageWork::BuiltIn(operation) => match operation.as_deref().map_err(Error::clone)? {
+                    BuiltIn::Matmul(matmul) => matmul.add_to(self.workshop, &mut self.plan)?,
+                    BuiltIn::Spmv(spmv) => {
+                        spmv.add_to(self.workshop, &mut self.plan, &mut self.routes.sparse)?
+                    }
                 },
             }
         }
@@ -140,18 +152,20 @@ impl Planner<'_, '_> {
         };
         let about_source = |error: Error| error.about(&source.name);
         let overrides = chain.overrides(source, options).map_err(about_source)?;
-        let program = kernel.program(&chain.engine, entry, grid.counts_invocations(), overrides)?;
-        if self.plan.name == "chain" {
-            self.plan.name.clone_from(&source.name);
-        }
+        let program = kernel.program(self.workshop, entry, grid.counts_invocations(), overrides)?;
+
         let shape = grid.shape(program.workgroup_size).map_err(about_source)?;
         self.check_barriers(&program, grid, &shape).map_err(about_source)?;
         let steps = steps(&program, options).map_err(about_source)?;
         if shape.window.workgroups() == 0 || steps == 0 {
             return Ok(());
         }
-        let bindings =
-            chain.bind((kernel, &program, options), shape.nest.as_ref(), &self.regions, &mut self.plan);
+        let bindings = chain.bind(
+            (kernel, &program, options),
+            shape.nest.as_ref(),
+            &self.regions,
+            (&mut self.plan, &self.workshop.device),
+        );
         let bindings = bindings.map_err(about_source)?;
         let grid_source =
             grid.source().map(|name| self.grid_source(name, grid.counts_invocations())).transpose()?;
@@ -228,7 +242,7 @@ impl Planner<'_, '_> {
         options: &StageOptions,
         steps: u32,
     ) -> Stage {
-        let device = self.chain.engine.device();
+        let device = &self.workshop.device;
         let (workgroups, wave) = (window.workgroups(), device.fill() * WAVE_FACTOR);
         // What was learnt holds only for the same parameters, since one of them may be a loop's length.
         // Tiny stages of one chain are taken to be alike, or each would need a slice to itself.

@@ -1,6 +1,7 @@
 use super::Kernel;
 use super::grid::Grid;
-use crate::{Buffer, Matmul, MatrixView, Spmv, Value};
+use crate::ops::{matmul, spmv};
+use crate::{Buffer, Matmul, MatrixView, Result, Spmv, Value};
 
 /// One link of a [`Chain`](crate::Chain): a [`Kernel`] over a grid, or a built-in operation.
 ///
@@ -15,19 +16,19 @@ pub struct Stage {
 #[derive(Clone, Debug)]
 pub(super) enum StageWork {
     Kernel(Kernel, Grid),
-    BuiltIn(Box<BuiltIn>),
+    /// What is wrong with it is told when the chain starts.
+    BuiltIn(Result<Box<BuiltIn>>),
 }
 
-/// An operation, and its destination.
 #[derive(Clone, Debug)]
 pub(super) enum BuiltIn {
-    Matmul(Matmul<'static>, MatrixView<'static>),
-    Spmv(Spmv<'static>, Buffer<f32>),
+    Matmul(matmul::Problem<'static>),
+    Spmv(spmv::Problem<'static>),
 }
 
 impl BuiltIn {
-    fn stage(self) -> Stage {
-        Stage { work: StageWork::BuiltIn(Box::new(self)), options: StageOptions::default() }
+    fn stage(checked: Result<Self>) -> Stage {
+        Stage { work: StageWork::BuiltIn(checked.map(Box::new)), options: StageOptions::default() }
     }
 }
 
@@ -100,13 +101,13 @@ impl Stage {
 impl Matmul<'static> {
     /// The multiply as a stage of a chain. Its matrices and `destination` must be on the device.
     pub fn stage(self, destination: impl Into<MatrixView<'static>>) -> Stage {
-        BuiltIn::Matmul(self, destination.into()).stage()
+        BuiltIn::stage(self.in_chain(destination.into()).map(BuiltIn::Matmul))
     }
 }
 
 impl Spmv<'static> {
     /// The product as a stage of a chain. Its vectors must be on the device.
     pub fn stage(self, destination: &Buffer<f32>) -> Stage {
-        BuiltIn::Spmv(self, destination.clone()).stage()
+        BuiltIn::stage(self.in_chain(destination).map(BuiltIn::Spmv))
     }
 }

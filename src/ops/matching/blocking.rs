@@ -6,7 +6,7 @@ use super::descriptors::Piece;
 use super::kernels::{GROUP, MAX_LISTED, screened_groups};
 use super::problem::{Block, Problem, Rows};
 use super::{Descriptors, Metric};
-use crate::ops::Workshop;
+use crate::plan::Workshop;
 use crate::util::{even, pieces};
 use crate::{DeviceInfo, DeviceKind};
 

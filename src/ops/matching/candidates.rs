@@ -27,14 +27,14 @@ pub(super) struct Candidates {
     spans: Vec<Range<usize>>,
 }
 
-fn keep_best(entries: &mut Vec<Entry>, k: usize) {
+pub(super) fn keep_best(entries: &mut Vec<Entry>, k: usize) {
     if entries.len() > k {
         entries.select_nth_unstable(k);
         entries.truncate(k);
     }
 }
 
-fn sorted_best(mut entries: Vec<Entry>, k: usize) -> Vec<Entry> {
+pub(super) fn sorted_best(mut entries: Vec<Entry>, k: usize) -> Vec<Entry> {
     keep_best(&mut entries, k);
     entries.sort_unstable();
     entries

@@ -6,7 +6,7 @@ use std::ops::Range;
 use std::sync::{Arc, Mutex};
 
 use super::values::{Component, Kind, Values};
-use crate::ops::Cached;
+use crate::plan::Cached;
 use crate::util::{even, lock, pieces};
 use crate::{Data, Error, Result};
 
@@ -143,6 +143,10 @@ impl<'a> Descriptors<'a> {
         Arc::as_ptr(&self.pieces) as usize
     }
 
+    pub(super) fn is_on_a_device(&self) -> bool {
+        lock(&self.pieces).values().flat_map(|pieces| pieces.first()).any(|piece| piece.copy.is_on_a_device())
+    }
+
     pub(super) fn row_bytes(&self) -> usize {
         self.width * self.kind.bytes()
     }
@@ -170,12 +174,11 @@ impl<'a> Descriptors<'a> {
 
     /// The mean of a sample of the rows, padded with zeros as a row is.
     pub(super) fn centre(&self) -> Vec<f32> {
-        let mut centre = vec![0.0; self.pitch() / self.kind.bytes()];
+        let (mut centre, mut values) = (vec![0.0; self.pitch() / self.kind.bytes()], vec![0.0; self.width]);
         for sample in 0..CENTRE_SAMPLES {
-            let row = &self.onward(sample * self.len() / CENTRE_SAMPLES)[..self.row_bytes()];
-            for (mean, value) in centre.iter_mut().zip(row.chunks(self.kind.bytes())) {
-                *mean += self.kind.read(value) / CENTRE_SAMPLES as f32;
-            }
+            self.kind
+                .widen(&self.onward(sample * self.len() / CENTRE_SAMPLES)[..self.row_bytes()], &mut values);
+            centre.iter_mut().zip(&values).for_each(|(mean, value)| *mean += value / CENTRE_SAMPLES as f32);
         }
         centre
     }

@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::candidates::{Candidates, Finding};
 use super::planner::Planner;
@@ -11,10 +12,10 @@ use super::routes::{Hits, Routes};
 use super::verdicts::Verdicts;
 use super::{MatchPart, Matches};
 use crate::checkpoint::Ledger;
-use crate::job::{Delivery, Host, Staging};
-use crate::ops::Workshop;
+use crate::job::{Delivery, Demand, Host, Staging};
 use crate::ops::allowance::Allowance;
 use crate::plan::Plan;
+use crate::plan::Workshop;
 use crate::{Checkpoint, Result};
 
 /// Keeps a plan quick to make, however many pairs there are.
@@ -30,9 +31,10 @@ enum Chore {
 }
 
 pub(super) struct MatchHost<'a, T> {
-    workshop: Arc<Workshop>,
     problem: Arc<Problem<'a>>,
     allowance: Allowance,
+    /// Whether a device has had plans since the agenda was filled.
+    is_on_device: bool,
     agenda: VecDeque<Chore>,
     /// The work in the current plan, and the chores that it has led to.
     planned: Vec<Chore>,
@@ -54,20 +56,19 @@ pub(super) struct MatchHost<'a, T> {
 }
 
 impl<'a, T> MatchHost<'a, T> {
-    pub fn start(
-        workshop: &Arc<Workshop>,
+    pub fn new(
         problem: Problem<'a>,
         checkpoint: Option<Checkpoint>,
         finish: fn(Vec<Matches>) -> T,
-    ) -> Result<(Plan, Self)> {
+    ) -> Result<Self> {
         problem.check()?;
         let (problem, mut parts) = (Arc::new(problem), Vec::new());
         let ledger = checkpoint.map(|checkpoint| resume(checkpoint, &problem, &mut parts)).transpose()?;
         let (agenda, planned, sequels, routes, incoming, candidates, verdicts, open) = Default::default();
         let mut host = Self {
-            workshop: Arc::clone(workshop),
             problem,
             allowance: Allowance::default(),
+            is_on_device: false,
             agenda,
             planned,
             sequels,
@@ -84,11 +85,14 @@ impl<'a, T> MatchHost<'a, T> {
             finish,
         };
         host.fill_agenda();
-        Ok((host.plan()?, host))
+        Ok(host)
     }
 
-    /// Lists the queries that no part holds.
+    /// Lists the queries that no part holds, in place of all work in hand.
     fn fill_agenda(&mut self) {
+        (self.agenda, self.sequels, self.open, self.incoming, self.candidates, self.verdicts) =
+            Default::default();
+        (self.total, self.unplanned, self.is_on_device) = (0.0, 0.0, false);
         let problem = Arc::clone(&self.problem);
         let mut finished = vec![Vec::new(); problem.pairs.len()];
         self.parts.iter().for_each(|part| finished[part.pair].push(part.queries.clone()));
@@ -121,8 +125,9 @@ impl<'a, T> MatchHost<'a, T> {
         }
     }
 
-    fn plan(&mut self) -> Result<Plan> {
-        let (workshop, problem) = (&self.workshop, &self.problem);
+    fn plan_more(&mut self, workshop: &Arc<Workshop>) -> Result<Plan> {
+        let problem = &Arc::clone(&self.problem);
+        self.is_on_device = true;
         let memory = self.allowance.bytes(workshop).map_err(|error| error.about(problem.name()))?;
         let mut planner = Planner::new(workshop, problem, memory, self.allowance.caches());
         let before = self.unplanned;
@@ -131,10 +136,7 @@ impl<'a, T> MatchHost<'a, T> {
             let chore = match chore {
                 Chore::Search(rest) => {
                     let block = planner.search(&rest)?;
-                    let rows = rest.rows.part(block.rows.len()..rest.rows.len());
-                    if rows.len() > 0 {
-                        self.agenda.push_front(Chore::Search(Block { rows, ..rest }));
-                    }
+                    self.put_back(&rest, &block);
                     Chore::Search(block)
                 }
                 Chore::Collect(block, hits) => {
@@ -194,6 +196,14 @@ impl<'a, T> MatchHost<'a, T> {
         }
     }
 
+    /// Returns to the agenda what is left of `whole` after its `first` queries.
+    fn put_back(&mut self, whole: &Block, first: &Block) {
+        let rows = whole.rows.part(first.rows.len()..whole.rows.len());
+        if rows.len() > 0 {
+            self.agenda.push_front(Chore::Search(Block { rows, ..*whole }));
+        }
+    }
+
     fn put_first(&mut self, chores: Vec<Chore>) {
         for chore in chores.into_iter().rev() {
             self.unplanned += self.weight(&chore);
@@ -232,6 +242,37 @@ impl<T> Host for MatchHost<'_, T> {
     type Output = T;
     type Part = MatchPart;
 
+    fn name(&self) -> String {
+        self.problem.name()
+    }
+
+    fn demand(&self) -> Demand {
+        self.problem.demand()
+    }
+
+    fn plan(&mut self, workshop: &Arc<Workshop>) -> Result<Plan> {
+        if self.is_on_device {
+            self.fill_agenda();
+        }
+        self.plan_more(workshop)
+    }
+
+    #[cfg(feature = "cpu")]
+    fn compute(&mut self, cores: &crate::cpu::Cores) -> Result<crate::job::Turn> {
+        use super::twin;
+        if self.is_on_device {
+            self.fill_agenda();
+        }
+        let Some(Chore::Search(rest)) = self.agenda.pop_front() else { return Ok(crate::job::Turn::DONE) };
+        let block = Block { rows: rest.rows.part(0..twin::queries_a_turn(&self.problem, &rest)), ..rest };
+        self.put_back(&rest, &block);
+        let before = self.unplanned;
+        self.unplanned = if self.agenda.is_empty() { 0.0 } else { before - self.problem.weight(&block) };
+        let found = Finding::Rows(twin::search(&self.problem, &block, cores));
+        let fractions = [before, self.unplanned].map(|left| 1.0 - left / self.total);
+        Ok(crate::job::Turn { fractions, has_part: self.settle(block, found)? })
+    }
+
     fn fill(&self, source: usize, offset: u64, bytes: u64, staging: &mut dyn Staging) {
         self.routes.sources[source].fill(&self.problem, offset as usize, bytes as usize, staging);
     }
@@ -248,17 +289,17 @@ impl<T> Host for MatchHost<'_, T> {
         finding.map_or(Ok(false), |finding| self.settle(block, finding))
     }
 
-    fn smaller_plan(&mut self) -> Option<Plan> {
-        self.allowance.shrink(&self.workshop, &self.problem.name())?;
+    fn smaller_plan(&mut self, workshop: &Arc<Workshop>) -> Option<Plan> {
+        self.allowance.shrink(workshop, &self.problem.name())?;
         let planned = std::mem::take(&mut self.planned);
         self.put_first(planned);
-        self.plan().ok()
+        self.plan_more(workshop).ok()
     }
 
-    fn next_plan(&mut self) -> Result<Option<Plan>> {
+    fn next_plan(&mut self, workshop: &Arc<Workshop>, _: Duration) -> Result<Option<Plan>> {
         let sequels = std::mem::take(&mut self.sequels);
         self.put_first(sequels);
-        (!self.agenda.is_empty()).then(|| self.plan()).transpose()
+        (!self.agenda.is_empty()).then(|| self.plan_more(workshop)).transpose()
     }
 
     fn end(&mut self, well: bool) -> Result<()> {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::values::Kind;
 use super::{Descriptors, Metric};
 use crate::kernel::Program;
-use crate::ops::Workshop;
+use crate::plan::Workshop;
 use crate::{DeviceInfo, DeviceKind, Result};
 
 macro_rules! shader {

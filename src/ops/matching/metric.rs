@@ -71,6 +71,13 @@ impl Metric {
     }
 }
 
+/// As `keys_of` in `common.wgsl`.
+#[cfg(feature = "cpu")]
+#[inline]
+pub(super) fn key_of(score: f32) -> u32 {
+    if score.is_sign_negative() { score.to_bits().wrapping_neg() } else { score.to_bits() | 1 << 31 }
+}
+
 impl fmt::Display for Metric {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         NAMES.iter().filter(|(metric, _)| metric == self).try_for_each(|(_, name)| f.write_str(name))

@@ -12,6 +12,8 @@ mod problem;
 mod routes;
 #[cfg(test)]
 mod tests;
+#[cfg(feature = "cpu")]
+mod twin;
 mod values;
 mod verdicts;
 
@@ -114,19 +116,20 @@ impl<T> Nearest<'_, T> {
         Self { checkpoint: Some(checkpoint.into()), ..self }
     }
 
+    /// Compiles the kernels that the search would start with, so that it does not wait for them.
+    pub fn prepare(&self) -> Result<()> {
+        self.engine.prepare(MatchHost::new(self.problem.clone(), None, self.finish)?)
+    }
+
     /// Waits for the matches.
     pub fn run(self) -> Result<T> {
-        let (plan, host) =
-            MatchHost::start(self.engine.workshop(), self.problem, self.checkpoint, self.finish)?;
-        self.engine.run_plan(plan, host)
+        self.engine.run(MatchHost::new(self.problem, self.checkpoint, self.finish)?)
     }
 }
 
 impl<T: 'static> Nearest<'static, T> {
     /// Starts the search in the background. Queries arrive as they finish.
     pub fn spawn(self) -> Result<Job<T, MatchPart>> {
-        let (plan, host) =
-            MatchHost::start(self.engine.workshop(), self.problem, self.checkpoint, self.finish)?;
-        self.engine.spawn_plan(plan, host)
+        self.engine.spawn(MatchHost::new(self.problem, self.checkpoint, self.finish)?)
     }
 }

@@ -15,9 +15,9 @@ use super::problem::{Block, Problem, Rows};
 use super::routes::{Contents, Hits, Routes, Sink, Source};
 use crate::Result;
 use crate::kernel::Program;
-use crate::ops::Workshop;
 use crate::ops::launch::Launch;
 use crate::ops::scratch::Scratch;
+use crate::plan::Workshop;
 use crate::plan::{Plan, Region, Stage, Task};
 use crate::util::pieces;
 

@@ -7,6 +7,8 @@ use std::sync::Arc;
 use super::values::{FAINTEST, Kind};
 use super::{Descriptors, Metric};
 use crate::checkpoint::Fingerprint;
+use crate::job::{Demand, Reach};
+use crate::util::hash;
 use crate::{Data, Error, Result};
 
 #[derive(Clone, Debug, Default)]
@@ -153,6 +155,20 @@ impl<'a> Problem<'a> {
     pub fn weight(&self, block: &Block) -> f64 {
         let train = self.sides(block)[1];
         block.rows.len() as f64 * train.len() as f64 * train.width() as f64
+    }
+
+    pub fn demand(&self) -> Demand {
+        let directions = if self.cross_check { 2.0 } else { 1.0 };
+        let work = self.pairs.iter().map(|[queries, train]| {
+            3.0 * directions * queries.len() as f64 * (train.len() * train.width()) as f64
+        });
+        let sets: HashMap<_, _> = self.pairs.iter().flatten().map(|set| (set.identity(), set)).collect();
+        let bytes =
+            sets.values().filter(|set| !set.is_on_a_device()).map(|set| (set.len() * set.pitch()) as f64);
+        // Memory limits a search with few queries, and not arithmetic.
+        let queries = self.pairs.first().map_or(1, |[queries, _]| queries.len().clamp(1, 128));
+        let class = hash(("match", self.metric.is_binary(), queries.ilog2()));
+        Demand { class, work: Some(work.sum()), bytes: bytes.sum(), reach: Reach::Anywhere }
     }
 
     pub fn name(&self) -> String {

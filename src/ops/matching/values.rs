@@ -2,6 +2,7 @@
 
 use bytemuck::Pod;
 use half::f16;
+use half::slice::HalfFloatSliceExt;
 
 use crate::{Data, Error, Result};
 
@@ -63,12 +64,13 @@ impl Kind {
         }
     }
 
-    /// The value in some bytes of this kind.
-    pub fn read(self, bytes: &[u8]) -> f32 {
+    /// Converts a row of this kind.
+    #[inline]
+    pub fn widen(self, bytes: &[u8], values: &mut [f32]) {
         match self {
-            Self::F32 => bytemuck::pod_read_unaligned(bytes),
-            Self::F16 => bytemuck::pod_read_unaligned::<f16>(bytes).into(),
-            Self::U8 => bytes[0].into(),
+            Self::F32 => values.copy_from_slice(bytemuck::cast_slice(bytes)),
+            Self::F16 => bytemuck::cast_slice::<_, f16>(bytes).convert_to_f32_slice(values),
+            Self::U8 => values.iter_mut().zip(bytes).for_each(|(value, &byte)| *value = byte.into()),
         }
     }
 }

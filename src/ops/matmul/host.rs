@@ -3,15 +3,15 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::destination::{Destination, Rects};
+use super::destination::{Destination, Rect, Rects};
 use super::journal::Journal;
 use super::planner::{self, LEAST_MEMORY};
 use super::problem::Problem;
 use crate::data::Layout;
-use crate::job::{Delivery, Host, Staging};
-use crate::ops::Workshop;
+use crate::job::{Delivery, Demand, Host, Reach, Staging};
 use crate::plan::Plan;
-use crate::util::runs;
+use crate::plan::Workshop;
+use crate::util::{hash, runs};
 use crate::{Checkpoint, Matrix, Result};
 
 /// Short lines are gathered up to this many values before they are written to staging memory.
@@ -49,47 +49,117 @@ pub(super) struct Routes {
 }
 
 pub(super) struct MatmulHost<'a, D> {
-    workshop: Arc<Workshop>,
     /// A C with no values stands for the destination's own.
     problem: Problem<'a>,
     routes: Routes,
     /// The memory that the last plan was allowed, or less if it left most of that unused.
     memory: u64,
     destination: D,
-    /// What came from a checkpoint.
-    resumed: Rects,
+    /// What is final, from a checkpoint too.
+    finished: Rects,
+    /// Whether any of the result has been written, and the block that the CPU twin is at.
+    has_written: bool,
+    #[cfg(feature = "cpu")]
+    turns: Option<std::vec::IntoIter<Rect>>,
     unread: Rects,
     journal: Option<Journal>,
 }
 
 impl<'a, D: Destination> MatmulHost<'a, D> {
-    pub fn start(
-        workshop: &Arc<Workshop>,
-        problem: Problem<'a>,
-        mut destination: D,
-        checkpoint: Option<Checkpoint>,
-    ) -> Result<(Plan, Self)> {
-        let mut resumed = Rects::default();
+    pub fn new(problem: Problem<'a>, mut destination: D, checkpoint: Option<Checkpoint>) -> Result<Self> {
+        let mut finished = Rects::default();
         let journal = checkpoint
-            .map(|folder| Journal::open(folder, &problem, &mut destination, &mut resumed))
+            .map(|folder| Journal::open(folder, &problem, &mut destination, &mut finished))
             .transpose()?;
-        let (workshop, routes, unread) = (Arc::clone(workshop), Routes::default(), resumed.clone());
-        let mut host = Self { workshop, problem, routes, memory: 0, destination, resumed, unread, journal };
-        Ok((host.plan(host.workshop.free_memory())?, host))
+        let (routes, unread) = (Routes::default(), finished.clone());
+        Ok(Self {
+            problem,
+            routes,
+            memory: 0,
+            destination,
+            finished,
+            has_written: false,
+            #[cfg(feature = "cpu")]
+            turns: None,
+            unread,
+            journal,
+        })
     }
 
-    fn plan(&mut self, memory: u64) -> Result<Plan> {
+    fn plan_within(&mut self, workshop: &Workshop, memory: u64) -> Result<Plan> {
         let mut plan = Plan::new(self.problem.name());
-        let routes = planner::plan(&self.workshop, &self.problem, memory, &self.resumed, &mut plan);
+        let routes = planner::plan(workshop, &self.problem, memory, &self.finished, &mut plan);
         (self.routes, self.memory) =
             (routes.map_err(|error| error.about(&plan.name))?, memory.min(4 * plan.own_bytes()));
         Ok(plan)
+    }
+
+    /// The destination's last window has been filled.
+    fn commit(&mut self, rect: Rect) -> Result<()> {
+        self.destination.commit(&rect)?;
+        self.finished.add(rect.clone());
+        self.unread.add(rect.clone());
+        self.journal
+            .as_mut()
+            .map_or(Ok(()), |journal| journal.add(rect, &self.problem, &mut self.destination))
     }
 }
 
 impl<D: Destination> Host for MatmulHost<'_, D> {
     type Output = D::Output;
     type Part = MatrixPart;
+
+    fn name(&self) -> String {
+        self.problem.name()
+    }
+
+    fn demand(&self) -> Demand {
+        let Problem { operands, c, out, .. } = &self.problem;
+        let [m, n, k] = self.problem.shape().map(|side| side as f64);
+        let views = || operands.iter().chain(c).chain(out);
+        let sizes = views()
+            .filter(|view| view.data.on_device().is_none())
+            .map(|view| (view.rows() * view.columns()) as f64);
+        let bytes = 4.0 * (sizes.sum::<f64>() + if out.is_some() { 0.0 } else { m * n });
+        let reach =
+            if views().any(|view| view.data.on_device().is_some()) { Reach::Pinned } else { Reach::Anywhere };
+        // Memory limits a narrow multiply, and not arithmetic.
+        Demand {
+            class: hash(("matmul", (m.min(n).min(k) as u64).clamp(1, 256).ilog2(), reach == Reach::Pinned)),
+            work: Some(2.0 * m * n * k),
+            bytes,
+            reach,
+        }
+    }
+
+    fn plan(&mut self, workshop: &Arc<Workshop>) -> Result<Plan> {
+        self.plan_within(workshop, workshop.free_memory())
+    }
+
+    /// Another device cuts other blocks, and would add to a C that has been written over once more.
+    fn can_move(&self) -> bool {
+        !self.has_written || self.problem.c.as_ref().is_none_or(|c| c.data.len() > 0)
+    }
+
+    #[cfg(feature = "cpu")]
+    fn compute(&mut self, cores: &crate::cpu::Cores) -> Result<crate::job::Turn> {
+        use super::{destination::area, twin};
+        let Self { problem, finished, destination, turns, .. } = self;
+        let unfinished = |block: &Rect| !finished.cover(problem.as_asked(block.clone()));
+        let turns = turns.get_or_insert_with(|| {
+            twin::blocks(problem).into_iter().filter(unfinished).collect::<Vec<_>>().into_iter()
+        });
+        let Some(block) = turns.next() else { return Ok(crate::job::Turn::DONE) };
+        let (left, [m, n, _]) = (turns.as_slice().iter().map(area).sum::<usize>(), problem.shape());
+        let (tiles, rect) = (twin::multiply(problem, &block, cores), problem.as_asked(block.clone()));
+        let window = destination.window(&rect);
+        let mut out = if problem.flipped { window.transposed() } else { window };
+        tiles
+            .into_iter()
+            .for_each(|tile| twin::store(problem, tile, [block[0].start, block[1].start], &mut out));
+        let fractions = [left + area(&block), left].map(|left| 1.0 - left as f64 / (m * n) as f64);
+        self.commit(rect).map(|()| crate::job::Turn { fractions, has_part: true })
+    }
 
     fn fill(&self, source: usize, offset: u64, bytes: u64, staging: &mut dyn Staging) {
         let Source { matrix, lines } = &self.routes.sources[source];
@@ -140,20 +210,17 @@ impl<D: Destination> Host for MatmulHost<'_, D> {
             }
             data = &data[run.len()..];
         }
+        self.has_written = true;
         if is_last {
-            self.destination.commit(&rect)?;
-            self.unread.add(rect.clone());
-            if let Some(journal) = &mut self.journal {
-                journal.add(rect, &self.problem, &mut self.destination)?;
-            }
+            self.commit(rect)?;
         }
         Ok(is_last)
     }
 
-    fn smaller_plan(&mut self) -> Option<Plan> {
+    fn smaller_plan(&mut self, workshop: &Arc<Workshop>) -> Option<Plan> {
         let memory = Some(self.memory / 2).filter(|&memory| memory >= LEAST_MEMORY)?;
         log::warn!("the device is out of memory, so {} will use at most {memory} bytes", self.problem.name());
-        self.plan(memory).ok()
+        self.plan_within(workshop, memory).ok()
     }
 
     fn end(&mut self, well: bool) -> Result<()> {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use crate::data::Layout;
 use crate::kernel::Program;
-use crate::ops::Workshop;
+use crate::plan::Workshop;
 use crate::{DeviceInfo, DeviceKind, Result};
 
 const COMMON: &str = include_str!("../../../shaders/matmul/common.wgsl");

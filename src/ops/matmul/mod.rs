@@ -10,13 +10,16 @@ mod planner;
 mod problem;
 #[cfg(test)]
 mod tests;
+#[cfg(feature = "cpu")]
+mod twin;
 
 use destination::{Destination, Rects};
 use host::MatmulHost;
 pub use host::MatrixPart;
-use problem::{Problem, check_shape};
+pub(super) use problem::Problem;
+use problem::check_shape;
 
-use crate::plan::Plan;
+use crate::plan::{Plan, Workshop};
 use crate::{Checkpoint, Data, Engine, Error, Job, Matrix, MatrixView, MatrixViewMut, Result};
 
 /// A multiply that has not been started: `alpha * A * B + beta * C`.
@@ -95,8 +98,13 @@ impl<'a> Matmul<'a> {
 
     /// Waits for the result.
     pub fn run(self) -> Result<Matrix> {
-        let (plan, host) = self.for_new(|[rows, columns]| Matrix::zeros(rows, columns))?;
-        self.engine.run_plan(plan, host)
+        self.engine.run(self.for_new(|[rows, columns]| Matrix::zeros(rows, columns))?)
+    }
+
+    /// Compiles the kernels that `run` or `spawn` would use, so that neither waits for them.
+    pub fn prepare(&self) -> Result<()> {
+        let problem = self.problem(None)?;
+        self.engine.prepare(MatmulHost::new(problem, Matrix::default(), None)?)
     }
 
     /// Writes the result into the caller's memory. After a failure, each element is final or untouched.
@@ -105,26 +113,21 @@ impl<'a> Matmul<'a> {
         let layout = destination.layout;
         check_shape("the destination", [layout.rows, layout.columns], [self.a.rows(), self.b.columns()])?;
         self.c.get_or_insert(MatrixView { data: Data::from(&[]), layout });
-        let (plan, host) =
-            MatmulHost::start(self.engine.workshop(), self.for_existing(None)?, destination, None)?;
-        self.engine.run_plan(plan, host)
+        self.engine.run(MatmulHost::new(self.for_existing(None)?, destination, None)?)
     }
 
     /// Writes the result into a view of a [`Buffer`](crate::Buffer), which must not hold A or B.
     pub fn run_on_device(self, destination: impl Into<MatrixView<'a>>) -> Result<()> {
-        let (plan, host) = self.for_device(destination.into())?;
-        self.engine.run_plan(plan, host)
+        self.engine.run(self.for_device(destination.into())?)
     }
 
-    /// Adds the multiply to a chain's plan.
-    pub(crate) fn add_to(&self, plan: &mut Plan, out: MatrixView<'a>) -> Result<()> {
+    /// The multiply as a chain keeps it.
+    pub(super) fn in_chain(&self, out: MatrixView<'a>) -> Result<Problem<'a>> {
         if [&self.a, &self.b].into_iter().chain(&self.c).any(|view| view.data.on_device().is_none()) {
             return Err(Error::input("a matmul in a chain needs its matrices on the device")
                 .with_hint("`upload` them"));
         }
-        let workshop = self.engine.workshop();
-        let memory = workshop.free_memory().saturating_sub(plan.own_bytes()).max(planner::LEAST_MEMORY);
-        planner::plan(workshop, &self.for_existing(Some(out))?, memory, &Rects::default(), plan).map(drop)
+        self.for_existing(Some(out))
     }
 
     fn problem(&self, out: Option<MatrixView<'a>>) -> Result<Problem<'a>> {
@@ -142,45 +145,46 @@ impl<'a> Matmul<'a> {
     fn for_new<D: Destination>(
         &self,
         create: impl FnOnce([usize; 2]) -> Result<D>,
-    ) -> Result<(Plan, MatmulHost<'a, D>)> {
+    ) -> Result<MatmulHost<'a, D>> {
         if self.beta != 0.0 && self.c.is_none() {
             return Err(Error::input(format!("beta is {}, but there is no C", self.beta))
                 .with_hint("give one with `c`, or update a matrix with `run_into`"));
         }
         let problem = self.problem(None)?;
         let destination = create(problem.result_shape())?;
-        MatmulHost::start(self.engine.workshop(), problem, destination, self.checkpoint.clone())
+        MatmulHost::new(problem, destination, self.checkpoint.clone())
     }
 
-    fn for_device(&self, out: MatrixView<'a>) -> Result<(Plan, MatmulHost<'a, MatrixViewMut<'static>>)> {
-        MatmulHost::start(
-            self.engine.workshop(),
-            self.for_existing(Some(out))?,
-            MatrixViewMut::new(&mut [], 0, 0)?,
-            None,
-        )
+    fn for_device(&self, out: MatrixView<'a>) -> Result<MatmulHost<'a, MatrixViewMut<'static>>> {
+        MatmulHost::new(self.for_existing(Some(out))?, MatrixViewMut::new(&mut [], 0, 0)?, None)
     }
 }
 
 impl Matmul<'static> {
     /// Starts the multiply in the background. Rectangles of the result arrive as they finish.
     pub fn spawn(self) -> Result<Job<Matrix, MatrixPart>> {
-        let (plan, host) = self.for_new(|[rows, columns]| Matrix::zeros(rows, columns))?;
-        self.engine.spawn_plan(plan, host)
+        self.engine.spawn(self.for_new(|[rows, columns]| Matrix::zeros(rows, columns))?)
     }
 
     /// Starts [`run_on_device`](Self::run_on_device) in the background. It delivers no parts.
     pub fn spawn_on_device(self, destination: impl Into<MatrixView<'static>>) -> Result<Job<(), MatrixPart>> {
-        let (plan, host) = self.for_device(destination.into())?;
-        self.engine.spawn_plan(plan, host)
+        self.engine.spawn(self.for_device(destination.into())?)
     }
 
     /// Starts the multiply in the background, and writes each part to a .npy file as it finishes, so that
     /// the result is never in memory whole. The file appears when the job has succeeded.
     #[cfg(feature = "formats")]
     pub fn spawn_to_file(self, path: impl AsRef<std::path::Path>) -> Result<Job<(), MatrixPart>> {
-        let (plan, host) =
-            self.for_new(|shape| Ok((crate::formats::MatrixFile::new(path.as_ref(), shape)?, Vec::new())))?;
-        self.engine.spawn_plan(plan, host)
+        self.engine.spawn(
+            self.for_new(|shape| Ok((crate::formats::MatrixFile::new(path.as_ref(), shape)?, Vec::new())))?,
+        )
+    }
+}
+
+impl Problem<'_> {
+    /// Adds the multiply to a chain's plan.
+    pub(super) fn add_to(&self, workshop: &Workshop, plan: &mut Plan) -> Result<()> {
+        let memory = workshop.free_memory().saturating_sub(plan.own_bytes()).max(planner::LEAST_MEMORY);
+        planner::plan(workshop, self, memory, &Rects::default(), plan).map(drop)
     }
 }

@@ -10,8 +10,8 @@ use super::panels::{Bound, Panels};
 use super::problem::Problem;
 use crate::Result;
 use crate::data::Layout;
-use crate::ops::Workshop;
 use crate::ops::launch::{Launch, float};
+use crate::plan::Workshop;
 use crate::plan::{Plan, Region, Restore, Stage, Task};
 use crate::util::pieces;
 

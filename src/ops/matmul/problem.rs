@@ -3,7 +3,8 @@
 use super::kernels::Variant;
 use crate::{Error, MatrixView, Result};
 
-pub(super) struct Problem<'a> {
+#[derive(Clone, Debug)]
+pub(crate) struct Problem<'a> {
     /// A, and the transpose of B: each has a row for every line and a column for every k.
     pub operands: [MatrixView<'a>; 2],
     pub alpha: f32,

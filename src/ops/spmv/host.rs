@@ -5,14 +5,15 @@
 
 use std::ops::Range;
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::planner::{Planner, Product, Stock, Vector};
 use super::problem::Problem;
 use crate::checkpoint::{Ledger, input_on_device};
-use crate::job::{Delivery, Host, Staging};
-use crate::ops::Workshop;
+use crate::job::{Delivery, Demand, Host, Staging};
 use crate::ops::allowance::Allowance;
 use crate::plan::Plan;
+use crate::plan::Workshop;
 use crate::util::zeroed;
 use crate::{Checkpoint, Data, Result};
 
@@ -39,7 +40,6 @@ struct Power {
 
 /// `D` holds a result for the host, and is empty for one on the device.
 pub(super) struct SpmvHost<'a, D, T> {
-    workshop: Arc<Workshop>,
     problem: Arc<Problem<'a>>,
     allowance: Allowance,
     stock: Stock,
@@ -55,16 +55,14 @@ pub(super) struct SpmvHost<'a, D, T> {
 }
 
 impl<'a, D: AsRef<[f32]> + AsMut<[f32]>, T> SpmvHost<'a, D, T> {
-    pub fn start(
-        workshop: &Arc<Workshop>,
+    pub fn new(
         problem: Problem<'a>,
         checkpoint: Option<Checkpoint>,
         (destination, finish): (D, fn(&mut D) -> T),
-    ) -> Result<(Plan, Self)> {
-        let (workshop, problem) = (Arc::clone(workshop), Arc::new(problem));
+    ) -> Result<Self> {
+        let problem = Arc::new(problem);
         let (allowance, stock, known, coming, ledger) = Default::default();
         let mut host = Self {
-            workshop,
             problem,
             allowance,
             stock,
@@ -77,7 +75,10 @@ impl<'a, D: AsRef<[f32]> + AsMut<[f32]>, T> SpmvHost<'a, D, T> {
             finish,
         };
         host.ledger = checkpoint.map(|checkpoint| host.resume(checkpoint)).transpose()?;
-        Ok((host.plan()?, host))
+        if host.problem.iterations == 0 {
+            host.scale_x();
+        }
+        Ok(host)
     }
 
     /// A part is saved as its exponent, its first and end row, and its values.
@@ -107,43 +108,46 @@ impl<'a, D: AsRef<[f32]> + AsMut<[f32]>, T> SpmvHost<'a, D, T> {
         )
     }
 
-    fn plan(&mut self) -> Result<Plan> {
-        let problem = Arc::clone(&self.problem);
-        let (mut plan, rows) = (Plan::new(problem.name()), problem.matrix.rows());
-        (self.stock, self.coming) = Default::default();
-        if problem.iterations == 0 {
-            self.scale_x();
-        }
-        if self.finished == rows {
-            plan.skipped = rows as f64;
-            return Ok(plan);
-        }
-        let matrix = (&problem.matrix, problem.kernel);
-        let planner = Planner::new(&self.workshop, matrix, self.allowance, &mut plan, &mut self.stock);
-        let mut planner = planner.map_err(|error| error.about(problem.name()))?;
-        let (each, before) = (planner.weight(&(0..rows)), self.known.exponent);
-        let mut skipped = each * before as f64;
-        if before + 1 < problem.iterations {
-            let exponent = before + plan_powers(&mut planner, rows, problem.iterations - 1 - before)?;
-            self.coming = Some(Power { exponent, values: zeroed(rows)? });
-            (plan.continues, plan.later) = (true, each * (problem.iterations - exponent) as f64);
-        } else {
-            skipped += planner.weight(&(0..self.finished));
-            let product = Product { first_row: self.finished, ..problem.product(planner.plan) };
-            planner.product(product)?;
-        }
-        plan.skipped = skipped;
-        Ok(plan)
+    /// The power that the current plan or turn multiplies.
+    fn x(&self) -> &[f32] {
+        if self.known.exponent > 0 { &self.known.values } else { self.problem.x.on_host() }
+    }
+
+    /// Takes in rows of the result. A device that takes over may start before the first that is not final.
+    fn finish_rows(&mut self, start: usize, values: &[f32]) -> Result<()> {
+        let values = values.get(self.finished - start..).unwrap_or_default();
+        let rows = self.finished..self.finished + values.len();
+        self.destination.as_mut()[rows.clone()].copy_from_slice(values);
+        self.finished = rows.end;
+        let name = [self.problem.iterations as usize, rows.start, rows.end];
+        self.ledger.as_mut().map_or(Ok(()), |ledger| ledger.add(name, bytemuck::cast_slice(values).to_vec()))
+    }
+
+    /// The power that was coming is whole.
+    fn advance(&mut self) -> Result<()> {
+        self.known = self.coming.take().unwrap_or_default();
+        let Power { exponent, values } = &self.known;
+        let name = [*exponent as usize, 0, values.len()];
+        self.ledger
+            .as_mut()
+            .map_or(Ok(()), |ledger| ledger.replace(name, bytemuck::cast_slice(values).to_vec()))
+    }
+
+    /// Applies alpha and beta to rows of a product, from `start` on.
+    fn scaled(&self, start: usize, sums: &[f32]) -> Vec<f32> {
+        let Problem { y, alpha, beta, .. } = &*self.problem;
+        let y = &y.as_ref().map_or(self.destination.as_ref(), Data::on_host)[start..];
+        sums.iter()
+            .zip(y)
+            .map(|(sum, y)| if *beta == 0.0 { alpha * sum } else { beta * y + alpha * sum })
+            .collect()
     }
 
     /// The power 0 leaves nothing for the device to do.
     fn scale_x(&mut self) {
-        let Problem { x, y, alpha, beta, .. } = &*self.problem;
-        for (row, (out, x)) in self.destination.as_mut().iter_mut().zip(x.on_host()).enumerate() {
-            let y = y.as_ref().map_or(*out, |y| y.on_host()[row]);
-            *out = if *beta == 0.0 { alpha * x } else { beta.mul_add(y, alpha * x) };
-        }
-        self.finished = x.len();
+        let values = self.scaled(0, self.problem.x.on_host());
+        self.destination.as_mut().copy_from_slice(&values);
+        self.finished = values.len();
     }
 }
 
@@ -171,10 +175,71 @@ impl<D: AsRef<[f32]> + AsMut<[f32]>, T> Host for SpmvHost<'_, D, T> {
     type Output = T;
     type Part = VectorPart;
 
+    fn name(&self) -> String {
+        self.problem.name()
+    }
+
+    fn demand(&self) -> Demand {
+        self.problem.demand()
+    }
+
+    fn plan(&mut self, workshop: &Arc<Workshop>) -> Result<Plan> {
+        let problem = Arc::clone(&self.problem);
+        let (mut plan, rows) = (Plan::new(problem.name()), problem.matrix.rows());
+        (self.stock, self.coming) = Default::default();
+        if self.finished == rows {
+            plan.skipped = rows as f64;
+            return Ok(plan);
+        }
+        let matrix = (&problem.matrix, problem.kernel);
+        let planner = Planner::new(workshop, matrix, self.allowance, &mut plan, &mut self.stock);
+        let mut planner = planner.map_err(|error| error.about(problem.name()))?;
+        let (each, before) = (planner.weight(&(0..rows)), self.known.exponent);
+        let mut skipped = each * before as f64;
+        if before + 1 < problem.iterations {
+            let exponent = before + plan_powers(&mut planner, rows, problem.iterations - 1 - before)?;
+            self.coming = Some(Power { exponent, values: zeroed(rows)? });
+            (plan.continues, plan.later) = (true, each * (problem.iterations - exponent) as f64);
+        } else {
+            skipped += planner.weight(&(0..self.finished));
+            let product = Product { first_row: self.finished, ..problem.product(planner.plan) };
+            planner.product(product)?;
+        }
+        plan.skipped = skipped;
+        Ok(plan)
+    }
+
+    #[cfg(feature = "cpu")]
+    fn compute(&mut self, cores: &crate::cpu::Cores) -> Result<crate::job::Turn> {
+        let (rows, iterations, exponent) =
+            (self.problem.matrix.rows(), self.problem.iterations, self.known.exponent);
+        if self.finished == rows {
+            return Ok(crate::job::Turn::DONE);
+        }
+        // The twin's own power grows as it is computed, but what a device was to bring has its full length.
+        let power = self.coming.take().filter(|power| power.values.len() < rows);
+        let is_last = exponent + 1 == iterations;
+        let start =
+            if is_last { self.finished } else { power.as_ref().map_or(0, |power| power.values.len()) };
+        let sums = super::twin::multiply(self.problem.matrix.csr(), self.x(), start, cores);
+        let end = start + sums.len();
+        if is_last {
+            self.finish_rows(start, &self.scaled(start, &sums))?;
+        } else {
+            self.coming
+                .insert(power.unwrap_or(Power { exponent: exponent + 1, values: Vec::new() }))
+                .values
+                .extend(sums);
+            (end == rows).then(|| self.advance()).transpose()?;
+        }
+        let fractions =
+            [start, end].map(|row| (exponent as f64 + row as f64 / rows as f64) / iterations as f64);
+        Ok(crate::job::Turn { fractions, has_part: is_last })
+    }
+
     fn fill(&self, source: usize, offset: u64, bytes: u64, staging: &mut dyn Staging) {
-        let x = if self.known.exponent > 0 { &self.known.values } else { self.problem.x.on_host() };
         let y = self.problem.y.as_ref().map_or(self.destination.as_ref(), Data::on_host);
-        self.stock.sources[source].fill([x, y], offset, bytes, staging);
+        self.stock.sources[source].fill([self.x(), y], offset, bytes, staging);
     }
 
     fn accept(&mut self, Delivery { sink, offset, .. }: Delivery, data: &[u8]) -> Result<bool> {
@@ -184,24 +249,17 @@ impl<D: AsRef<[f32]> + AsMut<[f32]>, T> Host for SpmvHost<'_, D, T> {
             coming.values[rows].copy_from_slice(values);
             return Ok(false);
         }
-        self.destination.as_mut()[rows.clone()].copy_from_slice(values);
-        self.finished = self.finished.max(rows.end);
-        let name = [self.problem.iterations as usize, rows.start, rows.end];
-        self.ledger.as_mut().map_or(Ok(()), |ledger| ledger.add(name, data.to_vec())).map(|()| true)
+        self.finish_rows(start, values).map(|()| true)
     }
 
-    fn smaller_plan(&mut self) -> Option<Plan> {
-        self.allowance.shrink(&self.workshop, &self.problem.name())?;
-        self.plan().ok()
+    fn smaller_plan(&mut self, workshop: &Arc<Workshop>) -> Option<Plan> {
+        self.allowance.shrink(workshop, &self.problem.name())?;
+        self.plan(workshop).ok()
     }
 
-    fn next_plan(&mut self) -> Result<Option<Plan>> {
-        self.known = self.coming.take().unwrap_or_default();
-        let Power { exponent, values } = &self.known;
-        if let Some(ledger) = &mut self.ledger {
-            ledger.replace([*exponent as usize, 0, values.len()], bytemuck::cast_slice(values).to_vec())?;
-        }
-        self.plan().map(Some)
+    fn next_plan(&mut self, workshop: &Arc<Workshop>, _: Duration) -> Result<Option<Plan>> {
+        self.advance()?;
+        self.plan(workshop).map(Some)
     }
 
     fn end(&mut self, well: bool) -> Result<()> {

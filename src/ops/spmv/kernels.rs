@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::csr::Csr;
 use crate::kernel::Program;
-use crate::ops::Workshop;
+use crate::plan::Workshop;
 use crate::{DeviceInfo, DeviceKind, Result};
 
 macro_rules! shader {

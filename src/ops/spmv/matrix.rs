@@ -94,6 +94,13 @@ impl SparseMatrix {
         Ok(self.0.transpose.get_or_init(|| made).clone())
     }
 
+    pub(super) fn is_on_a_device(&self) -> bool {
+        lock(&self.0.tilings)
+            .values()
+            .flat_map(|tiling| tiling.shards.first())
+            .any(|shard| shard.copy.is_on_a_device())
+    }
+
     pub(super) fn csr(&self) -> &Csr {
         &self.0.csr
     }

@@ -9,6 +9,10 @@ mod problem;
 #[cfg(test)]
 mod tests;
 mod tiling;
+#[cfg(feature = "cpu")]
+mod twin;
+
+use std::sync::Arc;
 
 use host::SpmvHost;
 pub use host::VectorPart;
@@ -16,10 +20,10 @@ pub use kernels::SpmvKernel;
 pub use matrix::SparseMatrix;
 use planner::Planner;
 pub(super) use planner::Stock;
-use problem::Problem;
+pub(super) use problem::Problem;
 
 use super::allowance::Allowance;
-use crate::plan::Plan;
+use crate::plan::{Plan, Workshop};
 use crate::util::zeroed;
 use crate::{Buffer, Checkpoint, Data, Engine, Error, Job, Result};
 
@@ -55,8 +59,6 @@ impl Engine {
         Spmv { engine: self.clone(), problem, transpose: false, checkpoint: None }
     }
 }
-
-type Started<'a, D, T> = Result<(Plan, SpmvHost<'a, D, T>)>;
 
 impl<'a> Spmv<'a> {
     /// Uses the transpose of A. The matrix makes that once, and keeps it.
@@ -102,32 +104,33 @@ impl<'a> Spmv<'a> {
 
     /// Waits for the result.
     pub fn run(self) -> Result<Vec<f32>> {
-        let (plan, host) = self.for_new()?;
-        self.engine.run_plan(plan, host)
+        self.engine.run(self.for_new()?)
     }
 
     /// Writes the result into the caller's memory. After a failure, each element is final or untouched.
     pub fn run_into(self, destination: &mut [f32]) -> Result<()> {
         let problem = self.for_existing(None, destination.len())?;
-        let (plan, host) = SpmvHost::start(self.engine.workshop(), problem, None, (destination, |_| ()))?;
-        self.engine.run_plan(plan, host)
+        self.engine.run(SpmvHost::new(problem, None, (destination, |_| ()))?)
     }
 
     /// Writes the result into a buffer, which must not be x.
     pub fn run_on_device(self, destination: &Buffer<f32>) -> Result<()> {
-        let (plan, host) = self.for_device(destination)?;
-        self.engine.run_plan(plan, host)
+        self.engine.run(self.for_device(destination)?)
     }
 
-    /// Adds the product to a chain's plan.
-    pub(super) fn add_to(&self, plan: &mut Plan, stock: &mut Stock, out: &Buffer<f32>) -> Result<()> {
+    /// Compiles the kernels that the product would use, so that it does not wait for them.
+    pub fn prepare(&self) -> Result<()> {
+        self.engine.prepare(Self { checkpoint: None, ..self.clone() }.for_new()?)
+    }
+
+    /// The product as a chain keeps it.
+    pub(super) fn in_chain(&self, out: &Buffer<f32>) -> Result<Problem<'a>> {
         let problem = self.for_existing(Some(out), out.len())?;
         if problem.y.iter().chain([&problem.x]).any(|vector| vector.on_device().is_none()) {
             return Err(Error::input("a sparse product in a chain needs its vectors on the device")
                 .with_hint("`upload` them"));
         }
-        let (product, matrix) = (problem.product(plan), (&problem.matrix, problem.kernel));
-        Planner::new(self.engine.workshop(), matrix, Allowance::default(), plan, stock)?.product(product)
+        Ok(problem)
     }
 
     /// For a result that is written over something that is there already.
@@ -138,32 +141,34 @@ impl<'a> Spmv<'a> {
         Problem { out: out.cloned(), ..self.problem.clone() }.checked(self.transpose, Some(len))
     }
 
-    fn for_new(&self) -> Started<'a, Vec<f32>, Vec<f32>> {
+    fn for_new(&self) -> Result<SpmvHost<'a, Vec<f32>, Vec<f32>>> {
         let problem = self.problem.clone().checked(self.transpose, None)?;
         let destination = zeroed(problem.matrix.rows())?;
-        SpmvHost::start(
-            self.engine.workshop(),
-            problem,
-            self.checkpoint.clone(),
-            (destination, std::mem::take),
-        )
+        SpmvHost::new(problem, self.checkpoint.clone(), (destination, std::mem::take))
     }
 
-    fn for_device(&self, out: &Buffer<f32>) -> Started<'a, [f32; 0], ()> {
-        SpmvHost::start(self.engine.workshop(), self.for_existing(Some(out), out.len())?, None, ([], |_| ()))
+    fn for_device(&self, out: &Buffer<f32>) -> Result<SpmvHost<'a, [f32; 0], ()>> {
+        SpmvHost::new(self.for_existing(Some(out), out.len())?, None, ([], |_| ()))
     }
 }
 
 impl Spmv<'static> {
     /// Starts the product in the background. Ranges of the result arrive in order as they finish.
     pub fn spawn(self) -> Result<Job<Vec<f32>, VectorPart>> {
-        let (plan, host) = self.for_new()?;
-        self.engine.spawn_plan(plan, host)
+        self.engine.spawn(self.for_new()?)
     }
 
     /// Starts [`run_on_device`](Self::run_on_device) in the background. It delivers no parts.
     pub fn spawn_on_device(self, destination: &Buffer<f32>) -> Result<Job<(), VectorPart>> {
-        let (plan, host) = self.for_device(destination)?;
-        self.engine.spawn_plan(plan, host)
+        self.engine.spawn(self.for_device(destination)?)
+    }
+}
+
+impl Problem<'_> {
+    /// Adds the product to a chain's plan.
+    pub(super) fn add_to(&self, workshop: &Arc<Workshop>, plan: &mut Plan, stock: &mut Stock) -> Result<()> {
+        let product = self.product(plan);
+        Planner::new(workshop, (&self.matrix, self.kernel), Allowance::default(), plan, stock)?
+            .product(product)
     }
 }

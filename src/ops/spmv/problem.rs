@@ -3,11 +3,12 @@
 use super::planner::{Product, Vector};
 use super::{SparseMatrix, SpmvKernel};
 use crate::checkpoint::Fingerprint;
+use crate::job::{Demand, Reach};
 use crate::plan::Plan;
 use crate::{Buffer, Data, Error, Result};
 
 #[derive(Clone, Debug)]
-pub(super) struct Problem<'a> {
+pub(crate) struct Problem<'a> {
     pub matrix: SparseMatrix,
     pub x: Data<'a, f32>,
     /// Once checked: y, unless beta is 0 or y is the destination itself.
@@ -72,7 +73,7 @@ impl Problem<'_> {
     }
 
     /// The product, with its buffers in `plan`.
-    pub fn product(&self, plan: &mut Plan) -> Product {
+    pub(super) fn product(&self, plan: &mut Plan) -> Product {
         let known = plan.buffers.len();
         let mut place = |buffer: Option<&Buffer<f32>>| {
             buffer.map_or(Vector::Host, |buffer| {
@@ -89,6 +90,17 @@ impl Problem<'_> {
             plan.buffers[out.buffer].replaced |= out.buffer >= known && (self.beta == 0.0 || y.is_some());
         }
         Product { x, y, out, alpha: self.alpha, beta: self.beta, first_row: 0 }
+    }
+
+    pub fn demand(&self) -> Demand {
+        // An entry takes as long as this many operations of a multiply, as it must come from memory.
+        const OPERATIONS: f64 = 60.0;
+        let (entries, vectors) =
+            (self.matrix.entries() as f64, (self.matrix.rows() + self.matrix.columns()) as f64);
+        let reach = if self.has_device_vector() { Reach::Pinned } else { Reach::Anywhere };
+        let bytes = 4.0 * vectors + if self.matrix.is_on_a_device() { 0.0 } else { 8.0 * entries };
+        let work = Some(OPERATIONS * (entries + vectors) * self.iterations as f64);
+        Demand { class: crate::util::hash(("spmv", reach == Reach::Pinned)), work, bytes, reach }
     }
 
     pub fn name(&self) -> String {

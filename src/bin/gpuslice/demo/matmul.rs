@@ -7,7 +7,7 @@
 use std::f64::consts::TAU;
 use std::time::{Duration, Instant};
 
-use gpuslice::{DeviceKind, Fault, Job, Matmul, Matrix, MatrixPart, MatrixView, Report};
+use gpuslice::{Data, DeviceKind, Fault, Job, Matmul, Matrix, MatrixPart, MatrixView, Report};
 use indicatif::ProgressBar;
 
 use super::Demo;
@@ -51,7 +51,9 @@ impl Signals {
         let windows = |side: usize, count: usize| {
             let samples: Vec<f32> =
                 self.periods[side].iter().cycle().take(length + HOP * count).copied().collect();
-            MatrixView::strided(demo.engine.upload(samples)?, count, length, [HOP, 1])
+            let samples: Data<_> =
+                if is_cpu(demo) { samples.into() } else { demo.engine.upload(samples)?.into() };
+            MatrixView::strided(samples, count, length, [HOP, 1])
         };
         Ok(demo.engine.matmul(windows(0, rows)?, windows(1, columns)?).transpose_b())
     }
@@ -84,6 +86,10 @@ impl Signals {
         });
         row_errors.fold(0.0, worse)
     }
+}
+
+fn is_cpu(demo: &Demo) -> bool {
+    demo.engine.device().kind == DeviceKind::Cpu
 }
 
 fn worse(worst: f64, error: f64) -> f64 {
@@ -132,15 +138,21 @@ impl Picture {
 /// The device's speed in FLOP/s, from a multiply that grows until it takes `enough`.
 fn measure(demo: &Demo, signals: &Signals, rows: usize, enough: Duration) -> Outcome<f64> {
     let columns = signals.period();
-    let out = MatrixView::new(demo.engine.zeros::<f32>(rows * columns)?, rows, columns)?;
+    let out = (!is_cpu(demo))
+        .then(|| MatrixView::new(demo.engine.zeros::<f32>(rows * columns)?, rows, columns))
+        .transpose()?;
     let run = |repeats| {
-        demo.session.watch(signals.product(demo, rows, repeats)?.spawn_on_device(&out)?, None, |_, _| ())
+        let product = signals.product(demo, rows, repeats)?;
+        Outcome::Ok(match &out {
+            Some(out) => demo.session.watch(product.spawn_on_device(out)?, None, |_, _| ())?.1,
+            None => demo.session.watch(product.spawn()?, None, |_, _| ())?.1,
+        })
     };
     // The first run compiles the kernel.
     run(1)?;
     let mut repeats = 1;
     loop {
-        let ((), report) = run(repeats)?;
+        let report = run(repeats)?;
         if report.compute >= enough || 3 * repeats * columns > LONGEST {
             return Ok(signals.flop(rows, repeats) / report.compute.as_secs_f64());
         }
@@ -153,7 +165,7 @@ pub fn run(demo: &Demo, allowed: Duration) -> Outcome<(Report, String)> {
     // Large enough for the result to come in several blocks.
     let [most_rows, columns] = match demo.engine.device().kind {
         DeviceKind::Discrete => [16384, 8192],
-        DeviceKind::Software => [2048, 2048],
+        DeviceKind::Software | DeviceKind::Cpu => [2048, 2048],
         _ => [8192, 4096],
     };
     let signals = Signals::new(columns);

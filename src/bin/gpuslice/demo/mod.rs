@@ -3,19 +3,23 @@
 mod chart;
 mod matching;
 mod matmul;
+mod sharing;
 mod spmv;
 
 use std::time::{Duration, Instant};
+
+use gpuslice::DeviceKind;
 
 use crate::failure::{Failure, Outcome, print};
 use crate::session::{Common, Session};
 use crate::units::parse_time;
 
-/// Runs a job in about the time allowed, checks it, and returns its report and its speed.
+/// Runs a job in about the time allowed, checks it, and returns its report and its speed, if it has one.
 type Part = fn(&Demo, Duration) -> Outcome<(gpuslice::Report, String)>;
 
 /// Each with the share of the time that has gone when it ends. The multiply is last, as `--report` is of that.
-const PARTS: [(Part, f64); 3] = [(matching::run, 0.18), (spmv::run, 0.32), (matmul::run, 1.0)];
+const PARTS: [(Part, f64); 4] =
+    [(sharing::run, 0.08), (matching::run, 0.24), (spmv::run, 0.36), (matmul::run, 1.0)];
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -48,12 +52,9 @@ pub fn run(arguments: &Arguments, session: &Session) -> Outcome {
         ));
     }
     let started = Instant::now();
-    let demo = Demo {
-        session,
-        engine: session.engine()?,
-        quiet: arguments.common.quiet,
-        recovers: !arguments.common.no_split,
-    };
+    let engine = session.engine()?;
+    let recovers = !arguments.common.no_split && engine.device().kind != DeviceKind::Cpu;
+    let demo = Demo { session, engine, quiet: arguments.common.quiet, recovers };
     let device = demo.engine.device();
     demo.say(format_args!(
         "Device: {} ({}, through {})\n",
@@ -66,7 +67,7 @@ pub fn run(arguments: &Arguments, session: &Session) -> Outcome {
         let (report, speed) =
             part(&demo, arguments.seconds.mul_f64(ends_at).saturating_sub(started.elapsed()))?;
         slices.extend(report.slices);
-        speeds.push(speed);
+        speeds.extend(Some(speed).filter(|speed| !speed.is_empty()));
     }
     demo.say(chart::draw(slices, &device.watchdog))?;
     demo.say(format_args!("Speed: {}", speeds.join("\n       ")))

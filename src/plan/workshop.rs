@@ -2,14 +2,20 @@ use std::collections::{HashMap, VecDeque};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, Weak};
 
+use super::{Resident, buffer_memory};
 use crate::kernel::{Options, Program, Source};
-use crate::plan::{Resident, buffer_memory};
 use crate::util::{lock, unique_id};
 use crate::{DeviceInfo, Error, ErrorKind, Result};
 
 /// The copies that devices hold of some unchanging data on the host, one for each engine at most.
 #[derive(Default)]
 pub(crate) struct Cached(Mutex<Vec<Arc<Resident>>>);
+
+impl Cached {
+    pub fn is_on_a_device(&self) -> bool {
+        !lock(&self.0).is_empty()
+    }
+}
 
 /// What planning needs of an engine. A job can hold this without keeping the engine open.
 pub(crate) struct Workshop {
@@ -23,6 +29,8 @@ pub(crate) struct Workshop {
     /// What has a copy here, the oldest first.
     cache: Mutex<VecDeque<Weak<Cached>>>,
     built_in: Mutex<HashMap<String, Arc<Program>>>,
+    /// The workgroups of the burning kernel that last ran in a second, or 0.
+    pub burn_rate: AtomicU64,
 }
 
 impl Workshop {
@@ -35,6 +43,7 @@ impl Workshop {
             release: Box::new(release),
             cache: Mutex::default(),
             built_in: Mutex::default(),
+            burn_rate: AtomicU64::new(0),
         }
     }
 

@@ -1,0 +1,48 @@
+//! A job whose errands are done on the engine's own threads.
+
+use std::sync::{Arc, Mutex};
+
+use super::course::Course;
+use super::{Core, Engine};
+use crate::Result;
+use crate::job::{Control, Errand, Host, Job, Lane, Post, Shared};
+use crate::util::lock;
+
+struct Background<T, P> {
+    shared: Arc<Shared<T, P>>,
+    /// Only taken while the host is held.
+    course: Mutex<Course>,
+    copier: Lane,
+}
+
+impl<T: 'static, P: 'static> Background<T, P> {
+    fn post(self: Arc<Self>) -> Post {
+        Arc::new(move |errand| {
+            let job = Arc::clone(&self);
+            match &errand {
+                Errand::Compute { cpu, after } => cpu.clone().queue(*after, move || job.serve(errand)),
+                _ => self.copier.run(move || job.serve(errand)),
+            }
+        })
+    }
+
+    fn serve(self: Arc<Self>, errand: Errand) {
+        let post = Arc::clone(&self).post();
+        self.shared.serve(|host| lock(&self.course).serve(host, errand, &post));
+    }
+}
+
+impl Engine {
+    pub(crate) fn spawn<H: Host + Send + 'static>(&self, host: H) -> Result<Job<H::Output, H::Part>> {
+        let (course, fleet) = (self.course(&host)?, &self.core.fleet);
+        let shared = Arc::new(Shared::new(Control { status: Arc::clone(&course.status) }, Box::new(host)));
+        let job = Arc::new(Background {
+            shared: Arc::clone(&shared),
+            course: Mutex::new(course),
+            copier: fleet.copier.clone(),
+        });
+        let post = Arc::clone(&job).post();
+        shared.with_host(|host| lock(&job.course).depart(host, &post))?;
+        Ok(Job::new(shared, Arc::<Core>::clone(&self.core)))
+    }
+}

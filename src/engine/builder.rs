@@ -1,0 +1,183 @@
+//! An engine's settings, and the opening of its devices.
+
+use std::sync::Arc;
+use std::sync::mpsc::{Receiver, Sender, channel};
+use std::time::Duration;
+
+use super::Engine;
+use super::fleet::{Fleet, Member, Processor};
+use crate::cpu::Cpu;
+use crate::gpu::{self, Gpu};
+use crate::job::Event;
+use crate::monitor::{Monitor, Recorder};
+use crate::plan::Workshop;
+use crate::scheduler::{Scheduler, Settings};
+use crate::util::{no_thread, thread_named};
+use crate::{DeviceChoice, DeviceInfo, DeviceKind, Error, Result};
+
+/// Keeps a desktop usable, and is a fortieth of the shortest known watchdog.
+const DEFAULT_BUDGET: Duration = Duration::from_millis(12);
+/// How long a slice may go unanswered, beyond a generous multiple of its budget.
+const PATIENCE: f64 = 30.0;
+/// The same for a job that is not sliced.
+const UNSLICED_PATIENCE: f64 = 3600.0;
+const LEAST_MEMORY_LIMIT: u64 = 4 << 20;
+const DEFAULT_QUEUE_LIMIT: usize = 4096;
+
+/// The settings of an [`Engine`].
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct EngineBuilder {
+    device: Option<DeviceChoice>,
+    budget: Option<Duration>,
+    pub(crate) memory_limit: Option<u64>,
+    queue_limit: Option<usize>,
+    no_split: bool,
+    baseline: bool,
+}
+
+impl EngineBuilder {
+    /// The device to open. The default is [`DeviceChoice::from_env`].
+    pub fn device(self, choice: impl Into<DeviceChoice>) -> Self {
+        Self { device: Some(choice.into()), ..self }
+    }
+
+    /// How long a slice should take. The default is 12 ms.
+    pub fn slice_budget(self, budget: Duration) -> Self {
+        Self { budget: Some(budget), ..self }
+    }
+
+    /// The most device memory to use, at least 4 MiB. A built-in operation that is larger streams through it.
+    ///
+    /// The default is four fifths of the device's budget where the driver tells that. Otherwise it is a
+    /// quarter of RAM on a device that shares it, and 1 GiB on any other.
+    pub fn memory_limit(self, bytes: u64) -> Self {
+        Self { memory_limit: Some(bytes), ..self }
+    }
+
+    /// Runs each job as one submission, for comparison. The watchdog kills one that runs too long, and there
+    /// is no recovery.
+    pub fn no_split(self, no_split: bool) -> Self {
+        Self { no_split, ..self }
+    }
+
+    /// Holds the device to WebGPU's default limits, with no optional feature and no timestamps, to show
+    /// that a program will also run on the weakest hardware.
+    pub fn baseline(self, baseline: bool) -> Self {
+        Self { baseline, ..self }
+    }
+
+    /// The most jobs that may have been started and not have ended. The default is 4,096.
+    /// [`Engine::when_full`] says what one more does.
+    pub fn queue_limit(self, jobs: usize) -> Self {
+        Self { queue_limit: Some(jobs), ..self }
+    }
+
+    /// Opens the device.
+    pub fn build(self) -> Result<Engine> {
+        self.build_with(|_| ())
+    }
+
+    /// `adjust` lets a test plan for a smaller or a different device than the one that it has.
+    pub(crate) fn build_with(self, adjust: impl Fn(&mut DeviceInfo)) -> Result<Engine> {
+        self.check()?;
+        let choice = self.device.clone().unwrap_or_else(DeviceChoice::from_env);
+        let gpus = match choice {
+            DeviceChoice::Cpu => Vec::new(),
+            DeviceChoice::All => DeviceChoice::each_gpu(&gpu::list()),
+            _ => vec![choice.clone()],
+        };
+        let (recorder, mut members) = (Arc::default(), Vec::new());
+        for one in gpus {
+            let (inbox, events) = channel();
+            match Gpu::open(&one, self.baseline, self.memory_limit, inbox.clone()) {
+                Ok(mut gpu) => {
+                    adjust(&mut gpu.info);
+                    members.push(self.start(gpu, (inbox, events), members.len(), &recorder, false)?);
+                }
+                Err(error) if choice == DeviceChoice::All => {
+                    log::warn!("{}; going on without it", error.message())
+                }
+                Err(error) => return Err(error),
+            }
+        }
+        match (&choice, members.first().map(|member| &member.info)) {
+            (DeviceChoice::Cpu | DeviceChoice::All, _) => {
+                let cpu = Cpu::start(Arc::new(Monitor::new(members.len(), &recorder, None, None)))?;
+                members.push(Member::new(DeviceInfo::cpu(), Arc::clone(&cpu.monitor), Processor::Cpu(cpu)));
+            }
+            (DeviceChoice::Fastest | DeviceChoice::LowPower, Some(info))
+                if info.kind == DeviceKind::Software =>
+            {
+                log::warn!("no GPU was found, so this runs in software on {}", info.name);
+            }
+            _ => {}
+        }
+        self.finish(members, recorder)
+    }
+
+    /// An engine on a device that is open already. If it is `paced`, it waits for frames.
+    #[cfg(feature = "wgpu30")]
+    pub(crate) fn build_on(
+        self,
+        open: impl FnOnce(Sender<Event>) -> Result<Gpu>,
+        paced: bool,
+    ) -> Result<Engine> {
+        self.check()?;
+        let ((inbox, events), recorder) = (channel(), Arc::default());
+        let member = self.start(open(inbox.clone())?, (inbox, events), 0, &recorder, paced)?;
+        self.finish(vec![member], recorder)
+    }
+
+    fn check(&self) -> Result<()> {
+        let cause = match (self.budget, self.memory_limit, self.queue_limit) {
+            (Some(Duration::ZERO), ..) => "the budget for a slice must be more than zero".into(),
+            (_, Some(limit @ ..LEAST_MEMORY_LIMIT), _) => {
+                format!(
+                    "the memory limit is {limit} bytes, and must be at least {LEAST_MEMORY_LIMIT} (4 MiB)"
+                )
+            }
+            (.., Some(0)) => "the queue must have room for a job".into(),
+            _ => return Ok(()),
+        };
+        Err(Error::input(cause))
+    }
+
+    /// Starts a GPU's scheduler.
+    fn start(
+        &self,
+        gpu: Gpu,
+        (inbox, events): (Sender<Event>, Receiver<Event>),
+        place: usize,
+        recorder: &Arc<Recorder>,
+        paced: bool,
+    ) -> Result<Member> {
+        let (info, memory_limit) = (gpu.info.clone(), gpu.memory_limit().max(LEAST_MEMORY_LIMIT));
+        let budget = self.budget.unwrap_or(DEFAULT_BUDGET).as_secs_f64();
+        let (budget, timeout) = if self.no_split {
+            (f64::INFINITY, UNSLICED_PATIENCE)
+        } else {
+            (budget, PATIENCE + 10.0 * budget)
+        };
+        let monitor = Arc::new(Monitor::new(place, recorder, Some(memory_limit), info.budget_bytes));
+        let settings = Settings {
+            budget,
+            timeout,
+            memory_limit,
+            watchdog: info.watchdog.clone(),
+            paced,
+            monitor: Arc::clone(&monitor),
+        };
+        thread_named("scheduler")
+            .spawn(move || Scheduler::new(gpu, settings).work(&events))
+            .map_err(no_thread)?;
+        let scheduler = inbox.clone();
+        let release = move |resident| drop(scheduler.send(Event::Release { resident }));
+        let workshop = Arc::new(Workshop::new(info.clone(), memory_limit, release));
+        Ok(Member::new(info, monitor, Processor::Gpu { workshop, inbox, paced }))
+    }
+
+    fn finish(self, members: Vec<Member>, recorder: Arc<Recorder>) -> Result<Engine> {
+        Fleet::new(members, recorder, self.queue_limit.unwrap_or(DEFAULT_QUEUE_LIMIT)).map(Engine::of)
+    }
+}

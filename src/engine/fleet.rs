@@ -1,0 +1,122 @@
+//! The devices of an engine, and what its jobs share.
+
+use std::sync::mpsc::Sender;
+use std::sync::{Arc, Condvar, Mutex, PoisonError};
+use std::thread::{self, ThreadId};
+
+use super::WhenFull;
+use super::balance::Account;
+use crate::cpu::Cpu;
+use crate::job::{Event, Lane};
+use crate::monitor::{Monitor, Recorder};
+use crate::plan::Workshop;
+use crate::util::lock;
+use crate::{DeviceInfo, Error, ErrorKind, Result};
+
+pub(super) enum Processor {
+    /// If it is `paced`, it works only in the frames of an application, and for callers that block.
+    Gpu {
+        workshop: Arc<Workshop>,
+        inbox: Sender<Event>,
+        paced: bool,
+    },
+    Cpu(Cpu),
+}
+
+pub(super) struct Member {
+    pub info: DeviceInfo,
+    pub monitor: Arc<Monitor>,
+    pub processor: Processor,
+    pub account: Mutex<Account>,
+}
+
+impl Member {
+    pub fn new(info: DeviceInfo, monitor: Arc<Monitor>, processor: Processor) -> Self {
+        Self { account: Mutex::new(Account::new(info.kind)), info, monitor, processor }
+    }
+}
+
+pub(super) struct Fleet {
+    /// The first holds the buffers that callers make.
+    pub members: Vec<Member>,
+    pub recorder: Arc<Recorder>,
+    /// Does the errands of jobs in the background.
+    pub copier: Lane,
+    pub callbacks: Lane,
+    /// The jobs that have not ended, and the callers that wait for one to.
+    queue: Mutex<(usize, usize)>,
+    queue_limit: usize,
+    room: Condvar,
+}
+
+/// A job's place in the bounded queue.
+pub(super) struct Permit(pub Arc<Fleet>);
+
+impl Drop for Permit {
+    fn drop(&mut self) {
+        let mut queue = lock(&self.0.queue);
+        queue.0 -= 1;
+        if queue.1 > 0 {
+            self.0.room.notify_one();
+        }
+    }
+}
+
+/// While it lives, a paced scheduler knows that a thread is waiting for it.
+pub(crate) struct Blocked(Option<(Sender<Event>, ThreadId)>);
+
+impl Drop for Blocked {
+    fn drop(&mut self) {
+        if let Some((inbox, thread)) = &self.0 {
+            let _ = inbox.send(Event::Blocked { thread: *thread, is: false });
+        }
+    }
+}
+
+impl Fleet {
+    pub fn new(members: Vec<Member>, recorder: Arc<Recorder>, queue_limit: usize) -> Result<Self> {
+        let (copier, callbacks) = (Lane::start("copier")?, Lane::start("callbacks")?);
+        Ok(Self {
+            members,
+            recorder,
+            copier,
+            callbacks,
+            queue: Mutex::default(),
+            queue_limit,
+            room: Condvar::new(),
+        })
+    }
+
+    pub fn inboxes(&self) -> impl Iterator<Item = &Sender<Event>> {
+        self.members.iter().filter_map(|member| match &member.processor {
+            Processor::Gpu { inbox, .. } => Some(inbox),
+            Processor::Cpu(_) => None,
+        })
+    }
+
+    pub fn permit(self: &Arc<Self>, when_full: WhenFull) -> Result<Permit> {
+        let (mut queue, limit) = (lock(&self.queue), self.queue_limit);
+        if queue.0 >= limit {
+            if when_full == WhenFull::Refuse {
+                let message = format!("the engine has {limit} jobs that have not ended, which is its limit");
+                return Err(Error::new(ErrorKind::QueueFull, message).with_hint("try again once one has"));
+            }
+            let _blocked = self.blocked();
+            queue.1 += 1;
+            queue =
+                self.room.wait_while(queue, |queue| queue.0 >= limit).unwrap_or_else(PoisonError::into_inner);
+            queue.1 -= 1;
+        }
+        queue.0 += 1;
+        Ok(Permit(Arc::clone(self)))
+    }
+
+    pub fn blocked(&self) -> Blocked {
+        let Processor::Gpu { inbox, paced: true, .. } = &self.members[0].processor else {
+            return Blocked(None);
+        };
+        let thread = thread::current().id();
+        let _ = inbox.send(Event::Blocked { thread, is: true });
+        Blocked(Some((inbox.clone(), thread)))
+    }
+}

@@ -1,0 +1,200 @@
+//! The front door: opens devices, and starts jobs on them.
+
+mod background;
+mod balance;
+mod builder;
+mod course;
+mod fleet;
+
+use std::any::Any;
+use std::fmt;
+use std::sync::Arc;
+use std::sync::mpsc::{Sender, channel};
+use std::time::Duration;
+
+pub use builder::EngineBuilder;
+use course::Course;
+use fleet::{Fleet, Processor};
+
+use crate::job::{Event, Home, Host, Lane, Post, Served};
+use crate::plan::Workshop;
+use crate::{DeviceInfo, Error, Fault, Load, Priority, Result, Trace};
+
+/// The longest that dropping an engine waits for a device to close.
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(2);
+
+/// Every device that can run compute kernels. `WGPU_BACKEND` narrows the list.
+pub fn devices() -> Vec<DeviceInfo> {
+    crate::gpu::list()
+}
+
+/// What starting a job does when the engine has as many as [`EngineBuilder::queue_limit`] allows.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum WhenFull {
+    /// It waits until one has ended.
+    #[default]
+    Block,
+    /// It fails with [`ErrorKind::QueueFull`](crate::ErrorKind::QueueFull).
+    Refuse,
+}
+
+/// Closes the devices when the last engine or job handle has gone. Detached jobs hold only the fleet.
+struct Core {
+    fleet: Arc<Fleet>,
+}
+
+impl Drop for Core {
+    // A process that exits while a thread is inside the driver can crash.
+    fn drop(&mut self) {
+        let (closer, closed) = channel();
+        self.fleet.inboxes().for_each(|inbox| drop(inbox.send(Event::Close(closer.clone()))));
+        drop(closer);
+        let _ = closed.recv_timeout(CLOSE_TIMEOUT);
+    }
+}
+
+impl Home for Core {
+    fn callbacks(&self) -> &Lane {
+        &self.fleet.callbacks
+    }
+
+    fn blocked(&self) -> Box<dyn Any> {
+        Box::new(self.fleet.blocked())
+    }
+}
+
+/// One or more devices, and the threads that feed them. It is cheap to clone, and any thread may use it.
+///
+/// ```
+/// use gpuslice::{Engine, Matrix};
+///
+/// let engine = Engine::new()?;
+/// let a = Matrix::new(vec![1.0, 2.0, 3.0, 4.0], 2, 2)?;
+/// assert_eq!(engine.matmul(&a, &a).run()?.values(), [7.0, 10.0, 15.0, 22.0]);
+/// # Ok::<(), gpuslice::Error>(())
+/// ```
+#[derive(Clone)]
+pub struct Engine {
+    core: Arc<Core>,
+    priority: Priority,
+    when_full: WhenFull,
+}
+
+impl Engine {
+    /// Opens the default device with the default settings.
+    pub fn new() -> Result<Self> {
+        Self::builder().build()
+    }
+
+    /// Starts from the default settings.
+    pub fn builder() -> EngineBuilder {
+        EngineBuilder::default()
+    }
+
+    fn of(fleet: Fleet) -> Self {
+        Self {
+            core: Arc::new(Core { fleet: Arc::new(fleet) }),
+            priority: Priority::Normal,
+            when_full: WhenFull::Block,
+        }
+    }
+
+    /// A clone whose jobs have another priority.
+    ///
+    /// ```
+    /// use std::time::Duration;
+    /// use gpuslice::{Engine, Priority};
+    ///
+    /// let engine = Engine::new()?;
+    /// let long = engine.priority(Priority::Background).burn(Duration::from_secs(60)).spawn()?;
+    /// engine.burn(Duration::from_millis(5)).run()?;
+    /// assert!(!long.progress().ended);
+    /// # Ok::<(), gpuslice::Error>(())
+    /// ```
+    #[must_use]
+    pub fn priority(&self, priority: Priority) -> Self {
+        Self { priority, ..self.clone() }
+    }
+
+    /// A clone that deals with a full queue in another way.
+    #[must_use]
+    pub fn when_full(&self, when_full: WhenFull) -> Self {
+        Self { when_full, ..self.clone() }
+    }
+
+    /// The device that it runs on. Of several, this is the fastest, which holds its [`Buffer`](crate::Buffer)s.
+    pub fn device(&self) -> &DeviceInfo {
+        &self.core.fleet.members[0].info
+    }
+
+    /// All its devices. There are several only with [`DeviceChoice::All`](crate::DeviceChoice::All).
+    pub fn devices(&self) -> impl ExactSizeIterator<Item = &DeviceInfo> {
+        self.core.fleet.members.iter().map(|member| &member.info)
+    }
+
+    /// What each of its [`devices`](Self::devices) is doing. This waits for no job and no device.
+    pub fn load(&self) -> Vec<Load> {
+        self.core.fleet.members.iter().map(|member| member.monitor.load()).collect()
+    }
+
+    /// Starts to record a timeline, and drops any that was being recorded.
+    pub fn start_trace(&self) {
+        self.core.fleet.recorder.start();
+    }
+
+    /// Stops recording, and returns the timeline.
+    pub fn stop_trace(&self) -> Trace {
+        self.core.fleet.recorder.stop(self.devices().map(|device| device.name.clone()).collect())
+    }
+
+    /// Simulates a fault, to test how an application copes. It lets `after` chances pass first: slices
+    /// that it could strike, or for [`Fault::OutOfMemory`], plans. It strikes the first device, unless that
+    /// is the CPU.
+    ///
+    /// ```
+    /// use gpuslice::{Engine, Fault, Matrix};
+    ///
+    /// let (engine, a) = (Engine::new()?, Matrix::from_fn(50, 50, |_, _| 2.0));
+    /// engine.inject(Fault::DeviceLoss, 0);
+    /// assert_eq!(engine.matmul(&a, &a).run()?[(0, 0)], 200.0);
+    /// # Ok::<(), gpuslice::Error>(())
+    /// ```
+    pub fn inject(&self, fault: Fault, after: u64) {
+        let _ = self.gpu().map(|(_, inbox)| inbox.send(Event::Inject(fault, after)));
+    }
+
+    /// The device that holds buffers.
+    pub(crate) fn gpu(&self) -> Result<(&Arc<Workshop>, &Sender<Event>)> {
+        match &self.core.fleet.members[0].processor {
+            Processor::Gpu { workshop, inbox, .. } => Ok((workshop, inbox)),
+            Processor::Cpu(_) => Err(Error::input("this engine has only the CPU, which keeps no buffers")
+                .with_hint("give operations their values on the host")),
+        }
+    }
+
+    /// Runs a job, and does its errands on this thread.
+    pub(crate) fn run<H: Host>(&self, mut host: H) -> Result<H::Output> {
+        let (mut course, _blocked) = (self.course(&host)?, self.core.fleet.blocked());
+        let (sender, errands) = channel();
+        let post: Post = Arc::new(move |errand| drop(sender.send(errand)));
+        course.depart(&mut host, &post)?;
+        // However a device lets go of the job, it sends a last errand.
+        for errand in &errands {
+            if let Served::End(outcome) = course.serve(&mut host, errand, &post) {
+                return outcome.map(|()| host.take_output());
+            }
+        }
+        Err(Error::internal("the job was dropped without an end"))
+    }
+
+    fn course(&self, host: &impl Host) -> Result<Course> {
+        Ok(Course::new(self.core.fleet.permit(self.when_full)?, host.name(), self.priority))
+    }
+}
+
+impl fmt::Debug for Engine {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Engine").field(&self.device().name).finish()
+    }
+}

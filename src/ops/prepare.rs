@@ -1,0 +1,48 @@
+//! Compiles the kernels of a job without running it.
+
+use std::sync::Arc;
+
+use crate::cpu::Cores;
+use crate::job::{Delivery, Demand, Host, Reach, Staging, Turn};
+use crate::plan::{Plan, Workshop};
+use crate::{Engine, Result};
+
+struct Preparation<H>(H);
+
+impl Engine {
+    pub(super) fn prepare(&self, host: impl Host) -> Result<()> {
+        self.run(Preparation(host))
+    }
+}
+
+impl<H: Host> Host for Preparation<H> {
+    type Output = ();
+    type Part = ();
+
+    fn name(&self) -> String {
+        self.0.name()
+    }
+
+    /// It goes to the fastest device. The CPU alone has nothing to prepare.
+    fn demand(&self) -> Demand {
+        Demand { class: 0, work: Some(1e11), bytes: 0.0, reach: Reach::Anywhere }
+    }
+
+    fn plan(&mut self, workshop: &Arc<Workshop>) -> Result<Plan> {
+        let mut plan = Plan::new(self.name());
+        plan.ahead = self.0.plan(workshop)?.programs();
+        Ok(plan)
+    }
+
+    fn compute(&mut self, _: &Cores) -> Result<Turn> {
+        Ok(Turn::DONE)
+    }
+
+    fn fill(&self, _: usize, _: u64, _: u64, _: &mut dyn Staging) {}
+
+    fn accept(&mut self, _: Delivery, _: &[u8]) -> Result<bool> {
+        Ok(false)
+    }
+
+    fn take_output(&mut self) {}
+}

@@ -1,0 +1,112 @@
+//! Which jobs take turns, and whose turn it is.
+//!
+//! Each job has a count of the time that it has had, divided by its priority's weight, and the least goes
+//! next. A new job starts at the count that all would have if time were shared perfectly.
+
+use std::collections::BTreeMap;
+
+use super::run::Run;
+use super::{Device, Scheduler};
+use crate::Priority;
+use crate::plan::buffer_memory;
+
+/// The jobs of one priority that take turns at once. The others wait, and hold no memory.
+const MAX_ACTIVE: usize = 32;
+/// The same for small jobs, which have places of their own.
+const MAX_ACTIVE_SMALL: usize = 256;
+/// How far down the waiting jobs of a priority one is sought that can start.
+const LOOK_AHEAD: usize = 64;
+
+/// The jobs that have not started, the highest priority and the oldest first.
+pub(super) type Waiting<D> = BTreeMap<(Priority, u64), Box<Run<D>>>;
+
+impl<D: Device> Scheduler<D> {
+    pub(super) fn waiting_key(&self, job: u64) -> Option<(Priority, u64)> {
+        Priority::ALL.map(|priority| (priority, job)).into_iter().find(|key| self.waiting.contains_key(key))
+    }
+
+    /// Starts waiting jobs, but none before an earlier one that shares a buffer with it.
+    pub(super) fn admit(&mut self) {
+        if self.waiting.is_empty() {
+            return;
+        }
+        let mut held = self.active.values().map(|run| run.own_bytes).sum::<u64>();
+        let room = buffer_memory(self.settings.memory_limit).saturating_sub(self.residents.bytes());
+        let has_large = self.active.values().any(|run| !run.is_small && run.own_bytes > 0);
+        for priority in Priority::ALL {
+            let mut places = [MAX_ACTIVE, MAX_ACTIVE_SMALL];
+            for run in self.active.values().filter(|run| !run.paused && run.priority() == priority) {
+                places[usize::from(run.is_small)] = places[usize::from(run.is_small)].saturating_sub(1);
+            }
+            let (mut after, mut passed) = (0, 0);
+            while let Some((&key, run)) = self
+                .waiting
+                .range((priority, after)..=(priority, u64::MAX))
+                .next()
+                .filter(|_| passed < LOOK_AHEAD)
+            {
+                let job = key.1;
+                after = job + 1;
+                // Younger jobs must not keep taking the memory that an older one is waiting for.
+                let may_overtake =
+                    run.own_bytes == 0 || priority == Priority::RealTime || run.is_small && has_large;
+                let is_behind = self
+                    .short_of_memory
+                    .is_some_and(|older| older < job && self.waiting_key(older).is_some());
+                let mut earlier = self.active.values().chain(
+                    Priority::ALL
+                        .iter()
+                        .flat_map(|&other| self.waiting.range((other, 0)..(other, job)).map(|(_, run)| run)),
+                );
+                if places[usize::from(run.is_small)] == 0
+                    || is_behind && !may_overtake
+                    || !run.residents.is_empty() && earlier.any(|other| run.conflicts_with(other))
+                {
+                    passed += 1;
+                } else if held > 0 && run.own_bytes > 0 && held + run.own_bytes > room {
+                    self.short_of_memory = self.short_of_memory.filter(|_| is_behind).or(Some(job));
+                    passed += 1;
+                } else if let Some(mut run) = self.waiting.remove(&key) {
+                    places[usize::from(run.is_small)] -= usize::from(!run.paused);
+                    (held, run.served) = (held + run.own_bytes, self.clock);
+                    self.active.insert(job, run);
+                }
+            }
+        }
+    }
+
+    /// The jobs that may run, by what each will have had after its slices in flight and one more.
+    pub(super) fn turns(&self) -> Vec<u64> {
+        let next = |run: &Run<D>| {
+            if run.is_small && !run.has_submitted { 0.0 } else { self.splitter.budget().min(1.0) }
+        };
+        let due = |run: &Run<D>| run.served + (run.expected + next(run)) / run.priority().weight();
+        let mut turns: Vec<_> = self
+            .active
+            .iter()
+            .filter(|(_, run)| !run.paused)
+            .map(|(&job, run)| (due(run), run.priority(), job))
+            .collect();
+        turns.sort_by(|one, other| one.0.total_cmp(&other.0).then(one.1.cmp(&other.1)));
+        turns.into_iter().map(|(.., job)| job).collect()
+    }
+
+    /// Counts a slice's `seconds` against its jobs, which had equal parts of it.
+    pub(super) fn charge(&mut self, jobs: &[u64], seconds: f64) {
+        let weights: f64 =
+            self.active.values().filter(|run| !run.paused).map(|run| run.priority().weight()).sum();
+        let (mut least, slack) = (f64::INFINITY, seconds.max(self.splitter.budget().min(1.0)));
+        for job in jobs {
+            if let Some(run) = self.active.get_mut(job) {
+                // A job that could not use its turns does not save them up.
+                let weight = run.priority().weight();
+                run.served = run.served.max(self.clock - slack / weight);
+                least = least.min(run.served - slack / weight);
+                run.served += seconds / jobs.len() as f64 / weight;
+            }
+        }
+        // Nor does one that had them instead run up a debt to jobs that come later.
+        self.clock =
+            (self.clock + seconds / weights.max(1.0)).max(if least.is_finite() { least } else { 0.0 });
+    }
+}

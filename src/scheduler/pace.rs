@@ -1,0 +1,62 @@
+//! An application's frames as the only times to submit, unless someone would wait for them in vain.
+
+use std::thread::ThreadId;
+use std::time::Duration;
+
+use super::flight::Flight;
+use super::{Device, Scheduler};
+
+/// After this long without a frame, a thread that waits for a job is not kept waiting for the next.
+const FRAMES_STOPPED: f64 = 0.1;
+const MAX_IN_FRAME: usize = 8;
+/// Less of a frame's budget than this is not worth a submission.
+const LEAST_SHARE: f64 = 0.2;
+
+#[derive(Default)]
+pub(super) struct Pace {
+    /// When the last frame was, and whose.
+    last_frame: Option<(f64, ThreadId)>,
+    blocked: Vec<ThreadId>,
+}
+
+impl Pace {
+    pub fn set_blocked(&mut self, thread: ThreadId, is: bool) {
+        match self.blocked.iter().position(|&other| other == thread) {
+            Some(at) if !is => drop(self.blocked.swap_remove(at)),
+            _ => self.blocked.push(thread),
+        }
+    }
+}
+
+impl<D: Device> Scheduler<D> {
+    /// How long until it may submit without a frame, or `None` if only an event can bring that about.
+    pub(super) fn held_for(&self) -> Option<f64> {
+        let Pace { last_frame, blocked } = &self.pace;
+        match last_frame {
+            _ if !self.settings.paced || self.closed => Some(0.0),
+            _ if blocked.is_empty() => None,
+            Some((time, thread)) if !blocked.contains(thread) => {
+                Some((time + FRAMES_STOPPED - self.device.now()).max(0.0))
+            }
+            _ => Some(0.0),
+        }
+    }
+
+    /// Submits until the work in flight is expected to take `budget`.
+    pub(super) fn frame(&mut self, budget: Duration, thread: ThreadId) {
+        self.pace.last_frame = Some((self.device.now(), thread));
+        if budget.is_zero() {
+            return;
+        }
+        self.limit_budget(budget.as_secs_f64());
+        while self.collect(Duration::ZERO) {}
+        while self.flights.len() < MAX_IN_FRAME {
+            let left = budget.as_secs_f64() - self.flights.iter().map(Flight::expected).sum::<f64>();
+            if left < LEAST_SHARE * budget.as_secs_f64()
+                || !self.submit_next((left / self.splitter.budget()).min(1.0))
+            {
+                break;
+            }
+        }
+    }
+}
