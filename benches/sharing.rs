@@ -77,9 +77,8 @@ fn latency() -> Outcome {
     Ok(())
 }
 
-/// The application clears a buffer 60 times a second, just after the engine has submitted, which is its worst case.
-fn frames() -> Outcome {
-    const BUDGET: Duration = Duration::from_millis(4);
+/// With default limits and no optional feature.
+fn open_plain() -> Outcome<(wgpu::Instance, wgpu::Adapter, wgpu::Device, wgpu::Queue)> {
     let instance = wgpu::Instance::new(wgpu::InstanceDescriptor::new_without_display_handle());
     let options = wgpu::RequestAdapterOptions {
         power_preference: wgpu::PowerPreference::HighPerformance,
@@ -87,6 +86,13 @@ fn frames() -> Outcome {
     };
     let adapter = pollster::block_on(instance.request_adapter(&options))?;
     let (device, queue) = pollster::block_on(adapter.request_device(&Default::default()))?;
+    Ok((instance, adapter, device, queue))
+}
+
+/// The application clears a buffer 60 times a second, just after the engine has submitted, which is its worst case.
+fn frames() -> Outcome {
+    const BUDGET: Duration = Duration::from_millis(4);
+    let (instance, adapter, device, queue) = open_plain()?;
     let gpu = Embedded::paced(Engine::builder(), AppDevice::new(&instance, &adapter, &device, &queue))?;
     let own = device.create_buffer(&wgpu::BufferDescriptor {
         label: None,
@@ -192,13 +198,18 @@ fn burn() -> Outcome {
     Ok(())
 }
 
+/// A driver may have threads of its own that never sleep for long, so a device alone is measured first.
 fn idle() -> Outcome {
+    let rest = || {
+        std::thread::sleep(Duration::from_millis(500));
+        let since = cpu_time::ProcessTime::now();
+        std::thread::sleep(Duration::from_secs(3));
+        since.elapsed()
+    };
+    let plain = open_plain().map(|_device| rest())?;
     let engine = Engine::builder().device("all").build()?;
     all_at_once(&engine, &[square(32)?, square(2048)?])?;
-    std::thread::sleep(Duration::from_millis(500));
-    let since = cpu_time::ProcessTime::now();
-    std::thread::sleep(Duration::from_secs(3));
-    println!("an idle engine's process used {:.2?} of CPU in 3 s", since.elapsed());
+    println!("CPU time in 3 s: {:.2?} with an idle engine, {plain:.2?} with only a wgpu device", rest());
     Ok(())
 }
 

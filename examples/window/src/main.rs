@@ -26,7 +26,11 @@ struct Window {
 
 fn paint(gpu: &Embedded, kernel: &Kernel, pixels: &wgpu::Buffer) -> gpuslice::Result<Job<Outputs, Partial>> {
     let samples = if gpu.engine().device().kind == DeviceKind::Software { 8 } else { 20_000 };
-    let chain = gpu.engine().chain().input("pixels", gpu.buffer::<u32>(pixels)?).scratch::<[f32; 4]>("sums", SIDE * SIDE);
+    let chain = gpu
+        .engine()
+        .chain()
+        .input("pixels", gpu.buffer::<u32>(pixels)?)
+        .scratch::<[f32; 4]>("sums", SIDE * SIDE);
     // Four rounds let the whole picture appear early.
     chain.repeat(4, [kernel.count([SIDE, SIDE]).steps(samples / 4)]).spawn()
 }
@@ -36,7 +40,12 @@ impl Window {
         let RenderState { instance, adapter, device, queue, .. } = &render;
         let gpu = Embedded::paced(Engine::builder(), AppDevice::new(instance, adapter, device, queue))?;
         let size = (4 * SIDE * SIDE) as u64;
-        let pixels = device.create_buffer(&wgpu::BufferDescriptor { label: None, size, usage: Embedded::USAGE, mapped_at_creation: false });
+        let pixels = device.create_buffer(&wgpu::BufferDescriptor {
+            label: None,
+            size,
+            usage: Embedded::USAGE,
+            mapped_at_creation: false,
+        });
         let texture = device.create_texture(&wgpu::TextureDescriptor {
             label: None,
             size: wgpu::Extent3d { width: SIDE as u32, height: SIDE as u32, depth_or_array_layers: 1 },
@@ -48,7 +57,8 @@ impl Window {
             view_formats: &[],
         });
         let view = texture.create_view(&Default::default());
-        let picture = render.renderer.write().register_native_texture(device, &view, wgpu::FilterMode::Linear);
+        let picture =
+            render.renderer.write().register_native_texture(device, &view, wgpu::FilterMode::Linear);
         let kernel = Kernel::new("paint.wgsl", include_str!("paint.wgsl"))?;
         let job = paint(&gpu, &kernel, &pixels)?;
         Ok(Self { gpu, render, kernel, pixels, texture, picture, job, budget_ms: 4.0 })
@@ -57,7 +67,8 @@ impl Window {
     /// Nothing comes back to the host.
     fn copy_to_texture(&self) {
         let mut encoder = self.render.device.create_command_encoder(&Default::default());
-        let layout = wgpu::TexelCopyBufferLayout { bytes_per_row: Some(4 * SIDE as u32), ..Default::default() };
+        let layout =
+            wgpu::TexelCopyBufferLayout { bytes_per_row: Some(4 * SIDE as u32), ..Default::default() };
         let from = wgpu::TexelCopyBufferInfo { buffer: &self.pixels, layout };
         encoder.copy_buffer_to_texture(from, self.texture.as_image_copy(), self.texture.size());
         self.render.queue.submit([encoder.finish()]);
@@ -67,13 +78,18 @@ impl Window {
         let (progress, load) = (self.job.progress(), self.gpu.engine().load()[0]);
         ui.label(&self.gpu.engine().device().name);
         let left = progress.time_left.map_or(String::new(), |left| format!(", {} s left", left.as_secs()));
-        ui.add(egui::ProgressBar::new(progress.fraction as f32).text(format!("{:.0}%{left}", 100.0 * progress.fraction)));
+        ui.add(
+            egui::ProgressBar::new(progress.fraction as f32)
+                .text(format!("{:.0}%{left}", 100.0 * progress.fraction)),
+        );
         ui.horizontal(|ui| {
             match (progress.ended, progress.paused) {
-                (true, _) if ui.button("Start again").clicked() => match paint(&self.gpu, &self.kernel, &self.pixels) {
-                    Ok(job) => self.job = job,
-                    Err(error) => eprintln!("{error}"),
-                },
+                (true, _) if ui.button("Start again").clicked() => {
+                    match paint(&self.gpu, &self.kernel, &self.pixels) {
+                        Ok(job) => self.job = job,
+                        Err(error) => eprintln!("{error}"),
+                    }
+                }
                 (false, true) if ui.button("Resume").clicked() => self.job.resume(),
                 (false, false) if ui.button("Pause").clicked() => self.job.pause(),
                 _ => {}
@@ -96,7 +112,10 @@ impl Window {
         let (slices, width) = (self.job.report().slices, area.width() / CHART_SLICES as f32);
         for (age, slice) in slices.iter().rev().take(CHART_SLICES).enumerate() {
             let right = area.right() - age as f32 * width;
-            let bar = Rect::from_min_max(pos2(right - width, height(slice.as_secs_f32() * 1e3)), pos2(right, area.bottom()));
+            let bar = Rect::from_min_max(
+                pos2(right - width, height(slice.as_secs_f32() * 1e3)),
+                pos2(right, area.bottom()),
+            );
             ui.painter().rect_filled(bar, 0.0, Color32::from_rgb(70, 150, 220));
         }
         ui.painter().hline(area.x_range(), height(self.budget_ms), (1.0, Color32::ORANGE));
@@ -120,7 +139,11 @@ impl eframe::App for Window {
 fn main() -> eframe::Result {
     let viewport = egui::ViewportBuilder::default().with_inner_size([800.0, 500.0]);
     let options = eframe::NativeOptions { viewport, ..Default::default() };
-    eframe::run_native("gpuslice", options, Box::new(|context| {
-        Ok(Box::new(Window::new(context.wgpu_render_state.clone().ok_or("eframe is not using wgpu")?)?))
-    }))
+    eframe::run_native(
+        "gpuslice",
+        options,
+        Box::new(|context| {
+            Ok(Box::new(Window::new(context.wgpu_render_state.clone().ok_or("eframe is not using wgpu")?)?))
+        }),
+    )
 }
