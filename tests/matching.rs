@@ -164,6 +164,18 @@ fn ties_go_to_the_lower_row_and_identical_rows_are_at_zero() {
 }
 
 #[test]
+fn l2_is_the_correctly_rounded_root_and_ties_by_that() {
+    let (origin, train) = (floats(&[0.0; 3], 3), floats(&[4100.0, 1.5, 0.0, 4100.0, 0.0, 0.0], 3));
+    assert_eq!(triples(&engine().nearest(&origin, &train).run().unwrap()), [(0, 0, 4100.0)]);
+    let mut rng = fastrand::Rng::with_seed(1);
+    let queries =
+        floats(&(0..200_000).map(|_| rng.f32() * 2.0_f32.powi(rng.i32(-30..50))).collect::<Vec<_>>(), 2);
+    let [roots, squares] = [Metric::L2, Metric::SqEuclidean]
+        .map(|metric| engine().nearest(&queries, &floats(&[0.0; 2], 2)).metric(metric).run().unwrap());
+    assert!(roots.iter().map(|found| found.distance).eq(squares.iter().map(|found| found.distance.sqrt())));
+}
+
+#[test]
 fn an_offset_of_100_hides_no_neighbour() {
     let mut rng = fastrand::Rng::with_seed(1);
     let tables = [40, 2000]
@@ -232,19 +244,24 @@ fn matches_name_the_image_of_a_set_that_has_been_added_to() {
 fn descriptors_are_uploaded_once_and_make_way_for_other_buffers() {
     let engine = Engine::builder().memory_limit(64 << 20).build().unwrap();
     let (query, mut train) = (floats(&[1.0; 256], 256), floats(&vec![2.0; 5 << 20], 256));
-    // An upload shows in the staging memory that a job holds beside the train set.
-    let staging = |train: &Descriptors<'static>| {
-        let job = engine.nearest(&query, train).spawn().unwrap();
-        let control = job.control();
-        assert_eq!(job.wait().unwrap()[0].distance, 16.0);
-        control.report().peak_device_bytes.saturating_sub(20 << 20)
+    // A search that finds its rows there has hardly a slice that is only a transfer.
+    let uploads = |train: &Descriptors| {
+        let mut trace = Vec::new();
+        engine.start_trace();
+        assert_eq!(engine.nearest(&query, train).run().unwrap()[0].distance, 16.0);
+        engine.stop_trace().write(&mut trace).unwrap();
+        String::from_utf8(trace)
+            .unwrap()
+            .lines()
+            .filter(|line| line.contains("\"tid\": 0, \"cat\": \"transfer"))
+            .count()
+            > 2
     };
-    let staged = 1 << 20;
-    assert!(staging(&train) > staged && staging(&train) < staged);
+    assert!(uploads(&train) && !uploads(&train));
     train.add(&floats(&[3.0; 256], 256)).unwrap();
-    assert!(staging(&train) < staged);
+    assert!(!uploads(&train));
     drop(engine.zeros::<u8>(47 << 20).unwrap());
-    assert!(staging(&train) > staged);
+    assert!(uploads(&train));
 }
 
 #[test]

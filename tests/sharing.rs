@@ -109,6 +109,31 @@ fn the_load_shows_what_is_in_flight_and_returns_to_nothing() {
 }
 
 #[test]
+fn a_paused_job_gives_its_memory_to_one_that_needs_it() {
+    let (engine, increment) = (Engine::builder().memory_limit(4 << 20).build().unwrap(), kernel("increment"));
+    let chain =
+        |rounds| engine.chain().output::<u32>("values", 500_000).repeat(rounds, [increment.count([500_000])]);
+    let paused = chain(300).spawn().unwrap();
+    while paused.progress().fraction == 0.0 {
+        paused.ends_within(Duration::from_millis(1));
+    }
+    paused.pause();
+    assert_eq!(chain(1).run().unwrap().take::<u32>("values").unwrap(), vec![1; 500_000]);
+    paused.resume();
+    assert_eq!(paused.wait().unwrap().take::<u32>("values").unwrap(), vec![300; 500_000]);
+}
+
+#[test]
+fn jobs_of_several_plans_stay_within_the_memory_limit_together() {
+    let engine = Engine::builder().memory_limit(4 << 20).build().unwrap();
+    let a = common::sparse::sparse(vec![1; 30_000], 30_000);
+    let jobs = [(); 40].map(|()| engine.spmv(&a, vec![1.0; 30_000]).iterations(6).spawn().unwrap());
+    while jobs.iter().any(|job| !job.ends_within(Duration::from_micros(200))) {
+        assert!(engine.load()[0].memory <= 4 << 20, "{:?}", engine.load());
+    }
+}
+
+#[test]
 fn a_burn_goes_on_until_its_slices_add_up_to_its_time() {
     let job = common::engine().burn(Duration::from_millis(300)).spawn().unwrap();
     let control = job.control();

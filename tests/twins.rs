@@ -109,6 +109,14 @@ fn a_job_on_the_cpu_has_parts_pauses_cancels_and_resumes() {
 }
 
 #[test]
+fn jobs_in_the_background_on_every_core_do_not_starve_a_blocking_call() {
+    let engine = Engine::builder().device("cpu").build().unwrap();
+    let _burns = [(); 64].map(|()| engine.burn(Duration::from_secs(3600)).spawn().unwrap());
+    let a = random(600, 600, 1);
+    assert_product(&engine.matmul(&a, &a).run().unwrap(), &a, &a);
+}
+
+#[test]
 fn a_kernel_runs_on_the_cpu_only_with_a_twin() {
     let increment = kernel("increment");
     let chain = |engine: &Engine| engine.chain().in_out("values", &[1_u32, 2]).stage(increment.count([2]));

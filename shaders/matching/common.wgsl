@@ -41,15 +41,35 @@ struct Shape {
     first_row: u32,
     // From one query to the next in `minima` and `mask`.
     groups: u32,
+    // 1 if a distance is the root of its score.
+    is_root: u32,
 }
 
 @group(0) @binding(0) var<uniform> shape: Shape;
 // For each query and group, a bit for each row that is allowed. Those past the last row are 0.
 @group(0) @binding(3) var<storage, read> mask: array<u32>;
 
+// Correctly rounded, which a GPU's own roots are not, so that rows tie exactly where their reported distances do.
+// The root of a significand is found as a whole number, whose square is near enough to compare modulo 2^32.
+fn roots(squares: vec4f) -> vec4f {
+    let exponent = bitcast<vec4u>(squares) >> vec4u(23u);
+    let significand = (bitcast<vec4u>(squares) & vec4u(0x7fffffu)) | vec4u(0x800000u);
+    let shift = 24u - exponent % 2u;
+    var root = vec4u(sqrt(vec4f(significand) * vec4f(vec4u(1u) << shift)));
+    let rough = vec4f(bitcast<vec4i>((significand << shift) - root * root));
+    root += bitcast<vec4u>(vec4i(round(rough / vec4f(2u * root))));
+    let rest = bitcast<vec4i>((significand << shift) - root * root);
+    root = root + vec4u(rest > vec4i(root)) - vec4u(rest <= -vec4i(root));
+    let bits = (((exponent + 148u - shift) / 2u) << vec4u(23u)) + root;
+    return select(vec4f(), bitcast<vec4f>(bits), squares >= vec4f(0x1p-126f));
+}
+
 // Numbers that sort as the scores do, with one for both zeros.
 fn keys_of(scores: Quad) -> vec4u {
-    let bits = bitcast<vec4u>(vec4f(scores));
+    var bits = bitcast<vec4u>(vec4f(scores));
+    if (METRIC == SQUARES || METRIC == SCREEN) && shape.is_root != 0u {
+        bits = bitcast<vec4u>(roots(vec4f(scores)));
+    }
     let keys = select(bits | vec4u(1u << 31u), vec4u() - bits, bits >= vec4u(1u << 31u));
     return select(keys, vec4u(NONE), scores == Quad(FAR));
 }

@@ -16,12 +16,8 @@ pub(crate) struct Cores(rayon::ThreadPool);
 impl Cores {
     fn start() -> Result<Arc<Self>> {
         let builder = rayon::ThreadPoolBuilder::new().num_threads(crate::util::cores());
-        let pool = builder.thread_name(|at| format!("gpuslice-cpu{at}")).panic_handler(drop).build();
+        let pool = builder.thread_name(|at| format!("gpuslice-cpu{at}")).build();
         Ok(Arc::new(Self(pool.map_err(|cause| crate::util::no_thread(std::io::Error::other(cause)))?)))
-    }
-
-    fn spawn(&self, work: impl FnOnce() + Send + 'static) {
-        self.0.spawn(work);
     }
 
     /// The results of `work` on each piece, in order. One piece alone is not worth waking a thread.
@@ -43,6 +39,4 @@ impl Cores {
         Err(crate::Error::new(crate::ErrorKind::NoDevice, "this build of gpuslice has no CPU twins")
             .with_hint("turn on its feature `cpu`"))
     }
-
-    fn spawn(&self, _: impl FnOnce() + Send + 'static) {}
 }

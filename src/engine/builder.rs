@@ -56,7 +56,7 @@ impl EngineBuilder {
     }
 
     /// Runs each job as one submission, for comparison. The watchdog kills one that runs too long, and there
-    /// is no recovery.
+    /// is no recovery. A job of several plans has one for each, and staging memory ignores the limit.
     pub fn no_split(self, no_split: bool) -> Self {
         Self { no_split, ..self }
     }

@@ -1,6 +1,7 @@
 //! Sees one job through: picks its device, does its errands, and moves it if that device fails for good.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::Ordering;
 use std::sync::mpsc::Sender;
 use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant};
@@ -85,15 +86,20 @@ impl Course {
             return (can_run && self.visited.is_empty()).then_some(0);
         }
         let (demand, now) = (host.demand(), now());
-        let able = members.iter().enumerate().filter(|(at, member)| {
-            !self.visited.contains(at)
-                && match member.processor {
-                    Processor::Cpu(_) => demand.reach == Reach::Anywhere,
-                    Processor::Gpu { .. } => demand.reach != Reach::Pinned || *at == 0,
-                }
-        });
+        let able: Vec<_> = members
+            .iter()
+            .enumerate()
+            .filter(|(at, member)| {
+                !self.visited.contains(at)
+                    && match member.processor {
+                        Processor::Cpu(_) => demand.reach == Reach::Anywhere,
+                        Processor::Gpu { .. } => demand.reach != Reach::Pinned || *at == 0,
+                    }
+            })
+            .collect();
+        self.status.can_move.store(able.len() > 1, Ordering::Relaxed);
         let quotes: Vec<_> =
-            able.map(|(at, member)| (at, lock(&member.account).quote(&demand, now))).collect();
+            able.into_iter().map(|(at, member)| (at, lock(&member.account).quote(&demand, now))).collect();
         let (at, quote) = balance::best(&quotes)?;
         lock(&members[at].account).book(quote.booking, now);
         self.booking = Some(quote.booking);
@@ -118,8 +124,6 @@ impl Course {
                 }
             }
         }
-        plan.has_alternative =
-            self.fleet.members.len() > self.visited.len() && host.demand().reach != Reach::Pinned;
         plan.seal();
         self.status.will_run(&plan);
         Box::new(plan)
@@ -171,6 +175,7 @@ impl Course {
                     self.status.delivered();
                     served = Served::Part;
                 }
+                self.status.can_move.fetch_and(host.can_move(), Ordering::Relaxed);
                 Event::Drained { job }
             }
             Errand::Test { test, rounds, data } => {

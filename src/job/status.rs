@@ -1,5 +1,6 @@
 //! A job's running record, which the scheduler writes and any thread may read.
 
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
@@ -30,6 +31,8 @@ pub(crate) struct Status {
     pub name: Arc<str>,
     pub priority: Priority,
     pub steering: Steering,
+    /// Whether another device would take it over, so that it need not wait for its own to rest.
+    pub can_move: AtomicBool,
     started: Instant,
     record: Mutex<Record>,
 }
@@ -72,8 +75,16 @@ impl Record {
 
 impl Status {
     pub fn new(name: String, priority: Priority) -> Self {
-        let (steering, record) = Default::default();
-        Self { job: unique_id(), name: name.into(), priority, steering, started: Instant::now(), record }
+        let (steering, can_move, record) = Default::default();
+        Self {
+            job: unique_id(),
+            name: name.into(),
+            priority,
+            steering,
+            can_move,
+            started: Instant::now(),
+            record,
+        }
     }
 
     pub fn moved_to(&self, device: usize) {

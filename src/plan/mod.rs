@@ -215,8 +215,6 @@ pub(crate) struct Plan {
     /// Whether the host side is asked for another plan after this one, and the weight of what is left then.
     pub continues: bool,
     pub later: f64,
-    /// Whether another device would take the job over, so that it need not wait for this one to rest.
-    pub has_alternative: bool,
     /// Kernels to compile although no stage runs them.
     pub ahead: Vec<Arc<Program>>,
     /// Buffers to clear before anything else.
@@ -240,7 +238,7 @@ impl Plan {
             skipped: 0.0,
             continues: false,
             later: 0.0,
-            has_alternative: false,
+
             ahead: Vec::new(),
             late_zeros: Vec::new(),
             checkpoints: false,

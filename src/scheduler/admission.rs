@@ -5,6 +5,7 @@
 
 use std::collections::BTreeMap;
 
+use super::feed::staging_memory;
 use super::run::Run;
 use super::{Device, Scheduler};
 use crate::Priority;
@@ -25,13 +26,36 @@ impl<D: Device> Scheduler<D> {
         Priority::ALL.map(|priority| (priority, job)).into_iter().find(|key| self.waiting.contains_key(key))
     }
 
-    /// Starts waiting jobs, but none before an earlier one that shares a buffer with it.
+    /// A job, whether it has started or not.
+    pub(super) fn run_mut(&mut self, job: u64) -> Option<&mut Run<D>> {
+        let waiting = self.waiting_key(job).and_then(|key| self.waiting.get_mut(&key));
+        self.active.get_mut(&job).or(waiting).map(Box::as_mut)
+    }
+
+    pub(super) fn enqueue(&mut self, run: Box<Run<D>>) {
+        self.waiting.insert((run.priority(), run.link.status.job), run);
+    }
+
+    /// The memory that a job has or will take, beyond the buffers that stay on the device and are there.
+    pub(super) fn needs(&self, run: &Run<D>) -> u64 {
+        run.own_bytes
+            + run.most_staging
+            + run
+                .residents
+                .iter()
+                .filter(|used| !self.residents.has_memory(used.id))
+                .map(|used| used.bytes)
+                .sum::<u64>()
+    }
+
+    /// Starts waiting jobs that have a place and memory.
     pub(super) fn admit(&mut self) {
         if self.waiting.is_empty() {
             return;
         }
-        let mut held = self.active.values().map(|run| run.own_bytes).sum::<u64>();
-        let room = buffer_memory(self.settings.memory_limit).saturating_sub(self.residents.bytes());
+        let mut held = self.active.values().map(|run| self.needs(run)).sum::<u64>();
+        let room = (buffer_memory(self.settings.memory_limit) + staging_memory(self.settings.memory_limit))
+            .saturating_sub(self.residents.bytes());
         let has_large = self.active.values().any(|run| !run.is_small && run.own_bytes > 0);
         for priority in Priority::ALL {
             let mut places = [MAX_ACTIVE, MAX_ACTIVE_SMALL];
@@ -39,40 +63,60 @@ impl<D: Device> Scheduler<D> {
                 places[usize::from(run.is_small)] = places[usize::from(run.is_small)].saturating_sub(1);
             }
             let (mut after, mut passed) = (0, 0);
-            while let Some((&key, run)) = self
-                .waiting
-                .range((priority, after)..=(priority, u64::MAX))
-                .next()
-                .filter(|_| passed < LOOK_AHEAD)
+            while passed < LOOK_AHEAD
+                && let Some((&key, run)) = self.waiting.range((priority, after)..=(priority, u64::MAX)).next()
             {
-                let job = key.1;
+                let (job, needed) = (key.1, self.needs(run));
                 after = job + 1;
                 // Younger jobs must not keep taking the memory that an older one is waiting for.
                 let may_overtake =
                     run.own_bytes == 0 || priority == Priority::RealTime || run.is_small && has_large;
-                let is_behind = self
+                let older = self
                     .short_of_memory
-                    .is_some_and(|older| older < job && self.waiting_key(older).is_some());
-                let mut earlier = self.active.values().chain(
-                    Priority::ALL
-                        .iter()
-                        .flat_map(|&other| self.waiting.range((other, 0)..(other, job)).map(|(_, run)| run)),
-                );
-                if places[usize::from(run.is_small)] == 0
+                    .filter(|&older| older < job)
+                    .and_then(|older| self.waiting_key(older));
+                let is_behind = older.is_some_and(|key| !self.waiting[&key].paused);
+                if run.paused {
+                    continue;
+                } else if places[usize::from(run.is_small)] == 0
                     || is_behind && !may_overtake
-                    || !run.residents.is_empty() && earlier.any(|other| run.conflicts_with(other))
+                    || self.must_follow(job, run)
                 {
                     passed += 1;
-                } else if held > 0 && run.own_bytes > 0 && held + run.own_bytes > room {
+                } else if held > 0 && needed > 0 && held + needed > room {
+                    if self.evict_paused() {
+                        return self.admit();
+                    }
                     self.short_of_memory = self.short_of_memory.filter(|_| is_behind).or(Some(job));
                     passed += 1;
                 } else if let Some(mut run) = self.waiting.remove(&key) {
-                    places[usize::from(run.is_small)] -= usize::from(!run.paused);
-                    (held, run.served) = (held + run.own_bytes, self.clock);
+                    places[usize::from(run.is_small)] -= 1;
+                    (held, run.served) = (held + needed, run.served.max(self.clock));
                     self.active.insert(job, run);
                 }
             }
         }
+    }
+
+    /// Whether an earlier job shares a buffer with it, which one of them writes.
+    fn must_follow(&self, job: u64, run: &Run<D>) -> bool {
+        let waiting =
+            Priority::ALL.iter().flat_map(|&priority| self.waiting.range((priority, 0)..(priority, job)));
+        let mut earlier = self.active.values().chain(waiting.map(|(_, run)| run));
+        !run.residents.is_empty() && earlier.any(|other| run.conflicts_with(other))
+    }
+
+    /// Takes the memory of a paused job that can go back to its last mark. Says whether there was one.
+    fn evict_paused(&mut self) -> bool {
+        let can_go_back =
+            |run: &Run<D>| run.fallback.is_none() && run.residents.iter().all(|used| !used.writes);
+        let paused = self.active.iter().find(|(_, run)| run.paused && run.own_bytes > 0 && can_go_back(run));
+        let Some(mut run) = paused.map(|(&job, _)| job).and_then(|job| self.active.remove(&job)) else {
+            return false;
+        };
+        run.rewind(&mut self.device);
+        self.enqueue(run);
+        true
     }
 
     /// The jobs that may run, by what each will have had after its slices in flight and one more.

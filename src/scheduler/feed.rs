@@ -15,6 +15,15 @@ const CHUNK_BYTES: u64 = 4 << 20;
 pub(super) const CHUNKS_AHEAD: u64 = 6;
 const MAX_AHEAD: usize = 16;
 
+fn chunk_bytes(memory_limit: u64) -> u64 {
+    CHUNK_BYTES.min(1 << (memory_limit / 64).ilog2())
+}
+
+/// The part of a memory limit that all jobs' staging may take, which is also the most that one job's does.
+pub(super) fn staging_memory(memory_limit: u64) -> u64 {
+    2 * CHUNKS_AHEAD * chunk_bytes(memory_limit)
+}
+
 pub(super) struct Feed {
     /// The uploads still to ask for: each one's source, and the range of it.
     wanted: VecDeque<(usize, u64, u64)>,
@@ -31,7 +40,7 @@ pub(super) struct Feed {
 impl Feed {
     /// Chunks in both directions together take less than a fifth of `memory_limit`.
     pub fn new(memory_limit: u64) -> Self {
-        let chunk_bytes = CHUNK_BYTES.min(1 << (memory_limit / 64).ilog2());
+        let chunk_bytes = chunk_bytes(memory_limit);
         let (wanted, asked, filled) = Default::default();
         Self { wanted, asked, filled, stale: 0, chunk_bytes, held_bytes: 0 }
     }

@@ -214,6 +214,7 @@ impl<D: Device> Scheduler<D> {
                 self.flights.extend(self.flights.is_empty().then_some(flight));
                 self.lose(&error, None, true);
             }
+            Err(error) if jobs.len() > 1 => jobs.into_iter().for_each(|job| self.go_back(job, &error, true)),
             Err(error) => jobs.into_iter().for_each(|job| self.end(job, Err(error.clone()))),
         }
         true

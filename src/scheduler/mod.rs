@@ -150,25 +150,23 @@ impl<D: Device> Scheduler<D> {
             return fallback.into_iter().for_each(|outcome| self.end(job, outcome));
         };
         if let Some(old) = self.active.remove(&job) {
-            self.active.insert(job, Box::new(old.with_plan(*plan, self.settings.memory_limit)));
+            let (had, run) = (self.needs(&old), Box::new(old.with_plan(*plan, self.settings.memory_limit)));
+            if self.needs(&run) > had { self.enqueue(run) } else { drop(self.active.insert(job, run)) }
         }
     }
 
     fn handle(&mut self, event: Event) {
         match event {
             Event::Start(plan, link) => {
-                let key = (link.status.priority, link.status.job);
-                self.waiting.insert(key, Box::new(Run::new(*plan, link, self.settings.memory_limit)));
+                self.enqueue(Box::new(Run::new(*plan, link, self.settings.memory_limit)))
             }
             Event::Filled { job, staging } => {
-                if let Some(run) = self.active.get_mut(&job) {
+                if let Some(run) = self.run_mut(job) {
                     run.feed.receive(staging);
                 }
             }
-            Event::Drained { job } => self.active.get_mut(&job).into_iter().for_each(|run| run.drained()),
-            Event::Verdict { job, stop } => {
-                self.active.get_mut(&job).into_iter().for_each(|run| run.judged(stop))
-            }
+            Event::Drained { job } => self.run_mut(job).into_iter().for_each(Run::drained),
+            Event::Verdict { job, stop } => self.run_mut(job).into_iter().for_each(|run| run.judged(stop)),
             Event::Fail { job, error } => self.end(job, Err(error)),
             Event::Replanned { job, plan } => self.replace_plan(job, plan),
             Event::Inject(fault, after) => self.faults.add(fault, after),
@@ -178,8 +176,7 @@ impl<D: Device> Scheduler<D> {
                 }
             }
             Event::Request { job, request } => {
-                let waiting = self.waiting_key(job).and_then(|key| self.waiting.get_mut(&key));
-                if let Some(run) = self.active.get_mut(&job).or(waiting) {
+                if let Some(run) = self.run_mut(job) {
                     run.paused = request == Request::Pause && !run.stopping;
                 }
             }
@@ -236,13 +233,15 @@ impl<D: Device> Scheduler<D> {
         true
     }
 
-    /// Lets go of all that a finished plan held, and keeps the job's place until the next one comes.
+    /// Lets go of a finished plan's buffers, and keeps the job's place and its claim on memory until the next one comes.
     fn ask_for_more(&mut self, job: u64) {
         let Some(mut run) = self.active.remove(&job) else { return };
         run.settle(true, &mut self.residents);
         run.release(&mut self.device);
         let empty = Plan::new(run.plan.name.clone());
-        let mut run = Box::new(run.with_plan(empty, self.settings.memory_limit));
+        let (own_bytes, mut run) =
+            (run.own_bytes + run.most_staging, Box::new(run.with_plan(empty, self.settings.memory_limit)));
+        run.own_bytes = own_bytes;
         run.fallback = Some(Ok(()));
         run.link.post(Errand::Continue);
         self.active.insert(job, run);

@@ -3,6 +3,7 @@
 use std::any::Any;
 use std::collections::VecDeque;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use super::flight::Flight;
@@ -138,6 +139,8 @@ impl<D: Device> Scheduler<D> {
         let now = self.device.now();
         let ran = self.flights.front().map_or(0.0, |flight| now - flight.submitted.max(self.last_seen));
         let mut error = self.explain(cause, ran, real);
+        // Of jobs that share a submission, running alone will show which one hangs.
+        let is_shared = self.flights.front().is_some_and(|flight| flight.parts.len() > 1);
         let suspects: Vec<_> = self.flights.iter().flat_map(Flight::jobs).chain(caller).collect();
         self.flights.clear();
         let hung = cause.kind() == ErrorKind::Timeout;
@@ -153,21 +156,25 @@ impl<D: Device> Scheduler<D> {
         self.residents.lose_all();
         for job in self.active.keys().copied().collect::<Vec<_>>() {
             match suspects.contains(&job) {
-                true if hung || too_many || self.splitter.is_off() => self.end(job, Err(error.clone())),
+                true if hung && !is_shared || too_many || self.splitter.is_off() => {
+                    self.end(job, Err(error.clone()))
+                }
                 suspect => self.go_back(job, &error, suspect),
             }
         }
         if too_many || hung {
             let runs = self.active.values().chain(self.waiting.values());
-            let leaving: Vec<_> =
-                runs.filter(|run| run.plan.has_alternative).map(|run| run.link.status.job).collect();
+            let leaving: Vec<_> = runs
+                .filter(|run| run.link.status.can_move.load(Ordering::Relaxed))
+                .map(|run| run.link.status.job)
+                .collect();
             leaving.into_iter().for_each(|job| self.end(job, Err(error.clone())));
         }
         self.device.abandon(hung);
     }
 
     /// Takes a job back to the last state that the host knows, or ends it if that has not helped before.
-    fn go_back(&mut self, job: u64, error: &Error, suspect: bool) {
+    pub(super) fn go_back(&mut self, job: u64, error: &Error, suspect: bool) {
         let Some(run) = self.active.get_mut(&job) else { return };
         if suspect && run.strike() >= MAX_STRIKES {
             let error = error.clone().followed_by(format_args!(", and {MAX_STRIKES} tries got no further"));

@@ -34,6 +34,10 @@ impl<D: Device> Residents<D> {
         self.0.values().filter(|stored| stored.memory.is_some()).map(|stored| stored.bytes).sum()
     }
 
+    pub fn has_memory(&self, resident: u64) -> bool {
+        self.0.get(&resident).is_some_and(|stored| stored.memory.is_some())
+    }
+
     /// The buffer's memory. A job that does not need its contents (`will_fill`) may have it without them.
     pub fn claim(
         &mut self,

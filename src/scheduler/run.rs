@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet, VecDeque};
 use std::sync::Arc;
 
 use super::device::{Device, SMALL_BYTES, Span};
-use super::feed::{CHUNKS_AHEAD, Feed};
+use super::feed::{CHUNKS_AHEAD, Feed, staging_memory};
 use super::marks::Marks;
 use super::residents::{Needs, Residents};
 use super::slice::{Manifest, Recipient, SMALL_TOTAL};
@@ -28,6 +28,8 @@ pub(super) struct Used {
     /// Its place in the plan.
     buffer: usize,
     pub writes: bool,
+    /// What it counts against the limit, which the application's own do not.
+    pub bytes: u64,
 }
 
 pub(super) struct Run<D: Device> {
@@ -44,6 +46,7 @@ pub(super) struct Run<D: Device> {
     pub small_bytes: u64,
     pub residents: Vec<Used>,
     pub own_bytes: u64,
+    pub most_staging: u64,
     /// Whether it has had a turn, and whether it has submitted anything.
     pub has_started: bool,
     pub has_submitted: bool,
@@ -90,8 +93,18 @@ impl<D: Device> Run<D> {
     pub fn new(plan: Plan, link: Link, memory_limit: u64) -> Self {
         let written = plan.written();
         let used = |(buffer, spec): (usize, &BufferSpec)| {
-            Some(Used { id: spec.resident.as_ref()?.id, buffer, writes: written[buffer] })
+            Some(Used {
+                id: spec.resident.as_ref()?.id,
+                buffer,
+                bytes: if spec.is_foreign() { 0 } else { spec.bytes },
+                writes: written[buffer],
+            })
         };
+        let moved = plan
+            .tasks
+            .iter()
+            .filter(|task| !matches!(task, Task::Clear(_) | Task::Copy { .. }))
+            .map(Task::bytes);
         let small_bytes = small_bytes(&plan);
         let residents = plan.buffers.iter().enumerate().filter_map(used);
         let (has_stages, total) = (plan.stages().next().is_some(), plan.weight());
@@ -100,6 +113,7 @@ impl<D: Device> Run<D> {
             paused: false,
             served: 0.0,
             own_bytes: plan.own_bytes(),
+            most_staging: moved.sum::<u64>().min(staging_memory(memory_limit)),
             has_started: false,
             has_submitted: false,
             fallback: None,
@@ -139,9 +153,11 @@ impl<D: Device> Run<D> {
     /// The same job, at the start of another plan.
     pub fn with_plan(self, plan: Plan, memory_limit: u64) -> Self {
         let Self { link, paused, served, feed, has_started, .. } = self;
+        let epoch = self.epoch + 1;
         Self {
             paused,
             served,
+            epoch,
             feed,
             has_started: has_started && self.has_submitted,
             ..Self::new(plan, link, memory_limit)

@@ -52,7 +52,8 @@ impl<'a> Blocking<'a> {
         let worthwhile = fill << if self.device.kind == DeviceKind::Software { 23 } else { 26 };
         let wanted =
             (worthwhile / (train.len() * (train.width() + 8))).max(fill * if streams { 16 } else { 2 });
-        let measured = 4 * GROUP * (screened_groups(problem.needed(rest).min(MAX_LISTED)) + 1);
+        let listed = Some(problem.needed(rest)).filter(|&k| k <= MAX_LISTED).unwrap_or(0);
+        let measured = 4 * GROUP * (screened_groups(listed) + 1);
         let most = (self.buffer_bytes / train.pitch().max(measured)).min(wanted).clamp(1, MAX_BLOCK);
         size(rest.rows.len(), most)
     }

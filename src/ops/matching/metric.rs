@@ -49,11 +49,7 @@ impl Metric {
     /// The distance that a key stands for. This undoes `keys_of` in `common.wgsl`.
     pub(super) fn distance(self, key: u32) -> f32 {
         let score = f32::from_bits(if key >> 31 == 1 { key ^ 1 << 31 } else { key.wrapping_neg() });
-        match self {
-            Self::L2 => score.sqrt(),
-            Self::Dot => 0.0 - score,
-            _ => score,
-        }
+        if self == Self::Dot { 0.0 - score } else { score }
     }
 
     /// Smaller for the better of two distances.

@@ -7,12 +7,12 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::Descriptors;
 use super::blocking::{Blocking, pieces_of};
 use super::descriptors::Piece;
 use super::kernels::{self, Flavour, GROUP, MAX_LISTED, screened_groups};
 use super::problem::{Block, Problem, Rows};
 use super::routes::{Contents, Hits, Routes, Sink, Source};
+use super::{Descriptors, Metric};
 use crate::Result;
 use crate::kernel::Program;
 use crate::ops::launch::Launch;
@@ -321,6 +321,7 @@ impl<'p, 'a> Planner<'p, 'a> {
             ("first_query", queries.first),
             ("first_row", train.first),
             ("groups", tile.groups()),
+            ("is_root", (self.problem.metric == Metric::L2).into()),
         ];
         let common =
             [("queries", queries.region), ("train", train.region), ("mask", mask), ("centre", centre)];

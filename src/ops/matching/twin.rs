@@ -136,6 +136,7 @@ fn score(metric: Metric, (a, a_row): (&Unpacked, usize), (b, b_row): (&Unpacked,
         Metric::Cosine => {
             (1.0 - sum(one, other, |a, b| a * b) * (a.scales[a_row] * b.scales[b_row])).clamp(0.0, 2.0)
         }
+        Metric::L2 => sum(one, other, |a, b| (a - b) * (a - b)).sqrt(),
         _ => sum(one, other, |a, b| (a - b) * (a - b)),
     }
 }

@@ -81,10 +81,6 @@ impl Verdicts {
         matches.extend(found.filter(|found| {
             problem.radius.is_none_or(|radius| metric.rank(found.distance) <= metric.rank(radius))
         }));
-        // Different squares can have the same root.
-        for tied in matches.chunk_by_mut(|one, other| one.distance == other.distance) {
-            tied.sort_unstable_by_key(|found| found.train);
-        }
         if let Some(ratio) = problem.ratio {
             let passes = matches!(matches[..], [best, second] if f64::from(best.distance) < ratio * f64::from(second.distance));
             matches.truncate(passes.into());
