@@ -5,7 +5,7 @@ mod common;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use common::{Outcome, race, random, selected, timed};
+use common::{Outcome, quantiles, race, random, selected, timed};
 use gpuslice::wgpu30::{AppDevice, Embedded, wgpu};
 use gpuslice::{Engine, Job, Matrix, MatrixPart, MatrixView};
 
@@ -22,14 +22,6 @@ fn check(a: &Matrix, product: &Matrix) {
                 <= 2e-5 * terms.map(f64::abs).sum::<f64>()
         );
     }
-}
-
-/// The median, the 99th percentile and the most, in milliseconds.
-fn quantiles(mut seconds: Vec<f64>) -> String {
-    seconds.sort_by(f64::total_cmp);
-    let [p50, p99, most] =
-        [0.5, 0.99, 1.0].map(|share| 1e3 * seconds[(share * (seconds.len() - 1) as f64).ceil() as usize]);
-    format!("p50 {p50:.2} ms, p99 {p99:.2} ms, longest {most:.2} ms, of {}", seconds.len())
 }
 
 /// Keeps a multiply of operands on the device running, one after another.

@@ -36,6 +36,8 @@ mod ops;
 mod plan;
 mod scheduler;
 mod splitter;
+#[cfg(feature = "stream")]
+mod stream;
 mod util;
 #[cfg(feature = "wgpu30")]
 pub mod wgpu30;
@@ -51,6 +53,9 @@ pub use job::{Control, Job, Priority, Progress, Report, Timing};
 pub use kernel::Value;
 pub use monitor::{Load, Trace};
 pub use ops::{
-    Burn, Chain, Component, Declaration, Descriptors, EntryPoint, Kernel, Match, MatchPart, Matches, Matmul,
-    MatrixPart, Metric, Nearest, Outputs, Partial, SparseMatrix, Spmv, SpmvKernel, Stage, Twin, VectorPart,
+    Burn, Call, Chain, Component, Declaration, Descriptors, EntryPoint, Instance, Kernel, Match, MatchPart,
+    Matches, Matmul, MatrixPart, Metric, Nearest, Outputs, Partial, Procedure, SavedState, SparseMatrix,
+    Spmv, SpmvKernel, Stage, Twin, VectorPart,
 };
+#[cfg(feature = "stream")]
+pub use stream::{LateBlocks, Stream, StreamBuilder};

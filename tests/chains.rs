@@ -144,3 +144,20 @@ fn an_empty_grid_runs_nothing() {
     let chain = engine().chain().in_out("values", Vec::<u32>::new()).stage(kernel("increment").count([0]));
     assert!(chain.run().unwrap().take::<u32>("values").unwrap().is_empty());
 }
+
+#[test]
+fn a_kernel_with_any_number_of_uniforms_runs() {
+    for count in 1..7 {
+        let declared = (0..count).map(|at| format!("@group(0) @binding({at}) var<uniform> u{at}: u32;\n"));
+        let sum: String = (0..count).map(|at| format!(" + u{at}")).collect();
+        let main = format!(
+            "@group(1) @binding(0) var<storage, read_write> out: array<u32>;
+            @compute @workgroup_size(1) fn main(@builtin(workgroup_id) id: vec3u) {{ out[id.x] = id.x{sum}; }}"
+        );
+        let kernel =
+            gpuslice::Kernel::new("uniforms.wgsl", &declared.chain([main]).collect::<String>()).unwrap();
+        let chain = (0..count).fold(common::engine().chain(), |chain, at| chain.set(&format!("u{at}"), 10));
+        let mut outputs = chain.output::<u32>("out", 3).stage(kernel.workgroups([3])).run().unwrap();
+        assert_eq!(outputs.take::<u32>("out").unwrap(), [0, 1, 2].map(|id| id + 10 * count));
+    }
+}

@@ -55,3 +55,11 @@ pub fn selected(part: &str) -> bool {
     let names: Vec<_> = std::env::args().skip(1).filter(|argument| !argument.starts_with('-')).collect();
     names.is_empty() || names.iter().any(|name| name == part)
 }
+
+/// The median, the 99th percentile and the most, in milliseconds.
+pub fn quantiles(mut seconds: Vec<f64>) -> String {
+    seconds.sort_by(f64::total_cmp);
+    let [p50, p99, most] =
+        [0.5, 0.99, 1.0].map(|share| 1e3 * seconds[(share * (seconds.len() - 1) as f64).ceil() as usize]);
+    format!("p50 {p50:.2} ms, p99 {p99:.2} ms, longest {most:.2} ms, of {}", seconds.len())
+}

@@ -7,7 +7,7 @@ mod store;
 use std::path::{Path, PathBuf};
 
 pub(crate) use ledger::Ledger;
-pub(crate) use record::{Fields, Fingerprint};
+pub(crate) use record::{Fields, Fingerprint, Writer};
 pub(crate) use store::Store;
 
 use crate::{Error, Result};

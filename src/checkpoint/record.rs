@@ -42,7 +42,7 @@ pub(crate) struct Writer<'a> {
 }
 
 impl<'a> Writer<'a> {
-    pub(super) fn begin(to: &'a mut dyn Write, job: u128) -> io::Result<Self> {
+    pub fn begin(to: &'a mut dyn Write, job: u128) -> io::Result<Self> {
         let mut writer = Self { to, checksum: Xxh3::new() };
         writer.raw(&[MAGIC, &VERSION.to_le_bytes(), &job.to_le_bytes()].concat()).map(|()| writer)
     }
@@ -60,7 +60,7 @@ impl<'a> Writer<'a> {
         self.numbers([bytes.len() as u64]).and_then(|()| self.raw(bytes))
     }
 
-    pub(super) fn end(self) -> io::Result<()> {
+    pub fn end(self) -> io::Result<()> {
         self.to.write_all(&self.checksum.digest128().to_le_bytes()).and_then(|()| self.to.flush())
     }
 }
@@ -70,7 +70,7 @@ pub(crate) struct Fields<'a>(&'a [u8]);
 
 impl<'a> Fields<'a> {
     /// The error says what is wrong with the file.
-    pub(super) fn open(file: &'a [u8], job: u128) -> Result<Self, String> {
+    pub fn open(file: &'a [u8], job: u128) -> Result<Self, String> {
         let damaged = || "is damaged".to_owned();
         let (body, checksum) = file.split_last_chunk().ok_or_else(damaged)?;
         let mut fields = Self(body.strip_prefix(MAGIC).ok_or_else(damaged)?);

@@ -190,6 +190,10 @@ impl Course {
                 let plan = host.smaller_plan(workshop);
                 replanned(host, plan)
             }
+            Errand::Restore => {
+                let plan = host.restoring_plan();
+                replanned(host, plan)
+            }
             Errand::Continue => {
                 let plan = host.next_plan(workshop, self.status.spent())?;
                 replanned(host, plan)

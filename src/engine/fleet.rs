@@ -2,7 +2,7 @@
 
 use std::sync::mpsc::Sender;
 use std::sync::{Arc, Condvar, Mutex, PoisonError};
-use std::thread::{self, ThreadId};
+use std::thread;
 
 use super::WhenFull;
 use super::balance::Account;
@@ -62,14 +62,19 @@ impl Drop for Permit {
     }
 }
 
-/// While it lives, a paced scheduler knows that a thread is waiting for it.
-pub(crate) struct Blocked(Option<(Sender<Event>, ThreadId)>);
+/// Tells a scheduler that something is so, and when dropped, that it is so no longer.
+pub(crate) struct Undo(Sender<Event>, Option<Event>);
 
-impl Drop for Blocked {
+impl Undo {
+    pub fn of(inbox: &Sender<Event>, event: impl Fn(bool) -> Event) -> Self {
+        let _ = inbox.send(event(true));
+        Self(inbox.clone(), Some(event(false)))
+    }
+}
+
+impl Drop for Undo {
     fn drop(&mut self) {
-        if let Some((inbox, thread)) = &self.0 {
-            let _ = inbox.send(Event::Blocked { thread: *thread, is: false });
-        }
+        let _ = self.1.take().map(|event| self.0.send(event));
     }
 }
 
@@ -111,12 +116,9 @@ impl Fleet {
         Ok(Permit(Arc::clone(self)))
     }
 
-    pub fn blocked(&self) -> Blocked {
-        let Processor::Gpu { inbox, paced: true, .. } = &self.members[0].processor else {
-            return Blocked(None);
-        };
-        let thread = thread::current().id();
-        let _ = inbox.send(Event::Blocked { thread, is: true });
-        Blocked(Some((inbox.clone(), thread)))
+    /// While the result lives, a paced scheduler knows that this thread is waiting for it.
+    pub fn blocked(&self) -> Option<Undo> {
+        let Processor::Gpu { inbox, paced: true, .. } = &self.members[0].processor else { return None };
+        Some(Undo::of(inbox, |is| Event::Blocked { thread: thread::current().id(), is }))
     }
 }

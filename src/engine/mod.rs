@@ -8,8 +8,8 @@ mod fleet;
 
 use std::any::Any;
 use std::fmt;
-use std::sync::Arc;
 use std::sync::mpsc::{Sender, channel};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 pub use builder::EngineBuilder;
@@ -18,7 +18,7 @@ use fleet::{Fleet, Processor};
 
 use crate::job::{Event, Home, Host, Lane, Post, Served};
 use crate::plan::Workshop;
-use crate::{DeviceInfo, Error, Fault, Load, Priority, Result, Trace};
+use crate::{DeviceInfo, Error, Fault, Load, Priority, Procedure, Result, Trace};
 
 /// The longest that dropping an engine waits for a device to close.
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(2);
@@ -42,6 +42,7 @@ pub enum WhenFull {
 /// Closes the devices when the last engine or job handle has gone. Detached jobs hold only the fleet.
 struct Core {
     fleet: Arc<Fleet>,
+    procedures: Mutex<Vec<Procedure>>,
 }
 
 impl Drop for Core {
@@ -94,7 +95,7 @@ impl Engine {
 
     fn of(fleet: Fleet) -> Self {
         Self {
-            core: Arc::new(Core { fleet: Arc::new(fleet) }),
+            core: Arc::new(Core { fleet: Arc::new(fleet), procedures: Mutex::default() }),
             priority: Priority::Normal,
             when_full: WhenFull::Block,
         }
@@ -162,6 +163,17 @@ impl Engine {
     /// ```
     pub fn inject(&self, fault: Fault, after: u64) {
         let _ = self.gpu().map(|(_, inbox)| inbox.send(Event::Inject(fault, after)));
+    }
+
+    pub(crate) fn procedures(&self) -> &Mutex<Vec<Procedure>> {
+        &self.core.procedures
+    }
+
+    /// Holds the slices on the first device to `budget`, until the result is dropped.
+    #[cfg(feature = "stream")]
+    pub(crate) fn limit_slices(&self, budget: Duration) -> Option<fleet::Undo> {
+        let (_, inbox) = self.gpu().ok()?;
+        Some(fleet::Undo::of(inbox, |is| Event::Deadline { budget, is }))
     }
 
     /// The device that holds buffers.

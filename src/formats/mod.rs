@@ -22,6 +22,7 @@ mod output;
 mod png;
 mod text;
 mod vecs;
+mod wav;
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read, Write};
@@ -33,6 +34,7 @@ pub use large::map_matrix;
 use number::Convert;
 pub use number::Element;
 pub use output::Output;
+pub use wav::{WavReader, WavWriter};
 
 use crate::{Error, Matrix, Result, SparseMatrix};
 

@@ -106,7 +106,7 @@ fn slots(program: &Program) -> impl Iterator<Item = (u32, u32, Access, bool)> {
     let [window, proof] = program.hidden;
     let variables =
         program.variables.iter().map(|variable| (variable.group, variable.binding, variable.access, false));
-    variables.chain([(0, window, Access::Uniform, true), (0, proof, Access::ReadWrite, false)])
+    variables.chain([(0, window, program.window_access, true), (0, proof, Access::ReadWrite, false)])
 }
 
 fn layout(device: &wgpu::Device, program: &Program, index: u32) -> wgpu::BindGroupLayout {

@@ -74,8 +74,10 @@ impl Recorder {
         let timed = device.features().contains(wgpu::Features::TIMESTAMP_QUERY);
         let copied = BufferUsages::COPY_SRC | BufferUsages::COPY_DST;
         Ok(Self {
-            windows: context
-                .buffer(MAX_WINDOWS as u64 * BINDING_ALIGNMENT, BufferUsages::UNIFORM | copied)?,
+            windows: context.buffer(
+                MAX_WINDOWS as u64 * BINDING_ALIGNMENT,
+                BufferUsages::UNIFORM | BufferUsages::STORAGE | copied,
+            )?,
             proof: context
                 .buffer(PROOF_BYTES, BufferUsages::STORAGE | BufferUsages::QUERY_RESOLVE | copied)?,
             timestamps: timed.then(|| context.scoped(|| device.create_query_set(&queries)).ok()).flatten(),

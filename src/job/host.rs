@@ -84,6 +84,11 @@ pub(crate) trait Host {
         None
     }
 
+    /// A plan that refills the `replayed` buffers of the last, and `continues` to what that was to do.
+    fn restoring_plan(&mut self) -> Option<Plan> {
+        None
+    }
+
     /// The plan that follows one which `continues` and has been delivered, unless the job is done. The job's
     /// slices have taken `spent` so far.
     fn next_plan(&mut self, _workshop: &Arc<Workshop>, _spent: Duration) -> Result<Option<Plan>> {

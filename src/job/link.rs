@@ -62,6 +62,8 @@ pub(crate) enum Errand {
     Mark(Mark),
     /// Send a plan that needs less memory, if there is one.
     Replan,
+    /// Send a plan that refills the buffers which the last one has found empty.
+    Restore,
     /// Send the next plan, if there is one.
     Continue,
     /// Take a turn on the CPU, once other jobs there have had so much time.
@@ -117,6 +119,12 @@ pub(crate) enum Event {
     /// A thread has begun or ceased to wait for a job.
     Blocked {
         thread: ThreadId,
+        is: bool,
+    },
+    /// A stream has begun or ceased to need slices no longer than this.
+    #[cfg_attr(not(feature = "stream"), allow(dead_code))]
+    Deadline {
+        budget: Duration,
         is: bool,
     },
     /// An application's frame allows this much work in flight. The sender is dropped once that is submitted.

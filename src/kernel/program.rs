@@ -34,6 +34,7 @@ pub(crate) struct Program {
     pub variables: Vec<Variable>,
     /// The binding numbers, in group 0, of the window and the proof.
     pub hidden: [u32; 2],
+    pub window_access: Access,
     pub built_in: bool,
     pub workgroup_size: [u32; 3],
     pub has_steps: bool,
@@ -74,7 +75,11 @@ impl Program {
             });
             let (hidden, workgroup_size) = (free_bindings(&module), module.entry_points[0].workgroup_size);
             let (guard, check_loops) = (options.guard && !has_barriers, has_loops && device.may_cap_loops());
-            Rewrite { bindings: hidden, guard, steps, check_loops }.apply(&mut module)?;
+            // Mesa 22's lavapipe overruns its stack if a fourth uniform steers a branch, as the window does.
+            let uniforms = variables.iter().filter(|variable| variable.access == Access::Uniform).count();
+            let has_room = variables.len() - uniforms + 2 <= device.limits.storage_bindings as usize;
+            let window_in_storage = device.may_cap_loops() && uniforms >= 3 && has_room;
+            Rewrite { bindings: hidden, window_in_storage, guard, steps, check_loops }.apply(&mut module)?;
             source.validate(&module, device.capabilities)?;
             Ok(Self {
                 id: unique_id(),
@@ -84,6 +89,7 @@ impl Program {
                 module,
                 variables,
                 hidden,
+                window_access: if window_in_storage { Access::Read } else { Access::Uniform },
                 workgroup_size,
                 has_barriers,
                 has_loops,

@@ -25,6 +25,7 @@ const STEP_END: u32 = 5;
 pub(super) struct Rewrite {
     /// Free binding numbers in group 0, for the window and the proof.
     pub bindings: [u32; 2],
+    pub window_in_storage: bool,
     /// Whether invocations past the window's count are kept from running.
     pub guard: bool,
     pub check_loops: bool,
@@ -38,6 +39,10 @@ impl Rewrite {
         let steps = self.steps.map(|global| (global, module.global_variables[global].ty));
         let library = self.library(module.entry_points[0].workgroup_size)?;
         let linked = link(module, &library);
+        if self.window_in_storage {
+            module.global_variables[linked.globals[0]].space =
+                naga::AddressSpace::Storage { access: naga::StorageAccess::LOAD };
+        }
         for (global, binding) in linked.globals.into_iter().zip(self.bindings) {
             module.global_variables[global].binding = Some(ResourceBinding { group: 0, binding });
         }
@@ -164,7 +169,13 @@ mod tests {
 
     #[test]
     fn the_window_is_laid_out_as_the_shader_reads_it() {
-        let rewrite = Rewrite { bindings: [0, 1], guard: false, check_loops: true, steps: None };
+        let rewrite = Rewrite {
+            bindings: [0, 1],
+            window_in_storage: false,
+            guard: false,
+            check_loops: true,
+            steps: None,
+        };
         let library = rewrite.library([1, 1, 1]).unwrap();
         let (_, window) = library.types.iter().find(|(_, ty)| ty.name.as_deref() == Some("Window")).unwrap();
         let TypeInner::Struct { members, span } = &window.inner else { panic!("{window:?}") };

@@ -3,6 +3,7 @@
 mod allowance;
 mod burn;
 mod chain;
+mod dsp;
 mod launch;
 mod matching;
 mod matmul;
@@ -12,7 +13,10 @@ mod spmv;
 mod transfer;
 
 pub use burn::Burn;
-pub use chain::{Chain, Declaration, EntryPoint, Kernel, Outputs, Partial, Stage, Twin};
+pub use chain::{
+    Call, Chain, Declaration, EntryPoint, Instance, Kernel, Outputs, Partial, Procedure, SavedState, Stage,
+    Twin,
+};
 pub use matching::{Component, Descriptors, Match, MatchPart, Matches, Metric, Nearest};
 pub use matmul::{Matmul, MatrixPart};
 pub use spmv::{SparseMatrix, Spmv, SpmvKernel, VectorPart};

@@ -136,7 +136,7 @@ impl Engine {
         Ok(values)
     }
 
-    fn unfilled<T>(&self, len: usize) -> Result<Buffer<T>> {
+    pub(super) fn unfilled<T>(&self, len: usize) -> Result<Buffer<T>> {
         let (workshop, _) = self.gpu()?;
         let (bytes, device) = (len as u128 * size_of::<T>() as u128, &workshop.device);
         if bytes.next_multiple_of(PADDING.into()) > device.limits.buffer_bytes.into() {

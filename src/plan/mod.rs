@@ -215,6 +215,8 @@ pub(crate) struct Plan {
     /// Whether the host side is asked for another plan after this one, and the weight of what is left then.
     pub continues: bool,
     pub later: f64,
+    /// Buffers on the device that the host side brings back by itself. The job counts as writing them.
+    pub replayed: Vec<usize>,
     /// Kernels to compile although no stage runs them.
     pub ahead: Vec<Arc<Program>>,
     /// Buffers to clear before anything else.
@@ -239,6 +241,7 @@ impl Plan {
             continues: false,
             later: 0.0,
 
+            replayed: Vec::new(),
             ahead: Vec::new(),
             late_zeros: Vec::new(),
             checkpoints: false,
@@ -318,6 +321,7 @@ impl Plan {
             if written
                 && spec.resident.is_some()
                 && !spec.is_foreign()
+                && !self.replayed.contains(&buffer)
                 && spec.backup.is_none()
                 && spec.bytes <= KEPT_BYTES
             {

@@ -4,12 +4,14 @@
 //! next. A new job starts at the count that all would have if time were shared perfectly.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use super::feed::staging_memory;
 use super::run::Run;
 use super::{Device, Scheduler};
-use crate::Priority;
+use crate::job::Link;
 use crate::plan::buffer_memory;
+use crate::{Error, Priority};
 
 /// The jobs of one priority that take turns at once. The others wait, and hold no memory.
 const MAX_ACTIVE: usize = 32;
@@ -46,6 +48,17 @@ impl<D: Device> Scheduler<D> {
                 .filter(|used| !self.residents.has_memory(used.id))
                 .map(|used| used.bytes)
                 .sum::<u64>()
+    }
+
+    /// Ends a waiting job that would have written a buffer, but leaves it in the queue to spoil that in its turn.
+    /// Done at once, an earlier job's success would undo it. Says whether this was such a job.
+    pub(super) fn cancel_in_turn(&mut self, job: u64) -> bool {
+        let run = self.waiting_key(job).and_then(|key| self.waiting.get_mut(&key));
+        let Some(run) = run.filter(|run| run.residents.iter().any(|used| used.writes)) else { return false };
+        let silent = Link::new(Arc::clone(&run.link.status), drop);
+        std::mem::replace(&mut run.link, silent).finish(Err(Error::cancelled().about(&run.plan.name)));
+        (run.stopping, run.paused, run.own_bytes, run.most_staging) = (true, false, 0, 0);
+        true
     }
 
     /// Starts waiting jobs that have a place and memory.

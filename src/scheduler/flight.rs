@@ -167,7 +167,7 @@ impl<D: Device> Scheduler<D> {
     }
 
     fn cut(&mut self, job: u64, share: f64) -> Result<Option<Slice<D>>> {
-        let Some(run) = self.active.get_mut(&job) else {
+        let Some(run) = self.active.get_mut(&job).filter(|run| !(run.stopping && run.is_complete())) else {
             return Ok(None);
         };
         if !std::mem::replace(&mut run.has_started, true) && self.faults.strikes(Fault::OutOfMemory) {

@@ -171,7 +171,9 @@ impl<D: Device> Scheduler<D> {
             Event::Replanned { job, plan } => self.replace_plan(job, plan),
             Event::Inject(fault, after) => self.faults.add(fault, after),
             Event::Request { job, request: Request::Cancel } => {
-                if !self.active.get_mut(&job).is_some_and(|run| run.stop_after_snapshot()) {
+                if !self.active.get_mut(&job).is_some_and(|run| run.stop_after_snapshot())
+                    && !self.cancel_in_turn(job)
+                {
                     self.end(job, Err(Error::cancelled()));
                 }
             }
@@ -187,6 +189,7 @@ impl<D: Device> Scheduler<D> {
                 self.publish();
                 drop(done);
             }
+            Event::Deadline { budget, is } => self.note_deadline(budget, is),
             Event::Adopt(device) => self.adopt(device),
             Event::Wake => {}
             Event::Close(closer) => {
@@ -238,11 +241,13 @@ impl<D: Device> Scheduler<D> {
         let Some(mut run) = self.active.remove(&job) else { return };
         run.settle(true, &mut self.residents);
         run.release(&mut self.device);
-        let empty = Plan::new(run.plan.name.clone());
+        // Later jobs must go on waiting for what it writes.
+        let (empty, written) =
+            (Plan::new(run.plan.name.clone()), run.residents.extract_if(.., |used| used.writes).collect());
         let (own_bytes, mut run) =
             (run.own_bytes + run.most_staging, Box::new(run.with_plan(empty, self.settings.memory_limit)));
         run.own_bytes = own_bytes;
-        run.fallback = Some(Ok(()));
+        (run.fallback, run.residents) = (Some(Ok(())), written);
         run.link.post(Errand::Continue);
         self.active.insert(job, run);
     }

@@ -1,4 +1,5 @@
-//! An application's frames as the only times to submit, unless someone would wait for them in vain.
+//! What others need of a device's time: a stream its deadline, and an application its frames. Those are then the
+//! only times to submit, unless someone would wait for them in vain.
 
 use std::thread::ThreadId;
 use std::time::Duration;
@@ -17,21 +18,29 @@ pub(super) struct Pace {
     /// When the last frame was, and whose.
     last_frame: Option<(f64, ThreadId)>,
     blocked: Vec<ThreadId>,
+    /// The longest slice that the last frame allows, and that each stream does.
+    frame_budget: Option<Duration>,
+    deadlines: Vec<Duration>,
+}
+
+/// Adds one to a list, or takes one out.
+fn toggle<T: PartialEq>(list: &mut Vec<T>, one: T, is: bool) {
+    match list.iter().position(|other| *other == one) {
+        Some(at) if !is => drop(list.swap_remove(at)),
+        _ => list.push(one),
+    }
 }
 
 impl Pace {
     pub fn set_blocked(&mut self, thread: ThreadId, is: bool) {
-        match self.blocked.iter().position(|&other| other == thread) {
-            Some(at) if !is => drop(self.blocked.swap_remove(at)),
-            _ => self.blocked.push(thread),
-        }
+        toggle(&mut self.blocked, thread, is);
     }
 }
 
 impl<D: Device> Scheduler<D> {
     /// How long until it may submit without a frame, or `None` if only an event can bring that about.
     pub(super) fn held_for(&self) -> Option<f64> {
-        let Pace { last_frame, blocked } = &self.pace;
+        let Pace { last_frame, blocked, .. } = &self.pace;
         match last_frame {
             _ if !self.settings.paced || self.closed => Some(0.0),
             _ if blocked.is_empty() => None,
@@ -42,13 +51,25 @@ impl<D: Device> Scheduler<D> {
         }
     }
 
+    pub(super) fn note_deadline(&mut self, budget: Duration, is: bool) {
+        toggle(&mut self.pace.deadlines, budget, is);
+        self.apply_limits();
+    }
+
+    fn apply_limits(&mut self) {
+        let least = self.pace.deadlines.iter().chain(&self.pace.frame_budget).min();
+        self.splitter.is_strict = self.settings.paced || least.is_some();
+        self.limit_budget(least.map_or(f64::INFINITY, Duration::as_secs_f64));
+    }
+
     /// Submits until the work in flight is expected to take `budget`.
     pub(super) fn frame(&mut self, budget: Duration, thread: ThreadId) {
         self.pace.last_frame = Some((self.device.now(), thread));
         if budget.is_zero() {
             return;
         }
-        self.limit_budget(budget.as_secs_f64());
+        self.pace.frame_budget = Some(budget);
+        self.apply_limits();
         while self.collect(Duration::ZERO) {}
         while self.flights.len() < MAX_IN_FRAME {
             let left = budget.as_secs_f64() - self.flights.iter().map(Flight::expected).sum::<f64>();

@@ -33,7 +33,7 @@ pub(super) struct Health {
     pub rest_until: f64,
     /// Since when the device has failed to open.
     missing_since: Option<f64>,
-    /// What the budget grows back to, unless an application's frames allow less.
+    /// What the budget grows back to, unless frames or deadlines allow less.
     ceiling: f64,
     frame: f64,
 }
@@ -69,7 +69,7 @@ impl<D: Device> Scheduler<D> {
         self.splitter.set_budget(grown.min(self.health.ceiling).min(self.health.frame));
     }
 
-    /// No slice is to be longer than a frame allows. A budget that has shrunk after a failure stays so.
+    /// No slice is to be longer than `frame`. A budget that has shrunk after a failure stays so.
     pub(super) fn limit_budget(&mut self, frame: f64) {
         let Health { ceiling, frame: before, .. } = self.health;
         if frame != before && !self.splitter.is_off() {
@@ -118,6 +118,15 @@ impl<D: Device> Scheduler<D> {
                     run.rewind(&mut self.device);
                     run.fallback = Some(Err(error));
                     run.link.post(Errand::Replan);
+                }
+                Some(run)
+                    if kind == ErrorKind::ContentsLost
+                        && !run.plan.replayed.is_empty()
+                        && !run.residents.iter().any(|used| self.residents.is_spoiled(used.id)) =>
+                {
+                    run.rewind(&mut self.device);
+                    run.fallback = Some(Err(error));
+                    run.link.post(Errand::Restore);
                 }
                 _ => self.end(job, Err(error)),
             },

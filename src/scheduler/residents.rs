@@ -6,6 +6,8 @@ use super::Device;
 use crate::plan::{Bytes, Resident};
 use crate::{Error, ErrorKind, Result};
 
+const SPOILED: &str = "a job that was changing it ended early";
+
 struct Stored<B> {
     memory: Option<B>,
     bytes: u64,
@@ -80,8 +82,12 @@ impl<D: Device> Residents<D> {
 
     pub fn spoil(&mut self, resident: u64) {
         if let Some(stored) = self.0.get_mut(&resident) {
-            (stored.emptied_by, stored.backup) = (Some("a job that was changing it ended early"), None);
+            (stored.emptied_by, stored.backup) = (Some(SPOILED), None);
         }
+    }
+
+    pub fn is_spoiled(&self, resident: u64) -> bool {
+        self.0.get(&resident).is_some_and(|stored| stored.emptied_by == Some(SPOILED))
     }
 
     pub fn lose_all(&mut self) {

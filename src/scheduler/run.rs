@@ -25,7 +25,7 @@ pub(super) enum Question {
 /// A buffer that stays on the device, as one job uses it.
 pub(super) struct Used {
     pub id: u64,
-    /// Its place in the plan.
+    /// Its place in the plan that last used it.
     buffer: usize,
     pub writes: bool,
     /// What it counts against the limit, which the application's own do not.
@@ -97,7 +97,7 @@ impl<D: Device> Run<D> {
                 id: spec.resident.as_ref()?.id,
                 buffer,
                 bytes: if spec.is_foreign() { 0 } else { spec.bytes },
-                writes: written[buffer],
+                writes: written[buffer] || plan.replayed.contains(&buffer),
             })
         };
         let moved = plan
@@ -152,13 +152,15 @@ impl<D: Device> Run<D> {
 
     /// The same job, at the start of another plan.
     pub fn with_plan(self, plan: Plan, memory_limit: u64) -> Self {
-        let Self { link, paused, served, feed, has_started, .. } = self;
+        let Self { link, paused, served, feed, has_started, strikes, furthest, .. } = self;
         let epoch = self.epoch + 1;
         Self {
             paused,
             served,
             epoch,
             feed,
+            strikes,
+            furthest,
             has_started: has_started && self.has_submitted,
             ..Self::new(plan, link, memory_limit)
         }
@@ -408,7 +410,7 @@ impl<D: Device> Run<D> {
         for used in &self.residents {
             if well {
                 let backup =
-                    || self.plan.buffers[used.buffer].backup.clone().or(self.marks.take(used.buffer));
+                    || self.plan.buffers.get(used.buffer)?.backup.clone().or(self.marks.take(used.buffer));
                 residents.settle(used.id, used.writes.then(backup));
             } else if used.writes {
                 // A job queued behind this one would read half a result, or none.

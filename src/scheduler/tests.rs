@@ -95,7 +95,11 @@ impl Rig {
                     match errand {
                         Errand::Fill { staging, .. } => self.scheduler.handle(Event::Filled { job, staging }),
                         Errand::Test { .. } => self.scheduler.handle(Event::Verdict { job, stop: false }),
-                        Errand::Mark(_) | Errand::Replan | Errand::Continue | Errand::Compute { .. } => {
+                        Errand::Mark(_)
+                        | Errand::Replan
+                        | Errand::Restore
+                        | Errand::Continue
+                        | Errand::Compute { .. } => {
                             unreachable!()
                         }
                         Errand::Drain(..) => self.scheduler.handle(Event::Drained { job }),
@@ -468,4 +472,18 @@ fn frames_bound_all_the_work_in_flight_and_nothing_runs_between_them() {
     }
     assert!(loads.iter().all(|&load| load < 1.15 * FRAME), "{loads:?}");
     assert!(loads[100..].iter().sum::<f64>() > 80.0 * FRAME, "{loads:?}");
+}
+
+#[test]
+fn slices_shrink_while_a_stream_has_a_deadline_and_then_grow_back() {
+    let (mut rig, budget) = (Rig::new(Traits::default()), Duration::from_millis(2));
+    rig.start(lasting(1000.0, &Traits::default()));
+    rig.run_until(1.0);
+    let mut longest_after = |is, until| {
+        rig.scheduler.handle(Event::Deadline { budget, is });
+        let before = rig.log().len();
+        rig.run_until(until);
+        rig.log()[before..].iter().map(|ran| ran.seconds).fold(0.0, f64::max)
+    };
+    assert!(longest_after(true, 2.0) < 0.0022 && longest_after(false, 3.0) > 0.9 * BUDGET);
 }

@@ -58,7 +58,7 @@ impl Load {
 pub(crate) struct Splitter {
     budget: f64,
     /// Whether the budget holds even where a fixed cost makes it wasteful.
-    is_strict: bool,
+    pub is_strict: bool,
     /// The time of a slice with no work in it, once that has been measured.
     empty_slice: Option<f64>,
     /// The shortest slice so far.

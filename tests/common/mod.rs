@@ -2,6 +2,7 @@
 
 #![allow(dead_code, reason = "each test file uses a part")]
 
+pub mod audio;
 #[cfg(feature = "cli")]
 pub mod command;
 pub mod mixed;

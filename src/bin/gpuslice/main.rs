@@ -3,6 +3,7 @@
 mod demo;
 mod devices;
 mod failure;
+mod filter;
 mod matching;
 mod matmul;
 mod report;
@@ -42,6 +43,8 @@ enum Command {
     Match(matching::Arguments),
     /// Multiply a sparse matrix by a vector
     Spmv(spmv::Arguments),
+    /// Convolve a WAV file with a response, or take it through biquads
+    Filter(filter::Arguments),
     /// Run your own WGSL compute shader, unchanged, on a grid of any size
     Run(run::Arguments),
 }
@@ -54,6 +57,7 @@ fn main() -> ExitCode {
         Command::Matmul(arguments) => arguments.common.within(|session| matmul::run(&arguments, session)),
         Command::Match(arguments) => arguments.common.within(|session| matching::run(&arguments, session)),
         Command::Spmv(arguments) => arguments.common.within(|session| spmv::run(&arguments, session)),
+        Command::Filter(arguments) => arguments.common.within(|session| filter::run(&arguments, session)),
         Command::Run(arguments) => arguments.common.within(|session| run::run(&arguments, session)),
     };
     outcome.map_or_else(|failure: Failure| failure.announce().into(), |()| ExitCode::SUCCESS)

@@ -59,6 +59,8 @@ struct Record {
     trace: Option<Output>,
     engine: Option<Engine>,
     job: Option<Control>,
+    /// What the jobs of a series that have ended add up to.
+    series: Option<Report>,
     /// Whether a file is being written, which is finished rather than left in pieces.
     saving: bool,
     interrupted: Option<Instant>,
@@ -72,7 +74,7 @@ impl Record {
 
     /// Writes the trace too.
     fn write_report(&mut self, failure: Option<&Failure>) -> Outcome {
-        let job = self.job.as_ref().map(Control::report);
+        let job = self.series.clone().or(self.job.as_ref().map(Control::report));
         let json = to_json(failure, self.device(job.as_ref()), job.as_ref());
         let reported =
             self.report.take().map_or(Ok(()), |output| output.write(|file| writeln!(file, "{json:#}")));
@@ -162,11 +164,7 @@ impl Session {
     ) -> Outcome<(T, Report)> {
         lock(&self.record).job = Some(job.control());
         let shown = amount.filter(|_| !self.options.quiet);
-        let bar = shown.map_or_else(ProgressBar::hidden, |_| ProgressBar::new(BAR_STEPS as u64));
-        bar.set_style(
-            ProgressStyle::with_template("{bar:24} {wide_msg}")
-                .unwrap_or_else(|_| ProgressStyle::default_bar()),
-        );
+        let bar = progress_bar(shown.is_some());
         while !job.ends_within(REDRAW) {
             let progress = job.progress();
             bar.set_message(shown.map(|amount| describe(&progress, amount)).unwrap_or_default());
@@ -182,6 +180,18 @@ impl Session {
             Err(Failure::interrupted())
         } else {
             Ok((result, report))
+        }
+    }
+
+    /// Begins a series of jobs that are shown and reported as one. Ctrl-C lets it tidy up.
+    pub fn series(&self, amount: Amount) -> Series<'_> {
+        lock(&self.record).saving = true;
+        Series {
+            session: self,
+            amount,
+            done: 0.0,
+            started: Instant::now(),
+            bar: progress_bar(!self.options.quiet),
         }
     }
 
@@ -206,6 +216,55 @@ impl Session {
                 time(report.wall)
             ));
         }
+    }
+}
+
+fn progress_bar(is_shown: bool) -> ProgressBar {
+    let bar = if is_shown { ProgressBar::new(BAR_STEPS as u64) } else { ProgressBar::hidden() };
+    bar.with_style(
+        ProgressStyle::with_template("{bar:24} {wide_msg}").unwrap_or_else(|_| ProgressStyle::default_bar()),
+    )
+}
+
+pub struct Series<'s> {
+    session: &'s Session,
+    amount: Amount,
+    done: f64,
+    started: Instant,
+    bar: ProgressBar,
+}
+
+impl Series<'_> {
+    pub fn wait<T>(&mut self, job: Job<T>) -> Outcome<T> {
+        let control = job.control();
+        lock(&self.session.record).job = Some(control.clone());
+        let (result, report) = (job.wait(), control.report());
+        let mut record = lock(&self.session.record);
+        match &mut record.series {
+            None => record.series = Some(report),
+            Some(sum) => {
+                (sum.wall, sum.compute) =
+                    (self.started.elapsed(), sum.compute + report.slices.iter().sum::<Duration>());
+                (sum.recoveries, sum.partials) = (sum.recoveries + report.recoveries, sum.partials + 1);
+                sum.peak_device_bytes = sum.peak_device_bytes.max(report.peak_device_bytes);
+                sum.first_partial.get_or_insert(self.started.elapsed());
+                sum.slices.extend(report.slices);
+            }
+        }
+        if record.interrupted.is_some() { Err(Failure::interrupted()) } else { Ok(result?) }
+    }
+
+    pub fn advance(&mut self, done: f64) {
+        let Amount(total, unit) = self.amount;
+        self.done += done;
+        self.bar.set_message(format!("{} of {}", scaled(self.done, unit), scaled(total, unit)));
+        self.bar.set_position((self.done / total * BAR_STEPS) as u64);
+    }
+
+    pub fn finish(self, what: &str) {
+        self.bar.finish_and_clear();
+        let report = lock(&self.session.record).series.clone();
+        report.into_iter().for_each(|report| self.session.summarise(what, &report, self.amount));
     }
 }
 

@@ -42,7 +42,15 @@ impl Recipe<'_> {
     }
 
     pub(super) fn name(&self) -> String {
-        self.kernels().next().map_or("chain", |(kernel, _)| &kernel.source().name).into()
+        let first = || self.kernels().next().map_or("chain", |(kernel, _)| &kernel.source().name);
+        self.name.as_deref().unwrap_or_else(first).into()
+    }
+
+    /// Sets something, if any kernel has it.
+    pub(super) fn offer(&mut self, name: &str, value: impl Into<Value>) {
+        if self.kernels().any(|(kernel, _)| has_setting(kernel.source(), name)) {
+            self.settings.push((name.into(), value.into()));
+        }
     }
 
     /// Refuses a name that is given twice, or that means nothing to any stage.

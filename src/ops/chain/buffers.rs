@@ -1,6 +1,7 @@
 //! A chain's buffers, with their Rust types erased but remembered.
 
 use std::any::{Any, type_name};
+use std::sync::Arc;
 
 use bytemuck::Pod;
 
@@ -20,13 +21,34 @@ impl<T: Pod + Send + Sync> Contents for Data<'_, T> {
 }
 
 /// A `Vec` of the caller's type, which receives an output.
-pub(super) trait Store: Any + Send {
+pub(crate) trait Store: Any + Send + Sync {
+    fn bytes(&self) -> &[u8];
+
     fn bytes_mut(&mut self) -> &mut [u8];
 }
 
-impl<T: Pod + Send> Store for Vec<T> {
+impl<T: Pod + Send + Sync> Store for Vec<T> {
+    fn bytes(&self) -> &[u8] {
+        bytemuck::cast_slice(self)
+    }
+
     fn bytes_mut(&mut self) -> &mut [u8] {
         bytemuck::cast_slice_mut(self)
+    }
+}
+
+impl Contents for Arc<dyn Store> {
+    fn bytes(&self) -> &[u8] {
+        Store::bytes(&**self)
+    }
+}
+
+/// A store as the plain bytes that a plan writes.
+pub(super) struct StoreBytes(pub Arc<dyn Store>);
+
+impl AsRef<[u8]> for StoreBytes {
+    fn as_ref(&self) -> &[u8] {
+        Store::bytes(&*self.0)
     }
 }
 
@@ -35,7 +57,7 @@ type NewStore = fn(usize) -> Result<Box<dyn Store>>;
 pub(super) enum Start<'a> {
     Zeros,
     Host(Box<dyn Contents + 'a>),
-    Device(std::sync::Arc<crate::plan::Resident>),
+    Device(Arc<crate::plan::Resident>),
 }
 
 pub(super) struct Named<'a> {
@@ -49,7 +71,7 @@ pub(super) struct Named<'a> {
 }
 
 impl<'a> Named<'a> {
-    pub fn zeros<T: Pod + Send>(name: &str, len: usize, returned: bool) -> Self {
+    pub fn zeros<T: Pod + Send + Sync>(name: &str, len: usize, returned: bool) -> Self {
         let new_store =
             returned.then_some::<fn(_) -> _>(|len| Ok(Box::new(zeroed::<T>(len)?) as Box<dyn Store>));
         Self {
@@ -66,6 +88,32 @@ impl<'a> Named<'a> {
         let empty = Self::zeros::<T>(name, data.len(), returned);
         let resident = data.on_device().map(|buffer| buffer.resident.clone());
         Self { start: resident.map_or_else(|| Start::Host(Box::new(data)), Start::Device), ..empty }
+    }
+
+    /// Another buffer with its name and type. It must be one that is returned.
+    pub fn resized<'b>(&self, len: usize, start: Start<'b>, returned: bool) -> Named<'b> {
+        let Self { element_bytes, element_name, .. } = *self;
+        Named {
+            name: self.name.clone(),
+            start,
+            len,
+            element_bytes,
+            element_name,
+            new_store: self.new_store.filter(|_| returned),
+        }
+    }
+
+    /// Zeros of its type and length. It must be one that is returned.
+    pub fn store(&self) -> Result<Box<dyn Store>> {
+        let new = self.new_store.ok_or_else(|| Error::internal("a buffer without a store"))?;
+        new(self.len).map_err(|error| error.about(&self.name))
+    }
+
+    pub fn check_type<T>(&self) -> Result<()> {
+        match self.element_name {
+            own if own == type_name::<T>() => Ok(()),
+            own => Err(Error::input(format!("`{}` holds {own}, not {}", self.name, type_name::<T>()))),
+        }
     }
 
     /// What it starts with, if that is on the host.

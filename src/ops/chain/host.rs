@@ -63,10 +63,18 @@ impl<'a> ChainHost<'a> {
         Self { recipe, stores, routes, snapshot, unread, has_final_rows, stopped_after, journal }
     }
 
+    pub fn run_twin(&mut self) -> Result<()> {
+        self.recipe.check_names().and_then(|()| self.make_stores())?;
+        let Recipe { buffers, twin, .. } = &mut self.recipe;
+        let twin = twin
+            .as_mut()
+            .ok_or_else(|| Error::input("a kernel runs on the CPU only if it is given a twin"))?;
+        let run = || twin(&mut Twin::new(buffers, &mut self.stores));
+        catch_unwind(AssertUnwindSafe(run)).map_err(|_| Error::input("its CPU twin panicked"))?
+    }
+
     fn make_stores(&mut self) -> Result<()> {
-        let store = |named: &Named| {
-            named.new_store.map(|new| new(named.len).map_err(|e| e.about(&named.name))).transpose()
-        };
+        let store = |named: &Named| named.new_store.map(|_| named.store()).transpose();
         self.stores = self.recipe.buffers.iter().map(store).collect::<Result<_>>()?;
         Ok(())
     }
@@ -134,11 +142,7 @@ impl Host for ChainHost<'_> {
     }
 
     fn compute(&mut self, _: &Cores) -> Result<Turn> {
-        self.recipe.check_names().and_then(|()| self.make_stores())?;
-        let Recipe { buffers, twin, .. } = &mut self.recipe;
-        let run = || twin.iter_mut().try_for_each(|twin| twin(&mut Twin::new(buffers, &mut self.stores)));
-        catch_unwind(AssertUnwindSafe(run)).map_err(|_| Error::input("its CPU twin panicked"))??;
-        Ok(Turn::DONE)
+        self.run_twin().map(|()| Turn::DONE)
     }
 
     fn fill(&self, source: usize, offset: u64, bytes: u64, staging: &mut dyn Staging) {

@@ -8,6 +8,7 @@ mod journal;
 mod kernel;
 mod outputs;
 mod planner;
+mod procedure;
 mod stage;
 mod twin;
 
@@ -19,6 +20,7 @@ use bytemuck::Pod;
 use host::{ChainHost, Test};
 pub use kernel::{Declaration, EntryPoint, Kernel};
 pub use outputs::{Outputs, Partial};
+pub use procedure::{Call, Instance, Procedure, SavedState};
 pub use stage::Stage;
 pub use twin::Twin;
 use twin::TwinFn;
@@ -64,6 +66,8 @@ pub struct Chain<'a> {
 /// All of a chain but its engine, which a job must not keep open.
 #[derive(Default)]
 struct Recipe<'a> {
+    /// Without one, it goes by its first kernel's.
+    name: Option<String>,
     buffers: Vec<Named<'a>>,
     settings: Vec<(String, Value)>,
     sections: Vec<Section>,
@@ -95,12 +99,12 @@ impl<'a> Chain<'a> {
     }
 
     /// A buffer that starts as `len` zeros, and is returned.
-    pub fn output<T: Pod + Send>(self, name: &str, len: usize) -> Self {
+    pub fn output<T: Pod + Send + Sync>(self, name: &str, len: usize) -> Self {
         self.with(Named::zeros::<T>(name, len, true))
     }
 
     /// A buffer that starts as `len` zeros, and is not returned.
-    pub fn scratch<T: Pod + Send>(self, name: &str, len: usize) -> Self {
+    pub fn scratch<T: Pod + Send + Sync>(self, name: &str, len: usize) -> Self {
         self.with(Named::zeros::<T>(name, len, false))
     }
 
@@ -133,7 +137,7 @@ impl<'a> Chain<'a> {
     /// Adds stages that run in turn until `stop` says so, or for `most_rounds`. After each round, `stop`
     /// is given `buffer`, which may hold up to 64 KiB. The GPU waits for the answer, so put enough work in
     /// a round. After a recovery, `stop` is asked again about the rounds that are done again.
-    pub fn repeat_until<T: Pod + Send>(
+    pub fn repeat_until<T: Pod + Send + Sync>(
         mut self,
         most_rounds: u64,
         stages: impl IntoIterator<Item = Stage>,

@@ -1,6 +1,5 @@
 //! What a caller's own CPU twin of a chain works on.
 
-use std::any::type_name;
 use std::fmt;
 
 use bytemuck::Pod;
@@ -49,10 +48,7 @@ impl<'t> Twin<'t> {
             let names = list(self.buffers.iter().map(|buffer| &buffer.name));
             return Err(Error::input(format!("the chain has no buffer `{name}`; it has {names}")));
         };
-        match self.buffers[at].element_name {
-            own if own == type_name::<T>() => Ok(at),
-            own => Err(Error::input(format!("`{name}` holds {own}, not {}", type_name::<T>()))),
-        }
+        self.buffers[at].check_type::<T>().map(|()| at)
     }
 }
 

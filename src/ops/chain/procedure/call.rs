@@ -1,0 +1,285 @@
+//! One call of an instance, as a job.
+//!
+//! It runs as a chain on the state's buffers. If it finds those empty, it first writes the last snapshot and
+//! runs the calls since that again, a plan for each, and drops their outputs.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytemuck::Pod;
+
+use super::history::Entry;
+use super::instance::Home;
+use super::{Instance, Port, Role, Values};
+use crate::cpu::Cores;
+use crate::job::{Delivery, Demand, Host, Reach, Staging, Turn};
+use crate::ops::chain::buffers::{Named, Start, StoreBytes};
+use crate::ops::chain::host::ChainHost;
+use crate::ops::chain::{Recipe, Section};
+use crate::plan::{Plan, Task, Workshop};
+use crate::util::{hash, lock};
+use crate::{Error, Job, Outputs, Result};
+
+/// A call of an [`Instance`] that has not been started.
+#[derive(Debug)]
+#[must_use = "nothing runs until `run` or `spawn`"]
+pub struct Call<'i> {
+    instance: &'i mut Instance,
+    inputs: Result<Vec<Option<Given>>>,
+    frames: Option<usize>,
+}
+
+struct Given(Values);
+
+impl std::fmt::Debug for Given {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{} bytes", self.0.bytes().len())
+    }
+}
+
+impl<'i> Call<'i> {
+    pub(super) fn new(instance: &'i mut Instance) -> Self {
+        let inputs = Ok(instance.procedure().ports(Role::Input).map(|_| None).collect());
+        Self { instance, inputs, frames: None }
+    }
+
+    /// Copies one of the inputs. All must have the same number of frames.
+    pub fn input<T: Pod + Send + Sync>(mut self, name: &str, values: &[T]) -> Self {
+        self.inputs = self.inputs.and_then(|mut inputs| {
+            inputs[self.instance.procedure().find::<T>(Role::Input, name)?] =
+                Some(Given(Arc::new(values.to_vec())));
+            Ok(inputs)
+        });
+        self
+    }
+
+    /// The frames of a procedure that has no input. The default is 1.
+    pub fn frames(self, frames: usize) -> Self {
+        Self { frames: Some(frames), ..self }
+    }
+
+    /// Waits for the outputs.
+    pub fn run(self) -> Result<Outputs> {
+        let (engine, host) = (self.instance.engine.clone(), self.host()?);
+        engine.run(host)
+    }
+
+    /// Starts the call in the background, behind the instance's earlier ones. Dropping the job cancels it, which
+    /// leaves the instance without a state. On an engine that has only the CPU, this computes before it returns.
+    pub fn spawn(self) -> Result<Job<Outputs>> {
+        let (engine, mut host) = (self.instance.engine.clone(), self.host()?);
+        if engine.gpu().is_err() {
+            host.run_twin()?;
+        }
+        engine.spawn(host)
+    }
+
+    /// Checks and compiles the kernels of a call of one frame.
+    pub(super) fn prepare(self) -> Result<()> {
+        let zeros = |port: &Port| Ok(Arc::from(port.model.store()?));
+        let inputs = self.instance.procedure().ports(Role::Input).map(zeros).collect::<Result<_>>()?;
+        let host = self.host_of(inputs, 1);
+        self.instance.engine.prepare(host.chain_for(&host.entry, false))
+    }
+
+    /// Brings the snapshot up to date, by a call of no frames.
+    pub(super) fn fetch_state(self) -> Result<()> {
+        let none = |port: &Port| Ok(Arc::from(port.model.resized(0, Start::Zeros, true).store()?));
+        let inputs = self.instance.procedure().ports(Role::Input).map(none).collect::<Result<_>>()?;
+        self.instance.engine.run(CallHost { takes_snapshot: true, ..self.host_of(inputs, 0) }).map(drop)
+    }
+
+    fn host(mut self) -> Result<CallHost> {
+        let (mut inputs, mut frames) = (Vec::new(), self.frames);
+        let given = std::mem::replace(&mut self.inputs, Ok(Vec::new()))?;
+        for (Port { model, .. }, given) in self.instance.procedure().ports(Role::Input).zip(given) {
+            let Given(values) =
+                given.ok_or_else(|| Error::input(format!("the call has no input `{}`", model.name)))?;
+            let (name, len) = (&model.name, values.bytes().len() / model.element_bytes);
+            let frames = *frames.get_or_insert(len.div_ceil(model.len));
+            if Some(len) != frames.checked_mul(model.len) {
+                return Err(Error::input(format!(
+                    "`{name}` has {len} values, which is not {frames} frames of {}",
+                    model.len
+                )));
+            }
+            inputs.push(values);
+        }
+        Ok(self.host_of(inputs, frames.unwrap_or(1)))
+    }
+
+    fn host_of(&self, inputs: Vec<Values>, frames: usize) -> CallHost {
+        let Instance { home, settings, .. } = &*self.instance;
+        let history = lock(&home.history);
+        let entry = Arc::new(Entry {
+            number: history.calls,
+            start: history.frames,
+            frames,
+            inputs,
+            settings: Arc::clone(settings),
+        });
+        let takes_snapshot = home.is_on_cpu || history.is_snapshot_due(&entry);
+        let (chain, replay, outputs) = (ChainHost::new(Recipe::default()), VecDeque::new(), None);
+        CallHost { home: Arc::clone(home), entry, takes_snapshot, chain, replay, outputs }
+    }
+}
+
+struct CallHost {
+    home: Arc<Home>,
+    entry: Arc<Entry>,
+    takes_snapshot: bool,
+    /// That of the current plan.
+    chain: ChainHost<'static>,
+    /// The earlier calls that are left to run again.
+    replay: VecDeque<Arc<Entry>>,
+    outputs: Option<Outputs>,
+}
+
+impl CallHost {
+    fn chain_for(&self, entry: &Arc<Entry>, returns_state: bool) -> ChainHost<'static> {
+        let Home { procedure, state, constants, history, .. } = &*self.home;
+        let on_host = |values: &Values| Start::Host(Box::new(Arc::clone(values)));
+        let mut buffers: Vec<Named> = Vec::new();
+        for role in [Role::Input, Role::Output, Role::State, Role::Constant] {
+            buffers.extend(procedure.ports(role).enumerate().map(
+                |(at, Port { model, start, .. })| match role {
+                    Role::Input => model.resized(model.len * entry.frames, on_host(&entry.inputs[at]), false),
+                    Role::Output => model.resized(model.len.saturating_mul(entry.frames), Start::Zeros, true),
+                    Role::State => {
+                        let start = state
+                            .get(at)
+                            .cloned()
+                            .map_or_else(|| on_host(&lock(history).snapshot.1[at]), Start::Device);
+                        model.resized(model.len, start, returns_state)
+                    }
+                    Role::Constant => {
+                        let start =
+                            constants.get(at).cloned().map(Start::Device).or(start.as_ref().map(on_host));
+                        model.resized(model.len, start.unwrap_or(Start::Zeros), false)
+                    }
+                },
+            ));
+        }
+        let mut recipe = Recipe { buffers, name: Some(procedure.id.clone()), ..Recipe::default() };
+        if entry.frames == 0 {
+            recipe.twin = Some(Box::new(|_| Ok(())));
+            return ChainHost::new(recipe);
+        }
+        let stages = procedure.stages.iter().flat_map(|stages| stages(entry.frames)).collect();
+        (recipe.sections, recipe.settings) =
+            (vec![Section { stages, rounds: 1, until: None }], entry.settings.to_vec());
+        recipe.offer("call.frames", entry.frames);
+        recipe.offer("call.start", entry.start as u32);
+        let start = entry.start;
+        recipe.twin = procedure
+            .twin
+            .clone()
+            .map(|twin| Box::new(move |arrays: &mut crate::Twin| twin(arrays, start)) as _);
+        ChainHost::new(recipe)
+    }
+
+    /// The plan of the next call to run again, or with none left, of this one.
+    fn next_call(&mut self, workshop: &Arc<Workshop>) -> Result<Plan> {
+        let earlier = self.replay.pop_front();
+        self.chain =
+            self.chain_for(earlier.as_ref().unwrap_or(&self.entry), earlier.is_none() && self.takes_snapshot);
+        let mut plan = self.chain.plan(workshop)?;
+        let written = plan.written();
+        for (port, constant) in self.home.procedure.ports(Role::Constant).zip(&self.home.constants) {
+            if written[plan.resident(constant).buffer] {
+                return Err(Error::input(format!(
+                    "`{}` is a constant, but a stage can write it",
+                    port.model.name
+                )));
+            }
+        }
+        plan.replayed = self.home.state.iter().map(|state| plan.resident(state).buffer).collect();
+        plan.continues = earlier.is_some();
+        Ok(plan)
+    }
+
+    fn run_twin(&mut self) -> Result<()> {
+        if self.outputs.is_none() {
+            self.chain = self.chain_for(&self.entry, true);
+            self.chain.run_twin()?;
+            lock(&self.home.history).add(&self.entry, true);
+            self.end(true)?;
+        }
+        Ok(())
+    }
+}
+
+impl Host for CallHost {
+    type Output = Outputs;
+    type Part = ();
+
+    fn name(&self) -> String {
+        self.home.procedure.id.clone()
+    }
+
+    /// An instance stays where its state is: on the first GPU, or without one, on the CPU.
+    fn demand(&self) -> Demand {
+        let reach = match (self.home.is_on_cpu, &self.home.procedure.twin) {
+            (false, _) => Reach::Pinned,
+            (true, Some(_)) => Reach::Anywhere,
+            (true, None) => Reach::Gpus,
+        };
+        Demand {
+            class: hash(&self.home.procedure.id),
+            work: Some(self.entry.frames as f64),
+            bytes: 0.0,
+            reach,
+        }
+    }
+
+    fn plan(&mut self, workshop: &Arc<Workshop>) -> Result<Plan> {
+        let plan = self.next_call(workshop)?;
+        lock(&self.home.history).add(&self.entry, self.takes_snapshot);
+        Ok(plan)
+    }
+
+    fn restoring_plan(&mut self) -> Option<Plan> {
+        let (history, mut plan) = (lock(&self.home.history), Plan::new(self.name()));
+        for (state, values) in self.home.state.iter().zip(&history.snapshot.1) {
+            let to = plan.resident(state);
+            plan.tasks.push(Task::Write { bytes: Arc::new(StoreBytes(Arc::clone(values))), to });
+            plan.replayed.push(to.buffer);
+            plan.buffers[to.buffer].replaced = true;
+        }
+        (self.replay, plan.continues) = (history.before(self.entry.number), true);
+        Some(plan)
+    }
+
+    fn next_plan(&mut self, workshop: &Arc<Workshop>, _: Duration) -> Result<Option<Plan>> {
+        self.next_call(workshop).map(Some)
+    }
+
+    fn compute(&mut self, _: &Cores) -> Result<Turn> {
+        self.run_twin().map(|()| Turn::DONE)
+    }
+
+    fn fill(&self, source: usize, offset: u64, bytes: u64, staging: &mut dyn Staging) {
+        self.chain.fill(source, offset, bytes, staging);
+    }
+
+    fn accept(&mut self, delivery: Delivery, data: &[u8]) -> Result<bool> {
+        self.chain.accept(delivery, data).map(|_| false)
+    }
+
+    fn end(&mut self, well: bool) -> Result<()> {
+        if well && self.outputs.is_none() {
+            let outputs = self.outputs.insert(self.chain.take_output());
+            if self.takes_snapshot {
+                let first = self.home.procedure.ports(Role::Output).count();
+                let state = outputs.buffers.drain(first..).map(|(.., store)| Arc::from(store)).collect();
+                lock(&self.home.history).save(self.entry.number + 1, state);
+            }
+        }
+        Ok(())
+    }
+
+    fn take_output(&mut self) -> Outputs {
+        self.outputs.take().unwrap_or_default()
+    }
+}

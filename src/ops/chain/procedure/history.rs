@@ -1,0 +1,73 @@
+//! What brings an instance's state back after a loss: a snapshot, and the calls made since.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use super::Values;
+use crate::Value;
+
+/// A snapshot is taken once the calls since the last have moved this many times its size, each counted as at
+/// least `CALL_BYTES`.
+const SNAPSHOT_PACE: u64 = 4;
+const CALL_BYTES: u64 = 16 << 10;
+/// Bounds the time of a replay.
+const MAX_CALLS: u64 = 256;
+
+/// All that a call's effect depends on, but for the state.
+pub(super) struct Entry {
+    /// The calls before it, and their frames.
+    pub number: u64,
+    pub start: u64,
+    pub frames: usize,
+    pub inputs: Vec<Values>,
+    pub settings: Arc<Vec<(String, Value)>>,
+}
+
+pub(super) struct History {
+    /// The state after so many calls.
+    pub snapshot: (u64, Vec<Values>),
+    since: VecDeque<Arc<Entry>>,
+    /// The calls that have been started, and their frames.
+    pub calls: u64,
+    pub frames: u64,
+    /// The calls and the bytes since one last set out to take a snapshot.
+    unsaved: (u64, u64),
+}
+
+fn bytes(arrays: &[Values]) -> u64 {
+    arrays.iter().map(|values| values.bytes().len() as u64).sum()
+}
+
+impl History {
+    pub fn new(state: Vec<Values>, frames: u64) -> Self {
+        Self { snapshot: (0, state), since: VecDeque::new(), calls: 0, frames, unsaved: (0, 0) }
+    }
+
+    /// Whether the next call should bring the state back.
+    pub fn is_snapshot_due(&self, entry: &Entry) -> bool {
+        let moved = self.unsaved.1 + CALL_BYTES + bytes(&entry.inputs);
+        self.unsaved.0 + 1 >= MAX_CALLS || moved >= SNAPSHOT_PACE * bytes(&self.snapshot.1)
+    }
+
+    /// A call has been started.
+    pub fn add(&mut self, entry: &Arc<Entry>, takes_snapshot: bool) {
+        (self.calls, self.frames) = (self.calls + 1, self.frames + entry.frames as u64);
+        let (calls, moved) = self.unsaved;
+        self.unsaved =
+            if takes_snapshot { (0, 0) } else { (calls + 1, moved + CALL_BYTES + bytes(&entry.inputs)) };
+        self.since.push_back(Arc::clone(entry));
+    }
+
+    /// Takes in the state after so many calls. Calls end on several threads, so it may be old news.
+    pub fn save(&mut self, calls: u64, state: Vec<Values>) {
+        if calls > self.snapshot.0 {
+            self.snapshot = (calls, state);
+            self.since.retain(|entry| entry.number >= calls);
+        }
+    }
+
+    /// The calls that lead from the snapshot to the one with this number.
+    pub fn before(&self, number: u64) -> VecDeque<Arc<Entry>> {
+        self.since.iter().take_while(|entry| entry.number < number).cloned().collect()
+    }
+}

@@ -1,0 +1,160 @@
+//! A procedure with a state of its own.
+
+use std::fmt;
+use std::sync::{Arc, Mutex};
+
+use super::history::History;
+use super::{Call, Procedure, Role, SavedState, Values};
+use crate::data::Place;
+use crate::ops::chain::buffers::StoreBytes;
+use crate::plan::Resident;
+use crate::util::{list, lock};
+use crate::{Data, Engine, Error, Result, Value};
+
+/// Where one state lives, and what the calls on it share.
+pub(super) struct Home {
+    pub procedure: Arc<Procedure>,
+    /// For each state and each constant. On the CPU there are none.
+    pub state: Vec<Arc<Resident>>,
+    pub constants: Vec<Arc<Resident>>,
+    pub history: Mutex<History>,
+    pub is_on_cpu: bool,
+}
+
+/// A [`Procedure`] with a state of its own, which stays on the device and survives its loss.
+///
+/// Its calls run in the order in which they were started. After one has failed or been cancelled, later ones
+/// fail with [`ErrorKind::ContentsLost`](crate::ErrorKind::ContentsLost) until a state is
+/// [restored](Self::restore).
+pub struct Instance {
+    pub(super) engine: Engine,
+    pub(super) home: Arc<Home>,
+    pub(super) settings: Arc<Vec<(String, Value)>>,
+}
+
+impl Engine {
+    /// Makes a type known by its id, to this engine and its clones.
+    pub fn register(&self, procedure: Procedure) -> Result<()> {
+        let mut known = lock(self.procedures());
+        if known.iter().any(|other| other.id == procedure.id) {
+            return Err(Error::input(format!("a procedure `{}` is registered already", procedure.id)));
+        }
+        known.push(procedure);
+        Ok(())
+    }
+
+    /// A type that has been registered.
+    pub fn procedure(&self, id: &str) -> Result<Procedure> {
+        let known = lock(self.procedures());
+        known.iter().find(|procedure| procedure.id == id).cloned().ok_or_else(|| {
+            Error::input(format!(
+                "no procedure `{id}` is registered; there are {}",
+                list(known.iter().map(Procedure::id))
+            ))
+        })
+    }
+
+    /// A new instance, whose calls have this engine's priority. Its kernels are checked and compiled here.
+    pub fn instantiate(&self, procedure: &Procedure) -> Result<Instance> {
+        let per_frame = procedure.ports(Role::Input).chain(procedure.ports(Role::Output));
+        if let Some(port) = per_frame.into_iter().find(|port| port.model.bytes() == 0) {
+            return Err(Error::input(format!(
+                "`{}` must have at least one element a frame",
+                port.model.name
+            )));
+        }
+        let constants = procedure
+            .ports(Role::Constant)
+            .filter_map(|port| port.start.clone())
+            .filter(|_| self.gpu().is_ok());
+        let constants = constants
+            .map(|values| {
+                self.upload(Data(Place::Shared(Arc::new(StoreBytes(values))))).map(|buffer| buffer.resident)
+            })
+            .collect::<Result<_>>()?;
+        let state = procedure.ports(Role::State).filter_map(|port| port.start.clone()).collect();
+        let home = Home::new(self, Arc::new(procedure.clone()), constants, History::new(state, 0))?;
+        let mut instance =
+            Instance { engine: self.clone(), home, settings: Arc::new(procedure.settings.clone()) };
+        instance.call().prepare()?;
+        Ok(instance)
+    }
+}
+
+impl Home {
+    /// The buffers of the state are filled by the first call, which finds them empty as it would after a loss.
+    fn new(
+        engine: &Engine,
+        procedure: Arc<Procedure>,
+        constants: Vec<Arc<Resident>>,
+        history: History,
+    ) -> Result<Arc<Self>> {
+        let arrays = history.snapshot.1.iter().filter(|_| engine.gpu().is_ok());
+        let state = arrays
+            .map(|values| Ok(engine.unfilled::<u8>(values.bytes().len())?.resident))
+            .collect::<Result<_>>()?;
+        Ok(Arc::new(Self {
+            procedure,
+            state,
+            constants,
+            history: Mutex::new(history),
+            is_on_cpu: engine.gpu().is_err(),
+        }))
+    }
+}
+
+impl Instance {
+    /// Its type.
+    pub fn procedure(&self) -> &Procedure {
+        &self.home.procedure
+    }
+
+    /// Begins a call.
+    pub fn call(&mut self) -> Call<'_> {
+        Call::new(self)
+    }
+
+    /// Sets an override or a uniform's field for the calls that are started from now on.
+    pub fn set(&mut self, name: &str, value: impl Into<Value>) {
+        let settings = Arc::make_mut(&mut self.settings);
+        settings.retain(|(other, _)| other != name);
+        settings.push((name.into(), value.into()));
+    }
+
+    /// The state, once the calls that have been started have ended. What has been [set](Self::set) is not a
+    /// part of it.
+    pub fn save(&mut self) -> Result<SavedState> {
+        self.call().fetch_state()?;
+        let history = lock(&self.home.history);
+        Ok(SavedState::new(self.procedure(), history.frames, &history.snapshot.1))
+    }
+
+    /// Switches to a saved state, from any instance of the type on any device. Calls that have been started
+    /// finish on the old one.
+    pub fn restore(&mut self, saved: &SavedState) -> Result<()> {
+        self.switch(saved.arrays_for(self.procedure())?, saved.frames)
+    }
+
+    /// Switches to the state that a new instance has.
+    pub fn reset(&mut self) -> Result<()> {
+        self.switch(self.procedure().ports(Role::State).filter_map(|port| port.start.clone()).collect(), 0)
+    }
+
+    fn switch(&mut self, state: Vec<Values>, frames: u64) -> Result<()> {
+        let Home { procedure, constants, .. } = &*self.home;
+        self.home =
+            Home::new(&self.engine, Arc::clone(procedure), constants.clone(), History::new(state, frames))?;
+        Ok(())
+    }
+
+    #[cfg(feature = "stream")]
+    pub(crate) fn engine_mut(&mut self) -> &mut Engine {
+        &mut self.engine
+    }
+}
+
+impl fmt::Debug for Instance {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Instance").field(&self.procedure().id).finish()
+    }
+}

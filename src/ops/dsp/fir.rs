@@ -1,0 +1,128 @@
+//! FIR convolution. `fir.wgsl` has the method and the layout of the state, which the twin shares.
+
+use std::sync::LazyLock;
+
+use super::fft::{self, SIZE, Spectrum, TWIDDLES};
+use crate::util::{pieces, zeroed};
+use crate::{Error, Kernel, Procedure, Result, Twin};
+
+/// Over 10 s at 192 kHz.
+const MAX_TAPS: usize = 1 << 21;
+/// A call is done in parts of this many frames, as the spectra of one are all kept at once.
+const PART: usize = 32 * SIZE;
+
+static KERNEL: LazyLock<Result<Kernel>> =
+    LazyLock::new(|| Kernel::new("fir.wgsl", include_str!("../../../shaders/dsp/fir.wgsl")));
+
+#[derive(Clone, Copy)]
+struct Shape {
+    channels: usize,
+    partitions: usize,
+    /// In spectra.
+    response_stride: usize,
+    slots: usize,
+}
+
+impl Procedure {
+    /// The built-in type `fir`, which convolves each of `channels` with a response, with no delay.
+    ///
+    /// The response has up to 2^21 frames of `response_channels` samples: one for all channels, or one for each.
+    /// The input is called `input` and the output `output`, and channels are interleaved in all three.
+    ///
+    /// ```
+    /// use gpuslice::{Engine, Procedure};
+    ///
+    /// let mut echo = Engine::new()?.instantiate(&Procedure::fir(&[1.0, 0.0, 0.5], 1, 1)?)?;
+    /// echo.call().input("input", &[4.0_f32, 0.0]).run()?;
+    /// let tail: Vec<f32> = echo.call().input("input", &[0.0_f32]).run()?.take("output")?;
+    /// assert!((tail[0] - 2.0).abs() < 1e-5);
+    /// # Ok::<(), gpuslice::Error>(())
+    /// ```
+    pub fn fir(response: &[f32], response_channels: usize, channels: usize) -> Result<Self> {
+        let (filter, kernel) = (super::filter("fir", channels)?, KERNEL.clone()?);
+        let taps = check(response, response_channels, channels)?;
+        let partitions = taps.div_ceil(SIZE);
+        let response_stride = if response_channels == 1 { 0 } else { partitions };
+        let shape = Shape {
+            channels,
+            partitions,
+            response_stride,
+            slots: (partitions + PART / SIZE).next_power_of_two(),
+        };
+        let spectrum = |at: usize| {
+            let tap = |frame: usize| {
+                response.get((at % partitions * SIZE + frame) * response_channels + at / partitions)
+            };
+            fft::analyse(|frame| {
+                tap(frame).filter(|_| frame < SIZE).map_or(0.0, |&tap| f64::from(tap) / (2 * SIZE) as f64)
+            })
+        };
+        let stages = move |frames: usize| {
+            let both = |part: std::ops::Range<usize>| {
+                let stage = kernel.workgroups([part.len().div_ceil(SIZE) + 1, channels]).in_order();
+                let stage = stage.set("part", [part.start, part.len()]);
+                [stage.clone().entry("analyse"), stage.entry("synthesise")]
+            };
+            pieces(0..frames, PART).flat_map(both).collect()
+        };
+        Ok(filter
+            .state("recent", zeroed::<f32>(channels * 2 * SIZE)?)
+            .state("spectra", zeroed::<[f32; 2]>(channels * shape.slots * SIZE)?)
+            .constant("response", (0..response_channels * partitions).flat_map(spectrum).collect())
+            .constant("twiddles", TWIDDLES.map(|twiddle| twiddle.map(|part| part as f32)).into())
+            .set("shape", [channels, partitions, response_stride * SIZE, shape.slots])
+            .stages_for(stages)
+            .twin(move |arrays, start| twin(shape, arrays, start)))
+    }
+}
+
+/// Returns the response's frames.
+fn check(response: &[f32], response_channels: usize, channels: usize) -> Result<usize> {
+    let taps = response.len() / response_channels.max(1);
+    let cause = match response.iter().position(|tap| !tap.is_finite()) {
+        _ if response_channels != 1 && response_channels != channels => {
+            format!(
+                "the response has {response_channels} channels and the signal {channels}: it needs as many, or one"
+            )
+        }
+        _ if taps * response_channels != response.len() => {
+            format!("the response's {} samples are not whole frames of {response_channels}", response.len())
+        }
+        _ if !(1..=MAX_TAPS).contains(&taps) => format!("a response has 1 to {MAX_TAPS} frames, not {taps}"),
+        Some(at) => format!("frame {} of the response is {}", at / response_channels, response[at]),
+        None => return Ok(taps),
+    };
+    Err(Error::input(cause))
+}
+
+fn twin(shape: Shape, arrays: &mut Twin, start: u64) -> Result<()> {
+    let Shape { channels, partitions, response_stride, slots } = shape;
+    let (input, output) = (arrays.input::<f32>("input")?, arrays.output::<f32>("output")?);
+    let response = arrays.input::<[f32; 2]>("response")?.as_chunks::<SIZE>().0;
+    let all_spectra = arrays.output::<[f32; 2]>("spectra")?.as_chunks_mut::<SIZE>().0.chunks_mut(slots);
+    let all_recent = arrays.output::<f32>("recent")?.chunks_mut(2 * SIZE);
+    // As on the device, where it wraps sooner.
+    let (start, frames) = (start as usize % (slots * SIZE), input.len() / channels);
+    for (channel, (spectra, recent)) in all_spectra.zip(all_recent).enumerate() {
+        for (number, own) in crate::util::runs(start, frames, SIZE) {
+            let places = own.clone().map(|at| (at, (number * SIZE + at - start) * channels + channel));
+            places.clone().for_each(|(at, place)| recent[number % 2 * SIZE + at] = input[place]);
+            let sample = |at: usize| {
+                if at < SIZE + own.end { recent[((number + 1) * SIZE + at) % (2 * SIZE)].into() } else { 0.0 }
+            };
+            spectra[number % slots] = fft::analyse(sample);
+            let mut sum: Spectrum = [[0.0; 2]; SIZE];
+            for (age, weights) in response[channel * response_stride..][..partitions].iter().enumerate().rev()
+            {
+                let (signal, first) = (&spectra[(number + slots - age) % slots], sum[0]);
+                for (sum, (a, b)) in sum.iter_mut().zip(signal.iter().zip(weights)) {
+                    *sum = [sum[0] + (a[0] * b[0] - a[1] * b[1]), sum[1] + (a[0] * b[1] + a[1] * b[0])];
+                }
+                sum[0] = [0, 1].map(|part| first[part] + signal[0][part] * weights[0][part]);
+            }
+            let samples = fft::synthesise(&sum);
+            places.for_each(|(at, place)| output[place] = samples[at]);
+        }
+    }
+    Ok(())
+}

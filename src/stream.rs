@@ -1,0 +1,235 @@
+//! A procedure behind an audio callback.
+
+use std::fmt;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::thread::{self, JoinHandle};
+use std::time::Duration;
+
+use rtrb::{Consumer, Producer, RingBuffer};
+
+use crate::util::{no_thread, thread_named};
+use crate::{Error, Instance, Priority, Result};
+
+/// Input is kept for this long while the device does not answer, which covers a recovery.
+const BACKLOG: Duration = Duration::from_secs(4);
+const MAX_FRAMES: usize = 1 << 20;
+/// A block may wait for two slices of other jobs, and needs time of its own.
+const SLICES_A_DEADLINE: u32 = 4;
+
+/// The settings of a [`Stream`].
+#[derive(Clone, Copy, Debug)]
+#[must_use]
+pub struct StreamBuilder {
+    rate: u32,
+    block: usize,
+    latency: usize,
+}
+
+impl StreamBuilder {
+    /// The frames in one call of the procedure. The default is 256.
+    pub fn block(self, frames: usize) -> Self {
+        Self { block: frames, ..self }
+    }
+
+    /// The delay, in blocks. The default is 2: one to gather and one to compute. 1 is enough where each
+    /// callback brings exactly one block.
+    pub fn latency_blocks(self, blocks: usize) -> Self {
+        Self { latency: blocks, ..self }
+    }
+
+    /// Starts to stream through an instance that has one input and one output, both of `f32`.
+    pub fn open(self, mut instance: Instance) -> Result<Stream> {
+        let Self { rate, block, latency } = self;
+        if rate == 0
+            || rate as usize > MAX_FRAMES
+            || !(1..=MAX_FRAMES).contains(&block.saturating_mul(latency))
+        {
+            let cause = format!(
+                "the rate is {rate} and the latency {latency} blocks of {block}, but each must be 1 to {MAX_FRAMES} frames"
+            );
+            return Err(Error::input(cause));
+        }
+        let [(input_name, ins), (output_name, outs)] = instance.procedure().signal()?;
+        let own = instance.engine_mut().clone();
+        *instance.engine_mut() = own.priority(Priority::RealTime);
+        let slack = Duration::from_secs_f64((block * (latency - 1).max(1)) as f64 / f64::from(rate));
+        let limit = own.limit_slices(slack / SLICES_A_DEADLINE);
+        // Once through now, so that the first block finds the state on the device and its kernels measured.
+        let state = instance.save()?;
+        let silence = vec![0.0_f32; block * ins];
+        instance.call().input(&input_name, &silence).run().and_then(|_| instance.restore(&state))?;
+        instance.save()?;
+
+        let room = block * (latency + 1) + (BACKLOG.as_secs_f64() * f64::from(rate)) as usize;
+        let ((input, mut blocks), (mut results, output)) =
+            (RingBuffer::new(room * ins), RingBuffer::new(2 * room * outs));
+        push(&mut results, std::iter::repeat_n(0.0, block * latency * outs));
+        let work = move || {
+            let mut samples = silence;
+            loop {
+                let is_closed = blocks.is_abandoned();
+                if blocks.slots() >= samples.len() {
+                    pop(&mut blocks, &mut samples);
+                    push(
+                        &mut results,
+                        instance.call().input(&input_name, &samples).run()?.take(&output_name)?.into_iter(),
+                    );
+                } else if is_closed {
+                    *instance.engine_mut() = own;
+                    drop(limit);
+                    return Ok(instance);
+                } else {
+                    thread::park();
+                }
+            }
+        };
+        let worker = thread_named("stream").spawn(work).map_err(no_thread)?;
+        Ok(Stream {
+            input,
+            output,
+            alarm: Alarm(worker.thread().clone()),
+            worker,
+            channels: [ins, outs],
+            block,
+            latency: block * latency,
+            played: 0,
+            owed: [0; 2],
+            last_late: None,
+            late: LateBlocks(Arc::default()),
+        })
+    }
+}
+
+/// There must be room.
+fn push(ring: &mut Producer<f32>, samples: impl ExactSizeIterator<Item = f32>) {
+    let _ = ring.write_chunk_uninit(samples.len()).map(|chunk| chunk.fill_from_iter(samples));
+}
+
+/// There must be as many.
+fn pop(ring: &mut Consumer<f32>, samples: &mut [f32]) {
+    ring.read_chunk(samples.len())
+        .into_iter()
+        .flatten()
+        .zip(samples)
+        .for_each(|(sample, slot)| *slot = sample);
+}
+
+/// Wakes the worker when dropped, to find its input gone.
+struct Alarm(thread::Thread);
+
+impl Drop for Alarm {
+    fn drop(&mut self) {
+        self.0.unpark();
+    }
+}
+
+/// A stream's count of late blocks, for any thread to read.
+#[derive(Clone, Debug)]
+pub struct LateBlocks(Arc<AtomicU64>);
+
+impl LateBlocks {
+    /// The blocks of which any part was not ready in time, and was played as silence.
+    pub fn count(&self) -> u64 {
+        self.0.load(Ordering::Relaxed)
+    }
+}
+
+/// An [`Instance`] that an audio callback can use. While it is open, other jobs' slices shrink to fit its
+/// deadline.
+///
+/// ```
+/// use gpuslice::{Engine, Procedure, Stream};
+///
+/// let instance = Engine::new()?.instantiate(&Procedure::fir(&[0.5], 1, 2)?)?;
+/// let mut stream = Stream::at_rate(48_000).block(128).open(instance)?;
+/// assert_eq!(stream.latency(), 256);
+/// let mut output = [1.0; 2 * 100];
+/// assert!(stream.process(&[1.0; 2 * 100], &mut output) && output == [0.0; 2 * 100]);
+/// # Ok::<(), gpuslice::Error>(())
+/// ```
+pub struct Stream {
+    input: Producer<f32>,
+    output: Consumer<f32>,
+    /// Declared after `input`, so that the worker wakes once that has gone.
+    alarm: Alarm,
+    worker: JoinHandle<Result<Instance>>,
+    /// Of the input and of the output.
+    channels: [usize; 2],
+    block: usize,
+    latency: usize,
+    /// The frames of output so far.
+    played: u64,
+    /// The frames that keep the latency fixed: silence for input that found no room, and output to drop for
+    /// silence that was played in its place.
+    owed: [usize; 2],
+    last_late: Option<u64>,
+    late: LateBlocks,
+}
+
+impl Stream {
+    /// Begins the settings of a stream of so many frames a second.
+    pub fn at_rate(rate: u32) -> StreamBuilder {
+        StreamBuilder { rate, block: 256, latency: 2 }
+    }
+
+    /// The frames by which the output follows the input. It never changes.
+    pub fn latency(&self) -> usize {
+        self.latency
+    }
+
+    /// Its count of late blocks.
+    pub fn late_blocks(&self) -> LateBlocks {
+        self.late.clone()
+    }
+
+    /// Takes any number of interleaved frames, and gives as many. It never locks, allocates or waits.
+    ///
+    /// Returns false if some of `output` is silence because it was late, because the procedure has failed, or
+    /// because the two do not hold the same whole frames. The procedure still gets every frame, unless it is
+    /// 4 s behind.
+    pub fn process(&mut self, input: &[f32], output: &mut [f32]) -> bool {
+        let ([ins, outs], frames) = (self.channels, input.len() / self.channels[0]);
+        if (input.len(), output.len()) != (frames * ins, frames * outs) {
+            output.fill(0.0);
+            return false;
+        }
+        let silent = self.owed[0].min(self.input.slots() / ins);
+        push(&mut self.input, std::iter::repeat_n(0.0, silent * ins));
+        let sent = if silent == self.owed[0] { frames.min(self.input.slots() / ins) } else { 0 };
+        push(&mut self.input, input[..sent * ins].iter().copied());
+        self.owed[0] += frames - sent;
+        self.owed[0] -= silent;
+        self.alarm.0.unpark();
+
+        let stale = self.owed[1].min(self.output.slots() / outs);
+        let _ = self.output.read_chunk(stale * outs).map(|chunk| chunk.commit_all());
+        let ready = if stale == self.owed[1] { frames.min(self.output.slots() / outs) } else { 0 };
+        let (sound, silence) = output.split_at_mut(ready * outs);
+        pop(&mut self.output, sound);
+        silence.fill(0.0);
+        self.owed[1] = self.owed[1] - stale + frames - ready;
+
+        let missed = self.played + ready as u64..self.played + frames as u64;
+        self.played = missed.end;
+        if !missed.is_empty() {
+            let [first, last] = [missed.start, missed.end - 1].map(|frame| frame / self.block as u64);
+            let counted = self.last_late.replace(last) == Some(first);
+            self.late.0.fetch_add(last - first + u64::from(!counted), Ordering::Relaxed);
+        }
+        missed.is_empty()
+    }
+
+    /// Waits for the whole blocks that it has been given, and returns the instance, or why it has failed. This
+    /// is not for the audio thread.
+    pub fn close(self) -> Result<Instance> {
+        drop((self.input, self.alarm));
+        self.worker.join().unwrap_or_else(|_| Err(Error::internal("the stream's thread panicked")))
+    }
+}
+
+impl fmt::Debug for Stream {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Stream {{ latency: {}, late blocks: {} }}", self.latency, self.late.count())
+    }
+}

@@ -1,0 +1,150 @@
+//! The built-in procedures.
+
+mod common;
+
+use common::audio::{HIGH_PASS, LOW_PASS, NOTCH, assert_filtered, cascaded, convolved, decaying, noise};
+use common::{assert_refused, engine};
+use gpuslice::{Engine, Fault, Instance, Procedure};
+
+/// Filters a signal in blocks of the given numbers of samples, over and over, with several calls in flight.
+fn filter(
+    instance: &mut Instance,
+    signal: &[f32],
+    blocks: &[usize],
+    mut before: impl FnMut(usize),
+) -> Vec<f32> {
+    let (mut rest, mut calls, mut output) = (signal, std::collections::VecDeque::new(), Vec::new());
+    for &len in blocks.iter().cycle() {
+        before(signal.len() - rest.len());
+        let Some(block) = rest.split_off(..len.min(rest.len())).filter(|block| !block.is_empty()) else {
+            break;
+        };
+        calls.push_back(instance.call().input("input", block).spawn().unwrap());
+        if calls.len() > 4 {
+            output.extend(calls.pop_front().unwrap().wait().unwrap().take::<f32>("output").unwrap());
+        }
+    }
+    calls.into_iter().for_each(|call| output.extend(call.wait().unwrap().take::<f32>("output").unwrap()));
+    output
+}
+
+#[test]
+fn noise_in_blocks_is_within_90_db_also_across_a_loss() {
+    let (signal, response, engine) = (noise(60_000, 1), decaying(48_000, 1), Engine::new().unwrap());
+    let cascade =
+        |sections: &[[f64; 6]]| (Procedure::biquads(sections, 1).unwrap(), cascaded(&signal, 1, sections));
+    let fir = (Procedure::fir(&response, 1, 1).unwrap(), convolved(&signal, 1, &response, 1));
+    for (name, (procedure, exact)) in [
+        ("FIR", fir),
+        ("high-pass", cascade(&HIGH_PASS)),
+        ("notch", cascade(&NOTCH)),
+        ("low-pass", cascade(&LOW_PASS)),
+    ] {
+        for block in [64, 256, 1000] {
+            let clean = filter(&mut engine.instantiate(&procedure).unwrap(), &signal, &[block], drop);
+            println!("{name} in blocks of {block}: {:.1} dB", assert_filtered(&clean, &exact));
+            engine.start_trace();
+            let lose = |at: usize| {
+                if (40_000..40_000 + block).contains(&at) {
+                    engine.inject(Fault::DeviceLoss, 1);
+                }
+            };
+            assert!(
+                filter(&mut engine.instantiate(&procedure).unwrap(), &signal, &[block], lose) == clean,
+                "{name}, {block}"
+            );
+            let mut trace = Vec::new();
+            engine.stop_trace().write(&mut trace).unwrap();
+            assert!(String::from_utf8(trace).unwrap().contains("the device was lost"));
+        }
+    }
+}
+
+fn engines() -> Vec<Engine> {
+    let cpu = cfg!(feature = "cpu").then(|| Engine::builder().device("cpu").build().unwrap());
+    cpu.into_iter().chain([engine().clone()]).collect()
+}
+
+#[test]
+fn any_channels_any_response_and_any_run_of_block_lengths_work_on_each_device() {
+    for (channels, response_channels, taps) in [(1, 1, 1), (3, 1, 257), (3, 3, 1500), (70, 70, 40)] {
+        let frames = if channels < 9 { 22_000 } else { 700 };
+        let (signal, response) = (noise(frames * channels, 2), decaying(taps, response_channels));
+        let blocks = [1, 255, 256, 3, 513, 17_000, 64].map(|frames| frames * channels);
+        // A first-order section, one without poles, and one whose a0 is not 1.
+        let sections =
+            [[0.3, 0.3, 0.0, 1.0, -0.4, 0.0], [1.0, -2.0, 0.5, 1.0, 0.0, 0.0], NOTCH[0].map(|c| -3.0 * c)];
+        for engine in engines() {
+            let run = |procedure: gpuslice::Result<Procedure>| {
+                filter(&mut engine.instantiate(&procedure.unwrap()).unwrap(), &signal, &blocks, drop)
+            };
+            assert_filtered(
+                &run(Procedure::fir(&response, response_channels, channels)),
+                &convolved(&signal, channels, &response, response_channels),
+            );
+            assert_filtered(
+                &run(Procedure::biquads(&sections, channels)),
+                &cascaded(&signal, channels, &sections),
+            );
+        }
+    }
+}
+
+#[test]
+fn a_response_of_ten_seconds_comes_out_whole() {
+    let (response, mut impulse) = (decaying(480_000, 1), vec![0.0; 480_100]);
+    impulse[100] = 1.0;
+    let mut instance = engine().instantiate(&Procedure::fir(&response, 1, 1).unwrap()).unwrap();
+    let exact: Vec<_> = [0.0; 100].iter().chain(&response).map(|&tap| f64::from(tap)).collect();
+    assert_filtered(&filter(&mut instance, &impulse, &[100_000], drop), &exact);
+}
+
+#[test]
+fn a_gain_that_f32_cannot_hold_in_the_first_section_is_spread() {
+    let mut sections = [LOW_PASS, LOW_PASS, LOW_PASS].concat();
+    (1..3).for_each(|copy| {
+        (0..3).for_each(|at| {
+            sections[0][at] *=
+                std::mem::replace(&mut sections[4 * copy][at], [1.0, 2.0, 1.0][at]) / [1.0, 2.0, 1.0][at]
+        })
+    });
+    assert!(sections[0][0] < 1e-46);
+    let (signal, mut instance) =
+        (noise(20_000, 3), engine().instantiate(&Procedure::biquads(&sections, 1).unwrap()).unwrap());
+    assert_filtered(&filter(&mut instance, &signal, &[4096], drop), &cascaded(&signal, 1, &sections));
+}
+
+#[test]
+fn switching_state_away_and_back_continues_exactly_and_on_another_device_closely() {
+    let (signal, response) = (noise(2 * 5000, 4), decaying(3000, 2));
+    for procedure in [Procedure::fir(&response, 2, 2).unwrap(), Procedure::biquads(&LOW_PASS, 2).unwrap()] {
+        let mut instance = engine().instantiate(&procedure).unwrap();
+        let whole = filter(&mut instance, &signal, &[2 * 300], drop);
+        instance.reset().unwrap();
+        assert!(filter(&mut instance, &signal[..2 * 2100], &[2 * 300], drop) == whole[..2 * 2100]);
+        let saved = gpuslice::SavedState::from_bytes(&instance.save().unwrap().to_bytes()).unwrap();
+        filter(&mut instance, &noise(2 * 777, 5), &[2 * 777], drop);
+        instance.restore(&saved).unwrap();
+        assert!(filter(&mut instance, &signal[2 * 2100..], &[2 * 300], drop) == whole[2 * 2100..]);
+        for engine in engines() {
+            let mut other = engine.instantiate(&procedure).unwrap();
+            other.restore(&saved).unwrap();
+            let exact: Vec<_> = whole[2 * 2100..].iter().map(|&sample| f64::from(sample)).collect();
+            assert_filtered(&filter(&mut other, &signal[2 * 2100..], &[2 * 999], drop), &exact);
+        }
+    }
+}
+
+#[test]
+fn bad_filters_are_refused_with_the_cause() {
+    assert_refused(Procedure::fir(&[], 1, 1), "1 to 2097152 frames, not 0");
+    assert_refused(Procedure::fir(&[1.0; 6], 2, 3), "2 channels and the signal 3");
+    assert_refused(Procedure::fir(&[1.0, 1.0, 1.0, f32::NAN], 2, 2), "frame 1 of the response is NaN");
+    assert_refused(Procedure::fir(&[1.0], 1, 0), "channels, not 0");
+    assert_refused(Procedure::biquads(&[], 1), "sections, not 0");
+    assert_refused(
+        Procedure::biquads(&[NOTCH[0], [1.0, 0.0, 0.0, 1.0, -2.0, 1.01]], 1),
+        "section 1 (counting from 0) is not stable",
+    );
+    assert_refused(Procedure::biquads(&[[1.0, 0.0, 0.0, 0.0, 0.0, 0.0]], 1), "a0 of zero");
+}
