@@ -1,10 +1,9 @@
 //! Stages in a row: repeats, grids from buffers, built-in operations, and partial results.
 
-mod common;
-
 use std::time::Duration;
 
-use common::{engine, kernel};
+use crate::common;
+use crate::common::{engine, kernel};
 use gpuslice::{ErrorKind, Kernel, MatrixView};
 
 #[test]

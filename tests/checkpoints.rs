@@ -1,13 +1,12 @@
 //! Checkpoints: saved by a cancel, resumed to the same bits, and refused when they are not the job's own.
 
-mod common;
-
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use common::{assert_product, engine, kernel, random, words};
+use crate::common;
+use crate::common::{assert_product, engine, kernel, random, words};
 use gpuslice::{Chain, Checkpoint, Engine, ErrorKind, Job, Matrix};
 
 fn contents(folder: &Path) -> BTreeMap<PathBuf, Vec<u8>> {

@@ -1,10 +1,8 @@
 //! The command line, as scripts rely on it.
 #![cfg(feature = "cli")]
 
-mod common;
-
-use common::command::{Folder, stderr, stdout};
-use common::{assert_product, random};
+use crate::common::command::{Folder, stderr, stdout};
+use crate::common::{assert_product, random};
 use gpuslice::formats::read_matrix;
 
 #[test]

@@ -1,10 +1,8 @@
 //! `gpuslice filter`
 #![cfg(feature = "cli")]
 
-mod common;
-
-use common::audio::{NOTCH, assert_filtered, cascaded, convolved, decaying};
-use common::command::Folder;
+use crate::common::audio::{NOTCH, assert_filtered, cascaded, convolved, decaying};
+use crate::common::command::Folder;
 use gpuslice::formats::WavReader;
 
 /// A file with a chunk of odd length before its samples. `tag` is 1 for integers and 3 for floats.

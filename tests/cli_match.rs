@@ -1,9 +1,7 @@
 //! `gpuslice match`
 #![cfg(feature = "cli")]
 
-mod common;
-
-use common::command::{Folder, stderr, stdout};
+use crate::common::command::{Folder, stderr, stdout};
 
 fn folder() -> Folder {
     Folder::new().with("q.csv", "0,0\n10,10\n").with("t.csv", "3,4\n0,1\n10,9\n")

@@ -1,10 +1,8 @@
 //! `gpuslice run`.
 #![cfg(feature = "cli")]
 
-mod common;
-
-use common::command::{Folder, stderr, stdout};
-use common::kernel_text;
+use crate::common::command::{Folder, stderr, stdout};
+use crate::common::kernel_text;
 use gpuslice::formats::read_array;
 
 fn with_kernel(name: &str) -> Folder {

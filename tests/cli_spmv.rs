@@ -1,9 +1,7 @@
 //! `gpuslice spmv`
 #![cfg(feature = "cli")]
 
-mod common;
-
-use common::command::{Folder, stdout};
+use crate::common::command::{Folder, stdout};
 
 const BANNER: &str = "%%MatrixMarket matrix coordinate real";
 

@@ -1,13 +1,11 @@
 //! The command line, killed and run again. Run with `--ignored`.
 #![cfg(feature = "cli")]
 
-mod common;
-
 use std::process::Stdio;
 use std::time::Instant;
 
-use common::command::Folder;
-use common::{kernel_text, random};
+use crate::common::command::Folder;
+use crate::common::{kernel_text, random};
 
 #[test]
 #[ignore = "takes minutes"]

@@ -1,14 +1,12 @@
 //! An engine on an application's own device, with WebGPU's default limits and no optional feature.
 #![cfg(feature = "wgpu30")]
 
-mod common;
-
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
-use common::mixed::run_checked;
-use common::{assert_product, assert_refused, kernel, random};
+use crate::common::mixed::run_checked;
+use crate::common::{assert_product, assert_refused, kernel, random};
 use gpuslice::wgpu30::{AppDevice, Embedded, wgpu};
 use gpuslice::{Engine, ErrorKind, Job};
 

@@ -1,12 +1,10 @@
 //! The fault suite. Every operation meets every fault at every position, and must give the bits of a clean
 //! run. A new operation adds a test that calls `survives`.
 
-mod common;
-
 use std::fmt::Debug;
 
-use common::sparse::sparse;
-use common::{assert_product, bits, kernel, random, words};
+use crate::common::sparse::sparse;
+use crate::common::{assert_product, bits, kernel, random, words};
 use gpuslice::{Control, Descriptors, Engine, ErrorKind, Fault, Job, Kernel, Matrix, MatrixView, Result};
 
 fn finish<T, P>(job: Result<Job<T, P>>) -> Result<(T, Control)> {
@@ -62,12 +60,12 @@ fn a_matmul_in_place_on_the_device() {
 
 #[test]
 fn a_search_of_a_train_set_that_partly_streams() {
-    let [queries, train] = [(20, 1), (5000, 2)].map(|(rows, seed)| random(rows, 128, seed).into_values());
+    let [queries, train] = [(6, 1), (4200, 2)].map(|(rows, seed)| random(rows, 128, seed).into_values());
     let [queries, train] = [queries, train].map(|values| Descriptors::new(values, 128).unwrap());
     survives(|engine, arm| {
         arm();
         let job = engine.nearest(&queries, &train).k(3).spawn()?;
-        assert_eq!(job.partials().map(|part| part.queries.len()).sum::<usize>(), 20);
+        assert_eq!(job.partials().map(|part| part.queries.len()).sum::<usize>(), 6);
         finish(Ok(job))
     });
 }

@@ -1,9 +1,9 @@
 //! The built-in procedures.
 
-mod common;
-
-use common::audio::{HIGH_PASS, LOW_PASS, NOTCH, assert_filtered, cascaded, convolved, decaying, noise};
-use common::{assert_refused, engine};
+use crate::common::audio::{
+    HIGH_PASS, LOW_PASS, NOTCH, assert_filtered, cascaded, convolved, decaying, noise,
+};
+use crate::common::{assert_refused, engine};
 use gpuslice::{Engine, Fault, Instance, Procedure};
 
 /// Filters a signal in blocks of the given numbers of samples, over and over, with several calls in flight.

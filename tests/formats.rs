@@ -1,9 +1,7 @@
 //! Matrices in files: read as their makers meant, or refused with the place and the cause.
 #![cfg(feature = "formats")]
 
-mod common;
-
-use common::{bits, random};
+use crate::common::{bits, random};
 use gpuslice::formats::{read_matrix, write_matrix};
 use gpuslice::{ErrorKind, Matrix, Result};
 

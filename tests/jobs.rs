@@ -1,12 +1,10 @@
 //! Handles, partial results, and buffers that stay on the device.
 
-mod common;
-
 use std::sync::Arc;
 use std::sync::mpsc::channel;
 use std::time::Duration;
 
-use common::{assert_product, engine, random};
+use crate::common::{assert_product, engine, random};
 use gpuslice::{Engine, ErrorKind, Job, Matmul, Matrix, MatrixPart, MatrixView};
 
 fn small(engine: &Engine) -> Matmul<'static> {

@@ -1,10 +1,8 @@
 //! A wrong kernel or chain is refused before anything runs, in words that a person can act on.
 
-mod common;
-
 use std::sync::LazyLock;
 
-use common::kernel;
+use crate::common::kernel;
 use gpuslice::{Chain, Engine, Kernel, Result};
 
 /// With WebGPU's default limits, so that the numbers in messages are known.

@@ -1,11 +1,9 @@
 //! A user's kernel gives the bits of one untouched dispatch, at any slice size and on any grid.
 
-mod common;
-
 use std::sync::LazyLock;
 
-use common::raw::Raw;
-use common::{assert_product, engine, engine_with_slices_of, kernel, kernel_text, random, words};
+use crate::common::raw::Raw;
+use crate::common::{assert_product, engine, engine_with_slices_of, kernel, kernel_text, random, words};
 use gpuslice::{Engine, Kernel, Matrix};
 
 static ENGINES: LazyLock<Vec<Engine>> = LazyLock::new(|| {

@@ -1,9 +1,7 @@
 //! Descriptor matching, through the library.
 
-mod common;
-
-use common::search::{Kind, Table, assert_nearest, score};
-use common::{assert_refused, cramped, engine};
+use crate::common::search::{Kind, Table, assert_nearest, score};
+use crate::common::{assert_refused, cramped, engine};
 use gpuslice::{Descriptors, Engine, ErrorKind, Match, Matches, Metric, Nearest};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;

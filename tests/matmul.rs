@@ -1,8 +1,6 @@
 //! What a multiply promises: accuracy at any shape and stride, NaNs, the same bits, and clear refusals.
 
-mod common;
-
-use common::{
+use crate::common::{
     ERROR_BOUND, assert_product, bits, engine, engine_with_slices_of, random, transposed, worst_error,
 };
 use gpuslice::{Engine, ErrorKind, Matrix, MatrixView, MatrixViewMut};

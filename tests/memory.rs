@@ -1,8 +1,6 @@
 //! The memory limit.
 
-mod common;
-
-use common::{assert_product, engine, kernel, random};
+use crate::common::{assert_product, engine, kernel, random};
 use gpuslice::{Engine, ErrorKind, MatrixView};
 
 const LIMIT: u64 = 8 << 20;

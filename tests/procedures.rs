@@ -1,10 +1,8 @@
 //! Callers' own procedures.
 
-mod common;
-
 use std::time::Duration;
 
-use common::{assert_refused, engine};
+use crate::common::{assert_refused, engine};
 use gpuslice::{Engine, ErrorKind, Fault, Instance, Kernel, Procedure, SavedState};
 
 /// Mixes each input into a table in an order that matters, so a block lost, repeated or moved shows.

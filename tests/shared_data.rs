@@ -1,11 +1,10 @@
 //! Public data from `../shared/data`, and full-size products. Run with `--ignored`.
 #![cfg(feature = "cli")]
 
-mod common;
-
-use common::command::{Folder, shared};
-use common::sparse::{KERNELS, assert_sparse_product};
-use common::{assert_product, bits, engine, random, transposed};
+use crate::common;
+use crate::common::command::{Folder, shared};
+use crate::common::sparse::{KERNELS, assert_sparse_product};
+use crate::common::{assert_product, bits, engine, random, transposed};
 use gpuslice::formats::{read_array, read_matrix, read_sparse};
 use gpuslice::{Matrix, SparseMatrix};
 

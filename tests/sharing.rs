@@ -1,13 +1,12 @@
 //! Many jobs and many threads on one engine.
 
-mod common;
-
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::mpsc::channel;
 use std::time::Duration;
 
-use common::mixed::run_checked;
-use common::{assert_product, kernel, random};
+use crate::common;
+use crate::common::mixed::run_checked;
+use crate::common::{assert_product, kernel, random};
 use gpuslice::{Engine, ErrorKind, Fault, Priority, WhenFull};
 
 const FOR_EVER: Duration = Duration::from_secs(3600);

@@ -1,9 +1,7 @@
 //! Sparse products, through the library.
 
-mod common;
-
-use common::sparse::{KERNELS, assert_sparse_product, sparse, triplets};
-use common::{assert_refused, bits, cramped, engine, engine_with_slices_of, random};
+use crate::common::sparse::{KERNELS, assert_sparse_product, sparse, triplets};
+use crate::common::{assert_refused, bits, cramped, engine, engine_with_slices_of, random};
 use gpuslice::{Engine, ErrorKind, SparseMatrix};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;

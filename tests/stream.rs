@@ -1,5 +1,4 @@
 //! A real-time stream. No test depends on speed: each waits for the worker, or stops it, by hand.
-#![cfg(feature = "stream")]
 
 mod common;
 

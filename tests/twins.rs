@@ -1,15 +1,16 @@
 //! The CPU twins, and the balance between them and a GPU.
 #![cfg(feature = "cpu")]
 
-mod common;
-
 use std::sync::LazyLock;
 use std::time::Duration;
 
-use common::mixed::{increment_twin, run_checked};
-use common::search::{Kind, Table, assert_nearest, score};
-use common::sparse::{assert_sparse_product, sparse};
-use common::{ERROR_BOUND, assert_product, assert_refused, engine, kernel, random, transposed, worst_error};
+use crate::common;
+use crate::common::mixed::{increment_twin, run_checked};
+use crate::common::search::{Kind, Table, assert_nearest, score};
+use crate::common::sparse::{assert_sparse_product, sparse};
+use crate::common::{
+    ERROR_BOUND, assert_product, assert_refused, engine, kernel, random, transposed, worst_error,
+};
 use gpuslice::{DeviceChoice, DeviceKind, Engine, ErrorKind, Fault, Matrix, MatrixView, Metric, Nearest};
 
 fn cpu() -> &'static Engine {

@@ -1,11 +1,10 @@
 //! Slices as the layer in `../shared/watchdog` sees them. Run with `--ignored --test-threads 1`, on lavapipe.
 #![cfg(feature = "cli")]
 
-mod common;
-
-use common::command::{Folder, stderr};
-use common::random;
-use common::watchdog::watch;
+use crate::common;
+use crate::common::command::{Folder, stderr};
+use crate::common::random;
+use crate::common::watchdog::watch;
 
 const BUDGET_MS: f64 = 12.0;
 

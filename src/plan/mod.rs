@@ -264,7 +264,16 @@ impl Plan {
         region
     }
 
-    /// The same, for a buffer that may grow until the plan is sealed.
+    /// A buffer that stages write before they read it. wgpu may be left to clear a small one, if it is new.
+    pub fn scratch(&mut self, bytes: u64) -> Region {
+        if bytes <= KEPT_BYTES {
+            self.buffer(bytes, Restore::Recompute)
+        } else {
+            self.zeros(bytes, Restore::Recompute)
+        }
+    }
+
+    /// A buffer of zeros that may grow until the plan is sealed.
     pub fn late_zeros(&mut self, restore: Restore) -> usize {
         let buffer = self.buffer(0, restore).buffer;
         self.late_zeros.push(buffer);

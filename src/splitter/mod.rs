@@ -141,13 +141,24 @@ impl Splitter {
     /// What `units` of `work` add to a slice that is submitted anyway, if measurements vouch for that.
     pub fn known_cost(&self, work: Work, units: u64) -> Option<f64> {
         let model = self.models.get(&work).filter(|model| !model.is_guess(units))?;
-        Some(model.floor() - self.empty_slice.and(self.shortest)?.min(model.floor()) + model.cost(units))
+        let alone =
+            model.floor() - self.empty_slice.and(self.shortest)?.min(model.floor()) + model.cost(units);
+        Some(if units <= model.shared.0 { alone.min(model.shared.1) } else { alone })
     }
 
-    /// A submission of several slices says nothing about any one. If it ran long, each is measured afresh.
+    /// A submission of several slices only bounds the time of each. If it ran long, each is measured afresh.
     pub fn record_shared<'a>(&mut self, loads: impl Iterator<Item = &'a Load>, time: f64) {
-        if time > 2.0 * self.target(0.0) {
-            loads.flat_map(|load| load.units.keys()).for_each(|work| _ = self.models.remove(work));
+        let mut seen = HashMap::new();
+        for (&work, &units) in loads.flat_map(|load| &load.units) {
+            let (least, count) = seen.entry(work).or_insert((units, 0.0));
+            (*least, *count) = (units.min(*least), *count + 1.0);
+        }
+        for (work, (units, count)) in seen {
+            if time > 2.0 * self.target(0.0) {
+                self.models.remove(&work);
+            } else if let Some(model) = self.models.get_mut(&work) {
+                model.shared = (units, time / count);
+            }
         }
     }
 

@@ -34,6 +34,8 @@ pub(super) struct Model {
     doubted: Option<f64>,
     /// How often a slice of one unit has been over the budget.
     overruns: u32,
+    /// Units, and the most that they can have taken in the last submission that they shared.
+    pub shared: (u64, f64),
 }
 
 impl Model {
@@ -51,6 +53,7 @@ impl Model {
             tested: 0.0,
             doubted: None,
             overruns: 0,
+            shared: (0, 0.0),
         }
     }
 

@@ -11,7 +11,7 @@ const LARGEST: f32 = 1e16;
 /// The squares of a row with nothing larger than this are lost to underflow.
 pub(super) const FAINTEST: f32 = 1e-15;
 
-/// A type that descriptors can be made of: `f32`, [`f16`] or `u8`.
+/// A type that descriptors can be made of: `f32`, [`f16`](struct@f16) or `u8`.
 #[expect(private_bounds, reason = "the set of types is closed")]
 pub trait Component: Pod + Send + Sync + Erase {}
 

@@ -12,7 +12,7 @@ use crate::Result;
 use crate::data::Layout;
 use crate::ops::launch::{Launch, float};
 use crate::plan::Workshop;
-use crate::plan::{Plan, Region, Restore, Stage, Task};
+use crate::plan::{Plan, Region, Stage, Task};
 use crate::util::pieces;
 
 /// Keeps a fold under old lavapipe's cap on loop iterations.
@@ -72,7 +72,7 @@ pub(super) fn plan(
     let a_wanted = if columns < n { m.div_ceil(rows) * panels } else { 1 };
     let [a, b] = &problem.operands;
     let plane_bytes = (rows * columns.next_multiple_of(4)) as u64 * 4;
-    let mut scratch = |needed: bool, bytes: u64| needed.then(|| plan.zeros(bytes, Restore::Recompute));
+    let mut scratch = |needed: bool, bytes: u64| needed.then(|| plan.scratch(bytes));
     let carries = segments > blocking.planes().min(PLANES_A_STEP);
     let mut planner = Planner {
         sums: scratch(!direct || problem.out.is_none(), blocking.planes() as u64 * plane_bytes),

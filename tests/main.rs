@@ -1,0 +1,28 @@
+//! One program for all these files, as each program takes seconds to build. `stream.rs` counts allocations, and so
+//! is one of its own.
+
+mod chains;
+mod checkpoints;
+mod cli;
+mod cli_filter;
+mod cli_match;
+mod cli_run;
+mod cli_spmv;
+mod common;
+mod crashes;
+mod embedded;
+mod faults;
+mod filters;
+mod formats;
+mod jobs;
+mod kernel_errors;
+mod kernels;
+mod matching;
+mod matmul;
+mod memory;
+mod procedures;
+mod shared_data;
+mod sharing;
+mod spmv;
+mod twins;
+mod watchdog;
