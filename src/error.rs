@@ -31,27 +31,37 @@ pub enum ErrorKind {
     QueueFull,
     /// A file could not be written.
     Io,
+    /// The server cannot be started or reached, or has gone.
+    Server,
     /// A fault in gpuslice or below it.
     Internal,
 }
 
+const NAMES: [(ErrorKind, &str); 13] = [
+    (ErrorKind::InvalidInput, "invalid_input"),
+    (ErrorKind::NoDevice, "no_device"),
+    (ErrorKind::Kernel, "kernel"),
+    (ErrorKind::DeviceLost, "device_lost"),
+    (ErrorKind::ProofFailed, "proof_failed"),
+    (ErrorKind::Timeout, "timeout"),
+    (ErrorKind::OutOfMemory, "out_of_memory"),
+    (ErrorKind::ContentsLost, "contents_lost"),
+    (ErrorKind::Cancelled, "cancelled"),
+    (ErrorKind::QueueFull, "queue_full"),
+    (ErrorKind::Io, "io"),
+    (ErrorKind::Server, "server"),
+    (ErrorKind::Internal, "internal"),
+];
+
 impl ErrorKind {
     /// The kind's name in reports, such as `device_lost`.
     pub fn name(self) -> &'static str {
-        match self {
-            Self::InvalidInput => "invalid_input",
-            Self::NoDevice => "no_device",
-            Self::Kernel => "kernel",
-            Self::DeviceLost => "device_lost",
-            Self::ProofFailed => "proof_failed",
-            Self::Timeout => "timeout",
-            Self::OutOfMemory => "out_of_memory",
-            Self::ContentsLost => "contents_lost",
-            Self::Cancelled => "cancelled",
-            Self::QueueFull => "queue_full",
-            Self::Io => "io",
-            Self::Internal => "internal",
-        }
+        NAMES.iter().find(|(kind, _)| *kind == self).map_or("internal", |(_, name)| name)
+    }
+
+    #[cfg(feature = "server")]
+    pub(crate) fn named(name: &str) -> Self {
+        NAMES.iter().find(|(_, own)| *own == name).map_or(Self::Internal, |(kind, _)| *kind)
     }
 }
 

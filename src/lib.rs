@@ -20,6 +20,8 @@
 //! progress, partial results, pause and cancel.
 
 mod checkpoint;
+#[cfg(feature = "server")]
+mod client;
 mod cpu;
 mod data;
 mod device;
@@ -34,7 +36,11 @@ mod kernel;
 mod monitor;
 mod ops;
 mod plan;
+#[cfg(feature = "server")]
+mod protocol;
 mod scheduler;
+#[cfg(feature = "server")]
+mod server;
 mod splitter;
 #[cfg(feature = "stream")]
 mod stream;
@@ -57,5 +63,13 @@ pub use ops::{
     Matches, Matmul, MatrixPart, Metric, Nearest, Outputs, Partial, Procedure, SavedState, SparseMatrix,
     Spmv, SpmvKernel, Stage, Twin, VectorPart,
 };
+#[cfg(feature = "server")]
+pub use server::{Server, ServerBuilder};
 #[cfg(feature = "stream")]
 pub use stream::{LateBlocks, Stream, StreamBuilder};
+
+/// For `fuzz/`.
+#[cfg(fuzzing)]
+pub fn decode_requests(bytes: &[u8]) -> usize {
+    protocol::decode(bytes).len()
+}

@@ -54,7 +54,7 @@ impl StreamBuilder {
         let own = instance.engine_mut().clone();
         *instance.engine_mut() = own.priority(Priority::RealTime);
         let slack = Duration::from_secs_f64((block * (latency - 1).max(1)) as f64 / f64::from(rate));
-        let limit = own.limit_slices(slack / SLICES_A_DEADLINE);
+        let limit = own.limit_slices(slack / SLICES_A_DEADLINE)?;
         // Once through now, so that the first block finds the state on the device and its kernels measured.
         let state = instance.save()?;
         let silence = vec![0.0_f32; block * ins];

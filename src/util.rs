@@ -102,3 +102,9 @@ pub(crate) fn runs(start: usize, len: usize, pitch: usize) -> impl Iterator<Item
     (start / pitch..end.div_ceil(pitch))
         .map(move |row| (row, start.saturating_sub(row * pitch)..pitch.min(end - row * pitch)))
 }
+
+/// The WGSL scalar that a Rust type is, or is an array of. Bytes and structs are none.
+pub(crate) fn scalar_in(type_name: &str) -> Option<&'static str> {
+    let innermost = type_name.trim_start_matches('[').split(';').next()?.rsplit("::").next()?;
+    ["f16", "f32", "f64", "i32", "u32", "i64", "u64"].into_iter().find(|scalar| *scalar == innermost)
+}

@@ -177,3 +177,11 @@ fn text_that_is_broken_or_ambiguous_is_refused_with_its_place() {
     }
     assert_refused("a.xlsx", "", ".npy, .npz, .mtx");
 }
+
+#[test]
+fn a_few_bytes_of_matrix_market_cannot_claim_all_memory() {
+    let file = tempfile::Builder::new().suffix(".mtx").tempfile().unwrap();
+    std::fs::write(&file, "%%MatrixMarket matrix coordinate real general\n4000000000 1 1\n1 1 2\n").unwrap();
+    crate::common::assert_refused(gpuslice::formats::read_sparse(&file), "it has 4000000000 rows");
+    crate::common::assert_refused(gpuslice::formats::read_matrix(&file), "1 entries may declare 67108864");
+}

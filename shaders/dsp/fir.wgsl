@@ -104,17 +104,23 @@ fn term(workgroup: vec3u, index: u32, age: u32) -> vec2f {
     return select(times(signal, weight), signal * weight, index == 0u);
 }
 
+// The four terms that are younger than `age`.
+fn four_terms(workgroup: vec3u, index: u32, age: u32) -> vec2f {
+    let older = term(workgroup, index, age - 1u) + term(workgroup, index, age - 2u);
+    return older + (term(workgroup, index, age - 3u) + term(workgroup, index, age - 4u));
+}
+
 @compute @workgroup_size(SIZE)
 fn synthesise(@builtin(workgroup_id) workgroup: vec3u, @builtin(local_invocation_index) index: u32) {
     if first_frame(workgroup) >= i32(part.frames) {
         return;
     }
-    // The oldest and smallest terms come first, and four at a time, so that their loads wait together.
+    // The oldest and smallest terms come first, and many at a time, so that their loads wait together.
     var sum = vec2f();
     var age = shape.partitions;
-    for (; age >= 4u; age -= 4u) {
-        let older = term(workgroup, index, age - 1u) + term(workgroup, index, age - 2u);
-        sum += older + (term(workgroup, index, age - 3u) + term(workgroup, index, age - 4u));
+    for (; age >= 12u; age -= 12u) {
+        let older = four_terms(workgroup, index, age) + four_terms(workgroup, index, age - 4u);
+        sum += older + four_terms(workgroup, index, age - 8u);
     }
     for (; age > 0u; age--) {
         sum += term(workgroup, index, age - 1u);

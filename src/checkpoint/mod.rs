@@ -17,6 +17,11 @@ pub(crate) fn input_on_device() -> Error {
     Error::input("a checkpoint knows its job by the inputs' contents, so they must be on the host")
 }
 
+#[cfg(feature = "server")]
+pub(crate) fn on_a_server() -> Error {
+    Error::input("a job on a server cannot have a checkpoint")
+}
+
 /// Refuses a checkpoint for a result that is written over something.
 pub(crate) fn result_not_new() -> Error {
     Error::input("a checkpoint is only for a new result").with_hint("use `run` or `spawn`")

@@ -157,6 +157,18 @@ impl<'a> MatrixView<'a> {
         Ok(Self { layout: Layout::strided(data.len(), rows, columns, strides)?, data })
     }
 
+    /// The same, from `offset` on.
+    #[cfg(feature = "server")]
+    pub(crate) fn strided_from(
+        data: Data<'a, f32>,
+        offset: usize,
+        [rows, columns]: [usize; 2],
+        strides: [usize; 2],
+    ) -> Result<Self> {
+        let layout = Layout::strided(data.len().saturating_sub(offset), rows, columns, strides)?;
+        Ok(Self { layout: Layout { offset: offset.min(data.len()), ..layout }, data })
+    }
+
     /// The number of rows.
     pub fn rows(&self) -> usize {
         self.layout.rows

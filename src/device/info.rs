@@ -1,5 +1,9 @@
 use super::Watchdog;
 
+/// The optional features that a device is listed with.
+pub(crate) const FEATURES: [&str; 6] =
+    ["timestamps", "subgroups", "f16", "f64", "i64", "cooperative-matrices"];
+
 /// The graphics interface through which a device is reached.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[non_exhaustive]

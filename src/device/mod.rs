@@ -5,5 +5,6 @@ mod info;
 mod watchdog;
 
 pub use choice::DeviceChoice;
+pub(crate) use info::FEATURES;
 pub use info::{Backend, DeviceInfo, DeviceKind, Limits};
 pub use watchdog::Watchdog;

@@ -39,7 +39,8 @@ impl Engine {
         let job = Arc::new(Background {
             shared: Arc::clone(&shared),
             course: Mutex::new(course),
-            copier: fleet.copier.clone(),
+            copier: if self.priority == crate::Priority::RealTime { &fleet.courier } else { &fleet.copier }
+                .clone(),
         });
         let post = Arc::clone(&job).post();
         shared.with_host(|host| lock(&job.course).depart(host, &post))?;

@@ -38,8 +38,8 @@ pub(super) struct Course {
 }
 
 impl Course {
-    pub fn new(permit: Permit, name: String, priority: Priority) -> Self {
-        let (fleet, status) = (Arc::clone(&permit.0), Arc::new(Status::new(name, priority)));
+    pub fn new(permit: Permit, status: Status) -> Self {
+        let (fleet, status) = (Arc::clone(&permit.0), Arc::new(status));
         Self {
             fleet,
             permit: Some(permit),
@@ -67,22 +67,34 @@ impl Course {
                     .any(|own| own.engine != workshop.engine)
                 {
                     self.settle(None);
-                    return Err(Error::input("a buffer belongs to another engine").about(&plan.name));
+                    return Err(crate::plan::foreign_buffer().about(&plan.name));
                 }
-                let (plan, post) = (self.ready(host, plan), Arc::clone(post));
-                let start =
-                    Event::Start(plan, Link::new(Arc::clone(&self.status), move |errand| post(errand)));
-                self.status.steering.hand_to(self.status.job, inbox, start);
+                // If the scheduler has gone, the job's link is dropped here, and ends it.
+                let _ = inbox.send(Event::Start(self.ready(host, plan), self.link(post)));
+                let (inbox, job) = (inbox.clone(), self.status.job);
+                self.status
+                    .steering
+                    .hand_to(move |request| drop(inbox.send(Event::Request { job, request })));
             }
+            #[cfg(feature = "server")]
+            Processor::Server(client) => match host.remote()? {
+                Some(host) => client.start(host, &self.status, || self.link(post))?,
+                None => post(Errand::Finish(Ok(()))),
+            },
         }
         Ok(())
+    }
+
+    fn link(&self, post: &Post) -> Link {
+        let post = Arc::clone(post);
+        Link::new(Arc::clone(&self.status), move |errand| post(errand))
     }
 
     fn choose<H: Host + ?Sized>(&mut self, host: &H) -> Option<usize> {
         let members = &self.fleet.members;
         if let [only] = &members[..] {
             let can_run =
-                matches!(only.processor, Processor::Gpu { .. }) || host.demand().reach == Reach::Anywhere;
+                !matches!(only.processor, Processor::Cpu(_)) || host.demand().reach == Reach::Anywhere;
             return (can_run && self.visited.is_empty()).then_some(0);
         }
         let (demand, now) = (host.demand(), now());
@@ -93,7 +105,7 @@ impl Course {
                 !self.visited.contains(at)
                     && match member.processor {
                         Processor::Cpu(_) => demand.reach == Reach::Anywhere,
-                        Processor::Gpu { .. } => demand.reach != Reach::Pinned || *at == 0,
+                        _ => demand.reach != Reach::Pinned || *at == 0,
                     }
             })
             .collect();
@@ -136,6 +148,21 @@ impl Course {
         match (errand, processor) {
             (Errand::Finish(outcome), _) => self.finish(host, outcome, post),
             (Errand::Compute { cpu, .. }, _) => self.compute(host, cpu, post),
+            #[cfg(feature = "server")]
+            (Errand::Receive(arrival), _) if self.status.failure().is_none() => {
+                match guarded(|| host.remote()?.map_or(Ok(false), |host| host.receive(arrival))) {
+                    Ok(true) => {
+                        self.status.delivered();
+                        return Served::Part;
+                    }
+                    Ok(false) => {}
+                    Err(error) => {
+                        self.status.fail(error);
+                        self.status.steering.request(crate::job::Request::Cancel);
+                    }
+                }
+                Served::Nothing
+            }
             (errand, Some(Processor::Gpu { workshop, inbox, .. })) if self.status.failure().is_none() => {
                 let started = Instant::now();
                 let served = guarded(|| self.attend(host, errand, workshop, inbox));
@@ -199,7 +226,7 @@ impl Course {
                 replanned(host, plan)
             }
             Errand::Mark(mark) => return host.mark(mark).map(|()| served),
-            Errand::Compute { .. } | Errand::Finish(_) => return Ok(served),
+            _ => return Ok(served),
         };
         let _ = inbox.send(event);
         Ok(served)

@@ -21,6 +21,8 @@ pub(super) enum Processor {
         paced: bool,
     },
     Cpu(Cpu),
+    #[cfg(feature = "server")]
+    Server(Box<crate::client::Client>),
 }
 
 pub(super) struct Member {
@@ -39,9 +41,13 @@ impl Member {
 pub(super) struct Fleet {
     /// The first holds the buffers that callers make.
     pub members: Vec<Member>,
+    /// Those of the members, or of the server that is the only one.
+    pub devices: Vec<DeviceInfo>,
     pub recorder: Arc<Recorder>,
     /// Does the errands of jobs in the background.
     pub copier: Lane,
+    /// The same for real-time jobs, which must not wait for another's bytes.
+    pub courier: Lane,
     pub callbacks: Lane,
     /// The jobs that have not ended, and the callers that wait for one to.
     queue: Mutex<(usize, usize)>,
@@ -80,11 +86,14 @@ impl Drop for Undo {
 
 impl Fleet {
     pub fn new(members: Vec<Member>, recorder: Arc<Recorder>, queue_limit: usize) -> Result<Self> {
-        let (copier, callbacks) = (Lane::start("copier")?, Lane::start("callbacks")?);
+        let (copier, courier, callbacks) =
+            (Lane::start("copier")?, Lane::start("courier")?, Lane::start("callbacks")?);
         Ok(Self {
+            devices: members.iter().map(|member| member.info.clone()).collect(),
             members,
             recorder,
             copier,
+            courier,
             callbacks,
             queue: Mutex::default(),
             queue_limit,
@@ -95,7 +104,7 @@ impl Fleet {
     pub fn inboxes(&self) -> impl Iterator<Item = &Sender<Event>> {
         self.members.iter().filter_map(|member| match &member.processor {
             Processor::Gpu { inbox, .. } => Some(inbox),
-            Processor::Cpu(_) => None,
+            _ => None,
         })
     }
 

@@ -5,6 +5,8 @@ mod balance;
 mod builder;
 mod course;
 mod fleet;
+#[cfg(feature = "server")]
+mod remote;
 
 use std::any::Any;
 use std::fmt;
@@ -16,7 +18,7 @@ pub use builder::EngineBuilder;
 use course::Course;
 use fleet::{Fleet, Processor};
 
-use crate::job::{Event, Home, Host, Lane, Post, Served};
+use crate::job::{Event, Home, Host, Lane, Post, Served, Status};
 use crate::plan::Workshop;
 use crate::{DeviceInfo, Error, Fault, Load, Priority, Procedure, Result, Trace};
 
@@ -80,6 +82,8 @@ pub struct Engine {
     core: Arc<Core>,
     priority: Priority,
     when_full: WhenFull,
+    /// As in a job's status.
+    owner: u64,
 }
 
 impl Engine {
@@ -98,6 +102,7 @@ impl Engine {
             core: Arc::new(Core { fleet: Arc::new(fleet), procedures: Mutex::default() }),
             priority: Priority::Normal,
             when_full: WhenFull::Block,
+            owner: 0,
         }
     }
 
@@ -131,11 +136,16 @@ impl Engine {
 
     /// All its devices. There are several only with [`DeviceChoice::All`](crate::DeviceChoice::All).
     pub fn devices(&self) -> impl ExactSizeIterator<Item = &DeviceInfo> {
-        self.core.fleet.members.iter().map(|member| &member.info)
+        self.core.fleet.devices.iter()
     }
 
-    /// What each of its [`devices`](Self::devices) is doing. This waits for no job and no device.
+    /// What each of its [`devices`](Self::devices) is doing. This waits for no job and no device,
+    /// though it asks a server.
     pub fn load(&self) -> Vec<Load> {
+        #[cfg(feature = "server")]
+        if let Some(client) = self.client() {
+            return client.load();
+        }
         self.core.fleet.members.iter().map(|member| member.monitor.load()).collect()
     }
 
@@ -151,7 +161,7 @@ impl Engine {
 
     /// Simulates a fault, to test how an application copes. It lets `after` chances pass first: slices
     /// that it could strike, or for [`Fault::OutOfMemory`], plans. It strikes the first device, unless that
-    /// is the CPU.
+    /// is the CPU or a server's.
     ///
     /// ```
     /// use gpuslice::{Engine, Fault, Matrix};
@@ -170,17 +180,21 @@ impl Engine {
     }
 
     /// Holds the slices on the first device to `budget`, until the result is dropped.
-    #[cfg(feature = "stream")]
-    pub(crate) fn limit_slices(&self, budget: Duration) -> Option<fleet::Undo> {
-        let (_, inbox) = self.gpu().ok()?;
-        Some(fleet::Undo::of(inbox, |is| Event::Deadline { budget, is }))
+    #[cfg(any(feature = "stream", feature = "server"))]
+    pub(crate) fn limit_slices(&self, budget: Duration) -> Result<Box<dyn Any + Send + Sync>> {
+        #[cfg(feature = "server")]
+        if let Some(client) = self.client() {
+            return Ok(Box::new(client.limit_slices(budget)?));
+        }
+        let undo = self.gpu().map(|(_, inbox)| fleet::Undo::of(inbox, |is| Event::Deadline { budget, is }));
+        Ok(Box::new(Mutex::new(undo)))
     }
 
     /// The device that holds buffers.
     pub(crate) fn gpu(&self) -> Result<(&Arc<Workshop>, &Sender<Event>)> {
         match &self.core.fleet.members[0].processor {
             Processor::Gpu { workshop, inbox, .. } => Ok((workshop, inbox)),
-            Processor::Cpu(_) => Err(Error::input("this engine has only the CPU, which keeps no buffers")
+            _ => Err(Error::input("this engine has only the CPU, which keeps no buffers")
                 .with_hint("give operations their values on the host")),
         }
     }
@@ -201,7 +215,10 @@ impl Engine {
     }
 
     fn course(&self, host: &impl Host) -> Result<Course> {
-        Ok(Course::new(self.core.fleet.permit(self.when_full)?, host.name(), self.priority))
+        Ok(Course::new(
+            self.core.fleet.permit(self.when_full)?,
+            Status::new(host.name(), self.priority).owned_by(self.owner),
+        ))
     }
 }
 

@@ -3,18 +3,20 @@
 use wgpu::Features;
 
 use super::vulkan;
+use crate::device::FEATURES;
 use crate::{Backend, DeviceInfo, DeviceKind, Limits, Result, Watchdog};
 
 /// Kernels index with `u32`, and some drivers with `i32`.
 const MAX_BINDING_BYTES: u64 = 1 << 31;
 
-const NAMED_FEATURES: [(Features, &str); 6] = [
-    (Features::TIMESTAMP_QUERY, "timestamps"),
-    (Features::SUBGROUP, "subgroups"),
-    (Features::SHADER_F16, "f16"),
-    (Features::SHADER_F64, "f64"),
-    (Features::SHADER_INT64, "i64"),
-    (Features::EXPERIMENTAL_COOPERATIVE_MATRIX, "cooperative-matrices"),
+/// In the order of their names.
+const NAMED_FEATURES: [Features; FEATURES.len()] = [
+    Features::TIMESTAMP_QUERY,
+    Features::SUBGROUP,
+    Features::SHADER_F16,
+    Features::SHADER_F64,
+    Features::SHADER_INT64,
+    Features::EXPERIMENTAL_COOPERATIVE_MATRIX,
 ];
 
 /// The optional features that a compute kernel can use.
@@ -119,9 +121,9 @@ pub(super) fn describe(
             subgroup_size: [info.subgroup_min_size, info.subgroup_max_size],
         },
         features: NAMED_FEATURES
-            .iter()
-            .filter(|(flag, _)| features.contains(*flag))
-            .map(|(_, name)| *name)
+            .into_iter()
+            .zip(FEATURES)
+            .filter_map(|(flag, name)| features.contains(flag).then_some(name))
             .collect(),
         memory_bytes,
         budget_bytes: budget_bytes.flatten(),

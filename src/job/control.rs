@@ -39,7 +39,7 @@ impl Control {
     }
 
     fn request(&self, request: Request) {
-        self.status.steering.request(self.status.job, request);
+        self.status.steering.request(request);
     }
 }
 

@@ -226,15 +226,18 @@ impl<T, P> Job<T, P> {
         P: 'static,
     {
         let (shared, lane) = (Arc::clone(&self.shared), self.engine.callbacks().clone());
-        let on_end = move || lane.run(move || shared.take_result(Duration::ZERO).map_or((), callback));
+        self.on_end(move || lane.run(move || shared.take_result(Duration::ZERO).map_or((), callback)));
+        self.detach()
+    }
+
+    /// Calls something quick once the job has ended, on whichever thread finds that out.
+    pub(crate) fn on_end(&self, on_end: impl FnOnce() + Send + 'static) {
         let mut state = lock(&self.shared.state);
         if state.outcome.is_some() {
             on_end();
         } else {
             state.on_end = Some(Box::new(on_end));
         }
-        drop(state);
-        self.detach()
     }
 }
 

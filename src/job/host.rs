@@ -53,6 +53,10 @@ pub(crate) trait Host {
     /// A plan for what is not finished. It is asked again, of another device, if the first fails for good.
     fn plan(&mut self, workshop: &Arc<Workshop>) -> Result<Plan>;
 
+    /// Its side for a server, unless it has nothing to do there.
+    #[cfg(feature = "server")]
+    fn remote(&mut self) -> Result<Option<&mut dyn crate::client::Remote>>;
+
     /// Whether another device could take over from here.
     fn can_move(&self) -> bool {
         true

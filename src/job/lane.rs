@@ -23,6 +23,14 @@ impl Lane {
         Ok(Self(sender))
     }
 
+    /// Waits for the chores that it has been given.
+    #[cfg(feature = "server")]
+    pub fn finish(&self) {
+        let (done, finished) = channel::<()>();
+        self.run(move || drop(done));
+        let _ = finished.recv();
+    }
+
     pub fn run(&self, chore: impl FnOnce() + Send + 'static) {
         // The thread outlives every sender.
         let _ = self.0.send(Box::new(chore));

@@ -68,6 +68,9 @@ pub(crate) enum Errand {
     Continue,
     /// Take a turn on the CPU, once other jobs there have had so much time.
     Compute { cpu: Cpu, after: Duration },
+    /// Take in what a server has sent.
+    #[cfg(feature = "server")]
+    Receive(crate::client::Arrival),
     /// The last errand from a device.
     Finish(Result<()>),
 }
@@ -122,7 +125,7 @@ pub(crate) enum Event {
         is: bool,
     },
     /// A stream has begun or ceased to need slices no longer than this.
-    #[cfg_attr(not(feature = "stream"), allow(dead_code))]
+    #[cfg_attr(not(any(feature = "stream", feature = "server")), allow(dead_code))]
     Deadline {
         budget: Duration,
         is: bool,

@@ -30,6 +30,8 @@ pub(crate) struct Status {
     pub job: u64,
     pub name: Arc<str>,
     pub priority: Priority,
+    /// The client of a server that it is for, or 0. One client's jobs together get the time of one.
+    pub owner: u64,
     pub steering: Steering,
     /// Whether another device would take it over, so that it need not wait for its own to rest.
     pub can_move: AtomicBool,
@@ -74,12 +76,17 @@ impl Record {
 }
 
 impl Status {
+    pub fn owned_by(self, owner: u64) -> Self {
+        Self { owner, ..self }
+    }
+
     pub fn new(name: String, priority: Priority) -> Self {
         let (steering, can_move, record) = Default::default();
         Self {
             job: unique_id(),
             name: name.into(),
             priority,
+            owner: 0,
             steering,
             can_move,
             started: Instant::now(),
@@ -151,6 +158,24 @@ impl Status {
             record.last_advance = (!record.paused).then_some(slice.seen);
             record.fraction = slice.fraction.min(1.0);
         }
+    }
+
+    /// A server has said how far the job is.
+    #[cfg(feature = "server")]
+    pub fn told(&self, fraction: f64, time_left: Option<Duration>) {
+        let mut record = lock(&self.record);
+        record.fraction = fraction.clamp(0.0, 1.0);
+        record.recent = time_left.map_or((0.0, 0.0), |left| (1.0 - record.fraction, left.as_secs_f64()));
+    }
+
+    /// Takes a server's report of what its device did.
+    #[cfg(feature = "server")]
+    pub fn adopt(&self, report: Report) {
+        let record = &mut *lock(&self.record);
+        (record.device, record.kernels, record.slices) = (report.device, report.kernels, report.slices);
+        (record.first_submitted, record.last_seen) = (Some(0.0), report.compute.as_secs_f64());
+        (record.recoveries, record.peak_bytes) = (report.recoveries, report.peak_device_bytes);
+        record.timestamp_lead = (report.timing == Timing::Timestamps).into();
     }
 
     pub fn holds(&self, device_bytes: u64) {

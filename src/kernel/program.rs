@@ -23,6 +23,8 @@ pub(crate) struct Options {
     pub guard: bool,
     /// Whether it is one of ours, which end their loops, and write workgroup memory before they read it.
     pub built_in: bool,
+    /// The hash of its text, if it is to be barred once it keeps losing the device.
+    pub on_probation: Option<u128>,
 }
 
 /// A kernel that can run a part of its grid and prove it.
@@ -36,6 +38,7 @@ pub(crate) struct Program {
     pub hidden: [u32; 2],
     pub window_access: Access,
     pub built_in: bool,
+    pub on_probation: Option<u128>,
     pub workgroup_size: [u32; 3],
     pub has_steps: bool,
     /// Whether its invocations wait for each other, so that whole workgroups must run.
@@ -85,6 +88,7 @@ impl Program {
                 id: unique_id(),
                 name: options.name.clone(),
                 built_in: options.built_in,
+                on_probation: options.on_probation,
                 has_steps: steps.is_some(),
                 module,
                 variables,

@@ -132,6 +132,11 @@ impl Host for BurnHost {
         Ok(Turn { fractions, has_part: false })
     }
 
+    #[cfg(feature = "server")]
+    fn remote(&mut self) -> Result<Option<&mut dyn crate::client::Remote>> {
+        Ok(Some(self))
+    }
+
     fn fill(&self, _: usize, _: u64, _: u64, _: &mut dyn Staging) {}
 
     fn accept(&mut self, _: Delivery, _: &[u8]) -> Result<bool> {
@@ -139,4 +144,19 @@ impl Host for BurnHost {
     }
 
     fn take_output(&mut self) {}
+}
+
+#[cfg(feature = "server")]
+impl crate::client::Remote for BurnHost {
+    fn request(
+        &self,
+        _: &crate::client::Client,
+        _: &mut crate::protocol::Parcel,
+    ) -> Result<crate::protocol::Request> {
+        Ok(crate::protocol::Request::Burn { ms: self.seconds * 1e3 })
+    }
+
+    fn receive(&mut self, _: crate::client::Arrival) -> Result<bool> {
+        Ok(false)
+    }
 }

@@ -38,6 +38,11 @@ impl<H: Host> Host for Preparation<H> {
         Ok(Turn::DONE)
     }
 
+    #[cfg(feature = "server")]
+    fn remote(&mut self) -> Result<Option<&mut dyn crate::client::Remote>> {
+        Ok(None)
+    }
+
     fn fill(&self, _: usize, _: u64, _: u64, _: &mut dyn Staging) {}
 
     fn accept(&mut self, _: Delivery, _: &[u8]) -> Result<bool> {

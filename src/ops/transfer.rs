@@ -4,9 +4,13 @@ use std::sync::Arc;
 
 use bytemuck::Pod;
 
+#[cfg(feature = "server")]
+use crate::client::{Arrival, Client, Remote};
 use crate::data::Place;
 use crate::job::{Delivery, Demand, Host, Reach, Staging};
-use crate::plan::{Bytes, Plan, Region, Task, Workshop};
+use crate::plan::{Bytes, Plan, Task, Workshop};
+#[cfg(feature = "server")]
+use crate::protocol::{Element, Parcel, Request};
 use crate::util::zeroed;
 use crate::{Buffer, Data, Engine, Error, Result};
 
@@ -35,41 +39,117 @@ fn backup<T: Pod>(values: &Data<T>) -> Option<Bytes> {
     }
 }
 
-/// One source, or one sink.
-struct Transfer<'a> {
-    plan: Option<Plan>,
-    name: String,
-    from: &'a [u8],
-    to: &'a mut [u8],
+/// What happens to a buffer.
+enum Motion<'a, T> {
+    Clear,
+    Write(Data<'a, T>),
+    /// With the values as they come.
+    Download(Vec<T>),
 }
 
-impl Host for Transfer<'_> {
-    type Output = ();
+struct Transfer<'a, T> {
+    buffer: Buffer<T>,
+    motion: Motion<'a, T>,
+}
+
+impl<'a, T: Pod> Transfer<'a, T> {
+    fn write(buffer: &Buffer<T>, values: Data<'a, T>) -> Result<Self> {
+        let (given, len) = (values.len(), buffer.len());
+        if given != len {
+            return Err(Error::input(format!("cannot write {given} values to a buffer of {len}")));
+        }
+        Ok(Self { buffer: buffer.clone(), motion: Motion::Write(values) })
+    }
+
+    fn download(buffer: &Buffer<T>) -> Result<Self> {
+        Ok(Self { buffer: buffer.clone(), motion: Motion::Download(zeroed(buffer.len())?) })
+    }
+
+    fn bytes(&self) -> usize {
+        self.buffer.len() * size_of::<T>()
+    }
+}
+
+impl<T: Pod> Host for Transfer<'_, T> {
+    /// Empty but for a download.
+    type Output = Vec<T>;
     type Part = ();
 
     fn name(&self) -> String {
-        self.name.clone()
+        let verb = match &self.motion {
+            Motion::Clear => "clearing",
+            Motion::Write(values) if values.on_device().is_some() => "copying",
+            Motion::Write(_) => "uploading",
+            Motion::Download(_) => "downloading",
+        };
+        format!("{verb} {} bytes", self.bytes())
     }
 
     fn demand(&self) -> Demand {
-        let bytes = (self.from.len() + self.to.len()) as f64;
+        let bytes = self.bytes() as f64;
         Demand { class: crate::util::hash("transfer"), work: Some(bytes), bytes, reach: Reach::Pinned }
     }
 
     fn plan(&mut self, _: &Arc<Workshop>) -> Result<Plan> {
-        self.plan.take().ok_or_else(|| Error::internal("a transfer was planned twice"))
+        let mut plan = Plan::new(self.name());
+        let own = plan.resident(&self.buffer.resident);
+        let (task, backup) = match &self.motion {
+            Motion::Clear => (Task::Clear(own), Some(Arc::new([]) as Bytes)),
+            Motion::Write(values) => match values.on_device().map(|source| plan.resident(&source.resident)) {
+                Some(from) if from == own => return Ok(Plan::new(self.name())),
+                Some(from) => (Task::Copy { from, to: own }, None),
+                None => (Task::Upload { source: 0, to: own }, backup(values)),
+            },
+            Motion::Download(_) => (Task::Read { from: own, sink: 0, is_final: true }, None),
+        };
+        let spec = &mut plan.buffers[own.buffer];
+        (spec.replaced, spec.backup) = (task.writes().next().is_some(), backup);
+        plan.tasks.push(task);
+        Ok(plan)
+    }
+
+    /// A server's new buffer holds zeros already.
+    #[cfg(feature = "server")]
+    fn remote(&mut self) -> Result<Option<&mut dyn Remote>> {
+        Ok((!matches!(self.motion, Motion::Clear)).then_some(self))
     }
 
     fn fill(&self, _: usize, offset: u64, bytes: u64, staging: &mut dyn Staging) {
-        staging.copy(self.from, offset, bytes);
+        if let Motion::Write(values) = &self.motion {
+            staging.copy(bytemuck::cast_slice(values.on_host()), offset, bytes);
+        }
     }
 
     fn accept(&mut self, Delivery { offset, .. }: Delivery, data: &[u8]) -> Result<bool> {
-        crate::util::place(self.to, offset, data);
+        if let Motion::Download(values) = &mut self.motion {
+            crate::util::place(bytemuck::cast_slice_mut(values), offset, data);
+        }
         Ok(false)
     }
 
-    fn take_output(&mut self) {}
+    fn take_output(&mut self) -> Vec<T> {
+        if let Motion::Download(values) = &mut self.motion { std::mem::take(values) } else { Vec::new() }
+    }
+}
+
+#[cfg(feature = "server")]
+impl<T: Pod> Remote for Transfer<'_, T> {
+    fn request<'s>(&'s self, client: &Client, parcel: &mut Parcel<'s>) -> Result<Request> {
+        let buffer = client.handle(&self.buffer.resident)?;
+        Ok(match &self.motion {
+            Motion::Write(values) => Request::Write { buffer, from: client.source(values, parcel)? },
+            _ => Request::Download { buffer, element: Element::U8 },
+        })
+    }
+
+    fn receive(&mut self, arrival: Arrival) -> Result<bool> {
+        match self.motion {
+            Motion::Download(_) => {
+                self.accept(Delivery { sink: 0, offset: 0, fraction: 1.0 }, arrival.array("values")?.bytes())
+            }
+            _ => Ok(false),
+        }
+    }
 }
 
 impl Engine {
@@ -93,50 +173,41 @@ impl Engine {
     /// A new buffer of `len` zeros on the device.
     pub fn zeros<T: Pod>(&self, len: usize) -> Result<Buffer<T>> {
         let buffer = self.unfilled(len)?;
-        self.transfer("clearing", &buffer, Task::Clear, Some(Arc::new([])), (&[], &mut [])).map(|()| buffer)
+        self.run(Transfer { buffer: buffer.clone(), motion: Motion::Clear }).map(|_| buffer)
     }
 
     /// Replaces all the contents of a buffer.
     pub fn write<'a, T: Pod>(&self, buffer: &Buffer<T>, values: impl Into<Data<'a, T>>) -> Result<()> {
-        let values = values.into();
-        if values.len() != buffer.len() {
-            return Err(Error::input(format!(
-                "cannot write {} values to a buffer of {}",
-                values.len(),
-                buffer.len()
-            )));
-        }
-        match values.on_device() {
-            Some(source) if source.resident.id == buffer.resident.id => Ok(()),
-            Some(source) => {
-                let mut plan = Plan::new(format!("copying {} bytes", buffer.resident.bytes));
-                let (from, to) = (plan.resident(&source.resident), plan.resident(&buffer.resident));
-                plan.tasks.push(Task::Copy { from, to });
-                plan.buffers[to.buffer].replaced = true;
-                self.run(Transfer { name: plan.name.clone(), plan: Some(plan), from: &[], to: &mut [] })
-            }
-            None => {
-                let upload = |to| Task::Upload { source: 0, to };
-                self.transfer(
-                    "uploading",
-                    buffer,
-                    upload,
-                    backup(&values),
-                    (bytemuck::cast_slice(values.on_host()), &mut []),
-                )
-            }
-        }
+        self.run(Transfer::write(buffer, values.into())?).map(drop)
     }
 
     /// Copies a buffer to the host, after any job already started that writes it.
     pub fn download<T: Pod>(&self, buffer: &Buffer<T>) -> Result<Vec<T>> {
-        let mut values = zeroed(buffer.len())?;
-        let read = |from| Task::Read { from, sink: 0, is_final: true };
-        self.transfer("downloading", buffer, read, None, (&[], bytemuck::cast_slice_mut(&mut values)))?;
-        Ok(values)
+        self.run(Transfer::download(buffer)?)
+    }
+
+    #[cfg(feature = "server")]
+    pub(crate) fn spawn_write(
+        &self,
+        buffer: &Buffer<u8>,
+        values: Data<'static, u8>,
+    ) -> Result<crate::Job<Vec<u8>>> {
+        self.spawn(Transfer::write(buffer, values)?)
+    }
+
+    #[cfg(feature = "server")]
+    pub(crate) fn spawn_download(&self, buffer: &Buffer<u8>) -> Result<crate::Job<Vec<u8>>> {
+        self.spawn(Transfer::download(buffer)?)
     }
 
     pub(super) fn unfilled<T>(&self, len: usize) -> Result<Buffer<T>> {
+        #[cfg(feature = "server")]
+        if let Some(client) = self.client() {
+            let bytes = len.saturating_mul(size_of::<T>());
+            let made =
+                client.make(|handle| Request::Buffer { handle, bytes }, &Parcel::default(), bytes as u64);
+            return made.map(|resident| Buffer::new(resident, len));
+        }
         let (workshop, _) = self.gpu()?;
         let (bytes, device) = (len as u128 * size_of::<T>() as u128, &workshop.device);
         if bytes.next_multiple_of(PADDING.into()) > device.limits.buffer_bytes.into() {
@@ -148,21 +219,5 @@ impl Engine {
             .with_hint("built-in operations take values of any size from the host"));
         }
         Ok(Buffer::new(workshop.resident((bytes as u64).next_multiple_of(PADDING))?, len))
-    }
-
-    fn transfer<T>(
-        &self,
-        verb: &str,
-        buffer: &Buffer<T>,
-        task: impl FnOnce(Region) -> Task,
-        backup: Option<Bytes>,
-        (from, to): (&[u8], &mut [u8]),
-    ) -> Result<()> {
-        let mut plan = Plan::new(format!("{verb} {} bytes", buffer.len() * size_of::<T>()));
-        let region = plan.resident(&buffer.resident);
-        let (task, spec) = (task(region), &mut plan.buffers[region.buffer]);
-        (spec.replaced, spec.backup) = (task.writes().next().is_some(), backup);
-        plan.tasks.push(task);
-        self.run(Transfer { name: plan.name.clone(), plan: Some(plan), from, to })
     }
 }

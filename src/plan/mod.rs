@@ -11,7 +11,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 pub(crate) use cursor::Cursor;
-pub(crate) use resident::Resident;
+pub(crate) use resident::{Resident, foreign_buffer};
 pub(crate) use restore::Mark;
 pub(crate) use workshop::{Cached, Workshop};
 

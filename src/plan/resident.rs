@@ -25,3 +25,7 @@ impl Drop for Resident {
         (self.release)(self.id);
     }
 }
+
+pub(crate) fn foreign_buffer() -> crate::Error {
+    crate::Error::input("a buffer belongs to another engine")
+}

@@ -15,6 +15,17 @@ impl Cached {
     pub fn is_on_a_device(&self) -> bool {
         !lock(&self.0).is_empty()
     }
+
+    #[cfg(feature = "server")]
+    pub fn get_or_make(
+        &self,
+        engine: u64,
+        make: impl FnOnce() -> Result<Arc<Resident>>,
+    ) -> Result<Arc<Resident>> {
+        let mut copies = lock(&self.0);
+        let known = copies.iter().find(|copy| copy.engine == engine).cloned();
+        known.map_or_else(|| make().inspect(|copy| copies.push(Arc::clone(copy))), Ok)
+    }
 }
 
 /// What planning needs of an engine. A job can hold this without keeping the engine open.

@@ -1,9 +1,10 @@
 //! Which jobs take turns, and whose turn it is.
 //!
 //! Each job has a count of the time that it has had, divided by its priority's weight, and the least goes
-//! next. A new job starts at the count that all would have if time were shared perfectly.
+//! next. A new job starts at the count that all would have if time were shared perfectly. Each of a server's
+//! clients has places of its own, and its jobs of one priority share one weight.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use super::feed::staging_memory;
@@ -71,16 +72,21 @@ impl<D: Device> Scheduler<D> {
             .saturating_sub(self.residents.bytes());
         let has_large = self.active.values().any(|run| !run.is_small && run.own_bytes > 0);
         for priority in Priority::ALL {
-            let mut places = [MAX_ACTIVE, MAX_ACTIVE_SMALL];
+            // For each owner, the places that are taken, and the jobs that have been passed over.
+            let (mut owners, mut after) = (BTreeMap::<u64, ([usize; 2], usize)>::new(), 0);
             for run in self.active.values().filter(|run| !run.paused && run.priority() == priority) {
-                places[usize::from(run.is_small)] = places[usize::from(run.is_small)].saturating_sub(1);
+                owners.entry(run.link.status.owner).or_default().0[usize::from(run.is_small)] += 1;
             }
-            let (mut after, mut passed) = (0, 0);
-            while passed < LOOK_AHEAD
-                && let Some((&key, run)) = self.waiting.range((priority, after)..=(priority, u64::MAX)).next()
+            while let Some((&key, run)) = self.waiting.range((priority, after)..=(priority, u64::MAX)).next()
             {
-                let (job, needed) = (key.1, self.needs(run));
+                let (job, (taken, passed)) = (key.1, owners.entry(run.link.status.owner).or_default());
                 after = job + 1;
+                match (*passed, run.link.status.owner) {
+                    (LOOK_AHEAD.., 0) => break,
+                    (LOOK_AHEAD.., _) => continue,
+                    _ => {}
+                }
+                let (needed, size) = (self.needs(run), usize::from(run.is_small));
                 // Younger jobs must not keep taking the memory that an older one is waiting for.
                 let may_overtake =
                     run.own_bytes == 0 || priority == Priority::RealTime || run.is_small && has_large;
@@ -91,19 +97,19 @@ impl<D: Device> Scheduler<D> {
                 let is_behind = older.is_some_and(|key| !self.waiting[&key].paused);
                 if run.paused {
                     continue;
-                } else if places[usize::from(run.is_small)] == 0
+                } else if taken[size] >= [MAX_ACTIVE, MAX_ACTIVE_SMALL][size]
                     || is_behind && !may_overtake
                     || self.must_follow(job, run)
                 {
-                    passed += 1;
+                    *passed += 1;
                 } else if held > 0 && needed > 0 && held + needed > room {
                     if self.evict_paused() {
                         return self.admit();
                     }
                     self.short_of_memory = self.short_of_memory.filter(|_| is_behind).or(Some(job));
-                    passed += 1;
+                    *passed += 1;
                 } else if let Some(mut run) = self.waiting.remove(&key) {
-                    places[usize::from(run.is_small)] -= 1;
+                    taken[size] += 1;
                     (held, run.served) = (held + needed, run.served.max(self.clock));
                     self.active.insert(job, run);
                 }
@@ -132,12 +138,26 @@ impl<D: Device> Scheduler<D> {
         true
     }
 
+    /// Divides each client's weight among its jobs.
+    pub(super) fn share_out(&mut self) {
+        let group =
+            |run: &Run<D>| (run.link.status.owner != 0).then_some((run.link.status.owner, run.priority()));
+        let mut counts = HashMap::<_, f64>::new();
+        for group in self.active.values().filter(|run| !run.paused).filter_map(|run| group(run)) {
+            *counts.entry(group).or_default() += 1.0;
+        }
+        for run in self.active.values_mut() {
+            run.weight =
+                run.priority().weight() / group(run).and_then(|group| counts.get(&group)).unwrap_or(&1.0);
+        }
+    }
+
     /// The jobs that may run, by what each will have had after its slices in flight and one more.
     pub(super) fn turns(&self) -> Vec<u64> {
         let next = |run: &Run<D>| {
             if run.is_small && !run.has_submitted { 0.0 } else { self.splitter.budget().min(1.0) }
         };
-        let due = |run: &Run<D>| run.served + (run.expected + next(run)) / run.priority().weight();
+        let due = |run: &Run<D>| run.served + (run.expected + next(run)) / run.weight;
         let mut turns: Vec<_> = self
             .active
             .iter()
@@ -150,13 +170,12 @@ impl<D: Device> Scheduler<D> {
 
     /// Counts a slice's `seconds` against its jobs, which had equal parts of it.
     pub(super) fn charge(&mut self, jobs: &[u64], seconds: f64) {
-        let weights: f64 =
-            self.active.values().filter(|run| !run.paused).map(|run| run.priority().weight()).sum();
+        let weights: f64 = self.active.values().filter(|run| !run.paused).map(|run| run.weight).sum();
         let (mut least, slack) = (f64::INFINITY, seconds.max(self.splitter.budget().min(1.0)));
         for job in jobs {
             if let Some(run) = self.active.get_mut(job) {
                 // A job that could not use its turns does not save them up.
-                let weight = run.priority().weight();
+                let weight = run.weight;
                 run.served = run.served.max(self.clock - slack / weight);
                 least = least.min(run.served - slack / weight);
                 run.served += seconds / jobs.len() as f64 / weight;

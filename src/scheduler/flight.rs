@@ -89,6 +89,7 @@ impl<D: Device> Scheduler<D> {
             return false;
         }
         self.admit();
+        self.share_out();
         let turns = self.turns();
         let could_share = || turns.iter().filter(|job| self.active[job].is_small).count() > 1;
         if !turns.is_empty() && self.splitter.wants_empty_slice(could_share) {
@@ -170,6 +171,7 @@ impl<D: Device> Scheduler<D> {
         let Some(run) = self.active.get_mut(&job).filter(|run| !(run.stopping && run.is_complete())) else {
             return Ok(None);
         };
+        self.probation.check(run.plan.stages().map(|stage| &stage.program))?;
         if !std::mem::replace(&mut run.has_started, true) && self.faults.strikes(Fault::OutOfMemory) {
             return Err(Error::new(ErrorKind::OutOfMemory, "the device is out of memory (simulated)"));
         }
@@ -236,6 +238,10 @@ impl<D: Device> Scheduler<D> {
         let is_current = |part: &&Part| self.active.get(&part.job).is_some_and(|run| run.epoch == part.epoch);
         let current: Vec<_> = flight.parts.iter().filter(is_current).map(|part| part.job).collect();
         if let Err(error) = proof {
+            // On Metal, this is how a watchdog's kill looks.
+            if error.kind() == ErrorKind::ProofFailed && reading.seconds > super::recovery::SUSPECT_SECONDS {
+                self.probation.blame(&flight, self.last_seen);
+            }
             return self.disprove(&current, reading.seconds, &error);
         }
         self.regain_confidence(reading.seconds);

@@ -8,6 +8,7 @@ mod feed;
 mod flight;
 mod marks;
 mod pace;
+mod probation;
 mod recovery;
 mod residents;
 mod run;
@@ -27,6 +28,7 @@ pub(crate) use device::{Command, Device, MAX_WINDOWS, Receipt, SMALL_BYTES, Span
 use faults::Faults;
 use flight::Flight;
 use pace::Pace;
+use probation::Probation;
 use recovery::Health;
 use residents::Residents;
 use run::Run;
@@ -61,6 +63,7 @@ pub(crate) struct Scheduler<D: Device> {
     splitter: Splitter,
     stopwatch: Stopwatch,
     health: Health,
+    probation: Probation,
     faults: Faults,
     pace: Pace,
     waiting: Waiting<D>,
@@ -95,6 +98,7 @@ impl<D: Device> Scheduler<D> {
                 Splitter::new(settings.budget)
             },
             health: Health::new(settings.budget),
+            probation: Probation::default(),
             faults: Faults::default(),
             settings,
             stopwatch: Stopwatch::default(),

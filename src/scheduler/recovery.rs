@@ -19,7 +19,7 @@ const LOSS_WINDOW: f64 = 60.0;
 /// A job that fails this often without getting any further is given up.
 const MAX_STRIKES: u32 = 5;
 /// No known watchdog kills a slice shorter than this, so its loss had another cause.
-const SUSPECT_SECONDS: f64 = 0.25;
+pub(super) const SUSPECT_SECONDS: f64 = 0.25;
 /// The budget doubles again in about this much time on the device.
 const REGROWTH_SECONDS: f64 = 3.0;
 /// How often, and for how long, a device that has not come back is looked for.
@@ -151,6 +151,9 @@ impl<D: Device> Scheduler<D> {
         // Of jobs that share a submission, running alone will show which one hangs.
         let is_shared = self.flights.front().is_some_and(|flight| flight.parts.len() > 1);
         let suspects: Vec<_> = self.flights.iter().flat_map(Flight::jobs).chain(caller).collect();
+        // A simulated loss strikes the slice that has just been submitted.
+        let running = if real { self.flights.front() } else { self.flights.back() };
+        running.into_iter().for_each(|flight| self.probation.blame(flight, now));
         self.flights.clear();
         let hung = cause.kind() == ErrorKind::Timeout;
         let too_many = real && self.health.count_loss(now);

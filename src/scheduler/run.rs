@@ -38,6 +38,8 @@ pub(super) struct Run<D: Device> {
     pub paused: bool,
     /// The weighted time that it has had, counted from where the other jobs stood when it started.
     pub served: f64,
+    /// Its priority's weight, or its part of that.
+    pub weight: f64,
     /// Its slices in flight, and the seconds that they are expected to take.
     pub in_flight: usize,
     pub expected: f64,
@@ -109,6 +111,7 @@ impl<D: Device> Run<D> {
         let residents = plan.buffers.iter().enumerate().filter_map(used);
         let (has_stages, total) = (plan.stages().next().is_some(), plan.weight());
         Self {
+            weight: link.status.priority.weight(),
             link,
             paused: false,
             served: 0.0,

@@ -8,6 +8,8 @@ pub mod command;
 pub mod mixed;
 pub mod raw;
 pub mod search;
+#[cfg(all(unix, feature = "server"))]
+pub mod server;
 pub mod sparse;
 #[cfg(feature = "cli")]
 pub mod watchdog;

@@ -6,10 +6,13 @@ mod failure;
 mod filter;
 mod matching;
 mod matmul;
+mod options;
 mod report;
 mod run;
+mod serve;
 mod session;
 mod spmv;
+mod top;
 mod units;
 mod variables;
 
@@ -24,7 +27,7 @@ use log::{Level, LevelFilter};
 #[derive(Parser)]
 #[command(
     version,
-    after_help = "Exit status: 0 done, 1 the device or the disk failed, 2 wrong input, 130 interrupted"
+    after_help = "Exit status: 0 done, 1 the device, the server or the disk failed, 2 wrong input, 130 interrupted"
 )]
 struct Arguments {
     #[command(subcommand)]
@@ -47,12 +50,18 @@ enum Command {
     Filter(filter::Arguments),
     /// Run your own WGSL compute shader, unchanged, on a grid of any size
     Run(run::Arguments),
+    /// Own the GPU, and run other processes' jobs and procedures on it
+    Serve(serve::Arguments),
+    /// Watch a server's devices, clients and jobs
+    Top(top::Arguments),
 }
 
 fn main() -> ExitCode {
     start_logging();
     let outcome = match Arguments::parse().command {
         Command::Devices(arguments) => devices::run(&arguments),
+        Command::Serve(arguments) => serve::run(&arguments),
+        Command::Top(arguments) => top::run(&arguments),
         Command::Demo(arguments) => arguments.common.within(|session| demo::run(&arguments, session)),
         Command::Matmul(arguments) => arguments.common.within(|session| matmul::run(&arguments, session)),
         Command::Match(arguments) => arguments.common.within(|session| matching::run(&arguments, session)),

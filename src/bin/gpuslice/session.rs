@@ -9,8 +9,9 @@ use gpuslice::{Checkpoint, Control, DeviceInfo, Engine, ErrorKind, Job, Progress
 use indicatif::{ProgressBar, ProgressStyle};
 
 use crate::failure::{Failure, Outcome, note};
+use crate::options::EngineOptions;
 use crate::report::to_json;
-use crate::units::{parse_size, parse_time, scaled, time};
+use crate::units::{scaled, time};
 
 const REDRAW: Duration = Duration::from_millis(100);
 /// A wrapper such as `timeout` passes one Ctrl-C on twice. A person's second one comes later than this.
@@ -20,20 +21,15 @@ const BAR_STEPS: f64 = 1000.0;
 #[derive(clap::Args, Clone)]
 #[command(next_help_heading = "Engine")]
 pub struct Common {
-    /// An index or a part of a name from `gpuslice devices`, or fastest, low-power or software; cpu for the
-    /// CPU twins; all to send the job where it will finish first
-    /// [default: $GPUSLICE_DEVICE, or the fastest]
-    #[arg(long, value_name = "D")]
-    device: Option<String>,
-    /// The budget for a slice, in milliseconds [default: 12]
-    #[arg(long, value_name = "MS", value_parser = |text: &str| parse_time(text, Duration::from_millis(1)))]
-    slice_ms: Option<Duration>,
+    #[command(flatten)]
+    engine: EngineOptions,
     /// One submission, for comparison; the watchdog kills a long one
     #[arg(long, conflicts_with = "slice_ms")]
     pub no_split: bool,
-    /// The most device memory to use, such as 256MiB
-    #[arg(long, value_name = "SIZE", value_parser = parse_size)]
-    memory_limit: Option<u64>,
+    /// Run on the server at that socket, which has its own device, slices and memory limit
+    #[arg(long, value_name = "PATH")]
+    #[arg(conflicts_with_all = ["device", "slice_ms", "no_split", "memory_limit", "checkpoint", "trace"])]
+    pub server: Option<PathBuf>,
     /// Save progress there, and resume from it when it holds this same job
     #[arg(long, value_name = "DIR", conflicts_with = "no_split")]
     pub checkpoint: Option<PathBuf>,
@@ -128,20 +124,11 @@ impl Common {
 
 impl Session {
     pub fn engine(&self) -> Outcome<Engine> {
-        let mut builder = Engine::builder().no_split(self.options.no_split);
-        if let Some(device) = &self.options.device {
-            builder = builder.device(device.as_str());
-        }
-        if let Some(budget) = self.options.slice_ms {
-            builder = builder.slice_budget(budget);
-        }
-        if let Some(limit) = self.options.memory_limit {
-            builder = builder.memory_limit(limit);
-        }
         if self.options.no_split {
             log::warn!("--no-split is risky: if the job outlasts the watchdog, the system resets the GPU");
         }
-        let engine = builder.build()?;
+        let local = || self.options.engine.builder().no_split(self.options.no_split).build();
+        let engine = self.options.server.as_ref().map_or_else(local, Engine::connect)?;
         if self.options.trace.is_some() {
             engine.start_trace();
         }

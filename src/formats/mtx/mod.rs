@@ -15,6 +15,11 @@ use crate::kernel::Number;
 use crate::util::zeroed;
 use crate::{Error, Result};
 
+/// A size line is believed up to this many elements, or rows of a sparse matrix. Beyond that there must be an entry
+/// for every `SPARSEST` of them, so that a few bytes cannot claim all memory.
+const TRUSTED_SIZE: u128 = 1 << 26;
+const SPARSEST: u128 = 1 << 16;
+
 /// A file's banner and its size line.
 struct Header {
     banner: Banner,
@@ -45,6 +50,17 @@ impl Header {
         let (rows, columns, expected) = banner.sizes(sizes).map_err(|cause| at_line(size_line, cause))?;
         let body = &text[sizes.as_ptr().addr() - text.as_ptr().addr() + sizes.len()..];
         Ok((Self { banner, size_line, rows, columns, expected }, body))
+    }
+
+    /// Only once its entries have been counted.
+    fn check_size(&self, size: u128, what: &str) -> Result<()> {
+        let (entries, most) = (self.expected, TRUSTED_SIZE.max(self.expected.saturating_mul(SPARSEST)));
+        if size > most {
+            let cause =
+                format!("too large to hold{what}, and a file of {entries} entries may declare {most}");
+            return Err(at_line(self.size_line, cause));
+        }
+        Ok(())
     }
 
     /// The entries as they are written, checked and counted, so that nothing need be allocated on trust.
@@ -91,7 +107,9 @@ impl Header {
 
 pub(super) fn read<T: Element>(text: &str) -> Result<Array<T>> {
     let (header, _) = Header::parse(text)?;
-    let (entries, Header { banner, size_line, rows, columns, .. }) = (header.entries(text)?, header);
+    let (entries, size) = (header.entries(text)?, header.rows as u128 * header.columns as u128);
+    header.check_size(size, &format!(" densely: it has {size} elements"))?;
+    let Header { banner, size_line, rows, columns, .. } = header;
     let too_large =
         |error: Error| at_line(size_line, format_args!("too large to hold densely: {}", error.message()));
     let mut values: Vec<T> = zeroed(rows.saturating_mul(columns)).map_err(too_large)?;

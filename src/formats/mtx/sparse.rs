@@ -29,6 +29,7 @@ fn build(
     entries: impl Iterator<Item = (usize, usize, f32)> + Clone + Sync,
 ) -> Result<SparseMatrix> {
     let (shape, symmetry) = ([header.rows, header.columns], header.banner.symmetry);
+    header.check_size(header.rows as u128, &format!(": it has {} rows", header.rows))?;
     let sign = if symmetry == Symmetry::Skew { -1.0 } else { 1.0 };
     let mirror = entries.clone().filter(|(row, column, _)| row != column);
     let built = match symmetry {

@@ -160,14 +160,19 @@ impl Recipe<'_> {
                 Some(at) => {
                     let buffer = &self.buffers[at];
                     buffer.check(variable, device)?;
-                    let small = if buffer.bytes() <= PARAMETER_BYTES { buffer.contents() } else { &[] };
+                    let small = if buffer.bytes() <= PARAMETER_BYTES && !self.is_call {
+                        buffer.contents()
+                    } else {
+                        &[]
+                    };
                     (regions[at], hash((buffer.len, (variable.access != Access::ReadWrite).then_some(small))))
                 }
                 None if variable.fields.is_empty() => return Err(self.missing(variable, program)),
                 None => {
                     let ours = nest.filter(|_| kernel.source().variables.iter().all(|own| own.name != name));
                     let bytes = variable.pack(self.settings(options).chain(ours.map(|nest| (name, nest))))?;
-                    let parameters = hash(&bytes);
+                    // Every call starts at another frame, and would otherwise be measured afresh.
+                    let parameters = hash((!self.is_call || name != "call").then_some(&bytes));
                     (plan.uniform(bytes), parameters)
                 }
             };

@@ -127,8 +127,7 @@ impl<'a> Named<'a> {
 
     /// The WGSL scalar that its elements are, or are arrays of. Bytes and structs are none, and fit any.
     pub fn scalar(&self) -> Option<&'static str> {
-        let innermost = self.element_name.trim_start_matches('[').split(';').next()?.rsplit("::").next()?;
-        ["f16", "f32", "f64", "i32", "u32", "i64", "u64"].into_iter().find(|scalar| *scalar == innermost)
+        crate::util::scalar_in(self.element_name)
     }
 
     /// Checks that it can be bound to `variable`.

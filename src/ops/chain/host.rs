@@ -45,9 +45,9 @@ struct Unread {
 }
 
 pub(super) struct ChainHost<'a> {
-    recipe: Recipe<'a>,
+    pub recipe: Recipe<'a>,
     /// Made once the chain has been found to be sound.
-    stores: Vec<Option<Box<dyn Store>>>,
+    pub stores: Vec<Option<Box<dyn Store>>>,
     routes: Routes,
     /// The snapshot that is coming in.
     snapshot: Vec<u8>,
@@ -73,14 +73,14 @@ impl<'a> ChainHost<'a> {
         catch_unwind(AssertUnwindSafe(run)).map_err(|_| Error::input("its CPU twin panicked"))?
     }
 
-    fn make_stores(&mut self) -> Result<()> {
+    pub fn make_stores(&mut self) -> Result<()> {
         let store = |named: &Named| named.new_store.map(|_| named.store()).transpose();
         self.stores = self.recipe.buffers.iter().map(store).collect::<Result<_>>()?;
         Ok(())
     }
 
     /// Queues a part. It takes the place of an unread snapshot of its buffer, or joins unread rows.
-    fn queue(&mut self, buffer: usize, mut part: Partial) {
+    pub fn queue(&mut self, buffer: usize, mut part: Partial) {
         let earlier = self
             .unread
             .iter()
@@ -143,6 +143,11 @@ impl Host for ChainHost<'_> {
 
     fn compute(&mut self, _: &Cores) -> Result<Turn> {
         self.run_twin().map(|()| Turn::DONE)
+    }
+
+    #[cfg(feature = "server")]
+    fn remote(&mut self) -> Result<Option<&mut dyn crate::client::Remote>> {
+        Ok(Some(self))
     }
 
     fn fill(&self, source: usize, offset: u64, bytes: u64, staging: &mut dyn Staging) {

@@ -44,6 +44,10 @@ struct Inner {
     /// The source with an entry point for a loop nest, and that entry point's name.
     looped: OnceLock<Result<(Source, String)>>,
     programs: Mutex<HashMap<Variant, Arc<Program>>>,
+    /// Whether a server's client has sent it.
+    is_a_clients: bool,
+    #[cfg(feature = "server")]
+    remote: (String, crate::plan::Cached),
 }
 
 /// A compute entry point of a [`Kernel`].
@@ -73,7 +77,20 @@ pub struct Declaration {
 impl Kernel {
     /// Parses and validates up to 4 MiB of WGSL. Errors quote it under `name`, usually its file's.
     pub fn new(name: &str, wgsl: &str) -> Result<Self> {
+        Self::parse(name, wgsl, false)
+    }
+
+    /// One that is barred if it keeps losing the device.
+    #[cfg(feature = "server")]
+    pub(crate) fn of_a_client(name: &str, wgsl: &str) -> Result<Self> {
+        Self::parse(name, wgsl, true)
+    }
+
+    fn parse(name: &str, wgsl: &str, is_a_clients: bool) -> Result<Self> {
         Ok(Self(Arc::new(Inner {
+            is_a_clients,
+            #[cfg(feature = "server")]
+            remote: (wgsl.into(), Default::default()),
             digest: xxhash_rust::xxh3::xxh3_128(wgsl.as_bytes()),
             source: Source::parse(name, wgsl)?,
             looped: OnceLock::new(),
@@ -130,6 +147,16 @@ impl Kernel {
 
     pub(super) fn digest(&self) -> u128 {
         self.0.digest
+    }
+
+    #[cfg(feature = "server")]
+    pub(super) fn text(&self) -> &str {
+        &self.0.remote.0
+    }
+
+    #[cfg(feature = "server")]
+    pub(super) fn on_servers(&self) -> &crate::plan::Cached {
+        &self.0.remote.1
     }
 
     pub(super) fn source(&self) -> &Source {
@@ -191,6 +218,7 @@ impl Kernel {
             overrides,
             guard,
             built_in: false,
+            on_probation: self.0.is_a_clients.then_some(self.0.digest),
         };
         let program = Arc::new(Program::build(source, &options, &workshop.device)?);
         if programs.len() >= MAX_PROGRAMS {

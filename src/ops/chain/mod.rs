@@ -9,6 +9,8 @@ mod kernel;
 mod outputs;
 mod planner;
 mod procedure;
+#[cfg(feature = "server")]
+mod remote;
 mod stage;
 mod twin;
 
@@ -20,6 +22,7 @@ use bytemuck::Pod;
 use host::{ChainHost, Test};
 pub use kernel::{Declaration, EntryPoint, Kernel};
 pub use outputs::{Outputs, Partial};
+pub(super) use procedure::Filter;
 pub use procedure::{Call, Instance, Procedure, SavedState};
 pub use stage::Stage;
 pub use twin::Twin;
@@ -77,6 +80,8 @@ struct Recipe<'a> {
     snapshots: Option<(Duration, Vec<String>)>,
     checkpoint: Option<Checkpoint>,
     twin: Option<TwinFn<'a>>,
+    /// Whether it is a procedure's call, whose inputs are a signal and say nothing of its cost.
+    is_call: bool,
 }
 
 impl Engine {

@@ -33,6 +33,14 @@ impl Outputs {
         Ok(values)
     }
 
+    /// Each with its name, and the name of its elements' type.
+    #[cfg(feature = "server")]
+    pub(crate) fn into_bytes(self) -> impl Iterator<Item = (String, &'static str, impl AsRef<[u8]> + Send)> {
+        self.buffers
+            .into_iter()
+            .map(|(name, element, store)| (name, element, super::buffers::StoreBytes(store.into())))
+    }
+
     /// The rounds after which the last [`repeat_until`](crate::Chain::repeat_until) said stop, or `None`
     /// if it used them all up without.
     pub fn stopped_after(&self) -> Option<u64> {

@@ -97,15 +97,14 @@ impl Planner<'_, '_> {
         for stage in &section.stages {
             match &stage.work {
                 StageWork::Kernel(kernel, grid) => self.kernel(kernel, grid, &stage.options, repeats)?,
-                StageWork::BuiltIn(_) if stage.options != StageOptions::default() => {
-                    return Err(Error::input("a built-in operation takes none of a kernel's options"));
-                }
-                StageWork::BuiltIn(operation) => match operation.as_deref().map_err(Error::clone)? {
-                    BuiltIn::Matmul(matmul) => matmul.add_to(self.workshop, &mut self.plan)?,
-                    BuiltIn::Spmv(spmv) => {
-                        spmv.add_to(self.workshop, &mut self.plan, &mut self.routes.sparse)?
+                StageWork::BuiltIn(operation) => {
+                    match stage.options.check_none().and(operation.as_deref().map_err(Error::clone))? {
+                        BuiltIn::Matmul(matmul) => matmul.add_to(self.workshop, &mut self.plan)?,
+                        BuiltIn::Spmv(spmv) => {
+                            spmv.add_to(self.workshop, &mut self.plan, &mut self.routes.sparse)?
+                        }
                     }
-                },
+                }
             }
         }
         let until = section.until.as_ref().map(|(name, test)| self.tested(name, *test)).transpose()?;

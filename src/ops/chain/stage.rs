@@ -45,6 +45,14 @@ pub(super) struct StageOptions {
     pub rows: Option<(String, usize)>,
 }
 
+impl StageOptions {
+    pub fn check_none(&self) -> Result<()> {
+        (*self == Self::default())
+            .then_some(())
+            .ok_or_else(|| crate::Error::input("a built-in operation takes none of a kernel's options"))
+    }
+}
+
 impl Stage {
     pub(super) fn new(kernel: &Kernel, grid: Grid) -> Self {
         Self { work: StageWork::Kernel(kernel.clone(), grid), options: StageOptions::default() }

@@ -5,6 +5,7 @@ use std::sync::LazyLock;
 
 use bytemuck::{Pod, Zeroable};
 
+use crate::ops::chain::Filter;
 use crate::{Error, Kernel, Procedure, Result, Twin};
 
 const MAX_SECTIONS: usize = 1024;
@@ -110,7 +111,8 @@ impl Procedure {
             .stages_for(move |frames| {
                 vec![kernel.count([channels]).steps(frames.div_ceil(RUN) * count).in_order()]
             })
-            .twin(move |arrays, _| twin(arrays, channels)))
+            .twin(move |arrays, _| twin(arrays, channels))
+            .made_from(Filter::Biquads { sections: sections.into(), channels }))
     }
 }
 

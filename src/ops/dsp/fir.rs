@@ -3,6 +3,7 @@
 use std::sync::LazyLock;
 
 use super::fft::{self, SIZE, Spectrum, TWIDDLES};
+use crate::ops::chain::Filter;
 use crate::util::{pieces, zeroed};
 use crate::{Error, Kernel, Procedure, Result, Twin};
 
@@ -72,7 +73,8 @@ impl Procedure {
             .constant("twiddles", TWIDDLES.map(|twiddle| twiddle.map(|part| part as f32)).into())
             .set("shape", [channels, partitions, response_stride * SIZE, shape.slots])
             .stages_for(stages)
-            .twin(move |arrays, start| twin(shape, arrays, start)))
+            .twin(move |arrays, start| twin(shape, arrays, start))
+            .made_from(Filter::Fir { response: response.into(), response_channels, channels }))
     }
 }
 

@@ -87,6 +87,11 @@ impl Candidates {
         sink.is_last.then(|| std::mem::take(self).conclude(k))
     }
 
+    /// At most twice the matches that the block will have, give or take a few.
+    pub fn count(&self) -> usize {
+        self.entries.iter().map(Vec::len).sum()
+    }
+
     fn conclude(self, k: usize) -> Finding {
         let Self { entries, spans } = self;
         if spans.is_empty() || entries.iter().all(Vec::is_empty) {

@@ -58,6 +58,7 @@ pub struct Descriptors<'a> {
     pub(super) faint: Option<usize>,
     /// By the most rows in a piece.
     pieces: Arc<Mutex<HashMap<usize, Vec<Piece>>>>,
+    pub(super) on_servers: Arc<Cached>,
 }
 
 impl<'a> Descriptors<'a> {
@@ -84,6 +85,7 @@ impl<'a> Descriptors<'a> {
             kind,
             faint,
             pieces: Arc::default(),
+            on_servers: Arc::default(),
         })
     }
 
@@ -102,7 +104,7 @@ impl<'a> Descriptors<'a> {
         };
         Arc::make_mut(&mut self.images).extend(more.images.iter().map(moved));
         let pieces = lock(&self.pieces).clone();
-        self.pieces = Arc::new(Mutex::new(pieces));
+        (self.pieces, self.on_servers) = (Arc::new(Mutex::new(pieces)), Arc::default());
         Ok(())
     }
 

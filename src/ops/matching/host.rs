@@ -31,7 +31,7 @@ enum Chore {
 }
 
 pub(super) struct MatchHost<'a, T> {
-    problem: Arc<Problem<'a>>,
+    pub problem: Arc<Problem<'a>>,
     allowance: Allowance,
     /// Whether a device has had plans since the agenda was filled.
     is_on_device: bool,
@@ -49,8 +49,10 @@ pub(super) struct MatchHost<'a, T> {
     verdicts: Verdicts,
     /// For each pair, the queries that are not final.
     open: Vec<usize>,
-    parts: Vec<MatchPart>,
+    pub parts: Vec<MatchPart>,
     parts_read: usize,
+    /// The matches in the parts that this job has found.
+    found: usize,
     ledger: Option<Ledger<'a>>,
     finish: fn(Vec<Matches>) -> T,
 }
@@ -81,6 +83,7 @@ impl<'a, T> MatchHost<'a, T> {
             open,
             parts,
             parts_read: 0,
+            found: 0,
             ledger,
             finish,
         };
@@ -173,6 +176,8 @@ impl<'a, T> MatchHost<'a, T> {
         if self.open[block.pair] == 0 {
             self.verdicts.forget(block.pair);
         }
+        self.found += parts.iter().map(|part| part.matches.len()).sum::<usize>();
+        self.problem.check_count(|| self.found)?;
         let known = self.parts.len();
         self.parts.extend(parts);
         if let Some(ledger) = &mut self.ledger {
@@ -273,6 +278,11 @@ impl<T> Host for MatchHost<'_, T> {
         Ok(crate::job::Turn { fractions, has_part: self.settle(block, found)? })
     }
 
+    #[cfg(feature = "server")]
+    fn remote(&mut self) -> Result<Option<&mut dyn crate::client::Remote>> {
+        if self.ledger.is_some() { Err(crate::checkpoint::on_a_server()) } else { Ok(Some(self)) }
+    }
+
     fn fill(&self, source: usize, offset: u64, bytes: u64, staging: &mut dyn Staging) {
         self.routes.sources[source].fill(&self.problem, offset as usize, bytes as usize, staging);
     }
@@ -285,6 +295,7 @@ impl<T> Host for MatchHost<'_, T> {
         }
         let finding = self.candidates.add(&self.problem, sink, &self.incoming);
         self.incoming.clear();
+        self.problem.check_count(|| self.found + self.candidates.count() / 2)?;
         let block = sink.block.clone();
         finding.map_or(Ok(false), |finding| self.settle(block, finding))
     }

@@ -9,6 +9,8 @@ mod matches;
 mod metric;
 mod planner;
 mod problem;
+#[cfg(feature = "server")]
+mod remote;
 mod routes;
 #[cfg(test)]
 mod tests;

@@ -22,6 +22,8 @@ pub(super) struct Problem<'a> {
     pub cross_check: bool,
     /// Only with a single pair.
     pub mask: Option<Data<'a, u8>>,
+    /// What a server's client has room for.
+    pub most_matches: Option<usize>,
 }
 
 /// Rows of a set of descriptors, in rising order.
@@ -124,6 +126,14 @@ impl<'a> Problem<'a> {
             }
             _ => Ok(()),
         }
+    }
+
+    pub fn check_count(&self, found: impl FnOnce() -> usize) -> Result<()> {
+        self.most_matches.filter(|&most| found() > most).map_or(Ok(()), |most| {
+            let message = format!("there are more than the {most} matches that this client has memory for");
+            Err(Error::new(crate::ErrorKind::OutOfMemory, message)
+                .with_hint("use a smaller radius, or fewer queries"))
+        })
     }
 
     /// What a block searches for, and what it searches in.

@@ -50,11 +50,11 @@ pub(super) struct Routes {
 
 pub(super) struct MatmulHost<'a, D> {
     /// A C with no values stands for the destination's own.
-    problem: Problem<'a>,
+    pub problem: Problem<'a>,
     routes: Routes,
     /// The memory that the last plan was allowed, or less if it left most of that unused.
     memory: u64,
-    destination: D,
+    pub destination: D,
     /// What is final, from a checkpoint too.
     finished: Rects,
     /// Whether any of the result has been written, and the block that the CPU twin is at.
@@ -95,7 +95,7 @@ impl<'a, D: Destination> MatmulHost<'a, D> {
     }
 
     /// The destination's last window has been filled.
-    fn commit(&mut self, rect: Rect) -> Result<()> {
+    pub fn commit(&mut self, rect: Rect) -> Result<()> {
         self.destination.commit(&rect)?;
         self.finished.add(rect.clone());
         self.unread.add(rect.clone());
@@ -159,6 +159,11 @@ impl<D: Destination> Host for MatmulHost<'_, D> {
             .for_each(|tile| twin::store(problem, tile, [block[0].start, block[1].start], &mut out));
         let fractions = [left + area(&block), left].map(|left| 1.0 - left as f64 / (m * n) as f64);
         self.commit(rect).map(|()| crate::job::Turn { fractions, has_part: true })
+    }
+
+    #[cfg(feature = "server")]
+    fn remote(&mut self) -> Result<Option<&mut dyn crate::client::Remote>> {
+        if self.journal.is_some() { Err(crate::checkpoint::on_a_server()) } else { Ok(Some(self)) }
     }
 
     fn fill(&self, source: usize, offset: u64, bytes: u64, staging: &mut dyn Staging) {

@@ -8,6 +8,8 @@ mod kernels;
 mod panels;
 mod planner;
 mod problem;
+#[cfg(feature = "server")]
+mod remote;
 #[cfg(test)]
 mod tests;
 #[cfg(feature = "cpu")]

@@ -40,15 +40,15 @@ struct Power {
 
 /// `D` holds a result for the host, and is empty for one on the device.
 pub(super) struct SpmvHost<'a, D, T> {
-    problem: Arc<Problem<'a>>,
+    pub problem: Arc<Problem<'a>>,
     allowance: Allowance,
     stock: Stock,
     known: Power,
     /// What the current plan brings back, unless that is the result.
     coming: Option<Power>,
-    destination: D,
+    pub destination: D,
     /// The rows of the result that are final, and those that a part has been taken for.
-    finished: usize,
+    pub finished: usize,
     taken: usize,
     ledger: Option<Ledger<'a>>,
     finish: fn(&mut D) -> T,
@@ -114,7 +114,7 @@ impl<'a, D: AsRef<[f32]> + AsMut<[f32]>, T> SpmvHost<'a, D, T> {
     }
 
     /// Takes in rows of the result. A device that takes over may start before the first that is not final.
-    fn finish_rows(&mut self, start: usize, values: &[f32]) -> Result<()> {
+    pub fn finish_rows(&mut self, start: usize, values: &[f32]) -> Result<()> {
         let values = values.get(self.finished - start..).unwrap_or_default();
         let rows = self.finished..self.finished + values.len();
         self.destination.as_mut()[rows.clone()].copy_from_slice(values);
@@ -235,6 +235,14 @@ impl<D: AsRef<[f32]> + AsMut<[f32]>, T> Host for SpmvHost<'_, D, T> {
         let fractions =
             [start, end].map(|row| (exponent as f64 + row as f64 / rows as f64) / iterations as f64);
         Ok(crate::job::Turn { fractions, has_part: is_last })
+    }
+
+    #[cfg(feature = "server")]
+    fn remote(&mut self) -> Result<Option<&mut dyn crate::client::Remote>> {
+        match &self.ledger {
+            Some(_) => Err(crate::checkpoint::on_a_server()),
+            None => Ok((self.problem.iterations > 0).then_some(self as _)),
+        }
     }
 
     fn fill(&self, source: usize, offset: u64, bytes: u64, staging: &mut dyn Staging) {

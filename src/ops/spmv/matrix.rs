@@ -14,6 +14,8 @@ struct Inner {
     transpose: OnceLock<SparseMatrix>,
     /// By the kernel and the most bytes in a shard.
     tilings: Mutex<HashMap<(Variant, usize), Arc<Tiling>>>,
+    #[cfg_attr(not(feature = "server"), expect(dead_code))]
+    on_servers: crate::plan::Cached,
 }
 
 /// A sparse matrix of `f32`, with up to about 4 billion rows, columns and entries.
@@ -61,8 +63,14 @@ impl SparseMatrix {
     }
 
     fn of(csr: Csr) -> Self {
-        let (transpose, tilings) = Default::default();
-        Self(Arc::new(Inner { profile: Profile::of(&csr), csr: Arc::new(csr), transpose, tilings }))
+        let (transpose, tilings, on_servers) = Default::default();
+        Self(Arc::new(Inner {
+            profile: Profile::of(&csr),
+            csr: Arc::new(csr),
+            transpose,
+            tilings,
+            on_servers,
+        }))
     }
 
     /// The number of rows.
@@ -99,6 +107,11 @@ impl SparseMatrix {
             .values()
             .flat_map(|tiling| tiling.shards.first())
             .any(|shard| shard.copy.is_on_a_device())
+    }
+
+    #[cfg(feature = "server")]
+    pub(super) fn on_servers(&self) -> &crate::plan::Cached {
+        &self.0.on_servers
     }
 
     pub(super) fn csr(&self) -> &Csr {

@@ -6,6 +6,8 @@ mod kernels;
 mod matrix;
 mod planner;
 mod problem;
+#[cfg(feature = "server")]
+mod remote;
 #[cfg(test)]
 mod tests;
 mod tiling;

@@ -71,9 +71,14 @@ impl Rig {
         self.start_at(Priority::Normal, plan)
     }
 
-    fn start_at(&mut self, priority: Priority, mut plan: Plan) -> usize {
+    fn start_at(&mut self, priority: Priority, plan: Plan) -> usize {
+        self.start_for(0, priority, plan)
+    }
+
+    fn start_for(&mut self, owner: u64, priority: Priority, mut plan: Plan) -> usize {
         plan.seal();
-        let (status, (post, errands)) = (Arc::new(Status::new(plan.name.clone(), priority)), channel());
+        let (status, (post, errands)) =
+            (Arc::new(Status::new(plan.name.clone(), priority).owned_by(owner)), channel());
         let link = Link::new(Arc::clone(&status), move |errand| drop(post.send(errand)));
         self.scheduler.handle(Event::Start(Box::new(plan), link));
         self.jobs.push(Started { status, errands, outcome: None });
@@ -97,15 +102,9 @@ impl Rig {
                     match errand {
                         Errand::Fill { staging, .. } => self.scheduler.handle(Event::Filled { job, staging }),
                         Errand::Test { .. } => self.scheduler.handle(Event::Verdict { job, stop: false }),
-                        Errand::Mark(_)
-                        | Errand::Replan
-                        | Errand::Restore
-                        | Errand::Continue
-                        | Errand::Compute { .. } => {
-                            unreachable!()
-                        }
                         Errand::Drain(..) => self.scheduler.handle(Event::Drained { job }),
                         Errand::Finish(outcome) => started.outcome = Some(outcome),
+                        _ => unreachable!(),
                     }
                 }
             }

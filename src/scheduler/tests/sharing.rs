@@ -163,3 +163,13 @@ fn slices_shrink_while_a_stream_has_a_deadline_and_then_grow_back() {
     };
     assert!(longest_after(true, 2.0) < 0.0022 && longest_after(false, 3.0) > 0.9 * BUDGET);
 }
+
+#[test]
+fn a_client_with_hundreds_of_jobs_gets_no_more_time_than_one_with_one() {
+    let (mut rig, traits) = (Rig::new(Traits::default()), Traits::default());
+    for owner in [1; 256].into_iter().chain([2]) {
+        rig.start_for(owner, Priority::Normal, lasting(1000.0, &traits));
+    }
+    rig.run_until(20.0);
+    assert!((9.0..11.0).contains(&rig.seconds(256)), "{}", rig.seconds(256));
+}

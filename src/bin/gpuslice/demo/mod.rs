@@ -35,7 +35,7 @@ struct Demo<'a> {
     session: &'a Session,
     engine: gpuslice::Engine,
     quiet: bool,
-    /// Whether the engine would recover from a loss.
+    /// Whether a loss can be simulated, and the engine would recover.
     recovers: bool,
 }
 
@@ -53,7 +53,9 @@ pub fn run(arguments: &Arguments, session: &Session) -> Outcome {
     }
     let started = Instant::now();
     let engine = session.engine()?;
-    let recovers = !arguments.common.no_split && engine.device().kind != DeviceKind::Cpu;
+    let recovers = !arguments.common.no_split
+        && arguments.common.server.is_none()
+        && engine.device().kind != DeviceKind::Cpu;
     let demo = Demo { session, engine, quiet: arguments.common.quiet, recovers };
     let device = demo.engine.device();
     demo.say(format_args!(

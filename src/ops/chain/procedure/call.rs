@@ -11,7 +11,7 @@ use bytemuck::Pod;
 
 use super::history::Entry;
 use super::instance::Home;
-use super::{Instance, Port, Role, Values};
+use super::{Instance, Port, Role, SavedState, Values};
 use crate::cpu::Cores;
 use crate::job::{Delivery, Demand, Host, Reach, Staging, Turn};
 use crate::ops::chain::buffers::{Named, Start, StoreBytes};
@@ -19,7 +19,7 @@ use crate::ops::chain::host::ChainHost;
 use crate::ops::chain::{Recipe, Section};
 use crate::plan::{Plan, Task, Workshop};
 use crate::util::{hash, lock};
-use crate::{Error, Job, Outputs, Result};
+use crate::{Engine, Error, Job, Outputs, Result, Stage};
 
 /// A call of an [`Instance`] that has not been started.
 #[derive(Debug)]
@@ -61,36 +61,42 @@ impl<'i> Call<'i> {
 
     /// Waits for the outputs.
     pub fn run(self) -> Result<Outputs> {
-        let (engine, host) = (self.instance.engine.clone(), self.host()?);
+        let (engine, host) = (self.instance.engine.clone(), self.host(|_| Ok(None))?);
         engine.run(host)
     }
 
     /// Starts the call in the background, behind the instance's earlier ones. Dropping the job cancels it, which
     /// leaves the instance without a state. On an engine that has only the CPU, this computes before it returns.
     pub fn spawn(self) -> Result<Job<Outputs>> {
-        let (engine, mut host) = (self.instance.engine.clone(), self.host()?);
-        if engine.gpu().is_err() {
-            host.run_twin()?;
-        }
-        engine.spawn(host)
+        self.spawn_with(|_| Ok(None))
+    }
+
+    /// `stages` is told the frames, and may give stages in place of the procedure's own.
+    pub(crate) fn spawn_with(
+        self,
+        stages: impl FnOnce(usize) -> Result<Option<Vec<Stage>>>,
+    ) -> Result<Job<Outputs>> {
+        let engine = self.instance.engine.clone();
+        self.host(stages)?.spawn(&engine)
     }
 
     /// Checks and compiles the kernels of a call of one frame.
     pub(super) fn prepare(self) -> Result<()> {
         let zeros = |port: &Port| Ok(Arc::from(port.model.store()?));
         let inputs = self.instance.procedure().ports(Role::Input).map(zeros).collect::<Result<_>>()?;
-        let host = self.host_of(inputs, 1);
+        let host = self.host_of(inputs, 1, None);
         self.instance.engine.prepare(host.chain_for(&host.entry, false))
     }
 
-    /// Brings the snapshot up to date, by a call of no frames.
-    pub(super) fn fetch_state(self) -> Result<()> {
+    /// A call of no frames, whose one output is the saved state.
+    pub(super) fn save(self) -> Result<Job<Outputs>> {
         let none = |port: &Port| Ok(Arc::from(port.model.resized(0, Start::Zeros, true).store()?));
         let inputs = self.instance.procedure().ports(Role::Input).map(none).collect::<Result<_>>()?;
-        self.instance.engine.run(CallHost { takes_snapshot: true, ..self.host_of(inputs, 0) }).map(drop)
+        CallHost { takes_snapshot: true, saves: true, ..self.host_of(inputs, 0, None) }
+            .spawn(&self.instance.engine)
     }
 
-    fn host(mut self) -> Result<CallHost> {
+    fn host(mut self, stages: impl FnOnce(usize) -> Result<Option<Vec<Stage>>>) -> Result<CallHost> {
         let (mut inputs, mut frames) = (Vec::new(), self.frames);
         let given = std::mem::replace(&mut self.inputs, Ok(Vec::new()))?;
         for (Port { model, .. }, given) in self.instance.procedure().ports(Role::Input).zip(given) {
@@ -106,10 +112,11 @@ impl<'i> Call<'i> {
             }
             inputs.push(values);
         }
-        Ok(self.host_of(inputs, frames.unwrap_or(1)))
+        let frames = frames.unwrap_or(1);
+        Ok(self.host_of(inputs, frames, stages(frames)?))
     }
 
-    fn host_of(&self, inputs: Vec<Values>, frames: usize) -> CallHost {
+    fn host_of(&self, inputs: Vec<Values>, frames: usize, stages: Option<Vec<Stage>>) -> CallHost {
         let Instance { home, settings, .. } = &*self.instance;
         let history = lock(&home.history);
         let entry = Arc::new(Entry {
@@ -118,25 +125,42 @@ impl<'i> Call<'i> {
             frames,
             inputs,
             settings: Arc::clone(settings),
+            stages,
         });
         let takes_snapshot = home.is_on_cpu || history.is_snapshot_due(&entry);
         let (chain, replay, outputs) = (ChainHost::new(Recipe::default()), VecDeque::new(), None);
-        CallHost { home: Arc::clone(home), entry, takes_snapshot, chain, replay, outputs }
+        CallHost { home: Arc::clone(home), entry, takes_snapshot, saves: false, chain, replay, outputs }
     }
 }
 
-struct CallHost {
-    home: Arc<Home>,
-    entry: Arc<Entry>,
+/// The name of the output that holds a saved state.
+pub(super) const SAVED: &str = "state";
+
+pub(super) fn saved(bytes: Vec<u8>) -> Outputs {
+    Outputs { buffers: vec![(SAVED.into(), "u8", Box::new(bytes))], stopped_after: None }
+}
+
+pub(super) struct CallHost {
+    pub home: Arc<Home>,
+    pub entry: Arc<Entry>,
     takes_snapshot: bool,
+    /// Whether the caller wants that snapshot.
+    pub saves: bool,
     /// That of the current plan.
     chain: ChainHost<'static>,
     /// The earlier calls that are left to run again.
     replay: VecDeque<Arc<Entry>>,
-    outputs: Option<Outputs>,
+    pub outputs: Option<Outputs>,
 }
 
 impl CallHost {
+    fn spawn(mut self, engine: &Engine) -> Result<Job<Outputs>> {
+        if self.home.is_on_cpu {
+            self.run_twin()?;
+        }
+        engine.spawn(self)
+    }
+
     fn chain_for(&self, entry: &Arc<Entry>, returns_state: bool) -> ChainHost<'static> {
         let Home { procedure, state, constants, history, .. } = &*self.home;
         let on_host = |values: &Values| Start::Host(Box::new(Arc::clone(values)));
@@ -161,12 +185,13 @@ impl CallHost {
                 },
             ));
         }
-        let mut recipe = Recipe { buffers, name: Some(procedure.id.clone()), ..Recipe::default() };
+        let mut recipe =
+            Recipe { buffers, name: Some(procedure.id.clone()), is_call: true, ..Recipe::default() };
         if entry.frames == 0 {
             recipe.twin = Some(Box::new(|_| Ok(())));
             return ChainHost::new(recipe);
         }
-        let stages = procedure.stages.iter().flat_map(|stages| stages(entry.frames)).collect();
+        let stages = entry.stages.clone().unwrap_or_else(|| procedure.stages_of(entry.frames));
         (recipe.sections, recipe.settings) =
             (vec![Section { stages, rounds: 1, until: None }], entry.settings.to_vec());
         recipe.offer("call.frames", entry.frames);
@@ -259,6 +284,11 @@ impl Host for CallHost {
         self.run_twin().map(|()| Turn::DONE)
     }
 
+    #[cfg(feature = "server")]
+    fn remote(&mut self) -> Result<Option<&mut dyn crate::client::Remote>> {
+        Ok(Some(self))
+    }
+
     fn fill(&self, source: usize, offset: u64, bytes: u64, staging: &mut dyn Staging) {
         self.chain.fill(source, offset, bytes, staging);
     }
@@ -272,7 +302,12 @@ impl Host for CallHost {
             let outputs = self.outputs.insert(self.chain.take_output());
             if self.takes_snapshot {
                 let first = self.home.procedure.ports(Role::Output).count();
-                let state = outputs.buffers.drain(first..).map(|(.., store)| Arc::from(store)).collect();
+                let state: Vec<_> =
+                    outputs.buffers.drain(first..).map(|(.., store)| Arc::from(store)).collect();
+                if self.saves {
+                    *outputs =
+                        saved(SavedState::new(&self.home.procedure, self.entry.start, &state).to_bytes());
+                }
                 lock(&self.home.history).save(self.entry.number + 1, state);
             }
         }

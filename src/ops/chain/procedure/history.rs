@@ -4,7 +4,8 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use super::Values;
-use crate::Value;
+use crate::util::{hash, unique_id};
+use crate::{Stage, Value};
 
 /// A snapshot is taken once the calls since the last have moved this many times its size, each counted as at
 /// least `CALL_BYTES`.
@@ -21,6 +22,8 @@ pub(super) struct Entry {
     pub frames: usize,
     pub inputs: Vec<Values>,
     pub settings: Arc<Vec<(String, Value)>>,
+    /// In place of the procedure's own.
+    pub stages: Option<Vec<Stage>>,
 }
 
 pub(super) struct History {
@@ -40,7 +43,10 @@ fn bytes(arrays: &[Values]) -> u64 {
 
 impl History {
     pub fn new(state: Vec<Values>, frames: u64) -> Self {
-        Self { snapshot: (0, state), since: VecDeque::new(), calls: 0, frames, unsaved: (0, 0) }
+        // Instances that start together would otherwise all take their snapshots in the same block.
+        let head_start = hash(unique_id()) % MAX_CALLS;
+        let unsaved = (head_start, (SNAPSHOT_PACE * bytes(&state)) / MAX_CALLS * head_start);
+        Self { snapshot: (0, state), since: VecDeque::new(), calls: 0, frames, unsaved }
     }
 
     /// Whether the next call should bring the state back.

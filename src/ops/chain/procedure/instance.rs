@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::{Arc, Mutex};
 
 use super::history::History;
-use super::{Call, Procedure, Role, SavedState, Values};
+use super::{Call, Procedure, Role, SavedState};
 use crate::data::Place;
 use crate::ops::chain::buffers::StoreBytes;
 use crate::plan::Resident;
@@ -19,6 +19,9 @@ pub(super) struct Home {
     pub constants: Vec<Arc<Resident>>,
     pub history: Mutex<History>,
     pub is_on_cpu: bool,
+    /// Its handle, if a server has it.
+    #[cfg_attr(not(feature = "server"), expect(dead_code))]
+    pub on_server: Option<Arc<Resident>>,
 }
 
 /// A [`Procedure`] with a state of its own, which stays on the device and survives its loss.
@@ -63,6 +66,23 @@ impl Engine {
                 port.model.name
             )));
         }
+        let instance =
+            |home| Instance { engine: self.clone(), home, settings: Arc::new(procedure.settings.clone()) };
+        #[cfg(feature = "server")]
+        if let Some(client) = self.client() {
+            let (state, constants) = Default::default();
+            let (history, on_server) =
+                (Mutex::new(History::new(Vec::new(), 0)), Some(procedure.instantiate_on(client)?));
+            let procedure = Arc::new(procedure.clone());
+            return Ok(instance(Arc::new(Home {
+                procedure,
+                state,
+                constants,
+                history,
+                is_on_cpu: false,
+                on_server,
+            })));
+        }
         let constants = procedure
             .ports(Role::Constant)
             .filter_map(|port| port.start.clone())
@@ -74,8 +94,7 @@ impl Engine {
             .collect::<Result<_>>()?;
         let state = procedure.ports(Role::State).filter_map(|port| port.start.clone()).collect();
         let home = Home::new(self, Arc::new(procedure.clone()), constants, History::new(state, 0))?;
-        let mut instance =
-            Instance { engine: self.clone(), home, settings: Arc::new(procedure.settings.clone()) };
+        let mut instance = instance(home);
         instance.call().prepare()?;
         Ok(instance)
     }
@@ -99,6 +118,7 @@ impl Home {
             constants,
             history: Mutex::new(history),
             is_on_cpu: engine.gpu().is_err(),
+            on_server: None,
         }))
     }
 }
@@ -124,30 +144,45 @@ impl Instance {
     /// The state, once the calls that have been started have ended. What has been [set](Self::set) is not a
     /// part of it.
     pub fn save(&mut self) -> Result<SavedState> {
-        self.call().fetch_state()?;
-        let history = lock(&self.home.history);
-        Ok(SavedState::new(self.procedure(), history.frames, &history.snapshot.1))
+        SavedState::from_bytes(&self.spawn_save()?.wait()?.take(super::call::SAVED)?)
+    }
+
+    pub(crate) fn spawn_save(&mut self) -> Result<crate::Job<crate::Outputs>> {
+        self.call().save()
     }
 
     /// Switches to a saved state, from any instance of the type on any device. Calls that have been started
     /// finish on the old one.
     pub fn restore(&mut self, saved: &SavedState) -> Result<()> {
-        self.switch(saved.arrays_for(self.procedure())?, saved.frames)
+        self.switch(Some(saved))
     }
 
     /// Switches to the state that a new instance has.
     pub fn reset(&mut self) -> Result<()> {
-        self.switch(self.procedure().ports(Role::State).filter_map(|port| port.start.clone()).collect(), 0)
+        self.switch(None)
     }
 
-    fn switch(&mut self, state: Vec<Values>, frames: u64) -> Result<()> {
+    fn switch(&mut self, saved: Option<&SavedState>) -> Result<()> {
+        #[cfg(feature = "server")]
+        if let Some((client, instance)) = self.engine.client().zip(self.home.on_server.as_ref()) {
+            return super::remote::restore(client, instance, saved);
+        }
         let Home { procedure, constants, .. } = &*self.home;
+        let (state, frames) = match saved {
+            Some(saved) => (saved.arrays_for(procedure)?, saved.frames),
+            None => (procedure.ports(Role::State).filter_map(|port| port.start.clone()).collect(), 0),
+        };
         self.home =
             Home::new(&self.engine, Arc::clone(procedure), constants.clone(), History::new(state, frames))?;
         Ok(())
     }
 
-    #[cfg(feature = "stream")]
+    #[cfg(feature = "server")]
+    pub(crate) fn settings_mut(&mut self) -> &mut Arc<Vec<(String, Value)>> {
+        &mut self.settings
+    }
+
+    #[cfg(any(feature = "stream", feature = "server"))]
     pub(crate) fn engine_mut(&mut self) -> &mut Engine {
         &mut self.engine
     }

@@ -3,6 +3,8 @@
 mod call;
 mod history;
 mod instance;
+#[cfg(feature = "server")]
+mod remote;
 mod saved;
 
 use std::fmt;
@@ -29,6 +31,13 @@ enum Role {
     Output,
     State,
     Constant,
+}
+
+/// What a built-in type was made from, which is all that a server needs.
+#[cfg_attr(not(feature = "server"), expect(dead_code))]
+pub(crate) enum Filter {
+    Fir { response: Vec<f32>, response_channels: usize, channels: usize },
+    Biquads { sections: Vec<[f64; 6]>, channels: usize },
 }
 
 /// One of a procedure's arrays.
@@ -75,12 +84,21 @@ pub struct Procedure {
     settings: Vec<(String, Value)>,
     stages: Vec<Stages>,
     twin: Option<TwinFn>,
+    /// Unless an array or a stage has been added since.
+    filter: Option<Arc<Filter>>,
 }
 
 impl Procedure {
     /// A type with no arrays and no stages. A saved state fits only a type with the same `id`.
     pub fn new(id: &str) -> Self {
-        Self { id: id.into(), ports: Vec::new(), settings: Vec::new(), stages: Vec::new(), twin: None }
+        Self {
+            id: id.into(),
+            ports: Vec::new(),
+            settings: Vec::new(),
+            stages: Vec::new(),
+            twin: None,
+            filter: None,
+        }
     }
 
     /// Its id.
@@ -116,7 +134,7 @@ impl Procedure {
         start: Option<Values>,
     ) -> Self {
         self.ports.push(Port { role, model: Arc::new(Named::zeros::<T>(name, len, true)), start });
-        self
+        Self { filter: None, ..self }
     }
 
     /// As [`Chain::set`](crate::Chain::set). An instance may set it again.
@@ -133,13 +151,21 @@ impl Procedure {
     /// Adds stages that depend on a call's frames. The same number must always give the same stages.
     pub fn stages_for(mut self, stages: impl Fn(usize) -> Vec<Stage> + Send + Sync + 'static) -> Self {
         self.stages.push(Arc::new(stages));
-        self
+        Self { filter: None, ..self }
     }
 
     /// As [`Chain::twin`](crate::Chain::twin), for an engine that has only the CPU. Each state is an output
     /// that starts as the last call left it. The number is the frames of all earlier calls.
     pub fn twin(self, twin: impl Fn(&mut Twin, u64) -> Result<()> + Send + Sync + 'static) -> Self {
         Self { twin: Some(Arc::new(twin)), ..self }
+    }
+
+    pub(in crate::ops) fn made_from(self, filter: Filter) -> Self {
+        Self { filter: Some(Arc::new(filter)), ..self }
+    }
+
+    fn stages_of(&self, frames: usize) -> Vec<Stage> {
+        self.stages.iter().flat_map(|stages| stages(frames)).collect()
     }
 
     fn ports(&self, role: Role) -> impl Iterator<Item = &Port> {

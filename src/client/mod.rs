@@ -1,0 +1,191 @@
+//! An engine's end of a connection to the server. Operations put their jobs into requests, and this carries them.
+
+mod line;
+
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use line::Line;
+
+use crate::job::{self, Lane, Link};
+use crate::plan::{Cached, Resident};
+use crate::protocol::{
+    Array, Done, Element, Limits, Order, Parcel, Part, Request, Source, Urgency, VERSION, milliseconds,
+};
+use crate::util::unique_id;
+use crate::{Data, DeviceInfo, Error, ErrorKind, Load, Result};
+
+/// Some of a job's result. Without a part, these are the arrays that came with its end.
+pub(crate) struct Arrival {
+    pub part: Option<Part>,
+    pub arrays: Vec<Array>,
+}
+
+impl Arrival {
+    pub fn array(&self, name: &str) -> Result<&Array> {
+        self.arrays.iter().find(|array| array.label.name == name).ok_or_else(misfit)
+    }
+}
+
+pub(crate) fn misfit() -> Error {
+    Error::new(ErrorKind::Server, "the server's answer does not fit the request")
+}
+
+/// A job's host side, for a server.
+pub(crate) trait Remote {
+    fn request<'s>(&'s self, client: &Client, parcel: &mut Parcel<'s>) -> Result<Request>;
+
+    /// Returns whether there is now something for `take_part`.
+    fn receive(&mut self, arrival: Arrival) -> Result<bool>;
+}
+
+pub(crate) struct Client {
+    /// Tells its handles from any other engine's.
+    engine: u64,
+    pub devices: Vec<DeviceInfo>,
+    pub limits: Limits,
+    line: Arc<Line>,
+    /// Sends what needs no answer, so that dropping something never waits for the socket.
+    postman: Lane,
+}
+
+impl Client {
+    pub fn connect(path: &Path) -> Result<Self> {
+        let (postman, line) = (Lane::start("postman")?, Line::open(path)?);
+        let limits = Limits { header_bytes: 0, memory_bytes: u64::MAX, handles: 0, jobs: 0 };
+        let mut client = Self { engine: unique_id(), devices: Vec::new(), limits, line, postman };
+        let program = std::env::current_exe().unwrap_or_default();
+        let name = program.file_name().unwrap_or_default().to_string_lossy().into();
+        let done = client.line.greet(Request::Hello { version: VERSION, name })?;
+        let hello = done.server.filter(|hello| !hello.devices.is_empty()).ok_or_else(misfit)?;
+        (client.devices, client.limits) = (hello.devices.into_iter().map(Into::into).collect(), hello.limits);
+        Ok(client)
+    }
+
+    /// Refuses at once what the server would refuse only after it had all been sent.
+    fn check_size(&self, parcel: &Parcel) -> Result<()> {
+        let (bytes, limit) = (parcel.bytes(), self.limits.memory_bytes);
+        if bytes > limit {
+            let message = format!("its arrays are {bytes} bytes, and the server allows a client {limit}");
+            return Err(
+                Error::new(ErrorKind::OutOfMemory, message).with_hint("`serve --client-memory` raises that")
+            );
+        }
+        Ok(())
+    }
+
+    pub fn ask(&self, request: Request, parcel: &Parcel) -> Result<Done> {
+        self.check_size(parcel).and_then(|()| self.line.ask(request, parcel))
+    }
+
+    /// Sends a job. Once this has succeeded, its link hears of all that becomes of it.
+    pub fn start(
+        &self,
+        host: &dyn Remote,
+        status: &Arc<job::Status>,
+        link: impl FnOnce() -> Link,
+    ) -> Result<()> {
+        let mut parcel = Parcel::default();
+        let request = host.request(self, &mut parcel)?;
+        self.check_size(&parcel).map_err(|error| error.about(&status.name))?;
+        let order = Order { request, priority: Urgency(status.priority), progress: true, partials: true };
+        self.line.start(&order, &parcel, link());
+        let (tell, job) = (self.teller(), status.job);
+        status.steering.hand_to(move |request| {
+            tell(match request {
+                job::Request::Pause => Request::Pause { job },
+                job::Request::Resume => Request::Resume { job },
+                job::Request::Cancel => Request::Cancel { job },
+            })
+        });
+        Ok(())
+    }
+
+    fn teller(&self) -> impl Fn(Request) + Send + Sync + use<> {
+        let (postman, line) = (self.postman.clone(), Arc::downgrade(&self.line));
+        move |request| line.upgrade().map_or((), |line| postman.run(move || line.tell(request)))
+    }
+
+    /// Has the server make something, which it keeps until the result is dropped.
+    pub fn make(
+        &self,
+        request: impl FnOnce(u64) -> Request,
+        parcel: &Parcel,
+        bytes: u64,
+    ) -> Result<Arc<Resident>> {
+        let tell = self.teller();
+        let made = Resident::new(self.engine, bytes, move |handle| tell(Request::Free { handle }));
+        // What has been dropped must be free before the server counts this.
+        self.postman.finish();
+        self.ask(request(made.id), parcel).map(|_| Arc::new(made))
+    }
+
+    /// The handle of the server's copy of something, which is sent the first time.
+    pub fn copy_of<'a, R: FnOnce(u64) -> Request>(
+        &self,
+        cached: &Cached,
+        pack: impl FnOnce(&mut Parcel<'a>) -> R,
+    ) -> Result<u64> {
+        let make = || {
+            let mut parcel = Parcel::default();
+            self.make(pack(&mut parcel), &parcel, 0)
+        };
+        cached.get_or_make(self.engine, make).map(|copy| copy.id)
+    }
+
+    pub fn handle(&self, resident: &Resident) -> Result<u64> {
+        (resident.engine == self.engine).then_some(resident.id).ok_or_else(crate::plan::foreign_buffer)
+    }
+
+    pub fn source<'s, T: bytemuck::Pod>(&self, data: &'s Data<T>, parcel: &mut Parcel<'s>) -> Result<Source> {
+        match data.on_device() {
+            Some(buffer) => self.handle(&buffer.resident).map(Source::Buffer),
+            None => Ok(Source::Array(parcel.add_bytes(
+                "",
+                Element::of::<T>(),
+                bytemuck::cast_slice(data.on_host()),
+            ))),
+        }
+    }
+
+    pub fn limit_slices(&self, budget: Duration) -> Result<Arc<Resident>> {
+        self.make(
+            |handle| Request::Deadline { handle, slice_ms: milliseconds(budget) },
+            &Parcel::default(),
+            0,
+        )
+    }
+
+    pub fn status(&self) -> Result<serde_json::Value> {
+        self.ask(Request::Status, &Parcel::default())?.status.ok_or_else(misfit)
+    }
+
+    /// That of an idle device, if the server has gone.
+    pub fn load(&self) -> Vec<Load> {
+        let status = self.status().unwrap_or_default();
+        let load = |device: &serde_json::Value| {
+            let count = |name: &str| device[name].as_u64();
+            Load {
+                busy: device["busy"].as_f64().unwrap_or(0.0),
+                running: count("running").unwrap_or(0) as usize,
+                queued: count("queued").unwrap_or(0) as usize,
+                workgroups: count("workgroups").unwrap_or(0),
+                invocations: count("invocations").unwrap_or(0),
+                expected_wait: crate::protocol::duration(device["expected_wait_ms"].as_f64().unwrap_or(0.0))
+                    .unwrap_or_default(),
+                memory: count("memory").unwrap_or(0),
+                memory_limit: count("memory_limit"),
+                memory_budget: count("memory_budget"),
+            }
+        };
+        (0..self.devices.len()).map(|at| load(&status["devices"][at])).collect()
+    }
+}
+
+impl Drop for Client {
+    /// The server then closes its end, which ends the thread that reads ours.
+    fn drop(&mut self) {
+        self.teller()(Request::Bye);
+    }
+}

@@ -1,0 +1,39 @@
+//! An engine whose devices are a server's.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use super::Engine;
+use super::fleet::{Fleet, Member, Processor};
+use crate::Result;
+use crate::client::Client;
+use crate::monitor::Monitor;
+
+impl Engine {
+    /// An engine that runs its jobs on the [`Server`](crate::Server) at `socket`. It is used like any other, but has
+    /// no checkpoints, traces or tests for stopping, and `prepare` does nothing.
+    ///
+    /// If the server goes, its jobs and all later ones fail at once with [`ErrorKind::Server`](crate::ErrorKind::Server).
+    pub fn connect(socket: impl AsRef<Path>) -> Result<Self> {
+        let (client, recorder) = (Client::connect(socket.as_ref())?, Arc::default());
+        let (devices, jobs, monitor) =
+            (client.devices.clone(), client.limits.jobs, Monitor::new(0, &recorder, None, None));
+        let member = Member::new(devices[0].clone(), Arc::new(monitor), Processor::Server(Box::new(client)));
+        let mut fleet = Fleet::new(vec![member], recorder, jobs)?;
+        fleet.devices = devices;
+        Ok(Self::of(fleet))
+    }
+
+    pub(crate) fn client(&self) -> Option<&Client> {
+        if let Processor::Server(client) = &self.core.fleet.members[0].processor {
+            Some(client)
+        } else {
+            None
+        }
+    }
+
+    /// A clone for one of a server's clients.
+    pub(crate) fn owned_by(&self, owner: u64) -> Self {
+        Self { owner, ..self.clone() }
+    }
+}

@@ -1,0 +1,135 @@
+//! An instance on the server, which keeps its state and its history.
+
+use std::sync::Arc;
+
+use super::call::CallHost;
+use super::{Filter, Port, Procedure, Role, SavedState};
+use crate::client::{Arrival, Client, Remote};
+use crate::ops::chain::Recipe;
+use crate::ops::chain::buffers::Start;
+use crate::plan::Resident;
+use crate::protocol::{self, Label, Parcel, ProcedureName, Request, Settings, Slot, Source};
+use crate::{Outputs, Result};
+
+/// The bytes of a procedure's arrays.
+pub(crate) struct Sizes {
+    pub state: u64,
+    pub constants: u64,
+    /// One frame of all its outputs.
+    pub frame_out: u64,
+}
+
+impl Procedure {
+    pub(crate) fn sizes(&self) -> Sizes {
+        let bytes = |role| self.ports(role).map(|port| port.model.bytes()).fold(0, u64::saturating_add);
+        Sizes { state: bytes(Role::State), constants: bytes(Role::Constant), frame_out: bytes(Role::Output) }
+    }
+
+    fn stages_for_server(&self, frames: usize, client: &Client) -> Result<Vec<protocol::Stage>> {
+        let buffer = |Port { role, model, .. }: &Port| {
+            let frames = if matches!(role, Role::Input | Role::Output) { frames } else { 1 };
+            model.resized(model.len.saturating_mul(frames), Start::Zeros, false)
+        };
+        let recipe = Recipe { buffers: self.ports.iter().map(buffer).collect(), ..Recipe::default() };
+        recipe.stages_for_server(&self.stages_of(frames), client)
+    }
+
+    pub(super) fn instantiate_on(&self, client: &Client) -> Result<Arc<Resident>> {
+        let mut parcel = Parcel::default();
+        let mut request = match self.filter.as_deref() {
+            Some(&Filter::Fir { ref response, response_channels, channels }) => {
+                Request::Fir { handle: 0, response: parcel.add("", response), response_channels, channels }
+            }
+            Some(&Filter::Biquads { ref sections, channels }) => {
+                Request::Biquads { handle: 0, sections: parcel.add("", sections), channels }
+            }
+            None => Request::Procedure(Box::new(self.definition(client, &mut parcel)?)),
+        };
+        let named = |own| {
+            match &mut request {
+                Request::Fir { handle, .. } | Request::Biquads { handle, .. } => *handle = own,
+                Request::Procedure(procedure) => procedure.handle = own,
+                _ => {}
+            }
+            request
+        };
+        let made = client.make(named, &parcel, 0)?;
+        let procedure = ProcedureName::Handle(made.id);
+        client.make(|handle| Request::Instantiate { handle, procedure }, &Parcel::default(), 0)
+    }
+
+    fn definition<'s>(&'s self, client: &Client, parcel: &mut Parcel<'s>) -> Result<protocol::Procedure> {
+        let label = |Port { model, .. }: &Port| Label {
+            name: model.name.clone(),
+            element: model.element(),
+            length: model.scalars(model.len),
+        };
+        let mut slot = |Port { model, start, .. }: &'s Port| {
+            let array = parcel.add_bytes(
+                "",
+                model.element(),
+                start.as_ref().map_or(&[][..], |values| values.bytes()),
+            );
+            Slot {
+                name: model.name.clone(),
+                element: model.element(),
+                length: None,
+                from: Some(Source::Array(array)),
+                returned: false,
+            }
+        };
+        Ok(protocol::Procedure {
+            handle: 0,
+            type_id: self.id.clone(),
+            inputs: self.ports(Role::Input).map(label).collect(),
+            outputs: self.ports(Role::Output).map(label).collect(),
+            state: self.ports(Role::State).map(&mut slot).collect(),
+            constants: self.ports(Role::Constant).map(&mut slot).collect(),
+            set: Settings::of(&self.settings),
+            stages: self.stages_for_server(1, client)?,
+        })
+    }
+}
+
+/// Without a state, it resets.
+pub(super) fn restore(client: &Client, instance: &Resident, saved: Option<&SavedState>) -> Result<()> {
+    let mut parcel = Parcel::default();
+    let state = saved.map(|saved| parcel.add("", saved.to_bytes()));
+    client.ask(Request::Restore { instance: instance.id, state }, &parcel).map(drop)
+}
+
+impl Remote for CallHost {
+    fn request<'s>(&'s self, client: &Client, parcel: &mut Parcel<'s>) -> Result<Request> {
+        let (procedure, entry) = (&self.home.procedure, &self.entry);
+        let instance = self.home.on_server.as_ref().map_or(0, |instance| instance.id);
+        if self.saves {
+            return Ok(Request::Save { instance });
+        }
+        for (Port { model, .. }, values) in procedure.ports(Role::Input).zip(&entry.inputs) {
+            parcel.add_bytes(&model.name, model.element(), values.bytes());
+        }
+        let has_stages = procedure.filter.is_none() && entry.frames > 0;
+        let stages = has_stages.then(|| procedure.stages_for_server(entry.frames, client)).transpose()?;
+        Ok(Request::Call(protocol::Call {
+            instance,
+            frames: Some(entry.frames),
+            set: Settings::of(&entry.settings),
+            stages,
+        }))
+    }
+
+    fn receive(&mut self, arrival: Arrival) -> Result<bool> {
+        if self.saves {
+            self.outputs = Some(super::call::saved(arrival.array(super::call::SAVED)?.bytes().into()));
+            return Ok(false);
+        }
+        let output = |Port { model, .. }: &Port| {
+            let store =
+                model.resized(model.len * self.entry.frames, Start::Zeros, true).received(&arrival)?;
+            Ok((model.name.clone(), model.element_name, store))
+        };
+        let buffers = self.home.procedure.ports(Role::Output).map(output).collect::<Result<_>>()?;
+        self.outputs = Some(Outputs { buffers, stopped_after: None });
+        Ok(false)
+    }
+}

@@ -1,0 +1,173 @@
+//! A chain on the server. A buffer travels as the scalars that it is made of, or else as bytes.
+
+use super::buffers::{Named, Start, Store};
+use super::grid::Grid;
+use super::host::ChainHost;
+use super::stage::{BuiltIn, StageWork};
+use super::{Kernel, Partial, Recipe, Stage};
+use crate::client::{Arrival, Client, Remote, misfit};
+use crate::protocol::{self, Element, Parcel, Part, Request, Settings, Size, Slot, Source, milliseconds};
+use crate::{Error, Result};
+
+impl Named<'_> {
+    pub(super) fn element(&self) -> Element {
+        Element::named(self.element_name)
+    }
+
+    /// What `len` of its own elements are on the wire.
+    pub(super) fn scalars(&self, len: usize) -> usize {
+        len.saturating_mul(self.element_bytes / self.element().bytes())
+    }
+
+    /// What has come back for it.
+    pub(super) fn received(&self, arrival: &Arrival) -> Result<Box<dyn Store>> {
+        let (bytes, mut store) = (arrival.array(&self.name)?.bytes(), self.store()?);
+        (bytes.len() == store.bytes().len())
+            .then(|| store.bytes_mut().copy_from_slice(bytes))
+            .ok_or_else(misfit)?;
+        Ok(store)
+    }
+}
+
+impl Kernel {
+    fn handle(&self, client: &Client) -> Result<u64> {
+        client.copy_of(self.on_servers(), |parcel| {
+            let wgsl = parcel.add("", self.text().as_bytes());
+            move |handle| Request::Kernel { handle, name: self.source().name.clone(), wgsl }
+        })
+    }
+}
+
+impl Recipe<'_> {
+    /// Its stages have been made for the same frames, if it is a call's.
+    pub(super) fn stages_for_server(
+        &self,
+        stages: &[Stage],
+        client: &Client,
+    ) -> Result<Vec<protocol::Stage>> {
+        stages.iter().map(|stage| self.stage_for_server(stage, client)).collect()
+    }
+
+    fn stage_for_server(&self, Stage { work, options }: &Stage, client: &Client) -> Result<protocol::Stage> {
+        let (mut stage, mut unused) = (protocol::Stage::default(), Parcel::default());
+        let (kernel, grid) = match work {
+            StageWork::Kernel(kernel, grid) => (kernel, grid),
+            StageWork::BuiltIn(operation) => {
+                options.check_none()?;
+                match operation.as_deref().map_err(Error::clone)? {
+                    BuiltIn::Matmul(own) => {
+                        stage.matmul = Some(Box::new(own.request(client, &mut unused, &[])?))
+                    }
+                    BuiltIn::Spmv(own) => {
+                        stage.spmv = Some(Box::new(own.request(client, &mut unused, &[])?))
+                    }
+                }
+                return Ok(stage);
+            }
+        };
+        // The server sees only scalars, and so cannot tell whether whole elements line up.
+        for variable in &kernel.source().variables {
+            let alias = options.aliases.iter().rfind(|(own, _)| *own == variable.name);
+            let buffer =
+                self.find(alias.map_or(&variable.name, |(_, buffer)| buffer)).map(|at| &self.buffers[at]);
+            if let Some(buffer) = buffer.ok().filter(|buffer| buffer.scalars(1) > 1 && buffer.len > 0) {
+                buffer
+                    .check(variable, &client.devices[0])
+                    .map_err(|error| error.about(&kernel.source().name))?;
+            }
+        }
+        let sizes = |sides: &[usize]| sides.iter().copied().map(Size::Fixed).collect();
+        let grid = match grid {
+            Grid::Workgroups(sides) => protocol::Grid::Workgroups(sizes(sides)),
+            Grid::Count(sides) => protocol::Grid::Count(sizes(sides)),
+            Grid::Loops(sides) => protocol::Grid::Loops(sizes(sides)),
+            Grid::From { buffer, invocations: false } => protocol::Grid::WorkgroupsFrom(buffer.clone()),
+            Grid::From { buffer, invocations: true } => protocol::Grid::CountFrom(buffer.clone()),
+        };
+        let rows =
+            |(name, len): &(String, usize)| Ok((name.clone(), self.buffers[self.find(name)?].scalars(*len)));
+        Ok(protocol::Stage {
+            kernel: Some(kernel.handle(client)?),
+            grid: Some(grid),
+            entry: options.entry.clone(),
+            bind: options.aliases.iter().cloned().collect(),
+            set: Settings::of(&options.settings),
+            steps: options.steps.map(Size::Fixed),
+            max_steps: options.max_steps,
+            in_order: options.in_order,
+            final_rows: options.rows.as_ref().map(rows).transpose()?,
+            ..stage
+        })
+    }
+}
+
+impl Remote for ChainHost<'_> {
+    fn request<'s>(&'s self, client: &Client, parcel: &mut Parcel<'s>) -> Result<Request> {
+        let recipe = &self.recipe;
+        if recipe.checkpoint.is_some() {
+            return Err(crate::checkpoint::on_a_server());
+        }
+        if !recipe.tests.is_empty() {
+            return Err(Error::input("a test for stopping cannot be sent to a server")
+                .with_hint("keep the buffers on the device, and run a chain for each round"));
+        }
+        let mut slot = |named: &'s Named| {
+            let (length, from) = match &named.start {
+                Start::Zeros => (Some(named.scalars(named.len)), None),
+                Start::Host(_) => {
+                    (None, Some(Source::Array(parcel.add_bytes("", named.element(), named.contents()))))
+                }
+                Start::Device(resident) => (None, Some(Source::Buffer(client.handle(resident)?))),
+            };
+            Ok(Slot {
+                name: named.name.clone(),
+                element: named.element(),
+                length,
+                from,
+                returned: named.new_store.is_some(),
+            })
+        };
+        let section = |section: &super::Section| {
+            Ok(protocol::Section {
+                stages: recipe.stages_for_server(&section.stages, client)?,
+                rounds: section.rounds,
+            })
+        };
+        let snapshots = recipe.snapshots.clone();
+        Ok(Request::Chain(protocol::Chain {
+            buffers: recipe.buffers.iter().map(&mut slot).collect::<Result<_>>()?,
+            set: Settings::of(&recipe.settings),
+            sections: recipe.sections.iter().map(section).collect::<Result<_>>()?,
+            snapshots: snapshots
+                .map(|(every, buffers)| protocol::Snapshots { every_ms: milliseconds(every), buffers }),
+        }))
+    }
+
+    fn receive(&mut self, arrival: Arrival) -> Result<bool> {
+        let Some(Part { range, is_final, fraction, .. }) = arrival.part else {
+            let store = |named: &Named| named.new_store.map(|_| named.received(&arrival)).transpose();
+            self.stores = self.recipe.buffers.iter().map(store).collect::<Result<_>>()?;
+            return Ok(false);
+        };
+        let array = arrival.arrays.first().ok_or_else(misfit)?;
+        let buffer = self.recipe.find(&array.label.name)?;
+        if self.stores.is_empty() {
+            self.make_stores()?;
+        }
+        let (named, mut bytes) = (&self.recipe.buffers[buffer], array.bytes());
+        let [start, end] = range.map(|scalar| (scalar / named.scalars(1).max(1)).min(named.len));
+        if let Some(store) = self.stores[buffer].as_mut().filter(|_| is_final) {
+            crate::util::place(
+                store.bytes_mut(),
+                (start * named.element_bytes) as u64,
+                std::mem::take(&mut bytes),
+            );
+        }
+        let (name, fraction) = (named.name.clone(), fraction.unwrap_or_default());
+        self.queue(
+            buffer,
+            Partial { name, range: start.min(end)..end, is_final, fraction, bytes: bytes.into() },
+        );
+        Ok(true)
+    }
+}

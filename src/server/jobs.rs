@@ -1,0 +1,240 @@
+//! The requests that start jobs, and the arrays that their parts and results travel as.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
+
+use super::making::{Live, state_bytes};
+use super::operands::Operands;
+use super::quota::product;
+use super::stages::stages;
+use super::task::Ticket;
+use crate::protocol::{self, Element, Parcel, Part, Real, Request, Source, duration, with_element};
+use crate::util::lock;
+use crate::{
+    Chain, Descriptors, Engine, Error, Match, MatchPart, Matches, MatrixPart, Nearest, Outputs, Partial,
+    Result, SavedState, VectorPart,
+};
+
+pub(super) fn start(request: Request, engine: &Engine, mut from: Operands, ticket: Ticket) -> Result<()> {
+    match request {
+        Request::Write { buffer, from: source } => {
+            let values = match source {
+                Source::Array(number) => from.array(number)?.reinterpreted::<u8>(),
+                source => from.data(source)?,
+            };
+            let job = engine.spawn_write(&from.buffer(buffer)?, values)?;
+            ticket.holding(from).track_whole(job, |_| Parcel::default())
+        }
+        Request::Download { buffer, element } => {
+            let bytes = with_element!(element, T => from.buffer::<T>(buffer)?.len() * size_of::<T>());
+            from.reserve("the result", bytes as u64)?;
+            let job = engine.spawn_download(&from.buffer(buffer)?)?;
+            ticket.holding(from).track_whole(job, move |bytes| {
+                let mut parcel = Parcel::default();
+                parcel.add_bytes("values", element, bytes);
+                parcel
+            })
+        }
+        Request::Matmul(request) => matmul(&request, engine, from, ticket),
+        Request::Spmv(request) => spmv(&request, engine, from, ticket),
+        Request::Nearest(request) => nearest(&request, engine, from, ticket),
+        Request::Chain(request) => chain(request, engine, from, ticket),
+        Request::Call(request) => call(request, engine, from, ticket),
+        Request::Save { instance } => {
+            let live = from.thing::<Mutex<Live>>(instance, "an instance")?;
+            let live = &mut *lock(&live.value);
+            from.reserve("the saved state", live.instance.procedure().sizes().state)?;
+            from.held.push(Arc::<super::quota::Charge>::clone(&live.state));
+            *live.instance.engine_mut() = engine.clone();
+            let job = live.instance.spawn_save()?;
+            ticket.holding(from).track_whole(job, outputs)
+        }
+        Request::Burn { ms } => {
+            ticket.track_whole(engine.burn(duration(ms)?).spawn()?, |()| Parcel::default())
+        }
+        _ => Err(Error::internal("the request is no job")),
+    }
+}
+
+impl Ticket<'_> {
+    fn holding(self, operands: Operands) -> Self {
+        Self { held: operands.into_held(), ..self }
+    }
+
+    /// With partials, a result that they make up is not sent again.
+    fn unless_in_parts<T>(&self, pack: fn(T) -> Parcel<'static>) -> fn(T) -> Parcel<'static> {
+        if self.partials { |_| Parcel::default() } else { pack }
+    }
+}
+
+fn matmul(request: &protocol::Matmul, engine: &Engine, mut from: Operands, ticket: Ticket) -> Result<()> {
+    let matmul = from.matmul(engine, request)?;
+    if let Some(to) = &request.to {
+        let job = matmul.spawn_on_device(from.matrix(to)?)?;
+        return ticket.holding(from).track_whole(job, |()| Parcel::default());
+    }
+    from.reserve("the result", product([request.a.rows, request.b.columns, 4]))?;
+    let part = |MatrixPart { rows, columns, values }| {
+        (
+            Part { columns: Some([columns.start, columns.end]), ..Part::of(&rows) },
+            Parcel::of("values", values),
+        )
+    };
+    let whole = ticket.unless_in_parts(|matrix: crate::Matrix| Parcel::of("values", matrix));
+    ticket.holding(from).track(matmul.spawn()?, part, whole)
+}
+
+fn spmv(request: &protocol::Spmv, engine: &Engine, mut from: Operands, ticket: Ticket) -> Result<()> {
+    let (spmv, rows) = from.spmv(engine, request)?;
+    if let Some(to) = request.to {
+        let job = spmv.spawn_on_device(&from.buffer(to)?)?;
+        return ticket.holding(from).track_whole(job, |()| Parcel::default());
+    }
+    from.reserve("the result", product([rows, 4]))?;
+    let part = |VectorPart { rows, values }| (Part::of(&rows), Parcel::of("values", values));
+    let whole = ticket.unless_in_parts(|values: Vec<f32>| Parcel::of("values", values));
+    ticket.holding(from).track(spmv.spawn()?, part, whole)
+}
+
+fn nearest(request: &protocol::Nearest, engine: &Engine, mut from: Operands, ticket: Ticket) -> Result<()> {
+    let mut set =
+        |handle| from.thing::<Descriptors>(handle, "a set of descriptors").map(|set| set.value.clone());
+    let pairs = request.pairs.iter().map(|&[queries, train]| Ok((set(queries)?, set(train)?)));
+    let (pairs, radius) = (pairs.collect::<Result<Vec<_>>>()?, Real::get(&request.radius)?);
+    let each = match request.k {
+        _ if request.ratio.is_some() || request.cross_check => 1,
+        k => k.unwrap_or(if radius.is_some() { usize::MAX } else { 1 }),
+    };
+    let most = pairs
+        .iter()
+        .map(|(queries, train)| product([queries.len(), each.min(train.len()), size_of::<Match>()]));
+    // What lies within a radius is not known beforehand, so such a search may fill half of what is left.
+    let room = if radius.is_some() { from.tenant.quota.left() / 2 } else { u64::MAX };
+    let bytes = most.fold(0, u64::saturating_add).min(room);
+    from.reserve("the result", bytes)?;
+
+    let search =
+        engine.nearest_pairs(pairs.iter().map(|(queries, train)| (queries, train))).metric(request.metric()?);
+    let search = request.k.into_iter().fold(search, Nearest::k);
+    let search = radius.into_iter().fold(search, |search, radius| search.radius(radius as f32));
+    let search = request.ratio.into_iter().fold(search, Nearest::ratio);
+    let search = if request.cross_check { search.cross_check() } else { search };
+    let mask = request.mask.map(|mask| from.array(mask)?.data()).transpose()?;
+    let job =
+        search.for_a_client(mask, (bytes == room).then_some(bytes as usize / size_of::<Match>()))?.spawn()?;
+    let part = |MatchPart { pair, queries, matches }| {
+        (Part { pair: Some(pair), ..Part::of(&queries) }, found(vec![matches]))
+    };
+    let whole = ticket.unless_in_parts(found);
+    ticket.holding(from).track(job, part, whole)
+}
+
+fn found(pairs: Vec<Matches>) -> Parcel<'static> {
+    let all = || pairs.iter().flatten();
+    let mut parcel =
+        Parcel::of("indices", all().map(|one| [one.query, one.image, one.train]).collect::<Vec<_>>());
+    parcel.add("distances", all().map(|one| one.distance).collect::<Vec<_>>());
+    parcel.add("counts", pairs.iter().map(|matches| matches.len() as u64).collect::<Vec<_>>());
+    parcel
+}
+
+fn chain(request: protocol::Chain, engine: &Engine, mut from: Operands, ticket: Ticket) -> Result<()> {
+    let (mut chain, mut grids) = (engine.chain(), 0.0);
+    for slot in &request.buffers {
+        chain = with_element!(slot.element, T => add_buffer::<T>(chain, slot, &mut from)?);
+    }
+    chain = request.set.get()?.into_iter().fold(chain, |chain, (name, value)| chain.set(&name, value));
+    for section in request.sections {
+        chain =
+            chain.repeat(section.rounds, stages(&from.sketch(engine, section.stages)?, None, &mut grids)?);
+    }
+    if let Some(snapshots) = request.snapshots.filter(|_| ticket.partials) {
+        let mut names: Vec<_> = snapshots.buffers.iter().map(String::as_str).collect();
+        names.sort_unstable();
+        names.dedup();
+        chain = chain.snapshots(duration(snapshots.every_ms)?, &names);
+    }
+    let elements: HashMap<_, _> = request.buffers.into_iter().map(|slot| (slot.name, slot.element)).collect();
+    let part = move |partial: Partial| {
+        let (name, mut parcel) = (partial.name.clone(), Parcel::default());
+        let part =
+            Part { is_final: partial.is_final, fraction: Some(partial.fraction), ..Part::of(&partial.range) };
+        parcel.add_bytes(&name, elements.get(&name).copied().unwrap_or_default(), partial.values::<u8>());
+        (part, parcel)
+    };
+    ticket.holding(from).track(chain.spawn()?, part, outputs)
+}
+
+fn add_buffer<T: bytemuck::Pod + Send + Sync>(
+    chain: Chain<'static>,
+    slot: &protocol::Slot,
+    from: &mut Operands,
+) -> Result<Chain<'static>> {
+    let (name, data) = (&slot.name, slot.from.map(|source| from.data::<T>(source)).transpose()?);
+    let len = match (slot.length, &data) {
+        (Some(length), None) => length,
+        (None, Some(data)) => data.len(),
+        _ => return Err(Error::input(format!("`{name}` needs either a `length` or what it is `from`"))),
+    };
+    // A buffer that is on the device already is counted there.
+    let copies = usize::from(!matches!(slot.from, Some(Source::Buffer(_)))) + usize::from(slot.returned);
+    from.reserve(&format!("`{name}`"), product([len, size_of::<T>(), copies]))?;
+    Ok(match (data, slot.returned) {
+        (Some(data), true) => chain.in_out(name, data),
+        (Some(data), false) => chain.input(name, data),
+        (None, true) => chain.output::<T>(name, len),
+        (None, false) => chain.scratch::<T>(name, len),
+    })
+}
+
+fn outputs(outputs: Outputs) -> Parcel<'static> {
+    let mut parcel = Parcel::default();
+    for (name, element, bytes) in outputs.into_bytes() {
+        parcel.add_bytes(&name, Element::named(element), bytes);
+    }
+    parcel
+}
+
+fn call(request: protocol::Call, engine: &Engine, mut from: Operands, ticket: Ticket) -> Result<()> {
+    let live = from.thing::<Mutex<Live>>(request.instance, "an instance")?;
+    let Live { instance, sketches, state } = &mut *lock(&live.value);
+    from.held.push(Arc::<super::quota::Charge>::clone(state));
+    let sketches = request
+        .stages
+        .map(|stages| from.sketch(engine, stages).map(Arc::from))
+        .transpose()?
+        .or(sketches.clone());
+    *instance.engine_mut() = engine.clone();
+    let (per_frame, before) = (instance.procedure().sizes().frame_out, Arc::clone(instance.settings_mut()));
+    request.set.get()?.into_iter().for_each(|(name, value)| instance.set(&name, value));
+    let start = || {
+        let mut call = request.frames.into_iter().fold(instance.call(), crate::Call::frames);
+        for array in &from.arrays {
+            call =
+                with_element!(array.label.element, T => call.input(&array.label.name, array.values::<T>()?));
+        }
+        call.spawn_with(|frames| {
+            from.reserve("the outputs", per_frame.saturating_mul(frames as u64))?;
+            sketches.map(|sketches| stages(&sketches, Some(frames), &mut 0.0)).transpose()
+        })
+    };
+    let job = start().inspect_err(|_| *instance.settings_mut() = before)?;
+    ticket.holding(from).track_whole(job, outputs)
+}
+
+/// Without a state, it resets.
+pub(super) fn restore(instance: u64, state: Option<usize>, mut from: Operands) -> Result<()> {
+    let live = from.thing::<Mutex<Live>>(instance, "an instance")?;
+    let live = &mut *lock(&live.value);
+    // Calls that have yet to end keep the old state.
+    let is_shared = Arc::strong_count(&live.state) > 1;
+    let charge =
+        is_shared.then(|| from.tenant.quota.charge("the state", state_bytes(live.instance.procedure())));
+    let charge = charge.transpose()?;
+    match state {
+        Some(state) => live.instance.restore(&SavedState::from_bytes(from.array(state)?.values()?)?)?,
+        None => live.instance.reset()?,
+    }
+    charge.into_iter().for_each(|charge| live.state = Arc::new(charge));
+    Ok(())
+}

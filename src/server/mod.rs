@@ -1,0 +1,173 @@
+//! A server that lends an engine to other processes. Each client has a thread that reads its requests, one that
+//! writes its replies, and one that makes what takes time, such as a compiled kernel.
+
+mod connection;
+mod jobs;
+mod making;
+mod operands;
+mod quota;
+mod stages;
+mod status;
+mod task;
+mod tenant;
+
+use std::fmt;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, Weak};
+use std::thread::JoinHandle;
+use std::time::Duration;
+
+use tenant::Tenant;
+
+use crate::protocol::{Limits, MAX_HEADER_BYTES, socket};
+use crate::util::{lock, no_thread, thread_named};
+use crate::{Engine, Error, ErrorKind, Result, WhenFull};
+
+const MAX_CLIENTS: usize = 256;
+const MAX_CLIENTS_A_PROCESS: usize = 128;
+const MAX_HANDLES: usize = 16_384;
+const MAX_JOBS: usize = 256;
+/// A client's share of the device's memory limit, and what it gets of the CPU's memory, which has none.
+const CLIENTS_IN_MEMORY: u64 = 4;
+const CPU_CLIENT_BYTES: u64 = 1 << 30;
+/// The pause after a failure to accept, such as a lack of file descriptors.
+const ACCEPT_REST: Duration = Duration::from_millis(100);
+
+/// The settings of a [`Server`].
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct ServerBuilder {
+    socket: Option<PathBuf>,
+    client_memory: Option<u64>,
+}
+
+impl ServerBuilder {
+    /// Where to listen: a Unix socket, or on Windows `\\.\pipe\NAME`. The default is [`Server::default_socket`].
+    pub fn socket(self, path: impl AsRef<Path>) -> Self {
+        Self { socket: Some(path.as_ref().into()), ..self }
+    }
+
+    /// The most memory that one client may hold. The default is a quarter of the engine's limit.
+    pub fn client_memory(self, bytes: u64) -> Self {
+        Self { client_memory: Some(bytes), ..self }
+    }
+
+    /// Starts to serve, in the background. A socket that a dead server left is cleared, and a live one refused.
+    pub fn start(self, engine: &Engine) -> Result<Server> {
+        let path = self.socket.unwrap_or_else(Server::default_socket);
+        let share =
+            || engine.load()[0].memory_limit.map_or(CPU_CLIENT_BYTES, |limit| limit / CLIENTS_IN_MEMORY);
+        let memory_bytes = self.client_memory.unwrap_or_else(share);
+        let limits =
+            Limits { header_bytes: MAX_HEADER_BYTES, memory_bytes, handles: MAX_HANDLES, jobs: MAX_JOBS };
+        let house = Arc::new(House { limits, tenants: Mutex::default(), is_closed: AtomicBool::new(false) });
+        let (listener, engine, own) =
+            (socket::listen(&path)?, engine.when_full(WhenFull::Refuse), Arc::clone(&house));
+        let accept = move || {
+            loop {
+                match socket::accept(&listener) {
+                    _ if own.is_closed.load(Ordering::Acquire) => return,
+                    Ok(stream) => connection::open(stream, &own, &engine),
+                    Err(cause) => {
+                        log::warn!("cannot accept a client: {cause}");
+                        std::thread::sleep(ACCEPT_REST);
+                    }
+                }
+            }
+        };
+        Ok(Server { path, house, acceptor: Some(thread_named("server").spawn(accept).map_err(no_thread)?) })
+    }
+}
+
+/// What a server's clients share.
+struct House {
+    limits: Limits,
+    tenants: Mutex<Vec<Weak<Tenant>>>,
+    is_closed: AtomicBool,
+}
+
+impl House {
+    fn tenants(&self) -> Vec<Arc<Tenant>> {
+        let mut tenants = lock(&self.tenants);
+        tenants.retain(|tenant| tenant.strong_count() > 0);
+        tenants.iter().filter_map(Weak::upgrade).collect()
+    }
+
+    fn admit(&self, tenant: &Arc<Tenant>) -> Result<()> {
+        let others = self.tenants();
+        let own = others.iter().filter(|other| tenant.pid.is_some() && other.pid == tenant.pid).count();
+        let cause = match (others.len(), own) {
+            (MAX_CLIENTS.., _) => format!("it has {MAX_CLIENTS} clients, which is its limit"),
+            (_, MAX_CLIENTS_A_PROCESS..) => format!("a process may have {MAX_CLIENTS_A_PROCESS} connections"),
+            _ => {
+                lock(&self.tenants).push(Arc::downgrade(tenant));
+                return Ok(());
+            }
+        };
+        Err(Error::new(ErrorKind::Server, cause))
+    }
+}
+
+/// Lends an engine to this user's other processes, which reach it with [`Engine::connect`] or in any language.
+/// Dropping it cancels their jobs, tells them so, and removes the socket.
+///
+/// ```
+/// # #[cfg(unix)] {
+/// use gpuslice::{Engine, Matrix, Server};
+///
+/// let socket = std::env::temp_dir().join(format!("example-{}.sock", std::process::id()));
+/// let server = Server::builder().socket(&socket).start(&Engine::new()?)?;
+///
+/// let (engine, a) = (Engine::connect(&socket)?, Matrix::from_fn(2, 2, |_, _| 3.0));
+/// assert_eq!(engine.matmul(&a, &a).run()?[(0, 0)], 18.0);
+/// # }
+/// # Ok::<(), gpuslice::Error>(())
+/// ```
+#[must_use = "dropping a server stops it"]
+pub struct Server {
+    path: PathBuf,
+    house: Arc<House>,
+    acceptor: Option<JoinHandle<()>>,
+}
+
+impl Server {
+    /// Starts from the default settings.
+    pub fn builder() -> ServerBuilder {
+        ServerBuilder::default()
+    }
+
+    /// This user's own: `gpuslice-UID.sock` in `$XDG_RUNTIME_DIR` or else the temporary folder, and on Windows
+    /// `\\.\pipe\gpuslice-USERNAME`.
+    pub fn default_socket() -> PathBuf {
+        socket::default_path()
+    }
+
+    /// Where it listens.
+    pub fn socket(&self) -> &Path {
+        &self.path
+    }
+
+    /// The devices, clients and jobs of the server at `socket`, as the JSON of the protocol's `status`.
+    pub fn status(socket: impl AsRef<Path>) -> Result<String> {
+        crate::client::Client::connect(socket.as_ref())?.status().map(|status| status.to_string())
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        self.house.is_closed.store(true, Ordering::Release);
+        // Only a connection wakes the thread that accepts. If the socket has been removed, none will come.
+        if let Some(acceptor) = self.acceptor.take().filter(|_| socket::wake(&self.path)) {
+            let _ = acceptor.join();
+        }
+        let reason = Error::new(ErrorKind::Server, "it is shutting down");
+        self.house.tenants().iter().for_each(|tenant| tenant.evict(Some(reason.clone())));
+    }
+}
+
+impl fmt::Debug for Server {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Server").field(&self.path).finish()
+    }
+}

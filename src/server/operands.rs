@@ -1,0 +1,109 @@
+//! What one request refers to: its own arrays, and its client's handles. All that it takes stays counted.
+
+use std::any::Any;
+use std::sync::Arc;
+
+use bytemuck::Pod;
+
+use super::quota::{Charge, product};
+use super::tenant::{Held, Tenant, Thing};
+use crate::protocol::{self, Array, Real, Source};
+use crate::{Buffer, Data, Engine, Error, Matmul, MatrixView, Result, SparseMatrix, Spmv};
+
+/// A larger multiply would take a plan too large to make, as strides of zero allow it at no cost in memory.
+const MAX_INNER: usize = u32::MAX as usize;
+const MAX_PRODUCTS: u64 = 1 << 54;
+
+pub(super) struct Operands {
+    pub tenant: Arc<Tenant>,
+    pub arrays: Vec<Array>,
+    /// That of the arrays.
+    pub charge: Arc<Charge>,
+    pub held: Held,
+}
+
+impl Operands {
+    pub fn new(tenant: Arc<Tenant>, arrays: Vec<Array>, charge: Charge) -> Self {
+        Self { tenant, arrays, charge: Arc::new(charge), held: Held::new() }
+    }
+
+    pub fn into_held(mut self) -> Held {
+        self.held.push(self.charge);
+        self.held
+    }
+
+    pub fn reserve(&mut self, what: &str, bytes: u64) -> Result<()> {
+        self.tenant.quota.charge(what, bytes).map(|charge| self.held.push(Arc::new(charge)))
+    }
+
+    pub fn array(&self, number: usize) -> Result<&Array> {
+        let count = self.arrays.len();
+        self.arrays
+            .get(number)
+            .ok_or_else(|| Error::input(format!("there is no array {number}: the message has {count}")))
+    }
+
+    pub fn thing<T: Any + Send + Sync>(&mut self, handle: u64, what: &str) -> Result<Arc<Thing<T>>> {
+        self.tenant.get::<T>(handle, what).inspect(|thing| self.held.push(Arc::<Thing<T>>::clone(thing)))
+    }
+
+    /// A buffer has no type of its own.
+    pub fn buffer<T>(&mut self, handle: u64) -> Result<Buffer<T>> {
+        let buffer = &self.thing::<Buffer<u8>>(handle, "a buffer")?.value;
+        let (bytes, size) = (buffer.len(), size_of::<T>());
+        if !bytes.is_multiple_of(size) {
+            return Err(Error::input(format!(
+                "buffer {handle} has {bytes} bytes, which are not whole elements of {size}"
+            )));
+        }
+        Ok(Buffer::new(Arc::clone(&buffer.resident), bytes / size))
+    }
+
+    pub fn data<T: Pod + Send + Sync>(&mut self, source: Source) -> Result<Data<'static, T>> {
+        match source {
+            Source::Array(number) => self.array(number)?.data(),
+            Source::Buffer(handle) => self.buffer(handle).map(Data::from),
+        }
+    }
+
+    pub fn matrix(&mut self, matrix: &protocol::Matrix) -> Result<MatrixView<'static>> {
+        let (&protocol::Matrix { values, rows, columns, strides, offset }, data) =
+            (matrix, self.data(matrix.values)?);
+        if let Source::Array(_) = values {
+            let repeated = product([rows, columns]).saturating_sub(data.len() as u64);
+            self.reserve("a matrix whose rows overlap", repeated.saturating_mul(4))?;
+        }
+        match (strides, offset) {
+            (None, 0) => MatrixView::new(data, rows, columns),
+            _ => MatrixView::strided_from(data, offset, [rows, columns], strides.unwrap_or([columns, 1])),
+        }
+    }
+
+    /// It leaves out the destination.
+    pub fn matmul(&mut self, engine: &Engine, matmul: &protocol::Matmul) -> Result<Matmul<'static>> {
+        let (m, k, n) = (matmul.a.rows, matmul.a.columns, matmul.b.columns);
+        if k > MAX_INNER || product([m, k, n]) > MAX_PRODUCTS {
+            return Err(Error::input(format!(
+                "{m} x {k} x {n} is over the server's limit: K below 2^32, and 2^54 in all"
+            )));
+        }
+        let [alpha, beta] = factors(&matmul.alpha, &matmul.beta)?;
+        let product = engine.matmul(self.matrix(&matmul.a)?, self.matrix(&matmul.b)?).alpha(alpha).beta(beta);
+        Ok(matmul.c.as_ref().map(|c| self.matrix(c)).transpose()?.into_iter().fold(product, Matmul::c))
+    }
+
+    /// It leaves out the destination. Also returns the rows of the result.
+    pub fn spmv(&mut self, engine: &Engine, spmv: &protocol::Spmv) -> Result<(Spmv<'static>, usize)> {
+        let matrix = &self.thing::<SparseMatrix>(spmv.matrix, "a sparse matrix")?.value;
+        let [alpha, beta] = factors(&spmv.alpha, &spmv.beta)?;
+        let product =
+            engine.spmv(matrix, self.data(spmv.x)?).alpha(alpha).beta(beta).iterations(spmv.iterations);
+        let product = spmv.y.map(|y| self.data(y)).transpose()?.into_iter().fold(product, Spmv::y);
+        let product = spmv.kernel.into_iter().fold(product, |product, forced| product.kernel(forced.0));
+        Ok(if spmv.transpose { (product.transpose(), matrix.columns()) } else { (product, matrix.rows()) })
+    }
+}
+
+fn factors(alpha: &Option<Real>, beta: &Option<Real>) -> Result<[f32; 2]> {
+    Ok([Real::get(alpha)?.unwrap_or(1.0) as f32, Real::get(beta)?.unwrap_or(0.0) as f32])
+}

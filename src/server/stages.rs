@@ -1,0 +1,79 @@
+//! A request's stages, as the library's.
+
+use super::operands::Operands;
+use crate::protocol::{self, Grid, Size};
+use crate::{Engine, Error, Kernel, Result, Stage};
+
+/// A plan has a piece for every 2^30 workgroups, so a request's grids are bounded together.
+const MAX_GRIDS: f64 = (1_u64 << 46) as f64;
+
+/// A stage whose handles have been looked up, and which lacks only the frames of a call.
+#[derive(Clone)]
+pub(super) enum Sketch {
+    Kernel(Kernel, Grid, Box<protocol::Stage>, Vec<(String, crate::Value)>),
+    BuiltIn(Stage),
+}
+
+impl Operands {
+    pub fn sketch(&mut self, engine: &Engine, stages: Vec<protocol::Stage>) -> Result<Vec<Sketch>> {
+        let no_destination = || Error::input("a built-in operation in a stage needs `to`");
+        let mut sketch = |mut stage: protocol::Stage| match (
+            stage.kernel,
+            stage.grid.take(),
+            &stage.matmul,
+            &stage.spmv,
+        ) {
+            (Some(kernel), Some(grid), None, None) => {
+                let (kernel, settings) =
+                    (self.thing::<Kernel>(kernel, "a kernel")?.value.clone(), stage.set.get()?);
+                Ok(Sketch::Kernel(kernel, grid, Box::new(stage), settings))
+            }
+            (None, None, Some(matmul), None) => {
+                let to = self.matrix(matmul.to.as_ref().ok_or_else(no_destination)?)?;
+                Ok(Sketch::BuiltIn(self.matmul(engine, matmul)?.stage(to)))
+            }
+            (None, None, None, Some(spmv)) => {
+                let to = self.buffer(spmv.to.ok_or_else(no_destination)?)?;
+                Ok(Sketch::BuiltIn(self.spmv(engine, spmv)?.0.stage(&to)))
+            }
+            _ => Err(Error::input("a stage has a `kernel` and a `grid`, or a `matmul`, or an `spmv`")),
+        };
+        stages.into_iter().map(&mut sketch).collect()
+    }
+}
+
+/// `frames` are those of the call, in a procedure. `total` adds up the grids of a request.
+pub(super) fn stages(sketches: &[Sketch], frames: Option<usize>, total: &mut f64) -> Result<Vec<Stage>> {
+    let size = |size: &Size| match *size {
+        Size::Fixed(size) => Ok(size),
+        Size::Frames => frames.ok_or_else(|| Error::input("only a procedure has `frames`")),
+    };
+    let mut sides = |sizes: &[Size]| {
+        let sides = sizes.iter().map(size).collect::<Result<Vec<_>>>()?;
+        *total += sides.iter().map(|&side| side as f64).product::<f64>();
+        (*total <= MAX_GRIDS)
+            .then_some(sides)
+            .ok_or_else(|| Error::input("the grids add up to more than 2^46"))
+    };
+    let stage = |sketch: &Sketch| {
+        let (kernel, grid, options, settings) = match sketch {
+            Sketch::Kernel(kernel, grid, options, settings) => (kernel, grid, options, settings),
+            Sketch::BuiltIn(stage) => return Ok(stage.clone()),
+        };
+        let mut stage = match grid {
+            Grid::Workgroups(sizes) => kernel.workgroups(sides(sizes)?),
+            Grid::Count(sizes) => kernel.count(sides(sizes)?),
+            Grid::Loops(sizes) => kernel.loops(sides(sizes)?),
+            Grid::WorkgroupsFrom(buffer) => kernel.workgroups_from(buffer),
+            Grid::CountFrom(buffer) => kernel.count_from(buffer),
+        };
+        stage = options.entry.as_deref().into_iter().fold(stage, Stage::entry);
+        stage = options.bind.iter().fold(stage, |stage, (variable, buffer)| stage.bind(variable, buffer));
+        stage = settings.iter().fold(stage, |stage, (name, value)| stage.set(name, value.clone()));
+        stage = options.steps.as_ref().map(size).transpose()?.into_iter().fold(stage, Stage::steps);
+        stage = options.max_steps.into_iter().fold(stage, Stage::max_steps);
+        stage = options.final_rows.iter().fold(stage, |stage, (buffer, len)| stage.final_rows(buffer, *len));
+        Ok(if options.in_order { stage.in_order() } else { stage })
+    };
+    sketches.iter().map(stage).collect()
+}

@@ -1,0 +1,121 @@
+//! All that the server holds for one client. No other client can name any of it.
+
+use std::any::Any;
+use std::collections::{BTreeMap, HashMap};
+use std::sync::mpsc::Sender;
+use std::sync::{Arc, Mutex, OnceLock};
+
+use super::quota::Quota;
+use super::task::Task;
+use super::{MAX_HANDLES, MAX_JOBS};
+use crate::protocol::{Parcel, Reply};
+use crate::util::{lock, unique_id};
+use crate::{Engine, Error, ErrorKind, Result};
+
+/// What must stay counted against a client, or alive, while something else is.
+pub(super) type Held = Vec<Arc<dyn Any + Send + Sync>>;
+
+pub(super) struct Outgoing {
+    pub id: u64,
+    pub reply: Reply,
+    pub parcel: Parcel<'static>,
+    pub _held: Held,
+}
+
+/// To the thread that writes.
+pub(super) enum Notice {
+    /// For a request that has started no job.
+    Answer(Outgoing),
+    /// A job has started whose progress or parts are wanted.
+    Watch,
+    Ended(u64),
+    Close(Option<Error>),
+}
+
+/// What a handle names.
+pub(super) struct Thing<T> {
+    pub value: T,
+    pub _held: Held,
+}
+
+pub(super) struct Belongings {
+    engine: Engine,
+    pub handles: HashMap<u64, Arc<dyn Any + Send + Sync>>,
+    /// The handles of its procedures, by their ids.
+    pub types: HashMap<String, u64>,
+    pub jobs: BTreeMap<u64, Task>,
+}
+
+pub(super) struct Tenant {
+    pub number: u64,
+    pub pid: Option<u32>,
+    /// Set by its greeting.
+    pub name: OnceLock<String>,
+    pub quota: Quota,
+    pub outbox: Sender<Notice>,
+    /// Gone once it has left. Threads that are stuck on its socket then hold nothing.
+    belongings: Mutex<Option<Belongings>>,
+}
+
+impl Tenant {
+    pub fn new(engine: &Engine, pid: Option<u32>, memory: u64, outbox: Sender<Notice>) -> Self {
+        let (number, (handles, types, jobs)) = (unique_id(), Default::default());
+        let belongings =
+            Mutex::new(Some(Belongings { engine: engine.owned_by(number), handles, types, jobs }));
+        Self { number, pid, name: OnceLock::new(), quota: Quota::new(memory), outbox, belongings }
+    }
+
+    pub fn with<T>(&self, work: impl FnOnce(&mut Belongings) -> T) -> Result<T> {
+        lock(&self.belongings).as_mut().map(work).ok_or_else(Error::cancelled)
+    }
+
+    pub fn engine(&self) -> Result<Engine> {
+        self.with(|own| own.engine.clone())
+    }
+
+    /// Cancels its jobs and frees its memory.
+    pub fn evict(&self, reason: Option<Error>) {
+        let belongings = lock(&self.belongings).take();
+        let _ = self.outbox.send(Notice::Close(reason));
+        belongings.into_iter().for_each(|own| drop(own.jobs));
+    }
+
+    pub fn get<T: Any + Send + Sync>(&self, handle: u64, what: &str) -> Result<Arc<Thing<T>>> {
+        let thing = self.with(|own| own.handles.get(&handle).cloned())?.ok_or_else(|| no_handle(handle))?;
+        thing.downcast().map_err(|_| Error::input(format!("handle {handle} is not {what}")))
+    }
+
+    pub fn check_free(&self, handle: u64) -> Result<()> {
+        match self.with(|own| (own.handles.contains_key(&handle), own.handles.len()))? {
+            (true, _) => Err(Error::input(format!("handle {handle} is in use"))),
+            (_, MAX_HANDLES..) => {
+                Err(Error::new(ErrorKind::OutOfMemory, format!("a client may have {MAX_HANDLES} handles"))
+                    .with_hint("free some"))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    pub fn free(&self, handle: u64) -> Result<()> {
+        let freed = self.with(|own| {
+            own.types.retain(|_, other| *other != handle);
+            own.handles.remove(&handle)
+        });
+        freed?.map(drop).ok_or_else(|| no_handle(handle))
+    }
+
+    pub fn check_room_for_job(&self, id: u64) -> Result<()> {
+        match self.with(|own| (own.jobs.contains_key(&id), own.jobs.len()))? {
+            (true, _) => Err(Error::input(format!("job {id} has not ended, so its id is in use"))),
+            (_, MAX_JOBS..) => {
+                Err(Error::new(ErrorKind::QueueFull, format!("a client may have {MAX_JOBS} jobs at once"))
+                    .with_hint("try again once one has ended"))
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+fn no_handle(handle: u64) -> Error {
+    Error::input(format!("this client has no handle {handle}"))
+}

@@ -1,0 +1,109 @@
+//! A server in a folder of its own, and a client that speaks the protocol by hand.
+
+use std::io::{Read, Write};
+use std::os::unix::net::UnixStream;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use gpuslice::{Engine, Server};
+use serde_json::{Value, json};
+
+/// Only a test that is failing waits this long.
+const PATIENCE: Duration = Duration::from_secs(120);
+
+pub struct Served {
+    pub server: Server,
+    _folder: tempfile::TempDir,
+}
+
+impl Served {
+    pub fn new(engine: &Engine, client_memory: u64) -> Self {
+        let folder = tempfile::tempdir().unwrap();
+        let server = Server::builder().socket(folder.path().join("s")).client_memory(client_memory);
+        Self { server: server.start(engine).unwrap(), _folder: folder }
+    }
+
+    pub fn path(&self) -> PathBuf {
+        self.server.socket().into()
+    }
+
+    pub fn client(&self) -> Engine {
+        Engine::connect(self.path()).unwrap()
+    }
+}
+
+pub fn status(socket: &Path) -> Value {
+    serde_json::from_str(&Server::status(socket).unwrap()).unwrap()
+}
+
+/// Waits for something that another thread or process is doing.
+#[track_caller]
+pub fn eventually(mut is_so: impl FnMut() -> bool) {
+    let started = Instant::now();
+    while !is_so() {
+        assert!(started.elapsed() < PATIENCE, "it never came about");
+        std::thread::sleep(Duration::from_millis(5));
+    }
+}
+
+pub fn frame(header: &Value, arrays: &[u8]) -> Vec<u8> {
+    let text = header.to_string();
+    [&(text.len() as u32).to_le_bytes(), text.as_bytes(), arrays].concat()
+}
+
+pub struct Raw(pub UnixStream);
+
+impl Raw {
+    pub fn silent(socket: &Path) -> Self {
+        let stream = UnixStream::connect(socket).unwrap();
+        stream.set_read_timeout(Some(PATIENCE)).unwrap();
+        Self(stream)
+    }
+
+    pub fn new(socket: &Path) -> Self {
+        let mut raw = Self::silent(socket);
+        raw.succeed(json!({"op": "hello", "version": 1}), &[]);
+        raw
+    }
+
+    pub fn send(&mut self, header: Value, arrays: &[u8]) {
+        self.0.write_all(&frame(&header, arrays)).unwrap();
+    }
+
+    /// A reply's header, and the bytes of all its arrays.
+    pub fn receive(&mut self) -> (Value, Vec<u8>) {
+        let mut read = |len: usize| {
+            let mut bytes = vec![0; len];
+            self.0.read_exact(&mut bytes).map(|()| bytes).unwrap()
+        };
+        let len = u32::from_le_bytes(read(4).try_into().unwrap());
+        let header: Value = serde_json::from_slice(&read(len as usize)).unwrap();
+        let bits = |label: &Value| {
+            label["type"].as_str().unwrap()[1..].parse::<u64>().unwrap() * label["length"].as_u64().unwrap()
+        };
+        let arrays =
+            read(header["arrays"].as_array().into_iter().flatten().map(bits).sum::<u64>() as usize / 8);
+        (header, arrays)
+    }
+
+    #[track_caller]
+    pub fn succeed(&mut self, header: Value, arrays: &[u8]) -> Vec<u8> {
+        self.send(header, arrays);
+        let (reply, arrays) = self.receive();
+        assert!(reply["event"] == "done" && reply["error"].is_null(), "{reply}");
+        arrays
+    }
+
+    #[track_caller]
+    pub fn fail(&mut self, header: Value, arrays: &[u8], cause: &str) {
+        self.send(header, arrays);
+        self.expect_error("done", cause);
+    }
+
+    #[track_caller]
+    pub fn expect_error(&mut self, event: &str, cause: &str) {
+        let (reply, _) = self.receive();
+        let message = reply["error"]["message"].as_str();
+        assert!(reply["event"] == event && message.is_some_and(|message| message.contains(cause)), "{reply}");
+    }
+}
