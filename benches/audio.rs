@@ -1,67 +1,124 @@
-//! Convolution through a 1 s response in blocks of 256 at 48 kHz: one `call`, and many `streams` at once.
+//! Convolution through a 1 s response in blocks of 256 at 48 kHz, by a server in another process: one `call`,
+//! the server when `idle`, and `streams`. Numbers on the command line, such as `64x60`, are streams and seconds.
 
 #[path = "../tests/common/audio.rs"]
 #[allow(dead_code, reason = "only the convolution is used")]
 mod audio;
 mod common;
 
+use std::io::{BufRead, BufReader, Write};
+use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
 use audio::{assert_filtered, convolved, decaying, noise};
 use common::{Outcome, quantiles, selected, timed};
-use gpuslice::{Engine, MatrixView, Priority, Procedure, Stream};
+use gpuslice::{Engine, MatrixView, Priority, Procedure, Server, Stream};
 
 const RATE: u32 = 48_000;
 const BLOCK: usize = 256;
-const SECONDS: u32 = 5;
+/// The output of each stream is checked for this many blocks.
+const CHECKED: usize = 16;
+const SOCKET_VARIABLE: &str = "AUDIO_BENCH_SOCKET";
 
-fn call(engine: &Engine) -> Outcome {
-    let (response, signal, mut output) = (decaying(RATE as usize, 1), noise(2000 * BLOCK, 1), Vec::new());
-    let mut instance = engine.instantiate(&Procedure::fir(&response, 1, 1)?)?;
+/// The other process. It tells its CPU time for each line that it reads.
+fn serve(socket: &str) -> Outcome {
+    let _server =
+        Server::builder().socket(socket).start(&Engine::builder().queue_limit(usize::MAX).build()?)?;
+    for _ in std::io::stdin().lines() {
+        println!("{}", cpu_time::ProcessTime::now().as_duration().as_secs_f64());
+    }
+    Ok(())
+}
+
+fn call(engine: &Engine, place: &str) -> Outcome {
+    let (response, signal, mut output) = (decaying(RATE as usize, 1), noise(5000 * BLOCK, 1), Vec::new());
+    let mut instance = engine.priority(Priority::RealTime).instantiate(&Procedure::fir(&response, 1, 1)?)?;
     let mut call = |block| {
         instance.call().input("input", block).run()?.take::<f32>("output").map(|block| output.extend(block))
     };
     let times = signal.chunks(BLOCK).map(|block| timed(|| call(block))).collect::<Outcome<_>>()?;
     let error = assert_filtered(&output[..60_000], &convolved(&signal[..60_000], 1, &response, 1));
-    println!("a call, right to {error:.0} dB: {}", quantiles(times));
+    println!("a call {place}, right to {error:.0} dB: {}", quantiles(times));
     Ok(())
 }
 
-/// A multiply runs in the background, and one thread stands in for every stream's audio callback.
-fn streams(engine: &Engine) -> Outcome {
-    let ones = MatrixView::strided(engine.upload(vec![1.0; 1 << 22])?, 8192, 1 << 22, [0, 1])?;
-    let out = MatrixView::new(engine.zeros(8192 * 8192)?, 8192, 8192)?;
+/// Another client multiplies in the background, and one thread stands in for every stream's audio callback.
+fn streams([engine, other]: [&Engine; 2], count: usize, seconds: u32) -> Outcome {
+    const SIDE: usize = 8192;
+    const INNER: usize = 1 << 27;
+    let ones = MatrixView::strided(other.upload(vec![1.0; INNER])?, SIDE, INNER, [0, 1])?;
+    let out = MatrixView::new(other.zeros(SIDE * SIDE)?, SIDE, SIDE)?;
     let load =
-        engine.priority(Priority::Background).matmul(&ones, &ones).transpose_b().spawn_on_device(out)?;
-    let (input, mut output) = (noise(BLOCK, 1), [0.0; BLOCK]);
-    for count in [8, 16, 32, 64] {
-        let open = |own| {
-            Stream::at_rate(RATE).block(BLOCK).open(engine.instantiate(&Procedure::fir(
-                &decaying(RATE as usize - own, 1),
-                1,
-                1,
-            )?)?)
-        };
-        let (mut streams, started) = ((0..count).map(open).collect::<Result<Vec<_>, _>>()?, Instant::now());
-        for block in 0..SECONDS * RATE / BLOCK as u32 {
-            std::thread::sleep(
-                (Duration::from_secs(BLOCK as u64) * block / RATE).saturating_sub(started.elapsed()),
-            );
-            streams.iter_mut().for_each(|stream| _ = stream.process(&input, &mut output));
+        other.priority(Priority::Background).matmul(&ones, &ones).transpose_b().spawn_on_device(out)?;
+
+    let responses: Vec<_> = (0..count).map(|own| decaying(RATE as usize - own, 1)).collect();
+    let open = |response: &Vec<f32>| {
+        Stream::at_rate(RATE).block(BLOCK).open(engine.instantiate(&Procedure::fir(response, 1, 1)?)?)
+    };
+    let mut streams = responses.iter().map(open).collect::<Result<Vec<_>, _>>()?;
+    let (input, mut heard) = (noise(CHECKED * BLOCK, 1), vec![vec![0.0; (CHECKED + 1) * BLOCK]; count]);
+    let (period, before, started) =
+        (Duration::from_secs(BLOCK as u64) / RATE, load.progress(), Instant::now());
+    let (mut due, mut overslept) = (started, 0);
+    for block in 0..(seconds * RATE) as usize / BLOCK {
+        std::thread::sleep(due.saturating_duration_since(Instant::now()));
+        // A sound card never asks for two blocks at once, so a thread that wakes that late does not catch up.
+        if due.elapsed() > period / 2 {
+            (due, overslept) = (Instant::now(), overslept + 1);
         }
-        let late: u64 = streams.iter().map(|stream| stream.late_blocks().count()).sum();
-        streams.into_iter().try_for_each(|stream| stream.close().map(drop))?;
-        println!(
-            "{count} streams for {SECONDS} s: {late} late blocks; the multiply is at {:.0}%",
-            100.0 * load.progress().fraction
-        );
+        due += period;
+        for (stream, heard) in streams.iter_mut().zip(&mut heard) {
+            let output = &mut heard[block.min(CHECKED) * BLOCK..][..BLOCK];
+            stream.process(&input[block % CHECKED * BLOCK..][..BLOCK], output);
+        }
     }
+    let work = (load.progress().fraction - before.fraction) * (2 * SIDE * SIDE * INNER) as f64;
+    let (rate, mut late) = (1e-12 * work / started.elapsed().as_secs_f64(), 0);
+    for ((stream, heard), response) in streams.into_iter().zip(heard).zip(responses) {
+        let (own, heard) = (stream.late_blocks().count(), &heard[stream.latency()..CHECKED * BLOCK]);
+        stream.close()?;
+        late += own;
+        if own == 0 {
+            assert_filtered(heard, &convolved(&input[..heard.len()], 1, &response, 1));
+        }
+    }
+    println!(
+        "{count} streams for {seconds} s: {late} late blocks, beside a multiply at {rate:.1} TFLOP/s; the callback's own thread woke late {overslept} times"
+    );
     Ok(())
 }
 
 fn main() -> Outcome {
-    let engine = Engine::new()?;
-    type Part = fn(&Engine) -> Outcome;
-    let parts: [(_, Part); 2] = [("call", call), ("streams", streams)];
-    parts.iter().filter(|(name, _)| selected(name)).try_for_each(|(_, part)| part(&engine))
+    env_logger::init();
+    if let Ok(socket) = std::env::var(SOCKET_VARIABLE) {
+        return serve(&socket);
+    }
+    let socket = format!("{}-{}", Server::default_socket().display(), std::process::id());
+    let mut command = Command::new(std::env::current_exe()?);
+    let mut server =
+        command.env(SOCKET_VARIABLE, &socket).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
+    let mut answers = BufReader::new(server.stdout.take().ok_or("no pipe")?).lines();
+    let mut cpu_seconds = || -> Outcome<f64> {
+        writeln!(server.stdin.as_ref().ok_or("no pipe")?)?;
+        Ok(answers.next().ok_or("the server has stopped")??.parse()?)
+    };
+    cpu_seconds()?;
+    let (engine, other) = (Engine::connect(&socket)?, Engine::connect(&socket)?);
+    if selected("call") {
+        call(&engine, "through the server")?;
+        call(&Engine::new()?, "in the same process")?;
+    }
+    if selected("idle") {
+        let before = cpu_seconds()?;
+        std::thread::sleep(Duration::from_secs(3));
+        println!("an idle server with two clients: {:.0} ms of CPU in 3 s", 1e3 * (cpu_seconds()? - before));
+    }
+    let pair =
+        |text: String| text.split_once('x').and_then(|(a, b)| Some((a.parse().ok()?, b.parse().ok()?)));
+    for (count, seconds) in std::env::args().filter_map(pair).chain(selected("streams").then_some((64, 60))) {
+        let before = cpu_seconds()?;
+        streams([&engine, &other], count, seconds)?;
+        println!("  the server used {:.1} s of CPU", cpu_seconds()? - before);
+    }
+    Ok(server.wait().map(drop)?)
 }

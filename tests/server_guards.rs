@@ -67,6 +67,9 @@ fn a_wrong_request_is_refused_and_the_next_is_served() {
         &vec![0; 2 * LIMIT as usize],
         "the message needs",
     );
+    let (tap, wide) = (json!([{"type": "f32", "length": 1}]), 65_535);
+    let fir = json!({"op": "fir", "handle": 2, "response": 0, "response_channels": 1, "channels": wide, "arrays": tap});
+    raw.fail(fir, &[0; 4], "the filter needs");
     raw.succeed(json!({"op": "cancel", "job": 5}), &[]);
     assert_eq!(other.succeed(json!({"op": "download", "buffer": 7}), &[])[..4], *b"mine");
     assert_eq!(status(&served.path())["clients"][1]["job_count"], 1);

@@ -3,7 +3,7 @@
 mod allowance;
 mod burn;
 mod chain;
-mod dsp;
+pub(crate) mod dsp;
 mod launch;
 mod matching;
 mod matmul;

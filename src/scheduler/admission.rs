@@ -140,31 +140,32 @@ impl<D: Device> Scheduler<D> {
 
     /// Divides each client's weight among its jobs.
     pub(super) fn share_out(&mut self) {
-        let group =
-            |run: &Run<D>| (run.link.status.owner != 0).then_some((run.link.status.owner, run.priority()));
         let mut counts = HashMap::<_, f64>::new();
-        for group in self.active.values().filter(|run| !run.paused).filter_map(|run| group(run)) {
-            *counts.entry(group).or_default() += 1.0;
+        for team in self.active.values().filter(|run| !run.paused).filter_map(|run| team(run)) {
+            *counts.entry(team).or_default() += 1.0;
         }
         for run in self.active.values_mut() {
             run.weight =
-                run.priority().weight() / group(run).and_then(|group| counts.get(&group)).unwrap_or(&1.0);
+                run.priority().weight() / team(run).and_then(|team| counts.get(&team)).unwrap_or(&1.0);
         }
     }
 
-    /// The jobs that may run, by what each will have had after its slices in flight and one more.
+    /// The jobs that may run, by what each will have had after its slices in flight and one more. A client's jobs
+    /// take their place together, by their mean, or they would all fall due at once and keep others waiting.
     pub(super) fn turns(&self) -> Vec<u64> {
-        let next = |run: &Run<D>| {
-            if run.is_small && !run.has_submitted { 0.0 } else { self.splitter.budget().min(1.0) }
+        let running = || self.active.iter().filter(|(_, run)| !run.paused);
+        let had = |run: &Run<D>| run.served + run.expected / run.weight;
+        let mut means = HashMap::<_, f64>::new();
+        for (team, run) in running().filter_map(|(_, run)| Some((team(run)?, run))) {
+            *means.entry(team).or_default() += had(run) * run.weight / run.priority().weight();
+        }
+        let turn = |(&job, run): (&u64, &Run<D>)| {
+            let next = if run.is_small && !run.has_submitted { 0.0 } else { self.splitter.budget().min(1.0) };
+            let shared = team(run).map_or(had(run), |team| means[&team]);
+            (shared + next / run.priority().weight(), had(run), run.priority(), job)
         };
-        let due = |run: &Run<D>| run.served + (run.expected + next(run)) / run.weight;
-        let mut turns: Vec<_> = self
-            .active
-            .iter()
-            .filter(|(_, run)| !run.paused)
-            .map(|(&job, run)| (due(run), run.priority(), job))
-            .collect();
-        turns.sort_by(|one, other| one.0.total_cmp(&other.0).then(one.1.cmp(&other.1)));
+        let mut turns: Vec<_> = running().map(|(job, run)| turn((job, run))).collect();
+        turns.sort_by(|a, b| a.0.total_cmp(&b.0).then(a.2.cmp(&b.2)).then(a.1.total_cmp(&b.1)));
         turns.into_iter().map(|(.., job)| job).collect()
     }
 
@@ -185,4 +186,9 @@ impl<D: Device> Scheduler<D> {
         self.clock =
             (self.clock + seconds / weights.max(1.0)).max(if least.is_finite() { least } else { 0.0 });
     }
+}
+
+/// What the jobs of one client at one priority have in common.
+fn team<D: Device>(run: &Run<D>) -> Option<(u64, Priority)> {
+    (run.link.status.owner != 0).then_some((run.link.status.owner, run.priority()))
 }

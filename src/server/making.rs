@@ -8,6 +8,7 @@ use super::operands::Operands;
 use super::quota::{Charge, product};
 use super::stages::{Sketch, stages};
 use super::tenant::Thing;
+use crate::ops::dsp::most_fir_bytes;
 use crate::protocol::{self, Element, ProcedureName, Request, Slot, Source, duration, with_element};
 use crate::util::zeroed;
 use crate::{Descriptors, Engine, Error, Instance, Kernel, Procedure, Result, SparseMatrix};
@@ -87,11 +88,12 @@ pub(super) fn make(request: Request, mut from: Operands) -> Result<()> {
             )
         }
         Request::Procedure(request) => register(handle, procedure(*request, &engine, &mut from)?, from),
-        Request::Fir { response, response_channels, channels, .. } => built_in(
-            handle,
-            Procedure::fir(from.array(response)?.values()?, response_channels, channels)?,
-            from,
-        ),
+        Request::Fir { response, response_channels, channels, .. } => {
+            let response = from.array(response)?.values()?;
+            let bytes = most_fir_bytes(response.len() / response_channels.max(1), channels.min(1 << 16));
+            drop(from.tenant.quota.charge("the filter", bytes)?);
+            built_in(handle, Procedure::fir(response, response_channels, channels)?, from)
+        }
         Request::Biquads { sections, channels, .. } => {
             built_in(handle, Procedure::biquads(from.array(sections)?.values()?, channels)?, from)
         }

@@ -78,6 +78,13 @@ impl Procedure {
     }
 }
 
+/// At least the bytes of such a filter's state and constants, for one who must know before it is made.
+#[cfg(feature = "server")]
+pub(crate) fn most_fir_bytes(taps: usize, channels: usize) -> u64 {
+    let slots = (taps.min(MAX_TAPS).div_ceil(SIZE) + PART / SIZE).next_power_of_two();
+    (((2 * slots + 1) * SIZE * size_of::<[f32; 2]>()) as u64).saturating_mul(channels as u64 + 1)
+}
+
 /// Returns the response's frames.
 fn check(response: &[f32], response_channels: usize, channels: usize) -> Result<usize> {
     let taps = response.len() / response_channels.max(1);

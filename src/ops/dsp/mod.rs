@@ -5,6 +5,9 @@ mod biquads;
 mod fft;
 mod fir;
 
+#[cfg(feature = "server")]
+pub(crate) use fir::most_fir_bytes;
+
 use crate::{Error, Procedure, Result};
 
 /// As many as a WAV file can have.

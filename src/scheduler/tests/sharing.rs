@@ -170,6 +170,9 @@ fn a_client_with_hundreds_of_jobs_gets_no_more_time_than_one_with_one() {
     for owner in [1; 256].into_iter().chain([2]) {
         rig.start_for(owner, Priority::Normal, lasting(1000.0, &traits));
     }
-    rig.run_until(20.0);
-    assert!((9.0..11.0).contains(&rig.seconds(256)), "{}", rig.seconds(256));
+    for second in 1..10 {
+        let before = rig.seconds(256);
+        rig.run_until(second.into());
+        assert!((0.4..0.6).contains(&(rig.seconds(256) - before)), "{}", rig.seconds(256) - before);
+    }
 }
