@@ -45,11 +45,13 @@ fn call(engine: &Engine, place: &str) -> Outcome {
 /// Another client multiplies in the background, and one thread stands in for every stream's audio callback.
 fn streams([engine, other]: [&Engine; 2], count: usize, seconds: u32) -> Outcome {
     const SIDE: usize = 8192;
-    const INNER: usize = 1 << 27;
+    const INNER: usize = 1 << 25;
     let ones = MatrixView::strided(other.upload(vec![1.0; INNER])?, SIDE, INNER, [0, 1])?;
     let out = MatrixView::new(other.zeros(SIDE * SIDE)?, SIDE, SIDE)?;
     let load =
         other.priority(Priority::Background).matmul(&ones, &ones).transpose_b().spawn_on_device(out)?;
+
+    while load.progress().fraction == 0.0 && !load.ends_within(Duration::from_millis(10)) {}
 
     let responses: Vec<_> = (0..count).map(|own| decaying(RATE as usize - own, 1)).collect();
     let open = |response: &Vec<f32>| {

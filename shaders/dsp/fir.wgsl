@@ -5,10 +5,12 @@
 // multiplies the recent spectra by those of the response's partitions, and transforms the sum back. A
 // partition that was not complete is simply done again by the next call.
 //
-// Workgroup (x, y) does the x-th partition that the part touches, in channel y. A spectrum of a real signal has
-// SIZE complex bins: the last one, which is real, rides in the imaginary part of the first.
+// Workgroup (x, y) does the x-th partition that the part touches, in channel y. For a short call, `both` does it all
+// in one dispatch. A spectrum of a real signal has SIZE complex bins, two in a vec4: the last one, which is real,
+// rides in the imaginary part of the first.
 
 const SIZE = 256u;
+const PAIRS = SIZE / 2u;
 
 struct Call {
     start: u32,
@@ -36,12 +38,14 @@ struct Shape {
 @group(0) @binding(4) var<storage, read_write> output: array<f32>;
 // Each channel's last 2 * SIZE samples before this part, by their frames modulo that.
 @group(0) @binding(5) var<storage, read_write> recent: array<f32>;
-@group(0) @binding(6) var<storage, read_write> spectra: array<vec2f>;
-@group(0) @binding(7) var<storage, read> response: array<vec2f>;
+@group(0) @binding(6) var<storage, read_write> spectra: array<vec4f>;
+@group(0) @binding(7) var<storage, read> response: array<vec4f>;
 // exp(-i pi k / SIZE), from the host, as a GPU's own sines are not accurate enough.
 @group(0) @binding(8) var<storage, read> twiddles: array<vec2f>;
 
 var<workgroup> points: array<vec2f, 2u * SIZE>;
+var<workgroup> turns: array<vec2f, SIZE>;
+var<workgroup> partial_sums: array<vec4f, SIZE>;
 
 fn times(a: vec2f, b: vec2f) -> vec2f {
     return vec2f(a.x * b.x - a.y * b.y, a.x * b.y + a.y * b.x);
@@ -53,10 +57,11 @@ fn put(at: u32, value: vec2f) {
 
 // Transforms what was `put`, in place.
 fn transform(index: u32) {
-    for (var half = 1u; half <= SIZE; half *= 2u) {
+    for (var level = 0u; level <= 8u; level++) {
         workgroupBarrier();
-        let at = 2u * index - index % half;
-        let turned = times(points[at + half], twiddles[index % half * (SIZE / half)]);
+        let half = 1u << level;
+        let at = 2u * index - (index & (half - 1u));
+        let turned = times(points[at + half], turns[(index << (8u - level)) % SIZE]);
         points[at + half] = points[at] - turned;
         points[at] += turned;
     }
@@ -70,7 +75,7 @@ fn first_frame(workgroup: vec3u) -> i32 {
 
 fn spectrum_at(workgroup: vec3u, age: u32) -> u32 {
     let number = (call.start + part.offset) / SIZE + workgroup.x - age;
-    return (workgroup.y * shape.slots + (number & (shape.slots - 1u))) * SIZE;
+    return (workgroup.y * shape.slots + (number & (shape.slots - 1u))) * PAIRS;
 }
 
 fn recent_at(frame: i32, channel: u32) -> u32 {
@@ -86,52 +91,51 @@ fn sample_at(frame: i32, channel: u32) -> f32 {
     return 0.0;
 }
 
-@compute @workgroup_size(SIZE)
-fn analyse(@builtin(workgroup_id) workgroup: vec3u, @builtin(local_invocation_index) index: u32) {
-    if first_frame(workgroup) >= i32(part.frames) {
-        return;
-    }
+fn analyse_one(workgroup: vec3u, index: u32) {
     let frame = first_frame(workgroup) + i32(index);
     put(index, vec2f(sample_at(frame - i32(SIZE), workgroup.y), 0.0));
     put(index + SIZE, vec2f(sample_at(frame, workgroup.y), 0.0));
     transform(index);
-    spectra[spectrum_at(workgroup, 0u) + index] = select(points[index], vec2f(points[0].x, points[SIZE].x), index == 0u);
+    if index < PAIRS {
+        let even = select(points[2u * index], vec2f(points[0].x, points[SIZE].x), index == 0u);
+        spectra[spectrum_at(workgroup, 0u) + index] = vec4f(even, points[2u * index + 1u]);
+    }
 }
 
-fn term(workgroup: vec3u, index: u32, age: u32) -> vec2f {
-    let signal = spectra[spectrum_at(workgroup, age) + index];
-    let weight = response[workgroup.y * shape.response_stride + age * SIZE + index];
-    return select(times(signal, weight), signal * weight, index == 0u);
+// Two bins of a product. Past the oldest partition it is zero, with no branch around the loads.
+fn term(workgroup: vec3u, pair: u32, age: u32) -> vec4f {
+    let real = min(age, shape.partitions - 1u);
+    let signal = spectra[spectrum_at(workgroup, real) + pair];
+    let weight = response[workgroup.y * shape.response_stride + real * PAIRS + pair];
+    let even = select(times(signal.xy, weight.xy), signal.xy * weight.xy, pair == 0u);
+    return vec4f(even, times(signal.zw, weight.zw)) * f32(age == real);
 }
 
-// The four terms that are younger than `age`.
-fn four_terms(workgroup: vec3u, index: u32, age: u32) -> vec2f {
-    let older = term(workgroup, index, age - 1u) + term(workgroup, index, age - 2u);
-    return older + (term(workgroup, index, age - 3u) + term(workgroup, index, age - 4u));
+fn four_terms(workgroup: vec3u, pair: u32, age: u32) -> vec4f {
+    let older = term(workgroup, pair, age + 6u) + term(workgroup, pair, age + 4u);
+    return older + (term(workgroup, pair, age + 2u) + term(workgroup, pair, age));
 }
 
-@compute @workgroup_size(SIZE)
-fn synthesise(@builtin(workgroup_id) workgroup: vec3u, @builtin(local_invocation_index) index: u32) {
-    if first_frame(workgroup) >= i32(part.frames) {
-        return;
+fn synthesise_one(workgroup: vec3u, index: u32) {
+    // Half of the invocations take the even ages, and half the odd. The oldest and smallest terms come first, and
+    // many at a time, so that their loads wait together.
+    let pair = index % PAIRS;
+    var sum = vec4f();
+    for (var end = (shape.partitions + 15u) / 16u * 16u; end > 0u; end -= 16u) {
+        let age = end - 16u + index / PAIRS;
+        sum += four_terms(workgroup, pair, age + 8u) + four_terms(workgroup, pair, age);
     }
-    // The oldest and smallest terms come first, and many at a time, so that their loads wait together.
-    var sum = vec2f();
-    var age = shape.partitions;
-    for (; age >= 12u; age -= 12u) {
-        let older = four_terms(workgroup, index, age) + four_terms(workgroup, index, age - 4u);
-        sum += older + four_terms(workgroup, index, age - 8u);
-    }
-    for (; age > 0u; age--) {
-        sum += term(workgroup, index, age - 1u);
-    }
+    partial_sums[index] = sum;
+    workgroupBarrier();
+    let two = partial_sums[index / 2u] + partial_sums[PAIRS + index / 2u];
+    let bin = select(two.xy, two.zw, index % 2u == 1u);
     // The forward transform of a spectrum in reverse is the inverse. The response carries the scale.
     if index == 0u {
-        put(0u, vec2f(sum.x, 0.0));
-        put(SIZE, vec2f(sum.y, 0.0));
+        put(0u, vec2f(bin.x, 0.0));
+        put(SIZE, vec2f(bin.y, 0.0));
     } else {
-        put(index, vec2f(sum.x, -sum.y));
-        put(2u * SIZE - index, sum);
+        put(index, vec2f(bin.x, -bin.y));
+        put(2u * SIZE - index, bin);
     }
     transform(index);
 
@@ -142,5 +146,38 @@ fn synthesise(@builtin(workgroup_id) workgroup: vec3u, @builtin(local_invocation
         if part.frames - u32(frame) <= 2u * SIZE {
             recent[recent_at(frame, workgroup.y)] = input[at];
         }
+    }
+}
+
+fn is_touched(workgroup: vec3u) -> bool {
+    return first_frame(workgroup) < i32(part.frames);
+}
+
+@compute @workgroup_size(SIZE)
+fn analyse(@builtin(workgroup_id) workgroup: vec3u, @builtin(local_invocation_index) index: u32) {
+    turns[index] = twiddles[index];
+    if is_touched(workgroup) {
+        analyse_one(workgroup, index);
+    }
+}
+
+@compute @workgroup_size(SIZE)
+fn synthesise(@builtin(workgroup_id) workgroup: vec3u, @builtin(local_invocation_index) index: u32) {
+    turns[index] = twiddles[index];
+    if is_touched(workgroup) {
+        synthesise_one(workgroup, index);
+    }
+}
+
+@compute @workgroup_size(SIZE)
+fn both(@builtin(workgroup_id) first: vec3u, @builtin(local_invocation_index) index: u32) {
+    turns[index] = twiddles[index];
+    for (var workgroup = first; is_touched(workgroup); workgroup.x++) {
+        analyse_one(workgroup, index);
+        workgroupBarrier();
+        storageBarrier();
+    }
+    for (var workgroup = first; is_touched(workgroup); workgroup.x++) {
+        synthesise_one(workgroup, index);
     }
 }

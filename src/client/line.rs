@@ -1,10 +1,13 @@
-//! The socket, and the thread that hands each reply to whoever is waiting for it.
+//! The socket, and the way of each reply to whoever is waiting for it.
+//!
+//! A thread of its own reads while any reply is due. The caller of a procedure reads for itself if nobody else is
+//! reading, as waking a thread can take longer than its call.
 
 use std::collections::HashMap;
 use std::io::{self, BufReader, BufWriter, Write};
 use std::path::Path;
 use std::sync::mpsc::{RecvTimeoutError, Sender, channel};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::time::Duration;
 
 use super::Arrival;
@@ -47,15 +50,28 @@ impl Recipient {
 
 pub(super) struct Line {
     path: Box<Path>,
-    socket: Arc<Stream>,
-    writer: Mutex<BufWriter<Writer>>,
-    /// By their requests' ids, or why no more replies will come.
-    waiting: Mutex<Result<HashMap<u64, Recipient>>>,
+    writer: Mutex<BufWriter<Half>>,
+    /// Or why no more replies will come.
+    waiting: Mutex<Result<Waiting>>,
+    unread: Condvar,
 }
 
-struct Writer(Arc<Stream>);
+struct Waiting {
+    /// By their requests' ids.
+    recipients: HashMap<u64, Recipient>,
+    /// Taken by the thread that is reading.
+    reader: Option<BufReader<Half>>,
+}
 
-impl Write for Writer {
+struct Half(Arc<Stream>);
+
+impl io::Read for Half {
+    fn read(&mut self, bytes: &mut [u8]) -> io::Result<usize> {
+        (&*self.0).read(bytes)
+    }
+}
+
+impl Write for Half {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         (&*self.0).write(bytes)
     }
@@ -68,9 +84,10 @@ impl Write for Writer {
 impl Line {
     pub fn open(path: &Path) -> Result<Arc<Self>> {
         let socket = Arc::new(socket::connect(path)?);
-        let writer = Mutex::new(BufWriter::with_capacity(BUFFER_BYTES, Writer(Arc::clone(&socket))));
-        let line =
-            Arc::new(Self { path: path.into(), socket, writer, waiting: Mutex::new(Ok(HashMap::new())) });
+        let writer = Mutex::new(BufWriter::with_capacity(BUFFER_BYTES, Half(Arc::clone(&socket))));
+        let reader = Some(BufReader::with_capacity(BUFFER_BYTES, Half(socket)));
+        let waiting = Mutex::new(Ok(Waiting { recipients: HashMap::new(), reader }));
+        let line = Arc::new(Self { path: path.into(), writer, waiting, unread: Condvar::new() });
         let own = Arc::clone(&line);
         thread_named("client").spawn(move || own.listen()).map_err(no_thread)?;
         Ok(line)
@@ -86,32 +103,40 @@ impl Line {
 
     fn ask_within(&self, patience: Duration, request: Request, parcel: &Parcel) -> Result<Done> {
         let (asker, answer) = channel();
-        self.send(unique_id(), (&request.into(), parcel), Recipient::Asker(asker));
+        self.send(unique_id(), (&request.into(), parcel), Recipient::Asker(asker), true);
         answer.recv_timeout(patience).unwrap_or_else(|cause| match cause {
             RecvTimeoutError::Timeout => Err(self.gone("does not answer")),
             RecvTimeoutError::Disconnected => Err(self.gone("has gone")),
         })
     }
 
-    pub fn start(&self, order: &Order, parcel: &Parcel, link: Link) {
-        self.send(link.status.job, (order, parcel), Recipient::Job(link));
+    /// If the job `is_awaited`, this may not return before it has ended.
+    pub fn start(&self, order: &Order, parcel: &Parcel, link: Link, is_awaited: bool) {
+        let id = link.status.job;
+        self.send(id, (order, parcel), Recipient::Job(link), !is_awaited);
+        if is_awaited {
+            self.read_while(|recipients| recipients.contains_key(&id));
+        }
     }
 
     /// Nobody hears the answer.
     pub fn tell(&self, request: Request) {
-        let _ = self.write(unique_id(), &request.into(), &Parcel::default());
+        self.send(unique_id(), (&request.into(), &Parcel::default()), Recipient::Asker(channel().0), true);
     }
 
-    fn send(&self, id: u64, (order, parcel): (&Order, &Parcel), recipient: Recipient) {
+    fn send(&self, id: u64, (order, parcel): (&Order, &Parcel), recipient: Recipient, wakes_reader: bool) {
         let mut waiting = lock(&self.waiting);
         match waiting.as_mut().map_err(|error| error.clone()) {
-            Ok(waiting) => drop(waiting.insert(id, recipient)),
+            Ok(waiting) => drop(waiting.recipients.insert(id, recipient)),
             Err(error) => {
                 drop(waiting);
                 return recipient.end(Err(error));
             }
         }
         drop(waiting);
+        if wakes_reader {
+            self.unread.notify_one();
+        }
         // Any other failure is the socket's, which the reading thread meets too, after the server's last words.
         if let Some(cause) =
             self.write(id, order, parcel).err().filter(|cause| cause.kind() == io::ErrorKind::InvalidData)
@@ -126,7 +151,7 @@ impl Line {
     }
 
     fn end(&self, id: u64, outcome: Result<(Done, Vec<Array>)>) {
-        let recipient = lock(&self.waiting).as_mut().ok().and_then(|waiting| waiting.remove(&id));
+        let recipient = lock(&self.waiting).as_mut().ok().and_then(|waiting| waiting.recipients.remove(&id));
         if let Some(recipient) = recipient {
             recipient.end(outcome);
         }
@@ -137,10 +162,36 @@ impl Line {
     }
 
     fn listen(&self) {
-        let mut reader = BufReader::with_capacity(BUFFER_BYTES, &*self.socket);
+        let is_idle = |waiting: &mut Result<Waiting>| {
+            waiting.as_ref().is_ok_and(|waiting| waiting.recipients.is_empty() || waiting.reader.is_none())
+        };
+        while self
+            .unread
+            .wait_while(lock(&self.waiting), is_idle)
+            .unwrap_or_else(PoisonError::into_inner)
+            .is_ok()
+        {
+            self.read_while(|recipients| !recipients.is_empty());
+        }
+    }
+
+    /// Returns at once if another thread is reading.
+    fn read_while(&self, is_due: impl Fn(&HashMap<u64, Recipient>) -> bool) {
+        let mut held = None;
         let error = loop {
+            let mut guard = lock(&self.waiting);
+            let Ok(waiting) = guard.as_mut() else { return };
+            let Some(mut reader) = held.take().or_else(|| waiting.reader.take()) else { return };
+            if !is_due(&waiting.recipients) {
+                waiting.reader = Some(reader);
+                if !waiting.recipients.is_empty() {
+                    self.unread.notify_one();
+                }
+                return;
+            }
+            drop(guard);
             match self.read(&mut reader) {
-                Ok(None) => {}
+                Ok(None) => held = Some(reader),
                 Ok(Some(last_words)) => {
                     break self.gone(format_args!("has closed the connection: {last_words}"));
                 }
@@ -151,7 +202,10 @@ impl Line {
             }
         };
         let waiting = std::mem::replace(&mut *lock(&self.waiting), Err(error.clone()));
-        waiting.into_iter().flatten().for_each(|(_, recipient)| recipient.end(Err(error.clone())));
+        self.unread.notify_one();
+        for (_, recipient) in waiting.into_iter().flat_map(|waiting| waiting.recipients) {
+            recipient.end(Err(error.clone()));
+        }
     }
 
     /// Deals with one reply. Returns the server's reason, if it was the last.
@@ -159,7 +213,9 @@ impl Line {
         let mut header = Header::read(reader, u32::MAX as usize)?;
         let (id, arrays) = (header.id, header.read_arrays(reader)?);
         let for_job = |tell: &mut dyn FnMut(&Link)| {
-            if let Ok(Some(Recipient::Job(link))) = lock(&self.waiting).as_ref().map(|all| all.get(&id)) {
+            if let Ok(Some(Recipient::Job(link))) =
+                lock(&self.waiting).as_ref().map(|all| all.recipients.get(&id))
+            {
                 tell(link);
             }
         };

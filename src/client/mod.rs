@@ -38,6 +38,11 @@ pub(crate) trait Remote {
 
     /// Returns whether there is now something for `take_part`.
     fn receive(&mut self, arrival: Arrival) -> Result<bool>;
+
+    /// Whether it has no parts, and its thread will do nothing but wait for it.
+    fn is_awaited(&self) -> bool {
+        false
+    }
 }
 
 pub(crate) struct Client {
@@ -89,8 +94,10 @@ impl Client {
         let mut parcel = Parcel::default();
         let request = host.request(self, &mut parcel)?;
         self.check_size(&parcel).map_err(|error| error.about(&status.name))?;
-        let order = Order { request, priority: Urgency(status.priority), progress: true, partials: true };
-        self.line.start(&order, &parcel, link());
+        let is_watched = !host.is_awaited();
+        let order =
+            Order { request, priority: Urgency(status.priority), progress: is_watched, partials: is_watched };
+        self.line.start(&order, &parcel, link(), !is_watched);
         let (tell, job) = (self.teller(), status.job);
         status.steering.hand_to(move |request| {
             tell(match request {

@@ -36,11 +36,11 @@ impl Engine {
     pub(crate) fn spawn<H: Host + Send + 'static>(&self, host: H) -> Result<Job<H::Output, H::Part>> {
         let (course, fleet) = (self.course(&host)?, &self.core.fleet);
         let shared = Arc::new(Shared::new(Control { status: Arc::clone(&course.status) }, Box::new(host)));
+        let copier = if self.priority == crate::Priority::RealTime { &fleet.courier } else { &fleet.copier };
         let job = Arc::new(Background {
             shared: Arc::clone(&shared),
             course: Mutex::new(course),
-            copier: if self.priority == crate::Priority::RealTime { &fleet.courier } else { &fleet.copier }
-                .clone(),
+            copier: self.lane.as_ref().unwrap_or(copier).clone(),
         });
         let post = Arc::clone(&job).post();
         shared.with_host(|host| lock(&job.course).depart(host, &post))?;

@@ -84,6 +84,8 @@ pub struct Engine {
     when_full: WhenFull,
     /// As in a job's status.
     owner: u64,
+    /// Does the errands of its jobs in the background, in place of the engine's own threads.
+    pub(crate) lane: Option<Lane>,
 }
 
 impl Engine {
@@ -103,6 +105,7 @@ impl Engine {
             priority: Priority::Normal,
             when_full: WhenFull::Block,
             owner: 0,
+            lane: None,
         }
     }
 

@@ -173,6 +173,11 @@ impl Device for Gpu {
         }
     }
 
+    fn stock_up(&mut self) {
+        // What fails here fails again where it is needed.
+        let _ = self.session.as_ref().map(|session| session.queue.pools.stock_up());
+    }
+
     fn staging(&mut self, bytes: u64) -> Result<Box<dyn Staging>> {
         Ok(Box::new(self.session()?.queue.pools.outgoing(bytes)?))
     }

@@ -15,6 +15,9 @@ const MAP_PATIENCE: std::time::Duration = std::time::Duration::from_secs(1);
 const SMALLEST_BYTES: u64 = 16 << 10;
 /// The most idle memory that a pool keeps.
 const IDLE_BYTES: u64 = 32 << 20;
+/// A stock has this many buffers of each size: up to 1 MiB for readbacks, and of the smallest few for uploads.
+const STOCK: usize = 5;
+const STOCK_DOUBLINGS: u32 = 6;
 
 /// Idle buffers for each direction. Those for uploads are kept mapped, and those for readbacks unmapped.
 pub(super) struct Pools {
@@ -46,6 +49,14 @@ impl Pools {
             view: buffer.get_mapped_range_mut(..).map_err(|cause| unmapped(context, cause))?,
             buffer,
         })
+    }
+
+    pub fn stock_up(&self) -> Result<()> {
+        let sizes = || (0..=STOCK_DOUBLINGS).flat_map(|doublings| [SMALLEST_BYTES << doublings; STOCK]);
+        let readbacks: Vec<_> = sizes().map(|bytes| self.incoming(bytes)).collect::<Result<_>>()?;
+        readbacks.into_iter().for_each(|buffer| lock(&self.readbacks).put(buffer));
+        let uploads = sizes().take(STOCK * STOCK).map(|bytes| self.outgoing(bytes).map(|own| own.buffer));
+        uploads.collect::<Result<Vec<_>>>().map(|all| all.into_iter().for_each(|buffer| self.reuse(buffer)))
     }
 
     /// Takes back an upload's buffer that is mapped again.

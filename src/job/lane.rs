@@ -1,17 +1,20 @@
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::mpsc::{Sender, channel};
+use std::sync::Arc;
+use std::sync::mpsc::channel;
 
 use crate::Result;
 use crate::util::{no_thread, thread_named};
 
+type Chore = Box<dyn FnOnce() + Send>;
+
 /// A thread that runs closures in order, for work that must not hold up the scheduler. It ends with its
 /// last handle.
 #[derive(Clone)]
-pub(crate) struct Lane(Sender<Box<dyn FnOnce() + Send>>);
+pub(crate) struct Lane(Arc<dyn Fn(Chore) + Send + Sync>);
 
 impl Lane {
     pub fn start(name: &str) -> Result<Self> {
-        let (sender, chores) = channel::<Box<dyn FnOnce() + Send>>();
+        let (sender, chores) = channel::<Chore>();
         let work = move || {
             for chore in chores {
                 if catch_unwind(AssertUnwindSafe(chore)).is_err() {
@@ -20,7 +23,12 @@ impl Lane {
             }
         };
         thread_named(name).spawn(work).map_err(no_thread)?;
-        Ok(Self(sender))
+        Ok(Self::through(move |chore| drop(sender.send(chore))))
+    }
+
+    /// On a thread that has other work too.
+    pub fn through(send: impl Fn(Chore) + Send + Sync + 'static) -> Self {
+        Self(Arc::new(send))
     }
 
     /// Waits for the chores that it has been given.
@@ -32,7 +40,6 @@ impl Lane {
     }
 
     pub fn run(&self, chore: impl FnOnce() + Send + 'static) {
-        // The thread outlives every sender.
-        let _ = self.0.send(Box::new(chore));
+        (self.0)(Box::new(chore));
     }
 }

@@ -86,6 +86,9 @@ pub(crate) trait Device {
     /// Offers a buffer for reuse. Submissions in flight may still use it, as later ones run after them.
     fn recycle(&mut self, buffer: Self::Buffer);
 
+    /// Sets aside staging memory for short jobs, as allocating it later could make them miss a deadline.
+    fn stock_up(&mut self) {}
+
     fn staging(&mut self, bytes: u64) -> Result<Box<dyn Staging>>;
 
     /// Starts compiling if need be. The scheduler is woken when a pending compile ends.

@@ -52,6 +52,9 @@ impl<D: Device> Scheduler<D> {
     }
 
     pub(super) fn note_deadline(&mut self, budget: Duration, is: bool) {
+        if self.pace.deadlines.is_empty() {
+            self.device.stock_up();
+        }
         toggle(&mut self.pace.deadlines, budget, is);
         self.apply_limits();
     }

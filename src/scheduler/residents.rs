@@ -3,18 +3,28 @@
 use std::collections::HashMap;
 
 use super::Device;
-use crate::plan::{Bytes, Resident};
+use crate::plan::{Bytes, Region, Resident};
 use crate::{Error, ErrorKind, Result};
 
 const SPOILED: &str = "a job that was changing it ended early";
 
-struct Stored<B> {
-    memory: Option<B>,
+struct Stored<D: Device> {
+    memory: Option<D::Buffer>,
     bytes: u64,
     /// Why the memory does not hold its contents, if it does not.
     emptied_by: Option<&'static str>,
     /// Its contents on the host, with zeros after them.
     backup: Option<Bytes>,
+    /// What the last call on it left for the next, if it is an instance's state.
+    kit: Option<Kit<D>>,
+}
+
+/// A job's buffers, with the bind groups that it has made of them.
+pub(super) struct Kit<D: Device> {
+    /// The size of each buffer and, if it stays on the device, its id.
+    pub fits: Vec<(u64, Option<u64>)>,
+    pub buffers: Vec<Option<D::Buffer>>,
+    pub bound: HashMap<u64, HashMap<Vec<Region>, D::Bound>>,
 }
 
 /// What a job must do before it uses a buffer.
@@ -25,7 +35,7 @@ pub(super) enum Needs {
     Filling,
 }
 
-pub(super) struct Residents<D: Device>(HashMap<u64, Stored<D::Buffer>>);
+pub(super) struct Residents<D: Device>(HashMap<u64, Stored<D>>);
 
 impl<D: Device> Residents<D> {
     pub fn new() -> Self {
@@ -48,7 +58,13 @@ impl<D: Device> Residents<D> {
         will_fill: bool,
     ) -> Result<(D::Buffer, Needs)> {
         let bytes = resident.bytes;
-        let new = || Stored { memory: None, bytes, emptied_by: Some("it was never filled"), backup: None };
+        let new = || Stored {
+            memory: None,
+            bytes,
+            emptied_by: Some("it was never filled"),
+            backup: None,
+            kit: None,
+        };
         let stored = self.0.entry(resident.id).or_insert_with(new);
         let needs = match (stored.emptied_by, &stored.backup) {
             (None, _) => Needs::Nothing,
@@ -69,6 +85,10 @@ impl<D: Device> Residents<D> {
             stored.emptied_by = None;
             stored.backup = backup.unwrap_or(stored.backup.take());
         }
+    }
+
+    pub fn kit(&mut self, resident: u64) -> Option<&mut Option<Kit<D>>> {
+        self.0.get_mut(&resident).filter(|stored| stored.memory.is_some()).map(|stored| &mut stored.kit)
     }
 
     /// A job that writes the buffer is going back, and what it wrote is void.
@@ -92,7 +112,7 @@ impl<D: Device> Residents<D> {
 
     pub fn lose_all(&mut self) {
         for stored in self.0.values_mut() {
-            stored.memory = None;
+            (stored.memory, stored.kit) = (None, None);
             stored.emptied_by.get_or_insert("the device was reset, and there was no copy on the host");
         }
     }

@@ -6,13 +6,16 @@ use std::sync::Arc;
 use super::device::{Device, SMALL_BYTES, Span};
 use super::feed::{CHUNKS_AHEAD, Feed, staging_memory};
 use super::marks::Marks;
-use super::residents::{Needs, Residents};
+use super::residents::{Kit, Needs, Residents};
 use super::slice::{Manifest, Recipient, SMALL_TOTAL};
 use crate::job::{Errand, Link, Readback};
 use crate::kernel::Program;
 use crate::plan::{BufferSpec, Cursor, Plan, Region, Stage, Task};
 use crate::splitter::{Splitter, Work};
 use crate::{Priority, Result};
+
+/// The most memory that a call leaves to the next.
+const KIT_BYTES: u64 = 32 << 10;
 
 /// A small readback that the job cannot go on without.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -236,12 +239,17 @@ impl<D: Device> Run<D> {
 
     /// Allocates the buffers, and queues the transfers that bring them to the last mark.
     fn set_up(&mut self, device: &mut D, residents: &mut Residents<D>) -> Result<()> {
+        let kit = self.kit_holder().and_then(|holder| residents.kit(holder)?.take());
+        let mut kit = kit.filter(|kit| kit.fits.iter().copied().eq(self.plan.buffers.iter().map(fit)));
         let (plan, mark) = (&self.plan, &self.marks.last);
         let (mut buffers, mut tasks) = (Vec::new(), plan.restore(mark));
         for (at, spec) in plan.buffers.iter().enumerate() {
             buffers.push(match &spec.resident {
                 _ if spec.bytes == 0 => None,
-                None => Some(device.buffer(spec.bytes)?),
+                None => {
+                    let kept = kit.as_mut().and_then(|kit| kit.buffers[at].take());
+                    Some(kept.map_or_else(|| device.buffer(spec.bytes), Ok)?)
+                }
                 Some(resident) if spec.is_foreign() => {
                     resident.foreign.as_deref().map(|own| device.import(own)).transpose()?
                 }
@@ -276,7 +284,15 @@ impl<D: Device> Run<D> {
         }
         self.feed.want(tasks.iter().chain(&plan.tasks[mark.cursor.task..]));
         (self.buffers, self.detour) = (buffers, tasks.into_iter().map(|task| (task, 0)).collect());
+        self.bound = kit.map(|kit| kit.bound).unwrap_or_default();
         Ok(())
+    }
+
+    /// The state of the instance, if this is a short call. Making bind groups would take most of its time.
+    fn kit_holder(&self) -> Option<u64> {
+        let state = self.plan.replayed.first().filter(|_| self.own_bytes <= KIT_BYTES)?;
+        let is_ours = !self.plan.buffers.iter().any(BufferSpec::is_foreign);
+        self.plan.buffers[*state].resident.as_ref().map(|state| state.id).filter(|_| is_ours)
     }
 
     /// Goes back to the last mark. Nothing that was on the device is trusted.
@@ -420,6 +436,11 @@ impl<D: Device> Run<D> {
                 residents.spoil(used.id);
             }
         }
+        let holder = self.kit_holder().filter(|_| well && !self.buffers.is_empty());
+        if let Some(kit) = holder.and_then(|holder| residents.kit(holder)) {
+            let (buffers, bound) = (std::mem::take(&mut self.buffers), std::mem::take(&mut self.bound));
+            *kit = Some(Kit { fits: self.plan.buffers.iter().map(fit).collect(), buffers, bound });
+        }
     }
 
     pub fn drained(&mut self) {
@@ -439,6 +460,10 @@ impl<D: Device> Run<D> {
         let own = self.buffers.drain(..).zip(&self.plan.buffers).filter(|(_, spec)| spec.resident.is_none());
         own.filter_map(|(buffer, _)| buffer).for_each(|buffer| device.recycle(buffer));
     }
+}
+
+fn fit(spec: &BufferSpec) -> (u64, Option<u64>) {
+    (spec.bytes, spec.resident.as_ref().map(|resident| resident.id))
 }
 
 /// The bytes that a plan moves, if it is short and nothing in it can fail but the device.

@@ -209,6 +209,7 @@ impl<W: Write> Writer<'_, W> {
             };
             match notice {
                 Ok(Notice::Answer(outgoing)) => self.write(outgoing).map(|()| _ = unanswered.try_recv())?,
+                Ok(Notice::Chore(chore)) => chore(),
                 Ok(Notice::Watch) => _ = next_tick.get_or_insert_with(|| Instant::now() + TICK),
                 Ok(Notice::Ended(id)) => {
                     while self.write_about(id, Task::part)? {}

@@ -8,6 +8,8 @@ use super::operands::Operands;
 use super::quota::product;
 use super::stages::stages;
 use super::task::Ticket;
+use super::tenant::Notice;
+use crate::job::Lane;
 use crate::protocol::{self, Element, Parcel, Part, Real, Request, Source, duration, with_element};
 use crate::util::lock;
 use crate::{
@@ -205,6 +207,8 @@ fn call(request: protocol::Call, engine: &Engine, mut from: Operands, ticket: Ti
         .transpose()?
         .or(sketches.clone());
     *instance.engine_mut() = engine.clone();
+    let outbox = from.tenant.outbox.clone();
+    instance.engine_mut().lane = Some(Lane::through(move |chore| drop(outbox.send(Notice::Chore(chore)))));
     let (per_frame, before) = (instance.procedure().sizes().frame_out, Arc::clone(instance.settings_mut()));
     request.set.get()?.into_iter().for_each(|(name, value)| instance.set(&name, value));
     let start = || {

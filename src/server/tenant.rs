@@ -29,6 +29,8 @@ pub(super) enum Notice {
     /// A job has started whose progress or parts are wanted.
     Watch,
     Ended(u64),
+    /// An errand of a call, which saves its answer the way through another thread.
+    Chore(Box<dyn FnOnce() + Send>),
     Close(Option<Error>),
 }
 

@@ -11,6 +11,8 @@ use crate::{Error, Kernel, Procedure, Result, Twin};
 const MAX_TAPS: usize = 1 << 21;
 /// A call is done in parts of this many frames, as the spectra of one are all kept at once.
 const PART: usize = 32 * SIZE;
+/// Up to this many frames, a second dispatch would cost more than it gains.
+const SHORT: usize = SIZE;
 
 static KERNEL: LazyLock<Result<Kernel>> =
     LazyLock::new(|| Kernel::new("fir.wgsl", include_str!("../../../shaders/dsp/fir.wgsl")));
@@ -59,6 +61,11 @@ impl Procedure {
             })
         };
         let stages = move |frames: usize| {
+            if frames <= SHORT {
+                return vec![
+                    kernel.workgroups([1, channels]).in_order().set("part", [0, frames]).entry("both"),
+                ];
+            }
             let both = |part: std::ops::Range<usize>| {
                 let stage = kernel.workgroups([part.len().div_ceil(SIZE) + 1, channels]).in_order();
                 let stage = stage.set("part", [part.start, part.len()]);
@@ -71,7 +78,7 @@ impl Procedure {
             .state("spectra", zeroed::<[f32; 2]>(channels * shape.slots * SIZE)?)
             .constant("response", (0..response_channels * partitions).flat_map(spectrum).collect())
             .constant("twiddles", TWIDDLES.map(|twiddle| twiddle.map(|part| part as f32)).into())
-            .set("shape", [channels, partitions, response_stride * SIZE, shape.slots])
+            .set("shape", [channels, partitions, response_stride * SIZE / 2, shape.slots])
             .stages_for(stages)
             .twin(move |arrays, start| twin(shape, arrays, start))
             .made_from(Filter::Fir { response: response.into(), response_channels, channels }))

@@ -62,7 +62,7 @@ impl<'i> Call<'i> {
     /// Waits for the outputs.
     pub fn run(self) -> Result<Outputs> {
         let (engine, host) = (self.instance.engine.clone(), self.host(|_| Ok(None))?);
-        engine.run(host)
+        engine.run(CallHost { is_awaited: true, ..host })
     }
 
     /// Starts the call in the background, behind the instance's earlier ones. Dropping the job cancels it, which
@@ -129,7 +129,16 @@ impl<'i> Call<'i> {
         });
         let takes_snapshot = home.is_on_cpu || history.is_snapshot_due(&entry);
         let (chain, replay, outputs) = (ChainHost::new(Recipe::default()), VecDeque::new(), None);
-        CallHost { home: Arc::clone(home), entry, takes_snapshot, saves: false, chain, replay, outputs }
+        CallHost {
+            home: Arc::clone(home),
+            entry,
+            takes_snapshot,
+            saves: false,
+            is_awaited: false,
+            chain,
+            replay,
+            outputs,
+        }
     }
 }
 
@@ -146,6 +155,8 @@ pub(super) struct CallHost {
     takes_snapshot: bool,
     /// Whether the caller wants that snapshot.
     pub saves: bool,
+    #[cfg_attr(not(feature = "server"), expect(dead_code))]
+    pub is_awaited: bool,
     /// That of the current plan.
     chain: ChainHost<'static>,
     /// The earlier calls that are left to run again.

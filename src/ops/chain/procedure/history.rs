@@ -10,9 +10,9 @@ use crate::{Stage, Value};
 /// A snapshot is taken once the calls since the last have moved this many times its size, each counted as at
 /// least `CALL_BYTES`.
 const SNAPSHOT_PACE: u64 = 4;
-const CALL_BYTES: u64 = 16 << 10;
+const CALL_BYTES: u64 = 4 << 10;
 /// Bounds the time of a replay.
-const MAX_CALLS: u64 = 256;
+const MAX_CALLS: u64 = 1024;
 
 /// All that a call's effect depends on, but for the state.
 pub(super) struct Entry {

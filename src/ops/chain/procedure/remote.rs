@@ -118,6 +118,10 @@ impl Remote for CallHost {
         }))
     }
 
+    fn is_awaited(&self) -> bool {
+        self.is_awaited
+    }
+
     fn receive(&mut self, arrival: Arrival) -> Result<bool> {
         if self.saves {
             self.outputs = Some(super::call::saved(arrival.array(super::call::SAVED)?.bytes().into()));
