@@ -1,5 +1,6 @@
 //! Convolution through a 1 s response in blocks of 256 at 48 kHz, by a server in another process: one `call`,
-//! the server when `idle`, and `streams`. Numbers on the command line, such as `64x60`, are streams and seconds.
+//! the server when `idle`, and `streams`. An argument such as `8x4x2x60` runs 8 clients, with 4 streams each of 2
+//! channels, for 60 s. Every channel has its own response.
 
 #[path = "../tests/common/audio.rs"]
 #[allow(dead_code, reason = "only the convolution is used")]
@@ -43,7 +44,8 @@ fn call(engine: &Engine, place: &str) -> Outcome {
 }
 
 /// Another client multiplies in the background, and one thread stands in for every stream's audio callback.
-fn streams([engine, other]: [&Engine; 2], count: usize, seconds: u32) -> Outcome {
+fn streams(socket: &str, [clients, each, channels, seconds]: [usize; 4]) -> Outcome {
+    let (other, count, samples) = (Engine::connect(socket)?, clients * each, BLOCK * channels);
     const SIDE: usize = 8192;
     const INNER: usize = 1 << 25;
     let ones = MatrixView::strided(other.upload(vec![1.0; INNER])?, SIDE, INNER, [0, 1])?;
@@ -53,16 +55,20 @@ fn streams([engine, other]: [&Engine; 2], count: usize, seconds: u32) -> Outcome
 
     while load.progress().fraction == 0.0 && !load.ends_within(Duration::from_millis(10)) {}
 
-    let responses: Vec<_> = (0..count).map(|own| decaying(RATE as usize - own, 1)).collect();
-    let open = |response: &Vec<f32>| {
-        Stream::at_rate(RATE).block(BLOCK).open(engine.instantiate(&Procedure::fir(response, 1, 1)?)?)
+    let engines = (0..clients).map(|_| Engine::connect(socket)).collect::<Result<Vec<_>, _>>()?;
+    let responses: Vec<_> = (0..count).map(|own| decaying(RATE as usize - own, channels)).collect();
+    let open = |(response, engine): (&Vec<f32>, &Engine)| {
+        Stream::at_rate(RATE)
+            .block(BLOCK)
+            .open(engine.instantiate(&Procedure::fir(response, channels, channels)?)?)
     };
-    let mut streams = responses.iter().map(open).collect::<Result<Vec<_>, _>>()?;
-    let (input, mut heard) = (noise(CHECKED * BLOCK, 1), vec![vec![0.0; (CHECKED + 1) * BLOCK]; count]);
+    let mut streams =
+        responses.iter().zip(engines.iter().cycle()).map(open).collect::<Result<Vec<_>, _>>()?;
+    let (input, mut heard) = (noise(CHECKED * samples, 1), vec![vec![0.0; (CHECKED + 1) * samples]; count]);
     let (period, before, started) =
         (Duration::from_secs(BLOCK as u64) / RATE, load.progress(), Instant::now());
     let (mut due, mut overslept) = (started, 0);
-    for block in 0..(seconds * RATE) as usize / BLOCK {
+    for block in 0..seconds * RATE as usize / BLOCK {
         std::thread::sleep(due.saturating_duration_since(Instant::now()));
         // A sound card never asks for two blocks at once, so a thread that wakes that late does not catch up.
         if due.elapsed() > period / 2 {
@@ -70,22 +76,23 @@ fn streams([engine, other]: [&Engine; 2], count: usize, seconds: u32) -> Outcome
         }
         due += period;
         for (stream, heard) in streams.iter_mut().zip(&mut heard) {
-            let output = &mut heard[block.min(CHECKED) * BLOCK..][..BLOCK];
-            stream.process(&input[block % CHECKED * BLOCK..][..BLOCK], output);
+            let output = &mut heard[block.min(CHECKED) * samples..][..samples];
+            stream.process(&input[block % CHECKED * samples..][..samples], output);
         }
     }
     let work = (load.progress().fraction - before.fraction) * (2 * SIDE * SIDE * INNER) as f64;
     let (rate, mut late) = (1e-12 * work / started.elapsed().as_secs_f64(), 0);
     for ((stream, heard), response) in streams.into_iter().zip(heard).zip(responses) {
-        let (own, heard) = (stream.late_blocks().count(), &heard[stream.latency()..CHECKED * BLOCK]);
+        let (own, heard) =
+            (stream.late_blocks().count(), &heard[stream.latency() * channels..CHECKED * samples]);
         stream.close()?;
         late += own;
         if own == 0 {
-            assert_filtered(heard, &convolved(&input[..heard.len()], 1, &response, 1));
+            assert_filtered(heard, &convolved(&input[..heard.len()], channels, &response, channels));
         }
     }
     println!(
-        "{count} streams for {seconds} s: {late} late blocks, beside a multiply at {rate:.1} TFLOP/s; the callback's own thread woke late {overslept} times"
+        "{clients} clients x {each} streams x {channels} channels for {seconds} s: {late} late blocks, beside a multiply at {rate:.1} TFLOP/s; the callback's own thread woke late {overslept} times"
     );
     Ok(())
 }
@@ -105,7 +112,7 @@ fn main() -> Outcome {
         Ok(answers.next().ok_or("the server has stopped")??.parse()?)
     };
     cpu_seconds()?;
-    let (engine, other) = (Engine::connect(&socket)?, Engine::connect(&socket)?);
+    let engine = Engine::connect(&socket)?;
     if selected("call") {
         call(&engine, "through the server")?;
         call(&Engine::new()?, "in the same process")?;
@@ -113,13 +120,14 @@ fn main() -> Outcome {
     if selected("idle") {
         let before = cpu_seconds()?;
         std::thread::sleep(Duration::from_secs(3));
-        println!("an idle server with two clients: {:.0} ms of CPU in 3 s", 1e3 * (cpu_seconds()? - before));
+        println!("an idle server with a client: {:.0} ms of CPU in 3 s", 1e3 * (cpu_seconds()? - before));
     }
-    let pair =
-        |text: String| text.split_once('x').and_then(|(a, b)| Some((a.parse().ok()?, b.parse().ok()?)));
-    for (count, seconds) in std::env::args().filter_map(pair).chain(selected("streams").then_some((64, 60))) {
+    let sizes = |text: String| {
+        text.split('x').map(|size| size.parse().ok()).collect::<Option<Vec<_>>>()?.try_into().ok()
+    };
+    for sizes in std::env::args().filter_map(sizes).chain(selected("streams").then_some([8, 8, 1, 60])) {
         let before = cpu_seconds()?;
-        streams([&engine, &other], count, seconds)?;
+        streams(&socket, sizes)?;
         println!("  the server used {:.1} s of CPU", cpu_seconds()? - before);
     }
     Ok(server.wait().map(drop)?)
