@@ -4,7 +4,7 @@
 
 mod common;
 
-use common::peer::Peer;
+use common::peer::{Peer, row};
 use common::{Outcome, race_timed, selected, timed};
 use gpuslice::{Descriptors, Engine, Match, Metric};
 
@@ -56,22 +56,18 @@ fn nearest(engine: &Engine) -> Outcome {
                 check_l2(found.of(query), k, &values[0][query * WIDTH..][..WIDTH], &values[1]);
             }
             // torch's own rounding reorders a few, so only the rows at each rank are held to the same distance.
-            for (own, row) in found.iter().zip(torch.result::<u32>()?) {
+            for (own, other) in found.iter().zip(torch.result::<u32>()?) {
                 let square = squares(
                     &values[0][own.query as usize * WIDTH..][..WIDTH],
-                    &values[1][row as usize * WIDTH..],
+                    &values[1][other as usize * WIDTH..],
                 );
                 assert!(
                     (square.sqrt() / f64::from(own.distance) - 1.0).abs() < 1e-5,
-                    "{own:?}: torch has {row}"
+                    "{own:?}: torch has {other}"
                 );
             }
-            let [ours, theirs] = race_timed(7, [&mut || timed(search), &mut || torch.run()])?;
-            let (ours, theirs) = (ours * 1e3, theirs * 1e3);
-            println!(
-                "10,000 x 1M x 128, {name}, k = {k}: {ours:.1} ms; torch {theirs:.1} ms; {:.2} times",
-                theirs / ours
-            );
+            let times = race_timed(7, [&mut || timed(search), &mut || torch.run()])?;
+            row(&format!("{k} nearest, 10,000 x 1M x 128, {name}"), "torch f32", times, "");
         }
     }
     Ok(())
@@ -104,12 +100,9 @@ fn one(engine: &Engine) -> Outcome {
     let bytes = size_of_val(&values[1][..]);
     let mut torch = Peer::start("torch_copy", &[bytes], &[])?;
     let [ours, copy] = race_timed(21, [&mut || timed(search), &mut || torch.run()])?;
-    let (speed, bandwidth) = (bytes as f64 / ours / 1e9, 2.0 * bytes as f64 / copy / 1e9);
-    let share = 100.0 * speed / bandwidth;
-    println!(
-        "1 x 10M x 128: {:.2} ms, {speed:.0} GB/s, {share:.0}% of a copy's {bandwidth:.0} GB/s",
-        ours * 1e3
-    );
+    // A copy moves each byte twice.
+    let note = format!("{:.0} GB/s", bytes as f64 / ours / 1e9);
+    row("one query, 10M x 128", "a copy's bandwidth", [ours, copy / 2.0], &note);
     Ok(())
 }
 

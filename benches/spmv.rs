@@ -7,7 +7,7 @@ mod common;
 use std::io::{BufWriter, Write};
 
 use bytemuck::cast_slice;
-use common::peer::Peer;
+use common::peer::{Peer, row};
 use common::{Outcome, race_timed, random, selected, timed};
 use fastrand::Rng;
 use gpuslice::{Engine, SparseMatrix};
@@ -107,26 +107,22 @@ fn products() -> Outcome {
         ("power law", power_law),
         ("one long row", one_long_row),
     ];
-    let mut product = 1.0;
+    let mut means = [1.0; 2];
     for (name, make) in cases {
         let a = make()?;
         let x = random(a.columns(), 3);
         let (on_device, y) = (engine.upload(&x)?, engine.zeros(a.rows())?);
         let chain = || engine.chain().repeat(CHAIN, [engine.spmv(&a, &on_device).stage(&y)]);
-        let (job, mut peer) = (chain().spawn()?, cusparse(&a, &x)?);
-        let kernels = job.report().kernels.join(" and ");
-        job.wait()?;
+        let mut peer = cusparse(&a, &x)?;
+        chain().run()?;
         check(&a, &x, &engine.download(&y)?, 2e-5);
         check(&a, &x, &peer.result()?, 1e-3);
         let times = race_timed(7, [&mut || timed(|| chain().run()), &mut || peer.run()])?;
-        let [ours, theirs] = times.map(|seconds| seconds * 1e6 / CHAIN as f64);
-        println!(
-            "{name}, {a:?}, {kernels}: {ours:.1} us; cuSPARSE {theirs:.1} us; {:.2} times",
-            theirs / ours
-        );
-        product *= theirs / ours;
+        let times = times.map(|seconds| seconds / CHAIN as f64);
+        row(&format!("SpMV, {name}"), "cuSPARSE", times, &format!("{:.0}M entries", a.entries() as f64 / 1e6));
+        means = [0, 1].map(|at| means[at] * times[at].powf(1.0 / cases.len() as f64));
     }
-    println!("geometric mean: {:.2} times", product.powf(1.0 / cases.len() as f64));
+    row("SpMV, geometric mean", "cuSPARSE", means, "");
     Ok(())
 }
 

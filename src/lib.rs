@@ -60,8 +60,8 @@ pub use kernel::Value;
 pub use monitor::{Load, Trace};
 pub use ops::{
     Burn, Call, Chain, Component, Declaration, Descriptors, EntryPoint, Instance, Kernel, Match, MatchPart,
-    Matches, Matmul, MatrixPart, Metric, Nearest, Outputs, Partial, Procedure, SavedState, SparseMatrix,
-    Spmv, SpmvKernel, Stage, Twin, VectorPart,
+    Matches, Matmul, MatrixPart, Metric, Nearest, Outputs, Partial, Precision, Procedure, SavedState,
+    SparseMatrix, Spmv, SpmvKernel, Stage, Twin, VectorPart,
 };
 #[cfg(feature = "server")]
 pub use server::{Server, ServerBuilder};

@@ -50,8 +50,25 @@ pub(crate) fn in_parallel<S: Send, T: Send>(
     shares: impl IntoIterator<Item = S>,
     work: impl Fn(S) -> T + Sync,
 ) -> Vec<T> {
+    on_threads(usize::MAX, shares, work)
+}
+
+/// The bytes in a share of a large copy.
+pub(crate) const COPY_SHARE: usize = 512 << 10;
+
+/// Copies `bytes` in all, on as many threads as are worth starting. One core alone cannot keep up with a bus.
+pub(crate) fn copy_in_parallel<S: Send>(bytes: usize, shares: impl IntoIterator<Item = S>, copy: impl Fn(S) + Sync) {
+    const MOST_THREADS: usize = 8;
+    const THREAD_BYTES: usize = 4 << 20;
+    match (bytes / crate::ops::optional::knob("TB", THREAD_BYTES)).min(cores()).min(crate::ops::optional::knob("MT", MOST_THREADS)) {
+        ..=1 => shares.into_iter().for_each(copy),
+        threads => drop(on_threads(threads, shares, copy)),
+    }
+}
+
+fn on_threads<S: Send, T: Send>(most: usize, shares: impl IntoIterator<Item = S>, work: impl Fn(S) -> T + Sync) -> Vec<T> {
     let (shares, results) = (Mutex::new(shares.into_iter().collect::<Vec<_>>()), Mutex::new(Vec::new()));
-    let (count, next) = (lock(&shares).len(), || lock(&shares).pop());
+    let (count, next) = (lock(&shares).len().min(most), || lock(&shares).pop());
     let drain = || std::iter::from_fn(next).map(&work).for_each(|result| lock(&results).push(result));
     thread::scope(|scope| {
         (1..count).for_each(|_| drop(thread_named("helper").spawn_scoped(scope, drain)));
@@ -68,7 +85,8 @@ pub(crate) fn no_thread(cause: std::io::Error) -> Error {
 pub(crate) fn place(whole: &mut [u8], offset: u64, data: &[u8]) {
     let rest = whole.get_mut(offset as usize..).unwrap_or_default();
     let len = rest.len().min(data.len());
-    rest[..len].copy_from_slice(&data[..len]);
+    let shares = rest[..len].chunks_mut(COPY_SHARE).zip(data[..len].chunks(COPY_SHARE));
+    copy_in_parallel(len, shares, |(to, from)| to.copy_from_slice(from));
 }
 
 /// Names for a message: "`a`, `b` and `c`", or "none".

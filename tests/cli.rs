@@ -120,3 +120,13 @@ fn ctrl_c_exits_130_with_a_report() {
     assert_eq!(child.wait().unwrap().code(), Some(130));
     assert_eq!(folder.json("r.json")["error"]["kind"], "cancelled");
 }
+
+#[test]
+#[ignore = "takes 20 s on lavapipe"]
+fn bench_checks_and_times_every_operation() {
+    let output = Folder::new().command("bench --json").output().unwrap();
+    assert!(output.status.success(), "{output:?}");
+    let json: serde_json::Value = serde_json::from_slice(&output.stdout).unwrap();
+    let results = json["results"].as_array().unwrap();
+    assert!(results.len() == 8 && results.iter().all(|result| result["per_second"].as_f64().unwrap() > 0.0));
+}

@@ -10,6 +10,7 @@ mod cli_run;
 mod cli_server;
 mod cli_spmv;
 mod common;
+mod cooperative;
 mod crashes;
 mod embedded;
 mod faults;

@@ -3,7 +3,7 @@
 use crate::common::{
     ERROR_BOUND, assert_product, bits, engine, engine_with_slices_of, random, transposed, worst_error,
 };
-use gpuslice::{Engine, ErrorKind, Matrix, MatrixView, MatrixViewMut};
+use gpuslice::{Engine, ErrorKind, Matrix, MatrixView, MatrixViewMut, f16};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
@@ -221,4 +221,30 @@ proptest! {
         prop_assert!(worst_error(&got, (alpha, &a, &b), Some((beta, &c))) <= ERROR_BOUND);
         prop_assert_eq!(values.iter().filter(|value| !value.is_nan()).count(), m * n);
     }
+}
+
+#[test]
+fn f16_operands_are_read_at_any_stride_on_the_host_and_the_device() {
+    for [m, k, n] in [[40, 300, 36], [3, 301, 67]] {
+        let [a, b] = [(m, k), (k, n)].map(|(rows, columns)| {
+            Matrix::from_fn(rows, columns, |row, column| ((row * 31 + column * 17) % 64) as f32 / 32.0 - 1.0)
+        });
+        let halves = |matrix: &Matrix| matrix.values().iter().map(|&value| f16::from_f32(value)).collect::<Vec<_>>();
+        let on_host = MatrixView::strided_f16(halves(&transposed(&a)), m, k, [1, m]).unwrap();
+        let on_device = MatrixView::strided_f16(engine().upload(halves(&b)).unwrap(), k, n, [n, 1]).unwrap();
+        for matmul in [engine().matmul(&on_host, &on_device), engine().matmul(&a, &on_device)] {
+            assert_product(&matmul.run().unwrap(), &a, &b);
+        }
+    }
+}
+
+#[test]
+fn large_transfers_arrive_whole_from_every_thread() {
+    let (a, b) = (random(70_001, 257, 1), Matrix::from_fn(257, 1, |_, _| 1.0));
+    assert_product(&engine().matmul(&a, &b).run().unwrap(), &a, &b);
+    let values = a.values().repeat(2);
+    let (buffer, mut back) = (engine().upload(&values).unwrap(), vec![0.0; values.len()]);
+    engine().download_into(&buffer, &mut back).unwrap();
+    assert!(back == values);
+    crate::common::assert_refused(engine().download_into(&buffer, &mut back[1..]), "35980514 values into 35980513");
 }

@@ -1,8 +1,7 @@
 """The peers' side of a benchmark, which `benches/common/peer.rs` starts and drives.
 
-The arguments are a folder of raw little-endian inputs, a peer's name, and its sizes. The peer writes its
-result to that folder and prints a line. After that, each line that it reads asks for one run, whose seconds
-it prints.
+A line names a folder of raw little-endian inputs, a peer, and its sizes, apart by tabs. The peer writes its
+result to that folder and prints a line. After that, each empty line asks for one run, whose seconds it prints.
 """
 
 import sys
@@ -13,6 +12,42 @@ from pathlib import Path
 import numpy as np
 
 Run = Callable[[], None]
+
+
+def torch_matmul(folder: Path, m: int, k: int, n: int, is_f16: int, on_host: int) -> Run:
+    """cuBLAS with TF32 off. From the host, the operands and the new result are ordinary arrays."""
+    import torch
+
+    torch.backends.cuda.matmul.allow_tf32 = False
+    torch.backends.cuda.matmul.allow_fp16_reduced_precision_reduction = False
+    a, b = (torch.from_numpy(np.fromfile(folder / name, np.float32)) for name in "ab")
+    a, b = a.reshape(m, k), b.reshape(k, n)
+    on_a, on_b = (operand.cuda().to(torch.float16 if is_f16 else torch.float32) for operand in (a, b))
+    c = on_a @ on_b
+
+    def run() -> None:
+        if on_host:
+            (a.cuda() @ b.cuda()).cpu()
+        else:
+            torch.matmul(on_a, on_b, out=c)
+            torch.cuda.synchronize()
+
+    c.float().cpu().numpy().tofile(folder / "result")
+    return run
+
+
+def torch_transfer(folder: Path, size: int, is_upload: int) -> Run:
+    """Between an ordinary array and the device, both of which are there already."""
+    import torch
+
+    host = torch.ones(size, dtype=torch.uint8)
+    source, target = (host, host.cuda()) if is_upload else (host.cuda(), host)
+
+    def run() -> None:
+        target.copy_(source)
+        torch.cuda.synchronize()
+
+    return run
 
 
 def torch_nearest(folder: Path, width: int, k: int) -> Run:
@@ -105,18 +140,27 @@ def scipy_read(folder: Path, entries: int) -> Run:
     return run
 
 
-PEERS: dict[str, Callable[..., Run]] = {
-    peer.__name__: peer for peer in (torch_nearest, torch_copy, opencv_pairs, cusparse_chain, scipy_read)
-}
+PEERS: list[Callable[..., Run]] = [
+    torch_matmul,
+    torch_transfer,
+    torch_nearest,
+    torch_copy,
+    opencv_pairs,
+    cusparse_chain,
+    scipy_read,
+]
 
 
 def main() -> None:
-    folder, name, *sizes = sys.argv[1:]
-    run = PEERS[name](Path(folder), *map(int, sizes))
-    print("ready", flush=True)
-    for _ in sys.stdin:
+    runs: list[Run] = []
+    for line in sys.stdin:
         started = time.perf_counter()
-        run()
+        if line.strip():
+            folder, name, *sizes = line.split("\t")
+            runs.clear()
+            runs.extend(peer(Path(folder), *map(int, sizes)) for peer in PEERS if peer.__name__ == name.strip())
+        else:
+            runs[0]()
         print(time.perf_counter() - started, flush=True)
 
 

@@ -14,21 +14,16 @@ struct Choice {
 @group(0) @binding(6) var<storage, read_write> measured: array<u32>;
 
 @compute @workgroup_size(INVOCATIONS)
-fn main(@builtin(global_invocation_id) id: vec3u) {
+fn main(@builtin(global_invocation_id) id: vec3u, @builtin(local_invocation_index) index: u32) {
     let at = id.x / GROUP;
-    if at >= choice.count {
-        return;
-    }
-    let entry = chosen[at];
-    var query = entry.x;
-    var wanted = entry.y != NONE;
+    let entry = chosen[min(at, choice.count - 1u)];
+    var pair = Pair(entry.x, entry.y * GROUP + index % GROUP, entry.y != NONE && at < choice.count, index);
     if choice.per_query != 0u {
-        query = at / choice.per_query;
-        wanted &= (at + 1u) % choice.per_list != 0u;
+        pair.query = at / choice.per_query;
+        pair.is_wanted &= (at + 1u) % choice.per_list != 0u;
     }
-    var key = NONE;
-    if wanted {
-        key = key_of_pair(query, entry.y * GROUP + id.x % GROUP);
+    let key = key_of_pair(pair);
+    if at < choice.count {
+        measured[id.x] = key;
     }
-    measured[id.x] = key;
 }

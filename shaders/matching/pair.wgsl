@@ -1,4 +1,5 @@
-// The distance of one pair, for kernels in which an invocation walks along a whole row.
+// The distance of one pair, for kernels in which an invocation walks along a whole row. The host includes
+// staged.wgsl or direct.wgsl for the walk.
 
 @group(0) @binding(1) var<storage, read> queries: array<vec4u>;
 @group(0) @binding(2) var<storage, read> train: array<vec4u>;
@@ -27,31 +28,26 @@ fn add_words(sums: Quad, a: vec4u, b: vec4u) -> Quad {
     return first;
 }
 
-fn key_of_pair(query: u32, row: u32) -> u32 {
-    if row >= shape.rows {
-        return NONE;
-    }
-    if MASKED && ((mask[query * shape.groups + row / GROUP] >> (row % GROUP)) & 1u) == 0u {
-        return NONE;
-    }
+// The invocations of a group have its rows in order, and agree on whether it is wanted.
+struct Pair {
+    query: u32,
+    row: u32,
+    is_wanted: bool,
+    // The invocation's, in its workgroup.
+    index: u32,
+}
+
+fn key_of_pair(pair: Pair) -> u32 {
     let pitch = shape.quads / PACKED;
-    let a = (shape.first_query + query) * pitch;
-    let b = (shape.first_row + row) * pitch;
     var totals = Quad();
     for (var run = 0u; run < pitch; run += RUN_QUADS / PACKED) {
-        let end = min(run + RUN_QUADS / PACKED, pitch);
-        var sums = Quad();
-        var at = run;
-        // Neighbours are a row apart, so each takes in half a cache line while it is there.
-        for (; at + 4u <= end; at += 4u) {
-            let words = array(train[b + at], train[b + at + 1u], train[b + at + 2u], train[b + at + 3u]);
-            sums = add_words(add_words(sums, queries[a + at], words[0]), queries[a + at + 1u], words[1]);
-            sums = add_words(add_words(sums, queries[a + at + 2u], words[2]), queries[a + at + 3u], words[3]);
-        }
-        for (; at < end; at++) {
-            sums = add_words(sums, queries[a + at], train[b + at]);
-        }
-        totals += sums;
+        totals += add_stretch(Quad(), pair, run, min(run + RUN_QUADS / PACKED, pitch));
+    }
+    if !pair.is_wanted || pair.row >= shape.rows {
+        return NONE;
+    }
+    if MASKED && ((mask[pair.query * shape.groups + pair.row / GROUP] >> (pair.row % GROUP)) & 1u) == 0u {
+        return NONE;
     }
     return keys_of(scores_of(totals.xxxx, Quad(norm_of(totals.y)), Quad(norm_of(totals.z)))).x;
 }

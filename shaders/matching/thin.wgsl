@@ -13,7 +13,7 @@ fn main(@builtin(workgroup_id) tile: vec3u, @builtin(local_invocation_index) ind
         atomicStore(&least[index / GROUP], NONE);
     }
     workgroupBarrier();
-    atomicMin(&least[index / GROUP], key_of_pair(tile.x, row));
+    atomicMin(&least[index / GROUP], key_of_pair(Pair(tile.x, row, true, index)));
     workgroupBarrier();
     if leads && row < shape.rows {
         minima[tile.x * shape.groups + row / GROUP] = atomicLoad(&least[index / GROUP]);

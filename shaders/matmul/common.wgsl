@@ -26,6 +26,8 @@ struct Shape {
     resume: u32,
     // Applied once, with the step that ends at k.
     alpha: f32,
+    // Where B's notes start, for cooperative.wgsl.
+    b_notes: u32,
 }
 
 @group(0) @binding(0) var<uniform> shape: Shape;
@@ -40,6 +42,15 @@ struct Stretch {
 fn stretch_of(segment: u32) -> Stretch {
     let start = segment * shape.segment;
     return Stretch(start + steps.begin * STEP, min(start + steps.end * STEP, shape.k));
+}
+
+// Workgroups that run together take tiles from a band of a few rows, so that they share more of both operands.
+fn tile_of(workgroup: vec2u, grid: vec2u) -> vec2u {
+    const BAND = 8u;
+    let top = workgroup.y / BAND * BAND;
+    let rows = min(BAND, grid.y - top);
+    let number = (workgroup.y - top) * grid.x + workgroup.x;
+    return vec2u(number / rows, top + number % rows);
 }
 
 // How the step that starts at some k is added to `sums`.

@@ -6,6 +6,9 @@
 //
 // The host defines INVOCATIONS, PLANES_A_STEP, and IN_PLACE if C is `out` itself. With no planes the sum is 0.
 
+// The planes whose loads wait for memory together.
+const BATCH = 8u;
+
 struct Fold {
     m: u32,
     n: u32,
@@ -45,10 +48,18 @@ fn main(@builtin(global_invocation_id) id: vec3u) {
     if fold.first + begin > 0u {
         group_and_total = carry[id.x];
     }
-    for (var plane = begin; plane < end; plane++) {
-        group_and_total.x += sums[plane * fold.sums_plane + row * fold.sums_pitch + column];
-        if (fold.first + plane + 1u) % fold.group == 0u {
-            group_and_total = vec2f(0.0, group_and_total.y + group_and_total.x);
+    for (var batch = begin; batch < end; batch += BATCH) {
+        var terms: array<f32, BATCH>;
+        for (var i = 0u; i < BATCH; i++) {
+            terms[i] = sums[min(batch + i, end - 1u) * fold.sums_plane + row * fold.sums_pitch + column];
+        }
+        for (var i = 0u; i < BATCH; i++) {
+            if batch + i < end {
+                group_and_total.x += terms[i];
+                if (fold.first + batch + i + 1u) % fold.group == 0u {
+                    group_and_total = vec2f(0.0, group_and_total.y + group_and_total.x);
+                }
+            }
         }
     }
     if fold.first + end < fold.segments {

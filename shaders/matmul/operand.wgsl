@@ -3,17 +3,18 @@
 //
 // The host defines OPERAND_BINDING, OPERAND_lines(), and how the operand lies. If OPERAND_ALONG_K or
 // OPERAND_ALONG_LINES, that direction has stride 1, every line in it starts at a multiple of 4, the binding
-// is padded to one, and OPERAND_word is vec4f. Otherwise the strides are anything, and OPERAND_word is f32.
+// is padded to one, and OPERAND_load gives the four values from a place. Otherwise the strides are anything,
+// and it gives one, four times.
 
 @group(0) @binding(OPERAND_BINDING) var<storage, read> OPERAND: array<OPERAND_word>;
 
 // The four values at `start + along`, from four places or from one vec4.
 fn OPERAND_gather(start: u32, along: vec4u) -> vec4f {
     if OPERAND_ALONG_K || OPERAND_ALONG_LINES {
-        return vec4f(OPERAND[(start + along.x) / 4u]);
+        return OPERAND_load(start + along.x);
     }
     let at = start + along;
-    return vec4f(vec4f(OPERAND[at.x]).x, vec4f(OPERAND[at.y]).x, vec4f(OPERAND[at.z]).x, vec4f(OPERAND[at.w]).x);
+    return vec4f(OPERAND_load(at.x).x, OPERAND_load(at.y).x, OPERAND_load(at.z).x, OPERAND_load(at.w).x);
 }
 
 // A block as it lies in memory. Past an edge it repeats values from inside, so no load is out of bounds.

@@ -1,10 +1,22 @@
 // The kernel for rows of like length. LANES invocations take turns along a row, each with four running
 // sums. With one lane, that is an invocation for each row.
 //
-// The host defines LANES, a power of two, and `from_partner`: exchange.wgsl's, or a subgroup's shuffle.
+// The host defines LANES, a power of two, CODED, and `from_partner`: exchange.wgsl's, or a subgroup's shuffle.
 
 @group(0) @binding(5) var<storage, read> columns: array<u32>;
 @group(0) @binding(6) var<storage, read> values: array<f32>;
+
+// If the columns are CODED, they are a table of diagonals and then a byte for each entry.
+fn columns_of(at: vec4u, row: u32) -> vec4u {
+    const TABLE = 256u;
+    if CODED {
+        let words = TABLE + at / 4u;
+        let fours = vec4u(columns[words.x], columns[words.y], columns[words.z], columns[words.w]);
+        let codes = (fours >> (at % 4u * 8u)) & vec4u(255u);
+        return row + vec4u(columns[codes.x], columns[codes.y], columns[codes.z], columns[codes.w]);
+    }
+    return vec4u(columns[at.x], columns[at.y], columns[at.z], columns[at.w]);
+}
 
 @compute @workgroup_size(INVOCATIONS)
 fn main(@builtin(workgroup_id) workgroup: vec3u, @builtin(local_invocation_index) index: u32) {
@@ -19,7 +31,7 @@ fn main(@builtin(workgroup_id) workgroup: vec3u, @builtin(local_invocation_index
             let is_real = wanted < vec4u(stretch.y);
             let at = select(vec4u(entry), wanted, is_real);
             let factors = vec4f(values[at.x], values[at.y], values[at.z], values[at.w]);
-            let xs = x_for(at, vec4u(columns[at.x], columns[at.y], columns[at.z], columns[at.w]));
+            let xs = x_for(at, columns_of(at, tile.row + row));
             sums = select(sums, fma(factors, xs, sums), is_real);
         }
         var sum = (sums.x + sums.y) + (sums.z + sums.w);

@@ -2,6 +2,7 @@
 
 mod buffer;
 mod matrix;
+mod values;
 mod view;
 
 use std::fmt;
@@ -10,6 +11,7 @@ use std::sync::Arc;
 pub use buffer::Buffer;
 use bytemuck::Pod;
 pub use matrix::Matrix;
+pub(crate) use values::Values;
 pub(crate) use view::Layout;
 pub use view::{MatrixView, MatrixViewMut};
 

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::{Data, Matrix, Place};
+use super::{Data, Matrix, Place, Values};
 use crate::{Error, Result};
 
 /// Where a matrix's elements are in an array.
@@ -134,14 +134,14 @@ impl Layout {
 /// ```
 #[derive(Clone, Debug)]
 pub struct MatrixView<'a> {
-    pub(crate) data: Data<'a, f32>,
+    pub(crate) data: Values<'a>,
     pub(crate) layout: Layout,
 }
 
 impl<'a> MatrixView<'a> {
     /// Takes exactly `rows * columns` values, row after row.
     pub fn new(data: impl Into<Data<'a, f32>>, rows: usize, columns: usize) -> Result<Self> {
-        let data = data.into();
+        let data = Values::F32(data.into());
         Ok(Self { layout: Layout::dense(data.len(), rows, columns)?, data })
     }
 
@@ -153,14 +153,25 @@ impl<'a> MatrixView<'a> {
         columns: usize,
         strides: [usize; 2],
     ) -> Result<Self> {
-        let data = data.into();
+        let data = Values::F32(data.into());
         Ok(Self { layout: Layout::strided(data.len(), rows, columns, strides)?, data })
     }
 
-    /// The same, from `offset` on.
+    /// The same over values of f16, for an operand of a multiply.
+    pub fn strided_f16(
+        data: impl Into<Data<'a, crate::f16>>,
+        rows: usize,
+        columns: usize,
+        strides: [usize; 2],
+    ) -> Result<Self> {
+        let data = Values::F16(data.into());
+        Ok(Self { layout: Layout::strided(data.len(), rows, columns, strides)?, data })
+    }
+
+    /// Either, from `offset` on.
     #[cfg(feature = "server")]
     pub(crate) fn strided_from(
-        data: Data<'a, f32>,
+        data: Values<'a>,
         offset: usize,
         [rows, columns]: [usize; 2],
         strides: [usize; 2],
@@ -193,7 +204,7 @@ impl<'a> MatrixView<'a> {
 
 impl<'a> From<&'a Matrix> for MatrixView<'a> {
     fn from(matrix: &'a Matrix) -> Self {
-        Self { data: matrix.values().into(), layout: matrix.layout() }
+        Self { data: Values::F32(matrix.values().into()), layout: matrix.layout() }
     }
 }
 
@@ -205,7 +216,7 @@ impl From<Matrix> for MatrixView<'_> {
 
 impl From<Arc<Matrix>> for MatrixView<'_> {
     fn from(matrix: Arc<Matrix>) -> Self {
-        Self { layout: matrix.layout(), data: Data(Place::Shared(matrix)) }
+        Self { layout: matrix.layout(), data: Values::F32(Data(Place::Shared(matrix))) }
     }
 }
 

@@ -88,6 +88,16 @@ pub struct Limits {
     pub subgroup_size: [u32; 2],
 }
 
+/// A device's cooperative matrices, which multiply squares of f16 into f32.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Fragments {
+    pub side: usize,
+    /// The size that its subgroups are expected to have.
+    pub lanes: usize,
+    /// Whether they can be loaded from an array of vectors, which Metal's cannot.
+    pub in_vectors: bool,
+}
+
 /// A device as [`devices`](crate::devices) lists it.
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
@@ -112,6 +122,7 @@ pub struct DeviceInfo {
     pub watchdog: Watchdog,
     /// How much of its memory this process may use, where the driver tells.
     pub(crate) budget_bytes: Option<u64>,
+    pub(crate) fragments: Option<Fragments>,
     /// What naga may accept in a shader for it.
     pub(crate) capabilities: naga::valid::Capabilities,
 }
@@ -165,6 +176,7 @@ impl DeviceInfo {
             features: Vec::new(),
             memory_bytes: None,
             budget_bytes: None,
+            fragments: None,
             watchdog: Watchdog::expected("linux", kind, ""),
             capabilities: naga::valid::Capabilities::default(),
         }

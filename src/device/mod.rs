@@ -6,5 +6,6 @@ mod watchdog;
 
 pub use choice::DeviceChoice;
 pub(crate) use info::FEATURES;
+pub(crate) use info::Fragments;
 pub use info::{Backend, DeviceInfo, DeviceKind, Limits};
 pub use watchdog::Watchdog;

@@ -36,14 +36,23 @@ impl Engine {
     pub(crate) fn spawn<H: Host + Send + 'static>(&self, host: H) -> Result<Job<H::Output, H::Part>> {
         let (course, fleet) = (self.course(&host)?, &self.core.fleet);
         let shared = Arc::new(Shared::new(Control { status: Arc::clone(&course.status) }, Box::new(host)));
-        let copier = if self.priority == crate::Priority::RealTime { &fleet.courier } else { &fleet.copier };
+        let is_real_time = self.priority == crate::Priority::RealTime;
+        let copier = if is_real_time { &fleet.courier } else { &fleet.copier };
         let job = Arc::new(Background {
             shared: Arc::clone(&shared),
             course: Mutex::new(course),
             copier: self.lane.as_ref().unwrap_or(copier).clone(),
         });
         let post = Arc::clone(&job).post();
-        shared.with_host(|host| lock(&job.course).depart(host, &post))?;
+        shared.with_host(|host| {
+            let mut course = lock(&job.course);
+            // The scheduler's thread wakes while the first slice runs.
+            course.drives = is_real_time;
+            course.depart(host, &post)?;
+            course.drive(|| true);
+            course.drives = false;
+            Ok::<_, crate::Error>(())
+        })?;
         Ok(Job::new(shared, Arc::<Core>::clone(&self.core)))
     }
 }

@@ -1,18 +1,16 @@
 //! An engine's settings, and the opening of its devices.
 
 use std::sync::Arc;
-use std::sync::mpsc::{Receiver, Sender, channel};
 use std::time::Duration;
 
 use super::Engine;
 use super::fleet::{Fleet, Member, Processor};
 use crate::cpu::Cpu;
 use crate::gpu::{self, Gpu};
-use crate::job::Event;
+use crate::job::{Event, Inbox, Mail};
 use crate::monitor::{Monitor, Recorder};
-use crate::plan::Workshop;
-use crate::scheduler::{Scheduler, Settings};
-use crate::util::{no_thread, thread_named};
+use crate::plan::{Optional, Tuning, Vetting, Workshop};
+use crate::scheduler::{Desk, Scheduler, Settings};
 use crate::{DeviceChoice, DeviceInfo, DeviceKind, Error, Result};
 
 /// Keeps a desktop usable, and is a fortieth of the shortest known watchdog.
@@ -34,6 +32,8 @@ pub struct EngineBuilder {
     queue_limit: Option<usize>,
     no_split: bool,
     baseline: bool,
+    pub(crate) optional: Option<Optional>,
+    no_tuning: bool,
 }
 
 impl EngineBuilder {
@@ -67,6 +67,17 @@ impl EngineBuilder {
         Self { baseline, ..self }
     }
 
+    /// Whether built-in operations may use kernels that need cooperative matrices or subgroups. By default they do,
+    /// once such a kernel has got a small known answer right on the device, unless `GPUSLICE_OPTIONAL_KERNELS` is `0`.
+    pub fn optional_kernels(self, allowed: bool) -> Self {
+        Self { optional: Some(if allowed { Optional::WhereFaster } else { Optional::Never }), ..self }
+    }
+
+    /// Whether to try kernels that give the same bits, and remember the fastest on disk. The default is true.
+    pub fn tuning(self, tuning: bool) -> Self {
+        Self { no_tuning: !tuning, ..self }
+    }
+
     /// The most jobs that may have been started and not have ended. The default is 4,096.
     /// [`Engine::when_full`] says what one more does.
     pub fn queue_limit(self, jobs: usize) -> Self {
@@ -89,7 +100,7 @@ impl EngineBuilder {
         };
         let (recorder, mut members) = (Arc::default(), Vec::new());
         for one in gpus {
-            let (inbox, events) = channel();
+            let (inbox, events) = Inbox::new();
             match Gpu::open(&one, self.baseline, self.memory_limit, inbox.clone()) {
                 Ok(mut gpu) => {
                     adjust(&mut gpu.info);
@@ -120,11 +131,11 @@ impl EngineBuilder {
     #[cfg(feature = "wgpu30")]
     pub(crate) fn build_on(
         self,
-        open: impl FnOnce(Sender<Event>) -> Result<Gpu>,
+        open: impl FnOnce(Inbox) -> Result<Gpu>,
         paced: bool,
     ) -> Result<Engine> {
         self.check()?;
-        let ((inbox, events), recorder) = (channel(), Arc::default());
+        let ((inbox, events), recorder) = (Inbox::new(), Arc::default());
         let member = self.start(open(inbox.clone())?, (inbox, events), 0, &recorder, paced)?;
         self.finish(vec![member], recorder)
     }
@@ -147,7 +158,7 @@ impl EngineBuilder {
     fn start(
         &self,
         gpu: Gpu,
-        (inbox, events): (Sender<Event>, Receiver<Event>),
+        (inbox, events): (Inbox, Mail),
         place: usize,
         recorder: &Arc<Recorder>,
         paced: bool,
@@ -168,13 +179,13 @@ impl EngineBuilder {
             paced,
             monitor: Arc::clone(&monitor),
         };
-        thread_named("scheduler")
-            .spawn(move || Scheduler::new(gpu, settings).work(&events))
-            .map_err(no_thread)?;
+        let desk = Desk::start(Scheduler::new(gpu, settings), events)?;
         let scheduler = inbox.clone();
-        let release = move |resident| drop(scheduler.send(Event::Release { resident }));
-        let workshop = Arc::new(Workshop::new(info.clone(), memory_limit, release));
-        Ok(Member::new(info, monitor, Processor::Gpu { workshop, inbox, paced }))
+        let release = move |resident| scheduler.send(Event::Release { resident });
+        let tuning = if self.no_tuning || cfg!(test) { Tuning::default() } else { Tuning::of(&info) };
+        let vetting = Vetting::new(self.optional.unwrap_or_else(Optional::from_env));
+        let workshop = Arc::new(Workshop::new(info.clone(), memory_limit, release).with(vetting, tuning));
+        Ok(Member::new(info, monitor, Processor::Gpu { workshop, inbox, desk, paced }))
     }
 
     fn finish(self, members: Vec<Member>, recorder: Arc<Recorder>) -> Result<Engine> {

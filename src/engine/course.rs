@@ -2,14 +2,13 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::Ordering;
-use std::sync::mpsc::Sender;
 use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant};
 
 use super::balance::{self, Booking};
 use super::fleet::{Fleet, Permit, Processor};
 use crate::cpu::Cpu;
-use crate::job::{Errand, Event, Host, Link, Post, Priority, Reach, Served, Status};
+use crate::job::{Errand, Event, Host, Inbox, Link, Post, Priority, Reach, Served, Status};
 use crate::monitor::{Activity, Span};
 use crate::plan::{Plan, Task, Workshop};
 use crate::scheduler::SMALL_BYTES;
@@ -35,6 +34,9 @@ pub(super) struct Course {
     booking: Option<Booking>,
     /// The time of its errands, or its share of the CPU's.
     host_time: Duration,
+    /// Whether its thread calls `drive` before it sleeps, and whether it has left an event for that.
+    pub drives: bool,
+    has_left_word: bool,
 }
 
 impl Course {
@@ -47,6 +49,23 @@ impl Course {
             visited: Vec::new(),
             booking: None,
             host_time: Duration::ZERO,
+            drives: false,
+            has_left_word: false,
+        }
+    }
+
+    fn tell(&mut self, inbox: &Inbox, event: Event) {
+        self.has_left_word |= self.drives;
+        if self.drives { inbox.leave(event) } else { inbox.send(event) }
+    }
+
+    /// Has the scheduler take what has been left for it: on this thread if it can, until that `is_wanted`.
+    pub fn drive(&mut self, is_wanted: impl FnMut() -> bool) {
+        let at = self.visited.last().filter(|_| std::mem::take(&mut self.has_left_word));
+        if let Some(Processor::Gpu { inbox, desk, paced, .. }) = at.map(|&at| &self.fleet.members[at].processor)
+            && (*paced || !desk.drive(is_wanted))
+        {
+            inbox.ring();
         }
     }
 
@@ -70,11 +89,11 @@ impl Course {
                     return Err(crate::plan::foreign_buffer().about(&plan.name));
                 }
                 // If the scheduler has gone, the job's link is dropped here, and ends it.
-                let _ = inbox.send(Event::Start(self.ready(host, plan), self.link(post)));
+                self.tell(inbox, Event::Start(self.ready(host, plan), self.link(post)));
                 let (inbox, job) = (inbox.clone(), self.status.job);
                 self.status
                     .steering
-                    .hand_to(move |request| drop(inbox.send(Event::Request { job, request })));
+                    .hand_to(move |request| inbox.send(Event::Request { job, request }));
             }
             #[cfg(feature = "server")]
             Processor::Server(client) => match host.remote()? {
@@ -92,6 +111,9 @@ impl Course {
 
     fn choose<H: Host + ?Sized>(&mut self, host: &H) -> Option<usize> {
         let members = &self.fleet.members;
+        if let Some(at) = self.status.aside {
+            return self.visited.is_empty().then_some(at);
+        }
         if let [only] = &members[..] {
             let can_run =
                 !matches!(only.processor, Processor::Cpu(_)) || host.demand().reach == Reach::Anywhere;
@@ -170,7 +192,7 @@ impl Course {
                 served.unwrap_or_else(|error| {
                     // The scheduler may think the job done already, so the failure is also kept here.
                     self.status.fail(error.clone());
-                    let _ = inbox.send(Event::Fail { job: self.status.job, error });
+                    inbox.send(Event::Fail { job: self.status.job, error });
                     Served::Nothing
                 })
             }
@@ -180,11 +202,11 @@ impl Course {
 
     /// Answers a scheduler. One that has gone needs no answer.
     fn attend<H: Host + ?Sized>(
-        &self,
+        &mut self,
         host: &mut H,
         errand: Errand,
         workshop: &Arc<Workshop>,
-        inbox: &Sender<Event>,
+        inbox: &Inbox,
     ) -> Result<Served> {
         let job = self.status.job;
         let replanned = |host: &H, plan: Option<Plan>| Event::Replanned {
@@ -192,6 +214,11 @@ impl Course {
             plan: plan.map(|plan| self.ready(host, plan)),
         };
         let mut served = Served::Nothing;
+        // The device must not wait while this thread copies more.
+        let is_urgent = match &errand {
+            Errand::Drain(_, data) => (**data).as_ref().len() as u64 > PREFILLED_BYTES,
+            errand => matches!(errand, Errand::Fill { .. }),
+        };
         let event = match errand {
             Errand::Fill { source, offset, bytes, mut staging } => {
                 host.fill(source, offset, bytes, staging.as_mut());
@@ -228,7 +255,7 @@ impl Course {
             Errand::Mark(mark) => return host.mark(mark).map(|()| served),
             _ => return Ok(served),
         };
-        let _ = inbox.send(event);
+        if is_urgent { inbox.send(event) } else { self.tell(inbox, event) }
         Ok(served)
     }
 
@@ -271,6 +298,7 @@ impl Course {
         let outcome = self.status.failure().map_or(outcome, Err);
         let is_telling = outcome.is_ok() && self.visited.len() == 1;
         self.settle(is_telling.then(|| self.host_time.max(self.status.device_time()).as_secs_f64()));
+        self.status.computing().filter(|_| is_telling).into_iter().for_each(|time| host.took(time));
         let outcome = match outcome {
             Ok(()) => guarded(|| host.end(true)),
             Err(error) if self.hand_over(host, &error, post) => return Served::Nothing,

@@ -1,15 +1,16 @@
 //! The devices of an engine, and what its jobs share.
 
-use std::sync::mpsc::Sender;
 use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::thread;
 
 use super::WhenFull;
 use super::balance::Account;
 use crate::cpu::Cpu;
-use crate::job::{Event, Lane};
+use crate::gpu::Gpu;
+use crate::job::{Event, Inbox, Lane};
 use crate::monitor::{Monitor, Recorder};
 use crate::plan::Workshop;
+use crate::scheduler::Desk;
 use crate::util::lock;
 use crate::{DeviceInfo, Error, ErrorKind, Result};
 
@@ -17,7 +18,8 @@ pub(super) enum Processor {
     /// If it is `paced`, it works only in the frames of an application, and for callers that block.
     Gpu {
         workshop: Arc<Workshop>,
-        inbox: Sender<Event>,
+        inbox: Inbox,
+        desk: Arc<Desk<Gpu>>,
         paced: bool,
     },
     Cpu(Cpu),
@@ -69,18 +71,18 @@ impl Drop for Permit {
 }
 
 /// Tells a scheduler that something is so, and when dropped, that it is so no longer.
-pub(crate) struct Undo(Sender<Event>, Option<Event>);
+pub(crate) struct Undo(Inbox, Option<Event>);
 
 impl Undo {
-    pub fn of(inbox: &Sender<Event>, event: impl Fn(bool) -> Event) -> Self {
-        let _ = inbox.send(event(true));
+    pub fn of(inbox: &Inbox, event: impl Fn(bool) -> Event) -> Self {
+        inbox.send(event(true));
         Self(inbox.clone(), Some(event(false)))
     }
 }
 
 impl Drop for Undo {
     fn drop(&mut self) {
-        let _ = self.1.take().map(|event| self.0.send(event));
+        self.1.take().into_iter().for_each(|event| self.0.send(event));
     }
 }
 
@@ -101,17 +103,18 @@ impl Fleet {
         })
     }
 
-    pub fn inboxes(&self) -> impl Iterator<Item = &Sender<Event>> {
+    pub fn inboxes(&self) -> impl Iterator<Item = &Inbox> {
         self.members.iter().filter_map(|member| match &member.processor {
             Processor::Gpu { inbox, .. } => Some(inbox),
             _ => None,
         })
     }
 
-    pub fn permit(self: &Arc<Self>, when_full: WhenFull) -> Result<Permit> {
+    /// Without a `when_full`, the job ignores the limit.
+    pub fn permit(self: &Arc<Self>, when_full: Option<WhenFull>) -> Result<Permit> {
         let (mut queue, limit) = (lock(&self.queue), self.queue_limit);
-        if queue.0 >= limit {
-            if when_full == WhenFull::Refuse {
+        if queue.0 >= limit && when_full.is_some() {
+            if when_full == Some(WhenFull::Refuse) {
                 let message = format!("the engine has {limit} jobs that have not ended, which is its limit");
                 return Err(Error::new(ErrorKind::QueueFull, message).with_hint("try again once one has"));
             }

@@ -10,7 +10,7 @@ mod remote;
 
 use std::any::Any;
 use std::fmt;
-use std::sync::mpsc::{Sender, channel};
+use std::sync::mpsc::channel;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -18,7 +18,7 @@ pub use builder::EngineBuilder;
 use course::Course;
 use fleet::{Fleet, Processor};
 
-use crate::job::{Event, Home, Host, Lane, Post, Served, Status};
+use crate::job::{Event, Home, Host, Inbox, Lane, Post, Served, Status};
 use crate::plan::Workshop;
 use crate::{DeviceInfo, Error, Fault, Load, Priority, Procedure, Result, Trace};
 
@@ -51,7 +51,7 @@ impl Drop for Core {
     // A process that exits while a thread is inside the driver can crash.
     fn drop(&mut self) {
         let (closer, closed) = channel();
-        self.fleet.inboxes().for_each(|inbox| drop(inbox.send(Event::Close(closer.clone()))));
+        self.fleet.inboxes().for_each(|inbox| inbox.send(Event::Close(closer.clone())));
         drop(closer);
         let _ = closed.recv_timeout(CLOSE_TIMEOUT);
     }
@@ -84,6 +84,7 @@ pub struct Engine {
     when_full: WhenFull,
     /// As in a job's status.
     owner: u64,
+    aside: Option<usize>,
     /// Does the errands of its jobs in the background, in place of the engine's own threads.
     pub(crate) lane: Option<Lane>,
 }
@@ -100,13 +101,18 @@ impl Engine {
     }
 
     fn of(fleet: Fleet) -> Self {
-        Self {
-            core: Arc::new(Core { fleet: Arc::new(fleet), procedures: Mutex::default() }),
-            priority: Priority::Normal,
-            when_full: WhenFull::Block,
-            owner: 0,
-            lane: None,
+        let core = Arc::new(Core { fleet: Arc::new(fleet), procedures: Mutex::default() });
+        for (at, member) in core.fleet.members.iter().enumerate() {
+            if let Processor::Gpu { workshop, .. } = &member.processor {
+                let core = Arc::downgrade(&core);
+                workshop.vetting.run_on(move || Some(Self::on(core.upgrade()?, Some(at))));
+            }
         }
+        Self::on(core, None)
+    }
+
+    fn on(core: Arc<Core>, aside: Option<usize>) -> Self {
+        Self { core, priority: Priority::Normal, when_full: WhenFull::Block, owner: 0, aside, lane: None }
     }
 
     /// A clone whose jobs have another priority.
@@ -194,7 +200,7 @@ impl Engine {
     }
 
     /// The device that holds buffers.
-    pub(crate) fn gpu(&self) -> Result<(&Arc<Workshop>, &Sender<Event>)> {
+    pub(crate) fn gpu(&self) -> Result<(&Arc<Workshop>, &Inbox)> {
         match &self.core.fleet.members[0].processor {
             Processor::Gpu { workshop, inbox, .. } => Ok((workshop, inbox)),
             _ => Err(Error::input("this engine has only the CPU, which keeps no buffers")
@@ -207,20 +213,29 @@ impl Engine {
         let (mut course, _blocked) = (self.course(&host)?, self.core.fleet.blocked());
         let (sender, errands) = channel();
         let post: Post = Arc::new(move |errand| drop(sender.send(errand)));
+        course.drives = true;
         course.depart(&mut host, &post)?;
         // However a device lets go of the job, it sends a last errand.
-        for errand in &errands {
+        loop {
+            let mut next = errands.try_recv().ok();
+            if next.is_none() {
+                course.drive(|| {
+                    next = next.take().or_else(|| errands.try_recv().ok());
+                    next.is_some()
+                });
+            }
+            let errand = next.map_or_else(|| errands.recv(), Ok);
+            let errand = errand.map_err(|_| Error::internal("the job was dropped without an end"))?;
             if let Served::End(outcome) = course.serve(&mut host, errand, &post) {
                 return outcome.map(|()| host.take_output());
             }
         }
-        Err(Error::internal("the job was dropped without an end"))
     }
 
     fn course(&self, host: &impl Host) -> Result<Course> {
         Ok(Course::new(
-            self.core.fleet.permit(self.when_full)?,
-            Status::new(host.name(), self.priority).owned_by(self.owner),
+            self.core.fleet.permit(Some(self.when_full).filter(|_| self.aside.is_none()))?,
+            Status::new(host.name(), self.priority).owned_by(self.owner, self.aside),
         ))
     }
 }

@@ -3,7 +3,7 @@
 use wgpu::Features;
 
 use super::vulkan;
-use crate::device::FEATURES;
+use crate::device::{FEATURES, Fragments};
 use crate::{Backend, DeviceInfo, DeviceKind, Limits, Result, Watchdog};
 
 /// Kernels index with `u32`, and some drivers with `i32`.
@@ -28,7 +28,13 @@ const WANTED: Features = Features::TIMESTAMP_QUERY
     .union(Features::SHADER_INT64)
     .union(Features::SHADER_INT64_ATOMIC_MIN_MAX)
     .union(Features::SHADER_INT64_ATOMIC_ALL_OPS)
-    .union(Features::SHADER_FLOAT32_ATOMIC);
+    .union(Features::SHADER_FLOAT32_ATOMIC)
+    .union(Features::EXPERIMENTAL_COOPERATIVE_MATRIX);
+
+const FOR_FRAGMENTS: Features = Features::EXPERIMENTAL_COOPERATIVE_MATRIX
+    .union(Features::SHADER_F16)
+    .union(Features::SUBGROUP)
+    .union(Features::SUBGROUP_BARRIER);
 
 /// The features and limits to open an adapter with.
 pub(super) fn demands(adapter: &wgpu::Adapter, baseline: bool) -> (Features, wgpu::Limits) {
@@ -127,6 +133,7 @@ pub(super) fn describe(
             .collect(),
         memory_bytes,
         budget_bytes: budget_bytes.flatten(),
+        fragments: fragments(adapter, &info).filter(|_| opened_with.contains(FOR_FRAGMENTS)),
         watchdog: Watchdog::expected(std::env::consts::OS, kind, &driver),
         capabilities: wgpu_naga_bridge::features_to_naga_capabilities(
             opened_with,
@@ -134,5 +141,24 @@ pub(super) fn describe(
         ),
         name: info.name,
         driver,
+    })
+}
+
+fn fragments(adapter: &wgpu::Adapter, info: &wgpu::AdapterInfo) -> Option<Fragments> {
+    use wgpu::CooperativeScalarType::{F16, F32};
+    let offers = adapter.cooperative_matrix_properties();
+    let has = |&side: &u32| {
+        offers.iter().any(|one| {
+            ([one.m_size, one.n_size, one.k_size], one.ab_type, one.cr_type) == ([side; 3], F16, F32)
+        })
+    };
+    // wgpu gives a range on Metal, but only Apple's own GPUs have the feature there.
+    let is_metal = info.backend == wgpu::Backend::Metal;
+    let lanes = if is_metal { 32 } else { info.subgroup_max_size as usize };
+    let side = [16, 8].into_iter().find(has)? as usize;
+    matches!((side, lanes), (16, 32 | 64) | (8, 8 | 32)).then_some(Fragments {
+        side,
+        lanes,
+        in_vectors: !is_metal,
     })
 }

@@ -23,6 +23,12 @@ pub(super) fn lost() -> Error {
     Error::new(ErrorKind::DeviceLost, "the device was lost")
 }
 
+#[allow(unsafe_code)]
+fn experimental() -> wgpu::ExperimentalFeatures {
+    // SAFETY: only cooperative matrices are asked for, and only built-in kernels may use them.
+    unsafe { wgpu::ExperimentalFeatures::enabled() }
+}
+
 impl Context {
     pub fn open(
         instance: wgpu::Instance,
@@ -36,6 +42,7 @@ impl Context {
             required_limits,
             // Otherwise the allocator takes 128 MiB or more at a time.
             memory_hints: wgpu::MemoryHints::MemoryUsage,
+            experimental_features: experimental(),
             ..Default::default()
         };
         let (device, queue) = pollster::block_on(adapter.request_device(&descriptor))

@@ -22,6 +22,10 @@ impl Idle {
         self.buffers.remove(at).map(|(_, buffer)| buffer)
     }
 
+    pub fn has(&self, size: u64) -> bool {
+        self.buffers.iter().any(|(own, _)| *own == size)
+    }
+
     pub fn clear(&mut self) {
         *self = Self::new(self.most_bytes);
     }
@@ -31,7 +35,11 @@ impl Idle {
             self.bytes += buffer.size();
             self.buffers.push_back((buffer.size(), buffer));
         }
-        while self.bytes > self.most_bytes || self.buffers.len() > MAX_BUFFERS {
+        self.trim(self.most_bytes);
+    }
+
+    pub fn trim(&mut self, most_bytes: u64) {
+        while self.bytes > most_bytes || self.buffers.len() > MAX_BUFFERS {
             self.bytes -= self.buffers.pop_front().map_or(0, |(size, _)| size);
         }
     }

@@ -14,7 +14,6 @@ mod wait;
 
 use std::any::Any;
 use std::sync::Arc;
-use std::sync::mpsc::Sender;
 use std::task::Poll;
 use std::time::{Duration, Instant};
 
@@ -25,14 +24,17 @@ pub(crate) use lent::{Foreign, Lent};
 use pipelines::{Bound, Pipelines};
 use queue::Queue;
 
-use crate::job::{Event, Staging};
+use crate::job::{Event, Inbox, Staging};
 use crate::kernel::Program;
 use crate::scheduler::{Device, Receipt, Span, Submission};
 use crate::util::thread_named;
 use crate::{DeviceChoice, DeviceInfo, Error, ErrorKind, Result};
 
-/// The most memory of ended jobs that is kept for later ones.
+/// The most memory of ended jobs that is kept for later ones. Until the device has been idle for a while, it may
+/// be a part of the memory limit, up to `BUSY_SPARE_BYTES`.
 const SPARE_BYTES: u64 = 128 << 20;
+const BUSY_SPARE_BYTES: u64 = 2 << 30;
+const SPARES_IN_MEMORY: u64 = 8;
 
 /// Everything that dies with a device.
 struct Session {
@@ -43,10 +45,15 @@ struct Session {
 }
 
 impl Session {
-    fn new((context, queue): (Context, wgpu::Queue), memory_limit: Option<u64>) -> Result<Self> {
+    fn new(
+        (context, queue): (Context, wgpu::Queue),
+        info: &DeviceInfo,
+        memory_limit: Option<u64>,
+    ) -> Result<Self> {
         // Under a limit that the caller has set, idle memory stays within the part that is for staging.
         let queue = Queue::new(&context, queue, memory_limit.map_or(u64::MAX, |limit| limit / 10))?;
-        let spare = Idle::new(if memory_limit.is_some() { 0 } else { SPARE_BYTES });
+        let most = (memory::default_limit(info) / SPARES_IN_MEMORY).clamp(SPARE_BYTES, BUSY_SPARE_BYTES);
+        let spare = Idle::new(if memory_limit.is_some() { 0 } else { most });
         Ok(Self { spare, pipelines: Pipelines::default(), queue, context })
     }
 }
@@ -72,7 +79,7 @@ pub(crate) struct Gpu {
     origin: Origin,
     memory_limit: Option<u64>,
     session: Option<Session>,
-    inbox: Sender<Event>,
+    inbox: Inbox,
     epoch: Instant,
 }
 
@@ -81,15 +88,15 @@ impl Gpu {
         choice: &DeviceChoice,
         baseline: bool,
         memory_limit: Option<u64>,
-        inbox: Sender<Event>,
+        inbox: Inbox,
     ) -> Result<Self> {
         let (device, info) = open_own(|devices| choice.pick(devices), baseline)?;
-        let (origin, session) = (Origin::Own { baseline }, Some(Session::new(device, memory_limit)?));
+        let (origin, session) = (Origin::Own { baseline }, Some(Session::new(device, &info, memory_limit)?));
         Ok(Self { info, origin, memory_limit, session, inbox, epoch: Instant::now() })
     }
 
     #[cfg(feature = "wgpu30")]
-    pub fn borrow(lent: Lent, memory_limit: Option<u64>, inbox: Sender<Event>) -> Result<Self> {
+    pub fn borrow(lent: Lent, memory_limit: Option<u64>, inbox: Inbox) -> Result<Self> {
         let (info, origin) = (lent.describe()?, Origin::Lent(Some(lent)));
         let mut gpu = Self { info, origin, memory_limit, session: None, inbox, epoch: Instant::now() };
         gpu.session()?;
@@ -103,7 +110,7 @@ impl Gpu {
     fn session(&mut self) -> Result<&mut Session> {
         let session = match self.session.take() {
             Some(session) => session,
-            None => Session::new(self.reopen()?, self.memory_limit)?,
+            None => Session::new(self.reopen()?, &self.info, self.memory_limit)?,
         };
         Ok(self.session.insert(session))
     }
@@ -154,6 +161,18 @@ impl Device for Gpu {
         })
     }
 
+    fn has_spare(&self, bytes: u64) -> bool {
+        self.session.as_ref().is_some_and(|session| session.spare.has(bytes))
+    }
+
+    fn trim(&mut self) {
+        if let Some(Session { spare, queue, context, .. }) = &mut self.session {
+            spare.trim(SPARE_BYTES);
+            queue.pools.trim();
+            context.run_callbacks();
+        }
+    }
+
     fn import(&mut self, foreign: &dyn Any) -> Result<wgpu::Buffer> {
         match (foreign.downcast_ref::<Foreign>(), &self.origin) {
             (Some(foreign), Origin::Lent(Some(lent))) if foreign.lending == lent.id => {
@@ -185,7 +204,7 @@ impl Device for Gpu {
     fn compile(&mut self, program: &Arc<Program>) -> Poll<Result<()>> {
         let inbox = self.inbox.clone();
         let session = self.session()?;
-        session.pipelines.compile(&session.context, program, move || drop(inbox.send(Event::Wake)))
+        session.pipelines.compile(&session.context, program, move || inbox.send(Event::Wake))
     }
 
     fn bind(&mut self, program: &Program, spans: &[Span<wgpu::Buffer>]) -> Result<Arc<Bound>> {

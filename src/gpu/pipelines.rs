@@ -125,7 +125,7 @@ fn layout(device: &wgpu::Device, program: &Program, index: u32) -> wgpu::BindGro
 fn build(device: &wgpu::Device, program: &Program) -> Compiled {
     let label = Some(program.name.as_str());
     let source = wgpu::ShaderSource::Naga(std::borrow::Cow::Owned(program.module.clone()));
-    let module = shader(device, wgpu::ShaderModuleDescriptor { label, source }, program.built_in);
+    let module = shader(device, wgpu::ShaderModuleDescriptor { label, source }, program);
     let last_group = slots(program).map(|(group, ..)| group).max().unwrap_or(0);
     let layouts: Vec<_> = (0..=last_group).map(|index| layout(device, program, index)).collect();
     let bind_group_layouts: Vec<_> = layouts.iter().map(Some).collect();
@@ -152,11 +152,17 @@ fn build(device: &wgpu::Device, program: &Program) -> Compiled {
 fn shader(
     device: &wgpu::Device,
     descriptor: wgpu::ShaderModuleDescriptor<'_>,
-    built_in: bool,
+    program: &Program,
 ) -> wgpu::ShaderModule {
-    let checks =
-        wgpu::ShaderRuntimeChecks { force_loop_bounding: !built_in, ..wgpu::ShaderRuntimeChecks::checked() };
-    // SAFETY: the one check dropped guards against endless loops, and every loop in a built-in kernel
-    // counts up to a bound.
+    // Tests are debug builds, so every shape that they cover has run with the checks on.
+    let checks = match program.is_trusted && !cfg!(debug_assertions) {
+        true => wgpu::ShaderRuntimeChecks::unchecked(),
+        false => wgpu::ShaderRuntimeChecks {
+            force_loop_bounding: !program.built_in,
+            ..wgpu::ShaderRuntimeChecks::checked()
+        },
+    };
+    // SAFETY: every loop in a built-in kernel counts up to a bound. A trusted one's indices and divisors come from
+    // shapes that the host has checked, and never from data.
     unsafe { device.create_shader_module_trusted(descriptor, checks) }
 }

@@ -3,17 +3,18 @@
 
 use std::sync::{Arc, Mutex, Weak};
 
-use wgpu::BufferUsages;
+use wgpu::{BufferUsages, WriteOnly};
 
 use super::context::Context;
 use super::idle::Idle;
 use crate::job::Staging;
-use crate::util::lock;
+use crate::util::{COPY_SHARE, copy_in_parallel, lock};
 use crate::{Error, Result};
 
 const MAP_PATIENCE: std::time::Duration = std::time::Duration::from_secs(1);
 const SMALLEST_BYTES: u64 = 16 << 10;
-/// The most idle memory that a pool keeps.
+/// The most unused memory that a pool keeps while the device is busy, and once it is idle.
+const BUSY_BYTES: u64 = 256 << 20;
 const IDLE_BYTES: u64 = 32 << 20;
 /// A stock has this many buffers of each size: up to 1 MiB for readbacks, and of the smallest few for uploads.
 const STOCK: usize = 5;
@@ -28,7 +29,7 @@ pub(super) struct Pools {
 
 impl Pools {
     pub fn new(context: &Context, idle_bytes: u64) -> Self {
-        let idle = || Mutex::new(Idle::new(idle_bytes.min(IDLE_BYTES)));
+        let idle = || Mutex::new(Idle::new(idle_bytes.min(BUSY_BYTES)));
         Self { context: context.clone(), uploads: idle(), readbacks: Arc::new(idle()) }
     }
 
@@ -49,6 +50,10 @@ impl Pools {
             view: buffer.get_mapped_range_mut(..).map_err(|cause| unmapped(context, cause))?,
             buffer,
         })
+    }
+
+    pub fn trim(&self) {
+        [&self.uploads, &*self.readbacks].into_iter().for_each(|pool| lock(pool).trim(IDLE_BYTES));
     }
 
     pub fn stock_up(&self) -> Result<()> {
@@ -113,7 +118,32 @@ impl Outgoing {
 
 impl Staging for Outgoing {
     fn write(&mut self, offset: usize, bytes: &[u8]) {
-        self.view.slice(offset..offset + bytes.len()).copy_from_slice(bytes);
+        match bytes.len() {
+            len @ ..COPY_SHARE => self.view.slice(offset..offset + len).copy_from_slice(bytes),
+            _ => self.gather(offset, &[bytes]),
+        }
+    }
+
+    fn gather(&mut self, offset: usize, pieces: &[&[u8]]) {
+        let (mut starts, mut len) = (Vec::with_capacity(pieces.len()), 0);
+        for piece in pieces {
+            starts.push(len);
+            len += piece.len();
+        }
+        let fill = |mut at: usize, mut to: WriteOnly<[u8]>| {
+            let mut index = starts.partition_point(|&start| start <= at).saturating_sub(1);
+            while !to.is_empty() {
+                let piece = &pieces[index][at - starts[index]..];
+                let own = piece.len().min(to.len());
+                let (mut head, rest) = to.split_at(own);
+                head.copy_from_slice(&piece[..own]);
+                (to, at, index) = (rest, at + own, index + 1);
+            }
+        };
+        // Only memory of a fixed size can be sent to another thread.
+        let (shares, rest) = self.view.slice(offset..offset + len).into_chunks::<COPY_SHARE>();
+        fill(len - rest.len(), rest);
+        copy_in_parallel(len, (0..).step_by(COPY_SHARE).zip(shares), |(at, share)| fill(at, share.into()));
     }
 }
 

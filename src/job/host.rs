@@ -99,6 +99,9 @@ pub(crate) trait Host {
         Ok(None)
     }
 
+    /// The job has run whole on one device, where its kernels took this long.
+    fn took(&mut self, _computing: Duration) {}
+
     /// The job has ended, `well` or not.
     fn end(&mut self, _well: bool) -> Result<()> {
         Ok(())

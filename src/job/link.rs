@@ -18,6 +18,14 @@ use crate::{Error, Fault, Result};
 pub(crate) trait Staging: Any + Send {
     fn write(&mut self, offset: usize, bytes: &[u8]);
 
+    /// Writes pieces one after another.
+    fn gather(&mut self, mut offset: usize, pieces: &[&[u8]]) {
+        for piece in pieces {
+            self.write(offset, piece);
+            offset += piece.len();
+        }
+    }
+
     /// Writes `bytes` of `source`, from `offset`, with zeros for any that lie past its end.
     fn copy(&mut self, source: &[u8], offset: u64, bytes: u64) {
         self.copy_to(0, source, offset, bytes);

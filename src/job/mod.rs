@@ -3,6 +3,7 @@
 mod control;
 mod handle;
 mod host;
+mod inbox;
 mod lane;
 mod link;
 mod priority;
@@ -14,6 +15,7 @@ pub use control::Control;
 pub use handle::Job;
 pub(crate) use handle::{Home, Shared};
 pub(crate) use host::{Demand, Host, Reach, Served, Turn};
+pub(crate) use inbox::{Inbox, Mail};
 pub(crate) use lane::Lane;
 pub(crate) use link::{Delivery, Errand, Event, Link, Post, Readback, Request, Staging};
 pub use priority::Priority;

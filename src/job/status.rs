@@ -32,6 +32,8 @@ pub(crate) struct Status {
     pub priority: Priority,
     /// The client of a server that it is for, or 0. One client's jobs together get the time of one.
     pub owner: u64,
+    /// Set for a check of our own, which must run on this device and is spared simulated faults.
+    pub aside: Option<usize>,
     pub steering: Steering,
     /// Whether another device would take it over, so that it need not wait for its own to rest.
     pub can_move: AtomicBool,
@@ -46,6 +48,8 @@ struct Record {
     /// The time of its slices, and its part of that and of the scheduler's.
     spent: Duration,
     charged: f64,
+    /// The time of the slices that ran kernels.
+    computing: Duration,
     fraction: f64,
     paused: bool,
     slices: Vec<Duration>,
@@ -76,8 +80,8 @@ impl Record {
 }
 
 impl Status {
-    pub fn owned_by(self, owner: u64) -> Self {
-        Self { owner, ..self }
+    pub fn owned_by(self, owner: u64, aside: Option<usize>) -> Self {
+        Self { owner, aside, ..self }
     }
 
     pub fn new(name: String, priority: Priority) -> Self {
@@ -87,6 +91,7 @@ impl Status {
             name: name.into(),
             priority,
             owner: 0,
+            aside: None,
             steering,
             can_move,
             started: Instant::now(),
@@ -101,6 +106,12 @@ impl Status {
 
     pub fn spent(&self) -> Duration {
         lock(&self.record).spent
+    }
+
+    /// The time of its kernels, unless a recovery has spoilt that.
+    pub fn computing(&self) -> Option<Duration> {
+        let record = lock(&self.record);
+        (record.recoveries == 0).then_some(record.computing)
     }
 
     pub fn device_time(&self) -> Duration {
@@ -143,6 +154,7 @@ impl Status {
         record.first_submitted.get_or_insert(seen - (slice.seen - slice.submitted));
         record.last_seen = seen;
         if slice.computed {
+            record.computing += length;
             record.timestamp_lead += if slice.reading.from_timestamps { 1 } else { -1 };
         }
         if slice.fraction > record.fraction {

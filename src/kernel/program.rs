@@ -23,6 +23,8 @@ pub(crate) struct Options {
     pub guard: bool,
     /// Whether it is one of ours, which end their loops, and write workgroup memory before they read it.
     pub built_in: bool,
+    /// Whether it also stays within its arrays, whatever its data.
+    pub is_trusted: bool,
     /// The hash of its text, if it is to be barred once it keeps losing the device.
     pub on_probation: Option<u128>,
 }
@@ -38,6 +40,7 @@ pub(crate) struct Program {
     pub hidden: [u32; 2],
     pub window_access: Access,
     pub built_in: bool,
+    pub is_trusted: bool,
     pub on_probation: Option<u128>,
     pub workgroup_size: [u32; 3],
     pub has_steps: bool,
@@ -64,7 +67,12 @@ impl Program {
             let lacking = |error: Error| {
                 error.about(format_args!("{} needs a feature that {} lacks", source.name, device.name))
             };
-            source.validate(&module, device.capabilities).map_err(lacking)?;
+            // Bounds checks cover only the first element of a cooperative matrix.
+            let mut capabilities = device.capabilities;
+            if !options.built_in {
+                capabilities.remove(naga::valid::Capabilities::COOPERATIVE_MATRIX);
+            }
+            source.validate(&module, capabilities).map_err(lacking)?;
             let variables = variables(&module);
             check_limits(&module, &variables, device).map_err(|error| error.about(&source.name))?;
 
@@ -88,6 +96,7 @@ impl Program {
                 id: unique_id(),
                 name: options.name.clone(),
                 built_in: options.built_in,
+                is_trusted: options.is_trusted,
                 on_probation: options.on_probation,
                 has_steps: steps.is_some(),
                 module,

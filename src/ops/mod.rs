@@ -7,6 +7,7 @@ pub(crate) mod dsp;
 mod launch;
 mod matching;
 mod matmul;
+pub(crate) mod optional;
 mod prepare;
 mod scratch;
 mod spmv;
@@ -18,5 +19,5 @@ pub use chain::{
     Twin,
 };
 pub use matching::{Component, Descriptors, Match, MatchPart, Matches, Metric, Nearest};
-pub use matmul::{Matmul, MatrixPart};
+pub use matmul::{Matmul, MatrixPart, Precision};
 pub use spmv::{SparseMatrix, Spmv, SpmvKernel, VectorPart};

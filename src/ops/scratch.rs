@@ -22,7 +22,7 @@ impl Scratch {
     fn grow(&mut self, plan: &mut Plan, bytes: usize, restore: Restore) -> Region {
         let buffer = *self.0.get_or_insert_with(|| match restore {
             Restore::Source => plan.buffer(0, restore).buffer,
-            _ => plan.late_zeros(restore),
+            _ => plan.scratch(0).buffer,
         });
         let (bytes, spec) = (bytes as u64, &mut plan.buffers[buffer]);
         spec.bytes = spec.bytes.max(bytes);

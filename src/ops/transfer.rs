@@ -45,6 +45,7 @@ enum Motion<'a, T> {
     Write(Data<'a, T>),
     /// With the values as they come.
     Download(Vec<T>),
+    Read(&'a mut [T]),
 }
 
 struct Transfer<'a, T> {
@@ -80,7 +81,7 @@ impl<T: Pod> Host for Transfer<'_, T> {
             Motion::Clear => "clearing",
             Motion::Write(values) if values.on_device().is_some() => "copying",
             Motion::Write(_) => "uploading",
-            Motion::Download(_) => "downloading",
+            Motion::Download(_) | Motion::Read(_) => "downloading",
         };
         format!("{verb} {} bytes", self.bytes())
     }
@@ -100,7 +101,7 @@ impl<T: Pod> Host for Transfer<'_, T> {
                 Some(from) => (Task::Copy { from, to: own }, None),
                 None => (Task::Upload { source: 0, to: own }, backup(values)),
             },
-            Motion::Download(_) => (Task::Read { from: own, sink: 0, is_final: true }, None),
+            Motion::Download(_) | Motion::Read(_) => (Task::Read { from: own, sink: 0, is_final: true }, None),
         };
         let spec = &mut plan.buffers[own.buffer];
         (spec.replaced, spec.backup) = (task.writes().next().is_some(), backup);
@@ -121,9 +122,12 @@ impl<T: Pod> Host for Transfer<'_, T> {
     }
 
     fn accept(&mut self, Delivery { offset, .. }: Delivery, data: &[u8]) -> Result<bool> {
-        if let Motion::Download(values) = &mut self.motion {
-            crate::util::place(bytemuck::cast_slice_mut(values), offset, data);
-        }
+        let values = match &mut self.motion {
+            Motion::Download(values) => &mut values[..],
+            Motion::Read(values) => values,
+            _ => &mut [],
+        };
+        crate::util::place(bytemuck::cast_slice_mut(values), offset, data);
         Ok(false)
     }
 
@@ -144,7 +148,7 @@ impl<T: Pod> Remote for Transfer<'_, T> {
 
     fn receive(&mut self, arrival: Arrival) -> Result<bool> {
         match self.motion {
-            Motion::Download(_) => {
+            Motion::Download(_) | Motion::Read(_) => {
                 self.accept(Delivery { sink: 0, offset: 0, fraction: 1.0 }, arrival.array("values")?.bytes())
             }
             _ => Ok(false),
@@ -184,6 +188,15 @@ impl Engine {
     /// Copies a buffer to the host, after any job already started that writes it.
     pub fn download<T: Pod>(&self, buffer: &Buffer<T>) -> Result<Vec<T>> {
         self.run(Transfer::download(buffer)?)
+    }
+
+    /// The same into the caller's memory, which spares a large download the cost of fresh pages.
+    pub fn download_into<T: Pod>(&self, buffer: &Buffer<T>, values: &mut [T]) -> Result<()> {
+        let (room, len) = (values.len(), buffer.len());
+        if room != len {
+            return Err(Error::input(format!("cannot download a buffer of {len} values into {room}")));
+        }
+        self.run(Transfer { buffer: buffer.clone(), motion: Motion::Read(values) }).map(drop)
     }
 
     #[cfg(feature = "server")]

@@ -5,6 +5,8 @@
 mod cursor;
 mod resident;
 mod restore;
+mod tuning;
+mod vetting;
 mod workshop;
 
 use std::collections::HashMap;
@@ -13,6 +15,8 @@ use std::sync::Arc;
 pub(crate) use cursor::Cursor;
 pub(crate) use resident::{Resident, foreign_buffer};
 pub(crate) use restore::Mark;
+pub(crate) use tuning::{Trial, Tuning};
+pub(crate) use vetting::{Optional, Vetting};
 pub(crate) use workshop::{Cached, Workshop};
 
 use crate::kernel::{Access, MAX_WORKGROUPS, Program, Window};
@@ -56,11 +60,13 @@ pub(crate) struct BufferSpec {
     pub backup: Option<Bytes>,
     /// The source that fills such a buffer whenever it is found empty, if it is only a cached copy.
     pub source: Option<usize>,
+    /// Whether stages write it before they read it.
+    pub is_scratch: bool,
 }
 
 impl BufferSpec {
     fn new(bytes: u64, restore: Restore, resident: Option<Arc<Resident>>) -> Self {
-        Self { bytes, restore, resident, replaced: false, backup: None, source: None }
+        Self { bytes, restore, resident, replaced: false, backup: None, source: None, is_scratch: false }
     }
 
     /// Whether it is the application's own, of which the host keeps nothing.
@@ -219,8 +225,6 @@ pub(crate) struct Plan {
     pub replayed: Vec<usize>,
     /// Kernels to compile although no stage runs them.
     pub ahead: Vec<Arc<Program>>,
-    /// Buffers to clear before anything else.
-    late_zeros: Vec<usize>,
     /// Whether the host side is sent each mark.
     pub checkpoints: bool,
     /// The contents of the first buffer.
@@ -243,7 +247,6 @@ impl Plan {
 
             replayed: Vec::new(),
             ahead: Vec::new(),
-            late_zeros: Vec::new(),
             checkpoints: false,
             uniforms: Vec::new(),
             uniform_offsets: HashMap::new(),
@@ -264,20 +267,11 @@ impl Plan {
         region
     }
 
-    /// A buffer that stages write before they read it. wgpu may be left to clear a small one, if it is new.
+    /// A buffer that stages write before they read it. It may grow until the plan is sealed.
     pub fn scratch(&mut self, bytes: u64) -> Region {
-        if bytes <= KEPT_BYTES {
-            self.buffer(bytes, Restore::Recompute)
-        } else {
-            self.zeros(bytes, Restore::Recompute)
-        }
-    }
-
-    /// A buffer of zeros that may grow until the plan is sealed.
-    pub fn late_zeros(&mut self, restore: Restore) -> usize {
-        let buffer = self.buffer(0, restore).buffer;
-        self.late_zeros.push(buffer);
-        buffer
+        let region = self.buffer(bytes, Restore::Recompute);
+        self.buffers[region.buffer].is_scratch = true;
+        region
     }
 
     /// A cached copy of a source. `source` is called the first time that the plan uses it.
@@ -317,13 +311,6 @@ impl Plan {
         self.uniform_offsets = HashMap::new();
         self.tasks[0] =
             Task::Write { bytes: Arc::new(std::mem::take(&mut self.uniforms)), to: self.whole(0) };
-        let clears: Vec<_> = self.late_zeros.iter().map(|&buffer| Task::Clear(self.whole(buffer))).collect();
-        for task in &mut self.tasks {
-            if let Task::Repeat(repeat) = task {
-                repeat.start += clears.len();
-            }
-        }
-        self.tasks.splice(1..1, clears);
         self.start.cursor.done += self.skipped;
         for (buffer, written) in self.written().into_iter().enumerate() {
             let spec = &self.buffers[buffer];

@@ -57,7 +57,7 @@ impl Plan {
         for task in self.tasks[..mark.cursor.task].iter().rev() {
             for region in task.writes() {
                 let spec = &self.buffers[region.buffer];
-                if spec.resident.is_none() && seen.insert(region.buffer) {
+                if spec.resident.is_none() && !spec.is_scratch && seen.insert(region.buffer) {
                     tasks.push(if spec.restore == Restore::Source {
                         task.clone()
                     } else {

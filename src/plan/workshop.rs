@@ -2,7 +2,7 @@ use std::collections::{HashMap, VecDeque};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, Weak};
 
-use super::{Resident, buffer_memory};
+use super::{Resident, Tuning, Vetting, buffer_memory};
 use crate::kernel::{Options, Program, Source};
 use crate::util::{lock, unique_id};
 use crate::{DeviceInfo, Error, ErrorKind, Result};
@@ -42,6 +42,8 @@ pub(crate) struct Workshop {
     built_in: Mutex<HashMap<String, Arc<Program>>>,
     /// The workgroups of the burning kernel that last ran in a second, or 0.
     pub burn_rate: AtomicU64,
+    pub vetting: Vetting,
+    pub tuning: Tuning,
 }
 
 impl Workshop {
@@ -55,7 +57,13 @@ impl Workshop {
             cache: Mutex::default(),
             built_in: Mutex::default(),
             burn_rate: AtomicU64::new(0),
+            vetting: Vetting::default(),
+            tuning: Tuning::default(),
         }
+    }
+
+    pub fn with(self, vetting: Vetting, tuning: Tuning) -> Self {
+        Self { vetting, tuning, ..self }
     }
 
     /// The device memory left for new buffers.
@@ -124,13 +132,27 @@ impl Workshop {
 
     /// A built-in kernel, made once. Its `name` must tell it from every other variant.
     pub fn built_in(&self, name: String, wgsl: impl FnOnce() -> String) -> Result<Arc<Program>> {
+        self.make(name, false, wgsl)
+    }
+
+    /// The same for one whose indices depend on shapes alone, and which can do without bounds checks.
+    pub fn trusted(&self, name: String, wgsl: impl FnOnce() -> String) -> Result<Arc<Program>> {
+        self.make(name, true, wgsl)
+    }
+
+    fn make(&self, name: String, is_trusted: bool, wgsl: impl FnOnce() -> String) -> Result<Arc<Program>> {
         let mut known = lock(&self.built_in);
         if let Some(program) = known.get(&name) {
             return Ok(Arc::clone(program));
         }
-        let options =
-            Options { name: name.clone(), entry: "main".into(), built_in: true, ..Options::default() };
-        let program = Arc::new(Program::build(&Source::parse(&name, &wgsl())?, &options, &self.device)?);
+        let options = Options {
+            name: name.clone(),
+            entry: "main".into(),
+            built_in: true,
+            is_trusted,
+            ..Options::default()
+        };
+        let program = Arc::new(Program::build(&Source::parse(&name, &crate::ops::optional::patched(wgsl()))?, &options, &self.device)?);
         Ok(Arc::clone(known.entry(name).or_insert(program)))
     }
 }

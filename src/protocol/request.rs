@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Map;
 
 use super::{Element, Label};
-use crate::{Error, Metric, Priority, Result, SpmvKernel, Value};
+use crate::{Error, Metric, Precision, Priority, Result, SpmvKernel, Value};
 
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
@@ -62,6 +62,16 @@ enum KernelName {
     Rows,
     Lanes,
     Balanced,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(crate) struct Exactness(#[serde(with = "PrecisionName")] pub Precision);
+
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "Precision", rename_all = "snake_case")]
+enum PrecisionName {
+    F32,
+    F16,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -224,6 +234,8 @@ impl Settings {
 #[serde(deny_unknown_fields)]
 pub(crate) struct Matrix {
     pub values: Source,
+    #[serde(rename = "type")]
+    pub element: Option<Element>,
     pub rows: usize,
     pub columns: usize,
     pub strides: Option<[usize; 2]>,
@@ -237,6 +249,7 @@ pub(crate) struct Matmul {
     pub a: Matrix,
     pub b: Matrix,
     pub c: Option<Matrix>,
+    pub precision: Option<Exactness>,
     pub alpha: Option<Real>,
     pub beta: Option<Real>,
     pub to: Option<Matrix>,

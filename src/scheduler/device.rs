@@ -80,6 +80,14 @@ pub(crate) trait Device {
     /// Its contents may be anything.
     fn buffer(&mut self, bytes: u64) -> Result<Self::Buffer>;
 
+    /// Whether `buffer` would give one that has been used. Binding a new one has all of it cleared at once.
+    fn has_spare(&self, _bytes: u64) -> bool {
+        false
+    }
+
+    /// Lets go of most of the memory that it has kept for later jobs.
+    fn trim(&mut self) {}
+
     /// One of the application's buffers.
     fn import(&mut self, foreign: &dyn Any) -> Result<Self::Buffer>;
 

@@ -9,19 +9,22 @@ use crate::job::{Errand, Link, Staging};
 use crate::plan::Task;
 use crate::splitter::{Load, Splitter};
 
-/// The most staging memory in one transfer.
-const CHUNK_BYTES: u64 = 4 << 20;
+/// The least and the most staging memory in one chunk of a long transfer. Only large ones are worth several
+/// threads, but they take long to allocate.
+const CHUNK_BYTES: [u64; 2] = [4 << 20, 32 << 20];
+const CHUNKS_IN_JOB: u64 = 16;
 /// How many chunks' worth of staging a job may hold in each direction.
 pub(super) const CHUNKS_AHEAD: u64 = 6;
 const MAX_AHEAD: usize = 16;
 
-fn chunk_bytes(memory_limit: u64) -> u64 {
-    CHUNK_BYTES.min(1 << (memory_limit / 64).ilog2())
+/// For a job that has `moved` so many bytes at its end.
+fn chunk_bytes(memory_limit: u64, moved: u64) -> u64 {
+    1 << (moved / CHUNKS_IN_JOB).clamp(CHUNK_BYTES[0], CHUNK_BYTES[1]).min(memory_limit / 64).ilog2()
 }
 
-/// The part of a memory limit that all jobs' staging may take, which is also the most that one job's does.
-pub(super) fn staging_memory(memory_limit: u64) -> u64 {
-    2 * CHUNKS_AHEAD * chunk_bytes(memory_limit)
+/// The part of a memory limit that all jobs' staging may take, or the most that one job's does.
+pub(super) fn staging_memory(memory_limit: u64, moved: u64) -> u64 {
+    moved.min(2 * CHUNKS_AHEAD * chunk_bytes(memory_limit, moved))
 }
 
 pub(super) struct Feed {
@@ -39,8 +42,8 @@ pub(super) struct Feed {
 
 impl Feed {
     /// Chunks in both directions together take less than a fifth of `memory_limit`.
-    pub fn new(memory_limit: u64) -> Self {
-        let chunk_bytes = chunk_bytes(memory_limit);
+    pub fn new(memory_limit: u64, moved: u64) -> Self {
+        let chunk_bytes = chunk_bytes(memory_limit, moved);
         let (wanted, asked, filled) = Default::default();
         Self { wanted, asked, filled, stale: 0, chunk_bytes, held_bytes: 0 }
     }

@@ -172,7 +172,10 @@ impl<D: Device> Scheduler<D> {
             return Ok(None);
         };
         self.probation.check(run.plan.stages().map(|stage| &stage.program))?;
-        if !std::mem::replace(&mut run.has_started, true) && self.faults.strikes(Fault::OutOfMemory) {
+        if !std::mem::replace(&mut run.has_started, true)
+            && run.link.status.aside.is_none()
+            && self.faults.strikes(Fault::OutOfMemory)
+        {
             return Err(Error::new(ErrorKind::OutOfMemory, "the device is out of memory (simulated)"));
         }
         if !run.prepare(&mut self.device, &self.splitter, &mut self.residents)? {
@@ -186,7 +189,10 @@ impl<D: Device> Scheduler<D> {
         self.serial += 1;
         let (jobs, slices): (Vec<_>, Vec<_>) = slices.into_iter().unzip();
         let (mut submission, manifests) = Slice::seal(slices, self.serial);
-        self.faults.damage(&mut submission);
+        let is_exposed = jobs.iter().any(|job| self.active[job].link.status.aside.is_none());
+        if is_exposed {
+            self.faults.damage(&mut submission);
+        }
         let is_guess =
             jobs.is_empty() || manifests.iter().any(|manifest| self.splitter.is_guess(&manifest.load));
         let part = |(&job, manifest): (&u64, Manifest)| {
@@ -203,7 +209,7 @@ impl<D: Device> Scheduler<D> {
         match submitted {
             Ok(()) => {
                 self.flights.push_back(flight);
-                if !jobs.is_empty() && self.faults.strikes(Fault::DeviceLoss) {
+                if is_exposed && self.faults.strikes(Fault::DeviceLoss) {
                     self.lose(
                         &Error::new(ErrorKind::DeviceLost, "the device was lost (simulated)"),
                         None,

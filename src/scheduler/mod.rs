@@ -2,6 +2,7 @@
 
 mod admission;
 mod cut;
+mod desk;
 mod device;
 mod faults;
 mod feed;
@@ -20,10 +21,11 @@ mod tests;
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
-use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender};
+use std::sync::mpsc::Sender;
 use std::time::Duration;
 
 use admission::Waiting;
+pub(crate) use desk::Desk;
 pub(crate) use device::{Command, Device, MAX_WINDOWS, Receipt, SMALL_BYTES, Span, Submission};
 use faults::Faults;
 use flight::Flight;
@@ -43,8 +45,6 @@ use crate::{Error, ErrorKind, Result, Watchdog};
 const MAX_IN_FLIGHT: usize = 2;
 /// The time from one job's end to the next is averaged over about this many.
 const TURNOVER_MEMORY: f64 = 64.0;
-/// The longest that a wait for the GPU keeps a request from being seen.
-const WAIT: Duration = Duration::from_millis(20);
 
 pub(crate) struct Settings {
     /// Seconds a slice; infinite for no slicing.
@@ -121,22 +121,8 @@ impl<D: Device> Scheduler<D> {
         }
     }
 
-    /// Drives the scheduler until it is closed and has no job left. It sleeps on the GPU or the inbox.
-    pub fn work(mut self, inbox: &Receiver<Event>) {
-        loop {
-            inbox.try_iter().for_each(|event| self.handle(event));
-            if self.step(WAIT) {
-                continue;
-            }
-            if self.closed && self.active.is_empty() && self.waiting.is_empty() {
-                return;
-            }
-            match inbox.recv_timeout(self.rest().unwrap_or(Duration::MAX)) {
-                Ok(event) => self.handle(event),
-                Err(RecvTimeoutError::Timeout) => {}
-                Err(RecvTimeoutError::Disconnected) => return,
-            }
-        }
+    fn is_over(&self) -> bool {
+        self.closed && self.active.is_empty() && self.waiting.is_empty()
     }
 
     /// How long jobs must still wait, after a loss or for frames that have stopped, if time alone will do.

@@ -109,7 +109,7 @@ impl<D: Device> Run<D> {
             .tasks
             .iter()
             .filter(|task| !matches!(task, Task::Clear(_) | Task::Copy { .. }))
-            .map(Task::bytes);
+            .map(Task::bytes).sum();
         let small_bytes = small_bytes(&plan);
         let residents = plan.buffers.iter().enumerate().filter_map(used);
         let (has_stages, total) = (plan.stages().next().is_some(), plan.weight());
@@ -119,7 +119,7 @@ impl<D: Device> Run<D> {
             paused: false,
             served: 0.0,
             own_bytes: plan.own_bytes(),
-            most_staging: moved.sum::<u64>().min(staging_memory(memory_limit)),
+            most_staging: staging_memory(memory_limit, moved),
             has_started: false,
             has_submitted: false,
             fallback: None,
@@ -138,7 +138,7 @@ impl<D: Device> Run<D> {
             cursor: plan.start.cursor.clone(),
             detour: VecDeque::new(),
             question: Question::None,
-            feed: Feed::new(memory_limit),
+            feed: Feed::new(memory_limit, moved),
             reading_bytes: 0,
             draining: VecDeque::new(),
             tried: HashSet::new(),
@@ -158,8 +158,9 @@ impl<D: Device> Run<D> {
 
     /// The same job, at the start of another plan.
     pub fn with_plan(self, plan: Plan, memory_limit: u64) -> Self {
-        let Self { link, paused, served, feed, has_started, strikes, furthest, .. } = self;
-        let epoch = self.epoch + 1;
+        let Self { link, paused, served, mut feed, has_started, strikes, furthest, .. } = self;
+        let (epoch, next) = (self.epoch + 1, Self::new(plan, link, memory_limit));
+        feed.chunk_bytes = next.feed.chunk_bytes;
         Self {
             paused,
             served,
@@ -168,7 +169,7 @@ impl<D: Device> Run<D> {
             strikes,
             furthest,
             has_started: has_started && self.has_submitted,
-            ..Self::new(plan, link, memory_limit)
+            ..next
         }
     }
 
@@ -247,6 +248,14 @@ impl<D: Device> Run<D> {
             buffers.push(match &spec.resident {
                 _ if spec.bytes == 0 => None,
                 None => {
+                    let is_saved = mark.saved(at).is_some();
+                    if spec.is_scratch
+                        && spec.bytes > SMALL_BYTES
+                        && !is_saved
+                        && !device.has_spare(spec.bytes)
+                    {
+                        tasks.push(Task::Clear(plan.whole(at)));
+                    }
                     let kept = kit.as_mut().and_then(|kit| kit.buffers[at].take());
                     Some(kept.map_or_else(|| device.buffer(spec.bytes), Ok)?)
                 }

@@ -7,7 +7,8 @@ use bytemuck::Pod;
 
 use super::quota::{Charge, product};
 use super::tenant::{Held, Tenant, Thing};
-use crate::protocol::{self, Array, Real, Source};
+use crate::data::{Layout, Values};
+use crate::protocol::{self, Array, Element, Real, Source};
 use crate::{Buffer, Data, Engine, Error, Matmul, MatrixView, Result, SparseMatrix, Spmv};
 
 /// A larger multiply would take a plan too large to make, as strides of zero allow it at no cost in memory.
@@ -67,14 +68,18 @@ impl Operands {
     }
 
     pub fn matrix(&mut self, matrix: &protocol::Matrix) -> Result<MatrixView<'static>> {
-        let (&protocol::Matrix { values, rows, columns, strides, offset }, data) =
-            (matrix, self.data(matrix.values)?);
+        let &protocol::Matrix { values, element, rows, columns, strides, offset } = matrix;
+        let data = match element {
+            None | Some(Element::F32) => Values::F32(self.data(values)?),
+            Some(Element::F16) => Values::F16(self.data(values)?),
+            Some(_) => return Err(Error::input("a matrix's `type` is f32 or f16")),
+        };
         if let Source::Array(_) = values {
             let repeated = product([rows, columns]).saturating_sub(data.len() as u64);
             self.reserve("a matrix whose rows overlap", repeated.saturating_mul(4))?;
         }
         match (strides, offset) {
-            (None, 0) => MatrixView::new(data, rows, columns),
+            (None, 0) => Ok(MatrixView { layout: Layout::dense(data.len(), rows, columns)?, data }),
             _ => MatrixView::strided_from(data, offset, [rows, columns], strides.unwrap_or([columns, 1])),
         }
     }
@@ -89,6 +94,7 @@ impl Operands {
         }
         let [alpha, beta] = factors(&matmul.alpha, &matmul.beta)?;
         let product = engine.matmul(self.matrix(&matmul.a)?, self.matrix(&matmul.b)?).alpha(alpha).beta(beta);
+        let product = matmul.precision.into_iter().fold(product, |product, given| product.precision(given.0));
         Ok(matmul.c.as_ref().map(|c| self.matrix(c)).transpose()?.into_iter().fold(product, Matmul::c))
     }
 

@@ -1,5 +1,6 @@
 //! The `gpuslice` command.
 
+mod bench;
 mod demo;
 mod devices;
 mod failure;
@@ -9,10 +10,12 @@ mod matmul;
 mod options;
 mod report;
 mod run;
+mod samples;
 mod serve;
 mod session;
 mod spmv;
 mod top;
+mod trials;
 mod units;
 mod variables;
 
@@ -54,6 +57,8 @@ enum Command {
     Serve(serve::Arguments),
     /// Watch a server's devices, clients and jobs
     Top(top::Arguments),
+    /// Measure each operation on this device, in under a minute
+    Bench(bench::Arguments),
 }
 
 fn main() -> ExitCode {
@@ -63,6 +68,7 @@ fn main() -> ExitCode {
         Command::Serve(arguments) => serve::run(&arguments),
         Command::Top(arguments) => top::run(&arguments),
         Command::Demo(arguments) => arguments.common.within(|session| demo::run(&arguments, session)),
+        Command::Bench(arguments) => arguments.common.within(|session| bench::run(&arguments, session)),
         Command::Matmul(arguments) => arguments.common.within(|session| matmul::run(&arguments, session)),
         Command::Match(arguments) => arguments.common.within(|session| matching::run(&arguments, session)),
         Command::Spmv(arguments) => arguments.common.within(|session| spmv::run(&arguments, session)),

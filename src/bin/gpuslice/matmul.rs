@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use gpuslice::formats::{Output, map_matrix, write_csv};
-use gpuslice::{Matmul, MatrixView};
+use gpuslice::{Matmul, MatrixView, Precision};
 
 use crate::failure::{Failure, Outcome, print};
 use crate::session::{Amount, Common, Session};
@@ -20,8 +20,8 @@ pub struct Arguments {
     /// Use the transpose of B
     #[arg(long)]
     transpose_b: bool,
-    /// The precision of the operands
-    #[arg(long, default_value = "f32", value_parser = ["f32"])]
+    /// With f16, operands may be rounded to it: faster on some GPUs, and right to 1.2e-3
+    #[arg(long, default_value = "f32", value_parser = ["f32", "f16"])]
     precision: String,
     /// Where to write the product [default: standard output, as CSV]
     #[arg(short, long, value_name = "C")]
@@ -39,7 +39,9 @@ pub fn run(arguments: &Arguments, session: &Session) -> Outcome {
 
     let (m, k, n) = (a.rows(), a.columns(), b.columns());
     let amount = Amount(2.0 * m as f64 * k as f64 * n as f64, "FLOP");
-    let matmul = session.checkpoint().into_iter().fold(session.engine()?.matmul(a, b), Matmul::checkpoint);
+    let precision = if arguments.precision == "f16" { Precision::F16 } else { Precision::F32 };
+    let matmul = session.engine()?.matmul(a, b).precision(precision);
+    let matmul = session.checkpoint().into_iter().fold(matmul, Matmul::checkpoint);
     let is_npy =
         |path: &&PathBuf| path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("npy"));
     let report = if let Some(path) =

@@ -213,6 +213,7 @@ impl Kernel {
             return Ok(Arc::clone(program));
         }
         let options = Options {
+            is_trusted: false,
             name: entry.unwrap_or("body").into(),
             entry: actual.into(),
             overrides,

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use super::cooperative::Cooperative;
 use super::descriptors::Piece;
 use super::kernels::{GROUP, MAX_LISTED, screened_groups};
 use super::problem::{Block, Problem, Rows};
@@ -11,13 +12,16 @@ use crate::util::{even, pieces};
 use crate::{DeviceInfo, DeviceKind};
 
 const MAX_PIECE_BYTES: u64 = 1 << 30;
-/// More would gain nothing, and would not be kept for the next job.
+/// More would gain nothing, and would not be kept for the next job. A cooperative screen is so fast that only
+/// large blocks and spans pay for their packing and their exact passes.
 const MAX_SCRATCH_BYTES: u64 = 64 << 20;
+const MAX_COOPERATIVE_SCRATCH_BYTES: u64 = 512 << 20;
 /// No one buffer takes more than this part of the job's memory.
 const BUFFERS_IN_MEMORY: u64 = 4;
+const COOPERATIVE_GAIN: usize = 8;
 const MAX_BLOCK: usize = 1 << 16;
 /// Cuts are at multiples of this where they can be, which suits every tile.
-const GRAIN: usize = 128;
+const GRAIN: usize = 256;
 /// Below these, the exact pass is too large a share of the work for a screen to pay.
 const LEAST_SCREENED_ROWS: usize = 1 << 15;
 const LEAST_SCREENED_QUERIES: usize = 33;
@@ -37,12 +41,14 @@ pub(super) struct Blocking<'a> {
     device: &'a DeviceInfo,
     /// The most bytes in any one of the job's own buffers.
     pub buffer_bytes: usize,
+    screen: Option<Cooperative>,
 }
 
 impl<'a> Blocking<'a> {
-    pub fn new(device: &'a DeviceInfo, memory: u64) -> Self {
-        let bytes = (memory / BUFFERS_IN_MEMORY / 2).min(MAX_SCRATCH_BYTES).min(device.limits.binding_bytes);
-        Self { device, buffer_bytes: bytes as usize }
+    pub fn new(device: &'a DeviceInfo, memory: u64, screen: Option<Cooperative>) -> Self {
+        let most = if screen.is_some() { MAX_COOPERATIVE_SCRATCH_BYTES } else { MAX_SCRATCH_BYTES };
+        let bytes = (memory / BUFFERS_IN_MEMORY / 2).min(most).min(device.limits.binding_bytes);
+        Self { device, buffer_bytes: bytes as usize, screen }
     }
 
     /// How many of `rest` go into the next block. Finished blocks should come steadily, but each costs a
@@ -52,9 +58,11 @@ impl<'a> Blocking<'a> {
         let worthwhile = fill << if self.device.kind == DeviceKind::Software { 23 } else { 26 };
         let wanted =
             (worthwhile / (train.len() * (train.width() + 8))).max(fill * if streams { 16 } else { 2 });
+        let in_one_span = |_| self.buffer_bytes / 4 / train.len().div_ceil(GROUP);
+        let wanted = self.screen.map_or(0, in_one_span).min(COOPERATIVE_GAIN * wanted).max(wanted);
         let listed = Some(problem.needed(rest)).filter(|&k| k <= MAX_LISTED).unwrap_or(0);
         let measured = 4 * GROUP * (screened_groups(listed) + 1);
-        let most = (self.buffer_bytes / train.pitch().max(measured)).min(wanted).clamp(1, MAX_BLOCK);
+        let most = (self.buffer_bytes / train.pitch().max(self.packed_bytes()).max(measured)).min(wanted).clamp(1, MAX_BLOCK);
         size(rest.rows.len(), most)
     }
 
@@ -62,8 +70,12 @@ impl<'a> Blocking<'a> {
     pub fn spans(self, piece: &Piece, queries: usize, pitch: usize, streams: bool) -> Vec<Range<usize>> {
         // A norm takes as much room as 32 queries' minima.
         let most = self.buffer_bytes / 4 / queries.max(GROUP) * GROUP;
-        let most = if streams { most.min(self.buffer_bytes / pitch) } else { most };
+        let most = most.min(self.buffer_bytes / self.packed_bytes().max(if streams { pitch } else { 1 }));
         pieces(piece.rows.clone(), size(piece.rows.len(), most.max(1))).collect()
+    }
+
+    fn packed_bytes(self) -> usize {
+        self.screen.map_or(0, |screen| 2 * screen.width)
     }
 
     /// How many lists each query has. With few queries, one each would leave the device idle.
@@ -85,6 +97,6 @@ impl<'a> Blocking<'a> {
 
 /// The size of nearly equal parts of `total`, none larger than `most`.
 fn size(total: usize, most: usize) -> usize {
-    let grain = [GRAIN, GROUP].into_iter().find(|&grain| grain <= most).unwrap_or(1);
+    let grain = [GRAIN, GRAIN / 2, GROUP].into_iter().find(|&grain| grain <= most).unwrap_or(1);
     even(total, most / grain * grain).next_multiple_of(grain).min(total)
 }

@@ -5,6 +5,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::aids::Aids;
 use super::candidates::{Candidates, Finding};
 use super::planner::Planner;
 use super::problem::{Block, Problem, Rows};
@@ -33,6 +34,7 @@ enum Chore {
 pub(super) struct MatchHost<'a, T> {
     pub problem: Arc<Problem<'a>>,
     allowance: Allowance,
+    aids: Aids,
     /// Whether a device has had plans since the agenda was filled.
     is_on_device: bool,
     agenda: VecDeque<Chore>,
@@ -70,6 +72,7 @@ impl<'a, T> MatchHost<'a, T> {
         let mut host = Self {
             problem,
             allowance: Allowance::default(),
+            aids: Aids::default(),
             is_on_device: false,
             agenda,
             planned,
@@ -132,7 +135,8 @@ impl<'a, T> MatchHost<'a, T> {
         let problem = &Arc::clone(&self.problem);
         self.is_on_device = true;
         let memory = self.allowance.bytes(workshop).map_err(|error| error.about(problem.name()))?;
-        let mut planner = Planner::new(workshop, problem, memory, self.allowance.caches());
+        let aids = self.aids.clone();
+        let mut planner = Planner::new(workshop, problem, &aids, memory, self.allowance.caches());
         let before = self.unplanned;
         self.planned.clear();
         while let Some(chore) = self.agenda.pop_front() {
@@ -191,7 +195,7 @@ impl<'a, T> MatchHost<'a, T> {
     /// Each pass over a train set is dear, so the queries of one share it.
     fn search_again(&mut self, block: &Block, rows: Vec<u32>) {
         match self.sequels.last_mut() {
-            _ if rows.is_empty() => {}
+            _ if rows.is_empty() || self.problem.forced.is_some() => {}
             Some(Chore::Search(Block { pair, reverse, rows: Rows::Listed(earlier) }))
                 if (*pair, *reverse) == (block.pair, block.reverse) =>
             {
@@ -259,6 +263,7 @@ impl<T> Host for MatchHost<'_, T> {
         if self.is_on_device {
             self.fill_agenda();
         }
+        self.aids = Aids::new(workshop, &self.problem)?;
         self.plan_more(workshop)
     }
 

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::cooperative::{BUNDLE, Cooperative};
 use super::values::Kind;
 use super::{Descriptors, Metric};
 use crate::kernel::Program;
@@ -25,7 +26,7 @@ const WIDE_TILE_BYTES: u32 = 26_240;
 
 /// The groups that a screen passes on. Those beyond k leave a gap for its error.
 pub(super) const fn screened_groups(k: usize) -> usize {
-    k + k / 8 + 4
+    k + k / 4 + 6
 }
 
 /// The invocations in a workgroup of any kernel without tiles.
@@ -39,6 +40,7 @@ pub(super) enum Scan {
     Tiled([usize; 2]),
     Thin { rows: usize },
     Software { shuffles: bool },
+    Cooperative(Cooperative),
 }
 
 impl Scan {
@@ -48,6 +50,7 @@ impl Scan {
             Self::Tiled(tile) => tile,
             Self::Thin { rows } => [1, rows],
             Self::Software { .. } => [64, GROUP],
+            Self::Cooperative(own) => own.tile(),
         }
     }
 }
@@ -61,25 +64,34 @@ pub(super) struct Flavour {
     pub quads: usize,
     pub masked: bool,
     pub screens: bool,
+    pub cooperative: Option<Cooperative>,
 }
 
 impl Flavour {
     pub fn new(metric: Metric, train: &Descriptors, masked: bool) -> Self {
         let quad_bytes = if metric.is_binary() { 16 } else { 4 * train.kind.bytes() };
-        Self { metric, kind: train.kind, quads: train.pitch() / quad_bytes, masked, screens: false }
+        Self { metric, kind: train.kind, quads: train.pitch() / quad_bytes, masked, screens: false, cooperative: None }
+    }
+
+    /// From one query to the next in the minima.
+    pub fn groups(self, rows: usize) -> usize {
+        rows.next_multiple_of(if self.cooperative.is_some() { BUNDLE } else { GROUP }) / GROUP
     }
 
     fn is_long(self) -> bool {
         self.quads > RUN_QUADS
     }
 
-    pub fn scan_for(self, queries: usize, rows: usize, device: &DeviceInfo) -> Scan {
+    pub fn scan_for(self, queries: usize, rows: usize, device: &DeviceInfo, shuffles: bool) -> Scan {
+        if let Some(own) = self.cooperative {
+            return Scan::Cooperative(own);
+        }
         let fills_device = queries.div_ceil(128) * rows.div_ceil(128) >= device.fill() as usize / 8;
         let may_be_wide = fills_device && !self.is_long() && device.limits.workgroup_bytes >= WIDE_TILE_BYTES;
         match (device.kind, queries) {
             (DeviceKind::Software, ..=4) => Scan::Thin { rows: GROUP },
-            (DeviceKind::Software, _) => Scan::Software { shuffles: device.has_subgroups_of(8) },
-            (_, ..=2) => Scan::Thin { rows: 4 * GROUP },
+            (DeviceKind::Software, _) => Scan::Software { shuffles },
+            (_, ..=2) => Scan::Thin { rows: crate::ops::optional::knob("TR", 2) * GROUP },
             (_, 3..=32) => Scan::Tiled([16, 128]),
             (_, 65..) if may_be_wide => Scan::Tiled([128, 128]),
             _ => Scan::Tiled([64, 64]),
@@ -88,7 +100,7 @@ impl Flavour {
 
     /// Whether a scan reads norms that an earlier stage must find.
     pub fn needs_norms(self, scan: Scan) -> bool {
-        (self.screens || self.metric == Metric::Cosine) && !matches!(scan, Scan::Thin { .. })
+        (self.screens || self.metric == Metric::Cosine) && matches!(scan, Scan::Tiled(_) | Scan::Software { .. })
     }
 
     pub fn scan(self, workshop: &Workshop, scan: Scan) -> Result<Arc<Program>> {
@@ -107,7 +119,10 @@ impl Flavour {
                 })
             }
             Scan::Thin { rows } => self.program(workshop, "thin", || {
-                format!("{}{} const INVOCATIONS = {rows}u;", shader!("pair"), shader!("thin"))
+                format!("{}{} const INVOCATIONS = {rows}u;", pair(workshop), shader!("thin"))
+            }),
+            Scan::Cooperative(own) => workshop.trusted(format!("match_{}_screen", own.name()), || {
+                own.fragments.wgsl(&self.wgsl(shader!("cooperative")), &own.constants())
             }),
             Scan::Software { shuffles } => self.program(workshop, "software", || {
                 let rows = if shuffles { "subgroupShuffle(own, lane)" } else { "row_block(row + 4u * lane, quad)[value]" };
@@ -125,9 +140,16 @@ impl Flavour {
         plain.program(workshop, "norms", || sized(workshop, shader!("norms")))
     }
 
+    pub fn pack(self, workshop: &Workshop, own: Cooperative) -> Result<Arc<Program>> {
+        workshop.trusted(format!("match_pack{}_{}", own.width, self.kind.name()), || {
+            let constants = [("WORDS", own.width / 8), ("INVOCATIONS", own.tile()[0])];
+            own.fragments.wgsl(&self.wgsl(shader!("pack")), &constants)
+        })
+    }
+
     pub fn measure(self, workshop: &Workshop) -> Result<Arc<Program>> {
         let exact = Self { screens: false, quads: 0, ..self };
-        exact.program(workshop, "measure", || sized(workshop, concat!(shader!("pair"), shader!("measure"))))
+        exact.program(workshop, "measure", || sized(workshop, &(pair(workshop) + shader!("measure"))))
     }
 
     fn program(
@@ -136,34 +158,42 @@ impl Flavour {
         name: &str,
         kernel: impl FnOnce() -> String,
     ) -> Result<Arc<Program>> {
-        let Self { masked, .. } = self;
-        let (long, binary) = (self.is_long(), self.metric.is_binary());
+        let [metric, stored] = self.words();
+        let options = [(self.is_long(), "_long"), (self.masked, "_masked")];
+        let options = options.map(|(is, word)| if is { word } else { "" }).concat();
+        workshop.built_in(format!("match_{name}_{metric}_{stored}{options}"), || self.wgsl(&kernel()))
+    }
+
+    /// What the shaders call the metric and the type.
+    fn words(self) -> [String; 2] {
         let metric = match self.metric {
             _ if self.screens => "screen".into(),
             Metric::L2 | Metric::SqEuclidean => "squares".into(),
             other => other.to_string(),
         };
-        let stored = if binary { "bits" } else { self.kind.name() };
-        let options =
-            [(long, "_long"), (masked, "_masked")].map(|(is, word)| if is { word } else { "" }).concat();
-        workshop.built_in(format!("match_{name}_{metric}_{stored}{options}"), || {
-            let (word, arithmetic) = if binary { ("u32", shader!("bits")) } else { ("f32", shader!("floats")) };
-            let (quad, words) = match stored {
-                "u8" => ("u32", "vec4u(quad)"),
-                "f16" => ("vec2u", "quad.xyxy"),
-                _ => ("vec4u", "quad"),
-            };
-            format!(
-                "{}{arithmetic}{}
-                const METRIC = {}; const STORED = {}; const MASKED = {masked}; const LONG = {long};
-                alias Word = {word}; alias Stored = {quad}; fn words_of(quad: Stored) -> vec4u {{ return {words}; }}",
-                shader!("common"),
-                kernel(),
-                metric.to_uppercase(),
-                stored.to_uppercase(),
-            )
-        })
+        [metric, if self.metric.is_binary() { "bits" } else { self.kind.name() }.into()]
     }
+
+    fn wgsl(self, kernel: &str) -> String {
+        let ([metric, stored], masked, long) = (self.words().map(|word| word.to_uppercase()), self.masked, self.is_long());
+        let (word, arithmetic) = if stored == "BITS" { ("u32", shader!("bits")) } else { ("f32", shader!("floats")) };
+        let (quad, words) = match &*stored {
+            "U8" => ("u32", "vec4u(quad)"),
+            "F16" => ("vec2u", "quad.xyxy"),
+            _ => ("vec4u", "quad"),
+        };
+        format!(
+            "{}{arithmetic}{kernel}
+            const METRIC = {metric}; const STORED = {stored}; const MASKED = {masked}; const LONG = {long};
+            alias Word = {word}; alias Stored = {quad}; fn words_of(quad: Stored) -> vec4u {{ return {words}; }}\n",
+            shader!("common"),
+        )
+    }
+}
+
+fn pair(workshop: &Workshop) -> String {
+    let is_software = workshop.device.kind == DeviceKind::Software;
+    String::from(shader!("pair")) + if is_software { shader!("direct") } else { shader!("staged") }
 }
 
 fn sized(workshop: &Workshop, wgsl: &str) -> String {

@@ -1,7 +1,9 @@
 //! Descriptor matching: exact nearest neighbours, and the tests that feature matching puts them to.
 
+mod aids;
 mod blocking;
 mod candidates;
+mod cooperative;
 mod descriptors;
 mod host;
 mod kernels;

@@ -7,7 +7,9 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use super::aids::Aids;
 use super::blocking::{Blocking, pieces_of};
+use super::cooperative::Cooperative;
 use super::descriptors::Piece;
 use super::kernels::{self, Flavour, GROUP, MAX_LISTED, screened_groups};
 use super::problem::{Block, Problem, Rows};
@@ -40,11 +42,13 @@ struct Tile {
     train: Placed,
     mask: Region,
     centre: Region,
+    /// For a cooperative screen: the packed queries, and their notes.
+    packed: [Region; 2],
 }
 
 impl Tile {
     fn groups(&self) -> usize {
-        self.train.len.div_ceil(GROUP)
+        self.flavour.groups(self.train.len)
     }
 }
 
@@ -59,12 +63,15 @@ struct Buffers {
     chosen: Scratch,
     measured: Scratch,
     best: Scratch,
+    /// For the queries and the train rows: their values, and their notes.
+    packed: [[Scratch; 2]; 2],
 }
 
 pub(super) struct Planner<'p, 'a> {
     workshop: &'p Arc<Workshop>,
     problem: &'p Problem<'a>,
-    blocking: Blocking<'p>,
+    aids: &'p Aids,
+    memory: u64,
     /// Whether descriptors may stay on the device.
     caches: bool,
     buffers: Buffers,
@@ -76,13 +83,14 @@ pub(super) struct Planner<'p, 'a> {
 }
 
 impl<'p, 'a> Planner<'p, 'a> {
-    pub fn new(workshop: &'p Arc<Workshop>, problem: &'p Problem<'a>, memory: u64, caches: bool) -> Self {
-        let (blocking, plan) = (Blocking::new(&workshop.device, memory), Plan::new(problem.name()));
+    pub fn new(workshop: &'p Arc<Workshop>, problem: &'p Problem<'a>, aids: &'p Aids, memory: u64, caches: bool) -> Self {
+        let plan = Plan::new(problem.name());
         let (buffers, routes) = Default::default();
         Self {
             workshop,
             problem,
-            blocking,
+            aids,
+            memory,
             caches,
             buffers,
             plan,
@@ -92,13 +100,17 @@ impl<'p, 'a> Planner<'p, 'a> {
         }
     }
 
+    fn blocking(&self, block: &Block) -> Blocking<'p> {
+        Blocking::new(&self.workshop.device, self.memory, self.aids.screen(self.workshop, self.problem, block))
+    }
+
     /// Plans the search for the first queries of `rest`, and returns those.
     pub fn search(&mut self, rest: &Block) -> Result<Block> {
-        let problem = self.problem;
+        let (problem, blocking) = (self.problem, self.blocking(rest));
         let [queries, train] = problem.sides(rest);
         let pieces = pieces_of(train, self.workshop);
         let copies: Vec<_> = pieces.iter().map(|piece| self.cached(train, piece)).collect();
-        let mut len = self.blocking.queries(problem, rest, copies.contains(&None));
+        let mut len = blocking.queries(problem, rest, copies.contains(&None));
         if let Rows::Run(run) = &rest.rows {
             len = len.min(self.piece_with(queries, run.start).rows.end - run.start);
         }
@@ -106,7 +118,7 @@ impl<'p, 'a> Planner<'p, 'a> {
         let spans = pieces
             .iter()
             .zip(copies)
-            .flat_map(|(piece, copy)| self.blocking.spans(piece, len, train.pitch(), copy.is_none()));
+            .flat_map(|(piece, copy)| blocking.spans(piece, len, train.pitch(), copy.is_none()));
         let spans: Vec<_> = spans.collect();
         match problem.needed(&block) {
             k @ ..=MAX_LISTED => self.list(&block, &spans, k)?,
@@ -116,12 +128,17 @@ impl<'p, 'a> Planner<'p, 'a> {
     }
 
     fn list(&mut self, block: &Block, spans: &[Range<usize>], k: usize) -> Result<()> {
-        let screened = self.blocking.screens(self.problem, block);
+        let (blocking, cooperative) = (self.blocking(block), self.aids.screen(self.workshop, self.problem, block));
+        let screened = cooperative.is_some() || blocking.screens(self.problem, block);
         let (queries, most_chosen) = (block.rows.len(), if screened { screened_groups(k) } else { k });
-        let lanes = self.blocking.lanes(queries, spans[0].len(), most_chosen);
+        let lanes = blocking.lanes(queries, spans[0].len(), most_chosen);
         let lists = queries * lanes;
         let best = self.buffers.best.working(&mut self.plan, lists * (k + 1) * 8);
-        let start = self.start(block, self.problem.mask.is_some(), screened);
+        let mut start = self.start(block, self.problem.mask.is_some(), screened);
+        if let Some(own) = cooperative {
+            start.flavour.cooperative = cooperative;
+            start.packed = self.pack(own, start, 0, queries.next_multiple_of(own.tile()[0]))?;
+        }
         for span in spans {
             let tile = self.tile(start, block, span);
             let minima = self.scan(block, tile)?;
@@ -187,7 +204,7 @@ impl<'p, 'a> Planner<'p, 'a> {
         let start = self.start(block, false, false);
         for hits in spans {
             let tile = self.tile(start, block, &hits.span);
-            for part in pieces(0..hits.hits.len(), self.blocking.buffer_bytes / (4 * GROUP)) {
+            for part in pieces(0..hits.hits.len(), self.blocking(block).buffer_bytes / (4 * GROUP)) {
                 let source = self.routes.source(Source::Hits(hits.clone(), part.clone()));
                 let chosen = self.buffers.hits.upload(&mut self.plan, source, part.len() * 8);
                 let measured = self.measure(tile, chosen, [0, 0], false)?;
@@ -211,6 +228,7 @@ impl<'p, 'a> Planner<'p, 'a> {
             train: queries,
             mask: queries.region,
             centre: centre.unwrap_or(queries.region),
+            packed: [queries.region; 2],
         }
     }
 
@@ -256,10 +274,20 @@ impl<'p, 'a> Planner<'p, 'a> {
         }
     }
 
+    /// Packs a tile's train rows, padded to `rows`, into the buffers of one `side`.
+    fn pack(&mut self, own: Cooperative, tile: Tile, side: usize, rows: usize) -> Result<[Region; 2]> {
+        let [packed, notes] = &mut self.buffers.packed[side];
+        let regions = [packed.working(&mut self.plan, rows * 2 * own.width), notes.working(&mut self.plan, rows * 8)];
+        let (program, buffers) = (tile.flavour.pack(self.workshop, own)?, [("packed", regions[0]), ("notes", regions[1])]);
+        let stage = self.stage(program, tile, &[], &buffers, [rows / own.packed_rows(), 1, 1], false)?;
+        self.plan.tasks.push(Task::Stage(stage));
+        Ok(regions)
+    }
+
     /// Returns the minima.
     fn scan(&mut self, block: &Block, tile: Tile) -> Result<Region> {
         let (Tile { flavour, .. }, queries, rows) = (tile, tile.queries.len, tile.train.len);
-        let scan = flavour.scan_for(queries, rows, &self.workshop.device);
+        let scan = flavour.scan_for(queries, rows, &self.workshop.device, self.aids.shuffles);
         let mut norms = tile.queries.region;
         if flavour.needs_norms(scan) {
             let count = queries.next_multiple_of(4) + rows.next_multiple_of(4);
@@ -276,7 +304,11 @@ impl<'p, 'a> Planner<'p, 'a> {
         }
         let minima = self.buffers.minima.working(&mut self.plan, queries * tile.groups() * 4);
         let grid = [queries.div_ceil(scan.tile()[0]), rows.div_ceil(scan.tile()[1]), 1];
-        let buffers = [("norms", norms), ("minima", minima)];
+        let mut buffers = vec![("norms", norms), ("minima", minima)];
+        if let Some(own) = flavour.cooperative {
+            let packed = [tile.packed, self.pack(own, tile, 1, tile.groups() * GROUP)?].concat();
+            buffers.extend(["packed_queries", "query_notes", "packed_train", "train_notes"].into_iter().zip(packed));
+        }
         let stage = self.stage(flavour.scan(self.workshop, scan)?, tile, &[], &buffers, grid, false)?;
         let share = rows as f64 / self.problem.sides(block)[1].len() as f64;
         let weight =
@@ -313,7 +345,7 @@ impl<'p, 'a> Planner<'p, 'a> {
         grid: [usize; 3],
         is_sparse: bool,
     ) -> Result<Stage> {
-        let Tile { flavour, queries, train, mask, centre } = tile;
+        let Tile { flavour, queries, train, mask, centre, .. } = tile;
         let shape = [
             ("queries", queries.len),
             ("rows", train.len),

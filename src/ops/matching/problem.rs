@@ -24,6 +24,8 @@ pub(super) struct Problem<'a> {
     pub mask: Option<Data<'a, u8>>,
     /// What a server's client has room for.
     pub most_matches: Option<usize>,
+    /// The screen that a check is for. Nothing falls back then.
+    pub forced: Option<super::cooperative::Cooperative>,
 }
 
 /// Rows of a set of descriptors, in rising order.

@@ -3,6 +3,7 @@
 //! Segments fix the order of summation, so they depend only on the shape and the device. Blocks and panels
 //! only keep buffers within their limits, and change no bit of the result.
 
+use super::choice::Choice;
 use super::kernels::Variant;
 use super::problem::Problem;
 use crate::data::Layout;
@@ -18,6 +19,8 @@ const WIDEST_BLOCK_TILES: usize = 128;
 const AMPLE_K: usize = 1024;
 /// No one buffer takes more than this part of the job's memory.
 const BUFFERS_IN_MEMORY: u64 = 8;
+/// More would gain nothing, and take long to allocate.
+const MAX_PACKED_BYTES: usize = 256 << 20;
 
 #[derive(Clone, Debug)]
 pub(super) struct Blocking {
@@ -44,10 +47,15 @@ enum Remedy {
 
 impl Blocking {
     /// `memory` is the most bytes for the job's own buffers.
-    pub fn new(problem: &Problem, device: &DeviceInfo, memory: u64) -> Self {
+    pub fn new(
+        problem: &Problem,
+        Choice { default, variant }: Choice,
+        device: &DeviceInfo,
+        memory: u64,
+    ) -> Self {
         let [m, n, k] = problem.shape();
-        let variant = Variant::choose(m, &problem.operands[1].layout, device);
-        let (tile, fill) = (variant.tile(), device.fill() as usize);
+        let (tile, fill) = (default.tile(), device.fill() as usize);
+        let (few, many) = (crate::ops::optional::knob("FEW", fill / 4), crate::ops::optional::knob("MANY", fill));
         let tiles = [m.div_ceil(tile[0]), n.div_ceil(tile[1])];
 
         // Where the tiles cannot fill the device, shorter segments of K run side by side.
@@ -57,7 +65,7 @@ impl Blocking {
             k.div_ceil(variant.step()).div_ceil(side_by_side).next_power_of_two()
         };
         let segment_steps =
-            steps_to_fill(fill / 4).max(2).min(steps_to_fill(fill).max(8)).min(MAX_SEGMENT_STEPS);
+            steps_to_fill(few).max(crate::ops::optional::knob("LS", 2)).min(steps_to_fill(many).max(crate::ops::optional::knob("MSS", 8))).min(MAX_SEGMENT_STEPS);
         let segment = segment_steps * variant.step();
         let segments = k.div_ceil(segment);
 
@@ -108,7 +116,7 @@ impl Blocking {
             let (lines, layout) = (self.block[side], operand.layout);
             let panel = layout.block(&(0..lines), &(0..self.panel));
             if operand.data.on_device().is_some() && !self.gather[side] {
-                if panel.span() > bound {
+                if panel.span() > bound * (4 / operand.data.value_bytes()) {
                     return Some(match (longer_side(&panel), can_cut_k) {
                         (0, _) => Remedy::Block(side),
                         (_, true) => Remedy::Panel,
@@ -117,6 +125,13 @@ impl Blocking {
                 }
             } else if if self.gather[side] { gathered(&panel).1 } else { packed(&panel).1 } > own {
                 let cut_k = can_cut_k && self.panel >= lines;
+                return Some(if cut_k { Remedy::Panel } else { Remedy::Block(side) });
+            }
+        }
+        if let Variant::Cooperative(kernel) = self.variant {
+            let side = usize::from(columns > rows);
+            if kernel.packed_bytes(self.block[side], self.panel) > (4 * own).min(MAX_PACKED_BYTES) {
+                let cut_k = can_cut_k && self.panel >= self.block[side] / 2;
                 return Some(if cut_k { Remedy::Panel } else { Remedy::Block(side) });
             }
         }

@@ -3,19 +3,20 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use super::choice::{Choice, choose};
 use super::destination::{Destination, Rect, Rects};
 use super::journal::Journal;
 use super::planner::{self, LEAST_MEMORY};
 use super::problem::Problem;
-use crate::data::Layout;
+use crate::data::{Layout, Values};
 use crate::job::{Delivery, Demand, Host, Reach, Staging};
-use crate::plan::Plan;
-use crate::plan::Workshop;
-use crate::util::{hash, runs};
+use crate::plan::{Plan, Trial, Workshop};
+use crate::util::{copy_in_parallel, hash, runs};
 use crate::{Checkpoint, Matrix, Result};
 
 /// Short lines are gathered up to this many values before they are written to staging memory.
 const BATCH: usize = 8 << 10;
+const LONG_LINE: usize = 256;
 
 /// A finished rectangle of a result.
 #[derive(Clone, Debug, PartialEq)]
@@ -63,6 +64,9 @@ pub(super) struct MatmulHost<'a, D> {
     turns: Option<std::vec::IntoIter<Rect>>,
     unread: Rects,
     journal: Option<Journal>,
+    /// The last plan's. A smaller one keeps it, as vetting another would wait for the memory that this job holds.
+    choice: Option<Choice>,
+    trial: Option<(Trial, Arc<Workshop>)>,
 }
 
 impl<'a, D: Destination> MatmulHost<'a, D> {
@@ -83,12 +87,14 @@ impl<'a, D: Destination> MatmulHost<'a, D> {
             turns: None,
             unread,
             journal,
+            choice: None,
+            trial: None,
         })
     }
 
-    fn plan_within(&mut self, workshop: &Workshop, memory: u64) -> Result<Plan> {
+    fn plan_within(&mut self, workshop: &Workshop, choice: Choice, memory: u64) -> Result<Plan> {
         let mut plan = Plan::new(self.problem.name());
-        let routes = planner::plan(workshop, &self.problem, memory, &self.finished, &mut plan);
+        let routes = planner::plan(workshop, &self.problem, choice, memory, &self.finished, &mut plan);
         (self.routes, self.memory) =
             (routes.map_err(|error| error.about(&plan.name))?, memory.min(4 * plan.own_bytes()));
         Ok(plan)
@@ -133,7 +139,9 @@ impl<D: Destination> Host for MatmulHost<'_, D> {
     }
 
     fn plan(&mut self, workshop: &Arc<Workshop>) -> Result<Plan> {
-        self.plan_within(workshop, workshop.free_memory())
+        let (choice, trial) = choose(workshop, &self.problem, self.finished.0.is_empty())?;
+        (self.choice, self.trial) = (Some(choice), trial.map(|trial| (trial, Arc::clone(workshop))));
+        self.plan_within(workshop, choice, workshop.free_memory())
     }
 
     /// Another device cuts other blocks, and would add to a C that has been written over once more.
@@ -168,28 +176,35 @@ impl<D: Destination> Host for MatmulHost<'_, D> {
 
     fn fill(&self, source: usize, offset: u64, bytes: u64, staging: &mut dyn Staging) {
         let Source { matrix, lines } = &self.routes.sources[source];
+        let data = self.problem.operands.get(*matrix).or(self.problem.c.as_ref()).map(|view| &view.data);
         let values =
-            self.problem.operands.get(*matrix).or(self.problem.c.as_ref()).map(|view| view.data.on_host());
-        let values = values.filter(|values| !values.is_empty()).unwrap_or(self.destination.values());
+            data.map(Values::floats).filter(|values| !values.is_empty()).unwrap_or(self.destination.values());
+        let halves = data.map_or(&[][..], Values::halves);
+        let runs = runs(offset as usize / 4, bytes as usize / 4, lines.columns.next_multiple_of(4));
+        let runs = runs.map(|(line, run)| {
+            (lines.at(line, run.start), run.end.min(lines.columns).saturating_sub(run.start), run.len())
+        });
+        if halves.is_empty() && lines.column_stride == 1 && lines.columns >= LONG_LINE {
+            let pieces = runs.flat_map(|(first, real, len)| {
+                [values.get(first..first + real).unwrap_or_default(), &[0.0; 3][..len - real]]
+            });
+            return staging.gather(0, &pieces.map(bytemuck::cast_slice).collect::<Vec<_>>());
+        }
         let mut written = 0;
         let mut write = |values: &[f32]| {
             staging.write(written, bytemuck::cast_slice(values));
             written += size_of_val(values);
         };
         let mut batch = Vec::new();
-        for (line, run) in runs(offset as usize / 4, bytes as usize / 4, lines.columns.next_multiple_of(4)) {
-            let (first, real) =
-                (lines.at(line, run.start), run.end.min(lines.columns).saturating_sub(run.start));
+        for (first, real, len) in runs {
             match lines.column_stride {
-                1 if real >= BATCH / 8 => {
-                    write(&batch);
-                    batch.clear();
-                    write(&values[first..][..real]);
+                stride if !halves.is_empty() => {
+                    batch.extend((0..real).map(|at| halves[first + at * stride].to_f32()))
                 }
                 1 if real > 0 => batch.extend_from_slice(&values[first..][..real]),
                 stride => batch.extend((0..real).map(|at| values[first + at * stride])),
             }
-            batch.resize(batch.len() + run.len() - real, 0.0);
+            batch.resize(batch.len() + len - real, 0.0);
             if batch.len() >= BATCH {
                 write(&batch);
                 batch.clear();
@@ -200,20 +215,28 @@ impl<D: Destination> Host for MatmulHost<'_, D> {
 
     fn accept(&mut self, Delivery { sink, offset, .. }: Delivery, data: &[u8]) -> Result<bool> {
         let Sink { rows, columns } = &self.routes.sinks[sink];
-        let mut data: &[f32] = bytemuck::cast_slice(data);
+        let (bytes, mut data): (_, &[f32]) = (data.len(), bytemuck::cast_slice(data));
         let rect = self.problem.as_asked([rows.clone(), columns.clone()]);
         let view = self.destination.window(&rect);
         let block = if self.problem.flipped { view.layout.transposed() } else { view.layout };
         let (start, pitch) = (offset as usize / 4, columns.len().next_multiple_of(4));
         let is_last = start + data.len() == rows.len() * pitch;
-        for (row, run) in runs(start, data.len(), pitch) {
-            let (first, real) =
-                (block.at(row, run.start), &data[..run.end.min(block.columns).saturating_sub(run.start)]);
-            match block.column_stride {
-                1 if !real.is_empty() => view.values[first..][..real.len()].copy_from_slice(real),
-                stride => (0..).zip(real).for_each(|(at, &value)| view.values[first + at * stride] = value),
+        let runs = runs(start, data.len(), pitch).filter_map(|(row, run)| {
+            let real = &data.split_off(..run.len())?[..run.end.min(block.columns).saturating_sub(run.start)];
+            (!real.is_empty()).then(|| (block.at(row, run.start), real))
+        });
+        if block.column_stride == 1 && block.columns >= LONG_LINE {
+            // No two elements of a destination share a place, so its rows follow each other.
+            let (mut rest, mut passed) = (view.values, 0);
+            let pairs = runs.filter_map(|(first, real)| {
+                let gap = first - std::mem::replace(&mut passed, first + real.len());
+                Some((&mut rest.split_off_mut(..gap + real.len())?[gap..], real))
+            });
+            copy_in_parallel(bytes, pairs, |(to, from)| to.copy_from_slice(from));
+        } else {
+            for (first, real) in runs {
+                (0..).zip(real).for_each(|(at, &value)| view.values[first + at * block.column_stride] = value);
             }
-            data = &data[run.len()..];
         }
         self.has_written = true;
         if is_last {
@@ -225,7 +248,15 @@ impl<D: Destination> Host for MatmulHost<'_, D> {
     fn smaller_plan(&mut self, workshop: &Arc<Workshop>) -> Option<Plan> {
         let memory = Some(self.memory / 2).filter(|&memory| memory >= LEAST_MEMORY)?;
         log::warn!("the device is out of memory, so {} will use at most {memory} bytes", self.problem.name());
-        self.plan_within(workshop, memory).ok()
+        self.trial = None;
+        self.plan_within(workshop, self.choice?, memory).ok()
+    }
+
+    fn took(&mut self, computing: std::time::Duration) {
+        self.trial
+            .take()
+            .into_iter()
+            .for_each(|(trial, workshop)| workshop.tuning.record(trial, computing.as_secs_f64()));
     }
 
     fn end(&mut self, well: bool) -> Result<()> {

@@ -16,7 +16,7 @@ pub(super) struct Journal {
 
 fn fingerprint(problem: &Problem) -> u128 {
     let mut print = Fingerprint::default();
-    print.bytes("matmul");
+    print.bytes(if problem.precision == super::Precision::F16 { "matmul f16" } else { "matmul" });
     print.numbers([problem.alpha.to_bits().into(), problem.beta.to_bits().into()]);
     let [a, b] = &problem.operands;
     for view in if problem.flipped { [b, a] } else { [a, b] }.into_iter().chain(&problem.c) {
@@ -24,8 +24,7 @@ fn fingerprint(problem: &Problem) -> u128 {
         print.numbers(
             [layout.rows, layout.columns, layout.row_stride, layout.column_stride].map(|size| size as u64),
         );
-        let values = view.data.on_host().get(layout.offset..layout.offset + layout.span());
-        print.bytes(bytemuck::cast_slice(values.unwrap_or_default()));
+        print.bytes(view.data.bytes(layout.offset..layout.offset + layout.span()));
     }
     print.finish()
 }

@@ -2,12 +2,14 @@
 
 use std::sync::Arc;
 
+use super::cooperative::Cooperative;
+use super::panels::Bound;
 use crate::data::Layout;
 use crate::kernel::Program;
 use crate::plan::Workshop;
 use crate::{DeviceInfo, DeviceKind, Result};
 
-const COMMON: &str = include_str!("../../../shaders/matmul/common.wgsl");
+pub(super) const COMMON: &str = include_str!("../../../shaders/matmul/common.wgsl");
 const OPERAND: &str = include_str!("../../../shaders/matmul/operand.wgsl");
 const TILED: &str = include_str!("../../../shaders/matmul/tiled.wgsl");
 const THIN: &str = include_str!("../../../shaders/matmul/thin.wgsl");
@@ -21,47 +23,62 @@ const WIDE_TILE_BYTES: u32 = 16_512;
 pub(super) const FOLD_INVOCATIONS: usize = 128;
 pub(super) const PLANES_A_STEP: usize = 64;
 
-/// How a kernel loads an operand, whose layout has a row for each line and a column for each k.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Load {
+enum Way {
     AlongK,
     AlongLines,
     Scalar,
 }
 
+/// How a kernel loads an operand, whose layout has a row for each line and a column for each k.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Load {
+    way: Way,
+    is_f16: bool,
+}
+
 impl Load {
-    fn of(layout: &Layout) -> Self {
-        let in_vec4s = |layout: &Layout| {
+    pub fn of(&Bound { layout, is_f16, .. }: &Bound) -> Self {
+        let in_vec4s = |layout: Layout| {
             layout.column_stride == 1
                 && layout.offset.is_multiple_of(4)
                 && (layout.rows == 1 || layout.row_stride.is_multiple_of(4))
         };
-        match (in_vec4s(layout), in_vec4s(&layout.transposed())) {
-            (true, _) => Self::AlongK,
-            (_, true) => Self::AlongLines,
-            _ => Self::Scalar,
-        }
+        let way = match (in_vec4s(layout), in_vec4s(layout.transposed())) {
+            (true, _) => Way::AlongK,
+            (_, true) => Way::AlongLines,
+            _ => Way::Scalar,
+        };
+        Self { way, is_f16 }
     }
 
-    fn letter(self) -> char {
-        match self {
-            Self::AlongK => 'k',
-            Self::AlongLines => 'l',
-            Self::Scalar => 's',
-        }
+    pub fn is_along_k(self) -> bool {
+        self.way == Way::AlongK
     }
 
-    fn wgsl(self, name: &str, binding: u32, lines: &str) -> String {
-        let word = if self == Self::Scalar { "f32" } else { "vec4f" };
+    pub fn name(self) -> String {
+        format!("{}{}", ['k', 'l', 's'][self.way as usize], if self.is_f16 { "16" } else { "" })
+    }
+
+    pub fn wgsl(self, name: &str, binding: u32, lines: &str) -> String {
+        let (word, values) = match (self.way, self.is_f16) {
+            (Way::Scalar, false) => ("f32", "OPERAND[at]"),
+            (Way::Scalar, true) => ("u32", "unpack2x16float(OPERAND[at / 2u] >> (at % 2u * 16u)).x"),
+            (_, false) => ("vec4f", "OPERAND[at / 4u]"),
+            (_, true) => {
+                ("vec2u", "unpack2x16float(OPERAND[at / 4u].x), unpack2x16float(OPERAND[at / 4u].y)")
+            }
+        };
         let text = format!(
             "{OPERAND}
             alias OPERAND_word = {word};
             const OPERAND_BINDING = {binding};
             const OPERAND_ALONG_K = {};
             const OPERAND_ALONG_LINES = {};
+            fn OPERAND_load(at: u32) -> vec4f {{ return vec4f({values}); }}
             fn OPERAND_lines() -> u32 {{ return shape.{lines}; }}\n",
-            self == Self::AlongK,
-            self == Self::AlongLines,
+            self.way == Way::AlongK,
+            self.way == Way::AlongLines,
         );
         text.replace("OPERAND", name)
     }
@@ -73,36 +90,41 @@ pub(super) enum Variant {
     Tiled { rows: usize, columns: usize },
     Thin { invocations: usize, lanes: usize, lanes_adjacent: bool },
     Software { shuffles: bool },
+    Cooperative(Cooperative),
 }
 
 impl Variant {
     /// A result this narrow is computed as its transpose, so that the short side is always the rows.
     pub const NARROW: usize = 32;
 
-    /// `b` has a row for each column of the result.
-    pub fn choose(m: usize, b: &Layout, device: &DeviceInfo) -> Self {
+    /// The default first, and then others that give the same bits. `b` has a row for each column of the result.
+    pub fn plain(m: usize, b: &Layout, device: &DeviceInfo, shuffles: bool) -> Vec<Self> {
         let (n, k) = (b.rows, b.columns);
         let software = device.kind == DeviceKind::Software;
         if m <= 4 {
-            let invocations = if software { 16 } else { 128 };
+            let invocations = if software { 16 } else { crate::ops::optional::knob("TI", 128) };
             let lanes_adjacent = b.is_by_rows();
             // Lanes make loads along K adjacent, and give work to invocations that have no columns.
-            let for_loads = if lanes_adjacent && !software { 32 } else { 1 };
+            let for_loads = if lanes_adjacent && !software { crate::ops::optional::knob("TL", 32) } else { crate::ops::optional::knob("TLL", 1) };
             let for_work = invocations / n.div_ceil(4).next_power_of_two().min(invocations);
             let lanes = for_loads.max(for_work).min(k.div_ceil(16).next_power_of_two());
-            return Self::Thin { invocations, lanes, lanes_adjacent };
+            return vec![Self::Thin { invocations, lanes, lanes_adjacent }];
         }
         if software {
-            return Self::Software { shuffles: device.has_subgroups_of(8) };
+            return vec![Self::Software { shuffles }];
         }
         let fills_device = m.div_ceil(128) * n.div_ceil(128) >= device.fill() as usize / 8;
-        let [rows, columns] = match m {
-            ..=16 => [16, 128],
-            17..=32 => [32, 128],
-            65.. if n > 64 && fills_device && device.limits.workgroup_bytes >= WIDE_TILE_BYTES => [128, 128],
-            _ => [64, 64],
+        let has_room = device.limits.workgroup_bytes >= WIDE_TILE_BYTES;
+        let own = [[crate::ops::optional::knob("TM", 0), crate::ops::optional::knob("TN", 128)]];
+        let tiles: &[_] = match m {
+            _ if own[0][0] > 0 => &own, // knob
+            ..=16 => &[[16, 128]],
+            17..=32 => &[[32, 128], [16, 128]],
+            65.. if n > 64 && fills_device && has_room => &[[128, 128], [64, 64], [32, 128]],
+            65.. if n > 64 && has_room => &[[64, 64], [128, 128], [32, 128]],
+            _ => &[[64, 64], [32, 128]],
         };
-        Self::Tiled { rows, columns }
+        tiles.iter().map(|&[rows, columns]| Self::Tiled { rows, columns }).collect()
     }
 
     /// The rows and columns that one workgroup computes.
@@ -110,6 +132,7 @@ impl Variant {
         match self {
             Self::Tiled { rows, columns } => [rows, columns],
             Self::Software { .. } => [32, 64],
+            Self::Cooperative(own) => own.tile(),
             Self::Thin { invocations, lanes, .. } => [4, 4 * invocations / lanes],
         }
     }
@@ -118,27 +141,34 @@ impl Variant {
     pub fn step(self) -> usize {
         match self {
             Self::Thin { lanes, .. } => RUN.max(lanes * RUN / 2),
+            Self::Cooperative(own) => own.step(),
             _ => RUN,
         }
     }
 
-    pub fn program(self, workshop: &Workshop, layouts: [Layout; 2]) -> Result<Arc<Program>> {
-        let scalar = matches!(self, Self::Software { .. });
-        let [a, b] = layouts.map(|layout| if scalar { Load::Scalar } else { Load::of(&layout) });
-        let [rows, columns] = self.tile();
+    pub fn name(self) -> String {
         let family = match self {
             Self::Tiled { .. } => "tiled".into(),
             Self::Software { .. } => "software".into(),
+            Self::Cooperative(own) => own.family(),
             Self::Thin { lanes, lanes_adjacent, .. } => {
                 format!("thin{lanes}{}", if lanes_adjacent { "k" } else { "l" })
             }
         };
-        let name = format!("matmul_{family}_{rows}x{columns}_{}{}", a.letter(), b.letter());
-        workshop.built_in(name, || self.wgsl([a, b]))
+        format!("matmul_{family}_{}x{}", self.tile()[0], self.tile()[1])
+    }
+
+    pub fn program(self, workshop: &Workshop, operands: [&Bound; 2]) -> Result<Arc<Program>> {
+        let scalar = matches!(self, Self::Software { .. });
+        let [a, b] =
+            operands.map(Load::of).map(|load| if scalar { Load { way: Way::Scalar, ..load } } else { load });
+        workshop.trusted(format!("{}_{}{}", self.name(), a.name(), b.name()), || self.wgsl([a, b]))
     }
 
     fn wgsl(self, [a, b]: [Load; 2]) -> String {
+        let operands = a.wgsl("a", 1, "m") + &b.wgsl("b", 2, "n");
         let kernel = match self {
+            Self::Cooperative(own) => return own.wgsl(&operands),
             Self::Tiled { rows, columns } => {
                 format!(
                     "{TILED} const TILE_M = {rows}u; const TILE_N = {columns}u; const WIDE = {};",
@@ -158,12 +188,7 @@ impl Variant {
                 const LANES_ADJACENT = {lanes_adjacent};"
             ),
         };
-        format!(
-            "{COMMON}{}{}{kernel} const STEP = {}u;",
-            a.wgsl("a", 1, "m"),
-            b.wgsl("b", 2, "n"),
-            self.step()
-        )
+        format!("{COMMON}{operands}{kernel} const STEP = {}u;", self.step())
     }
 }
 

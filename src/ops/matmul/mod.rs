@@ -1,6 +1,8 @@
 //! C = alpha A B + beta C, in f32, at any size.
 
 mod blocking;
+mod choice;
+mod cooperative;
 mod destination;
 mod host;
 mod journal;
@@ -21,8 +23,21 @@ pub use host::MatrixPart;
 pub(super) use problem::Problem;
 use problem::check_shape;
 
+use crate::data::Values;
 use crate::plan::{Plan, Workshop};
 use crate::{Checkpoint, Data, Engine, Error, Job, Matrix, MatrixView, MatrixViewMut, Result};
+
+/// How exactly a multiply treats its operands. Sums and results are f32 either way.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Precision {
+    /// Within 2e-5.
+    F32,
+    /// Operands may be rounded to f16, which is several times faster on cooperative matrices. The result is within
+    /// 1.2e-3, or 2e-4 if they were f16 already. A value below 6.2e-5 may err by 6e-8, and one above 65,504 may
+    /// become infinite.
+    F16,
+}
 
 /// A multiply that has not been started: `alpha * A * B + beta * C`.
 ///
@@ -48,6 +63,8 @@ pub struct Matmul<'a> {
     c: Option<MatrixView<'a>>,
     alpha: f32,
     beta: f32,
+    precision: Option<Precision>,
+    forced: Option<kernels::Variant>,
     checkpoint: Option<Checkpoint>,
 }
 
@@ -61,6 +78,8 @@ impl Engine {
             c: None,
             alpha: 1.0,
             beta: 0.0,
+            precision: None,
+            forced: None,
             checkpoint: None,
         }
     }
@@ -92,6 +111,11 @@ impl<'a> Matmul<'a> {
         Self { c: Some(c.into()), ..self }
     }
 
+    /// The default is [`Precision::F16`] if both operands are f16, and otherwise [`Precision::F32`].
+    pub fn precision(self, precision: Precision) -> Self {
+        Self { precision: Some(precision), ..self }
+    }
+
     /// Saves finished parts of a new result in a folder, and resumes from those that it holds. The matrices
     /// must be on the host.
     pub fn checkpoint(self, checkpoint: impl Into<Checkpoint>) -> Self {
@@ -114,7 +138,7 @@ impl<'a> Matmul<'a> {
         let destination = destination.into();
         let layout = destination.layout;
         check_shape("the destination", [layout.rows, layout.columns], [self.a.rows(), self.b.columns()])?;
-        self.c.get_or_insert(MatrixView { data: Data::from(&[]), layout });
+        self.c.get_or_insert(MatrixView { data: Values::F32(Data::from(&[])), layout });
         self.engine.run(MatmulHost::new(self.for_existing(None)?, destination, None)?)
     }
 
@@ -133,7 +157,9 @@ impl<'a> Matmul<'a> {
     }
 
     fn problem(&self, out: Option<MatrixView<'a>>) -> Result<Problem<'a>> {
-        Problem::new([self.a.clone(), self.b.clone()], (self.alpha, self.beta), self.c.clone(), out)
+        let problem =
+            Problem::new([self.a.clone(), self.b.clone()], (self.alpha, self.beta), self.c.clone(), out)?;
+        Ok(Problem { precision: self.precision.unwrap_or(problem.precision), forced: self.forced, ..problem })
     }
 
     /// For a result that is written over something that is there already.
@@ -187,6 +213,7 @@ impl Problem<'_> {
     /// Adds the multiply to a chain's plan.
     pub(super) fn add_to(&self, workshop: &Workshop, plan: &mut Plan) -> Result<()> {
         let memory = workshop.free_memory().saturating_sub(plan.own_bytes()).max(planner::LEAST_MEMORY);
-        planner::plan(workshop, self, memory, &Rects::default(), plan).map(drop)
+        let (choice, _) = choice::choose(workshop, self, false)?;
+        planner::plan(workshop, self, choice, memory, &Rects::default(), plan).map(drop)
     }
 }

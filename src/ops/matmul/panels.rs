@@ -13,17 +13,23 @@ use crate::plan::{BINDING_ALIGNMENT, Plan, Region, Restore, Task};
 pub(super) struct Bound {
     pub region: Region,
     pub layout: Layout,
+    pub is_f16: bool,
 }
 
 impl Bound {
     /// The smallest binding of a buffer that holds all of `layout`.
-    pub fn within(buffer: Region, layout: Layout) -> Self {
-        let start = layout.offset as u64 * 4 / BINDING_ALIGNMENT * BINDING_ALIGNMENT;
-        let end = (layout.offset + layout.span()).next_multiple_of(4) as u64 * 4;
+    pub fn within(buffer: Region, layout: Layout, value_bytes: usize) -> Self {
+        let start = (layout.offset * value_bytes) as u64 / BINDING_ALIGNMENT * BINDING_ALIGNMENT;
+        let end = ((layout.offset + layout.span()).next_multiple_of(4) * value_bytes) as u64;
         Self {
             region: buffer.part(start, end - start),
-            layout: Layout { offset: layout.offset - start as usize / 4, ..layout },
+            layout: Layout { offset: layout.offset - start as usize / value_bytes, ..layout },
+            is_f16: value_bytes == 2,
         }
+    }
+
+    pub fn of_f32(region: Region, layout: Layout) -> Self {
+        Self { region, layout, is_f16: false }
     }
 }
 
@@ -66,9 +72,9 @@ impl<'a> Panels<'a> {
         ranges: [Range<usize>; 2],
     ) -> Bound {
         let part = self.view.layout.block(&ranges[0], &ranges[1]);
-        let resident = self.view.data.on_device().map(|buffer| plan.resident(&buffer.resident));
+        let resident = self.view.data.on_device().map(|buffer| plan.resident(buffer));
         if let Some(buffer) = resident.filter(|_| !self.gather) {
-            return Bound::within(buffer, part);
+            return Bound::within(buffer, part, self.view.data.value_bytes());
         }
         let count = self.slots.len();
         let slot = &mut self.slots[index % count];
@@ -96,6 +102,6 @@ impl<'a> Panels<'a> {
                 }
             }
         }
-        Bound { region, layout }
+        Bound::of_f32(region, layout)
     }
 }

@@ -3,17 +3,19 @@
 use std::ops::Range;
 
 use super::blocking::Blocking;
+use super::choice::Choice;
+use super::cooperative::Cooperative;
 use super::destination::Rects;
 use super::host::{Routes, Sink};
-use super::kernels::{self, FOLD_INVOCATIONS, PLANES_A_STEP};
+use super::kernels::{self, FOLD_INVOCATIONS, Load, PLANES_A_STEP, Variant};
 use super::panels::{Bound, Panels};
 use super::problem::Problem;
-use crate::Result;
 use crate::data::Layout;
 use crate::ops::launch::{Launch, float};
-use crate::plan::Workshop;
-use crate::plan::{Plan, Region, Stage, Task};
+use crate::ops::scratch::Scratch;
+use crate::plan::{Plan, Region, Stage, Task, Workshop};
 use crate::util::pieces;
+use crate::{Error, Result};
 
 /// Keeps a fold under old lavapipe's cap on loop iterations.
 const MAX_FOLD_STEPS: u32 = 256;
@@ -41,12 +43,15 @@ struct Planner<'a> {
     sums: Option<Region>,
     carry: Option<Region>,
     out: Option<Region>,
+    /// The two packed operands, and their notes.
+    packed: [Scratch; 3],
 }
 
 /// Adds the multiply to `plan`, in at most `memory` bytes of its own, without the blocks that are `finished`.
 pub(super) fn plan(
     workshop: &Workshop,
     problem: &Problem,
+    choice: Choice,
     memory: u64,
     finished: &Rects,
     plan: &mut Plan,
@@ -56,17 +61,22 @@ pub(super) fn plan(
         return Ok(Routes::default());
     }
     workshop.check_room(LEAST_MEMORY)?;
-    if let Some((buffer, layout)) =
-        problem.out.as_ref().and_then(|out| Some((out.data.on_device()?, out.layout)))
+    if let Some((buffer, len, layout)) =
+        problem.out.as_ref().and_then(|out| Some((out.data.on_device()?, out.data.len(), out.layout)))
     {
         let known = plan.buffers.len();
-        let at = plan.resident(&buffer.resident).buffer;
+        let at = plan.resident(buffer).buffer;
         let ignores_contents = problem.beta == 0.0 || problem.c.is_some();
-        plan.buffers[at].replaced |=
-            at >= known && ignores_contents && layout.rows * layout.columns == buffer.len();
+        plan.buffers[at].replaced |= at >= known && ignores_contents && layout.rows * layout.columns == len;
     }
-    let blocking = Blocking::new(problem, &workshop.device, memory);
+    let blocking = Blocking::new(problem, choice, &workshop.device, memory);
     let Blocking { block: [rows, columns], panel, gather, direct, segments, .. } = blocking;
+    if problem.operands.iter().zip(gather).any(|(operand, gather)| gather && operand.data.is_f16()) {
+        return Err(Error::input(
+            "an f16 operand on the device has a stride along K that is too long for a binding",
+        )
+        .with_hint("store it transposed, or leave it on the host"));
+    }
     let panels = k.div_ceil(panel.max(1));
     // Columns of blocks are outermost, so B's panels serve a whole column, and A's serve again in the next.
     let a_wanted = if columns < n { m.div_ceil(rows) * panels } else { 1 };
@@ -84,6 +94,7 @@ pub(super) fn plan(
         ],
         c: problem.c.as_ref().map(|c| Panels::new(2, c, false, [rows, columns], 1, 0)),
         routes: Routes::default(),
+        packed: Default::default(),
         workshop,
         problem,
         blocking,
@@ -107,10 +118,10 @@ impl Planner<'_> {
         let (rows, columns, k) = (block.rows.len(), block.columns.len(), self.problem.shape()[2]);
         let padded = Layout { row_stride: columns.next_multiple_of(4), ..Layout::row_major(rows, columns) };
         let resident = self.problem.out.as_ref().and_then(|out| {
-            let buffer = self.plan.resident(&out.data.on_device()?.resident);
-            Some(Bound::within(buffer, out.layout.block(&block.rows, &block.columns)))
+            let buffer = self.plan.resident(out.data.on_device()?);
+            Some(Bound::within(buffer, out.layout.block(&block.rows, &block.columns), 4))
         });
-        let own = |region: Option<Region>| region.map(|region| Bound { region, layout: padded });
+        let own = |region: Option<Region>| region.map(|region| Bound::of_f32(region, padded));
         let sums = own(self.sums).or(resident).expect("the sums are the job's own or the result");
         let out = resident.or(own(self.out)).unwrap_or(sums);
 
@@ -141,7 +152,11 @@ impl Planner<'_> {
         let a_index = block.down * whole_k.div_ceil(self.blocking.panel) + panel;
         let a = self.operands[0].get(self.plan, &mut self.routes, a_index, [block.rows.clone(), ks.clone()]);
         let b = self.operands[1].get(self.plan, &mut self.routes, panel, [block.columns.clone(), ks.clone()]);
-        let program = variant.program(self.workshop, [a.layout, b.layout])?;
+        let program = variant.program(self.workshop, [&a, &b])?;
+        let ([packed_a, packed_b, notes], b_notes) = match variant {
+            Variant::Cooperative(kernel) => self.pack(kernel, [a, b])?,
+            _ => ([sums.region; 3], 0),
+        };
         let alpha = if direct && ks.end == whole_k { self.problem.alpha } else { 1.0 };
         let sizes = [
             ("m", m),
@@ -159,8 +174,16 @@ impl Planner<'_> {
             ("sums_plane", m * sums.layout.row_stride / 4),
             ("resume", usize::from(!ks.start.is_multiple_of(segment))),
             ("alpha", float(alpha)),
+            ("b_notes", b_notes / 16),
         ];
-        let buffers = [("a", a.region), ("b", b.region), ("sums", sums.region)];
+        let buffers = [
+            ("a", a.region),
+            ("b", b.region),
+            ("sums", sums.region),
+            ("packed_a", packed_a),
+            ("packed_b", packed_b),
+            ("notes", notes),
+        ];
 
         let [tile_rows, tile_columns] = variant.tile();
         let grid = [n.div_ceil(tile_columns), m.div_ceil(tile_rows), k.div_ceil(segment)];
@@ -170,6 +193,32 @@ impl Planner<'_> {
             launch.stage(self.plan, &self.workshop.device, k.min(variant.step()).next_power_of_two())?;
         self.plan.tasks.push(Task::Stage(Stage { weight: m as f64 * n as f64 * k as f64, ..stage }));
         Ok(())
+    }
+
+    /// Returns both packed operands and their notes, and where B's notes start. Every block packs anew, as nothing
+    /// that a stage has written is brought back after a loss.
+    fn pack(&mut self, kernel: Cooperative, operands: [Bound; 2]) -> Result<([Region; 3], usize)> {
+        let sizes = operands.map(|Bound { layout, .. }| kernel.notes_bytes(layout.rows, layout.columns));
+        let mut regions = [self.packed[2].working(self.plan, sizes[0] + sizes[1]); 3];
+        for (side, operand) in operands.iter().enumerate() {
+            let Layout { rows, columns: k, offset, row_stride, column_stride } = operand.layout;
+            regions[side] = self.packed[side].working(self.plan, kernel.packed_bytes(rows, k));
+            let (program, [lines, chunk]) = kernel.packer(self.workshop, Load::of(operand))?;
+            let fields = [
+                ("m", rows),
+                ("k", k),
+                ("a_offset", offset),
+                ("a_line_stride", row_stride),
+                ("a_k_stride", column_stride),
+            ];
+            let notes = regions[2].part((side * sizes[0]) as u64, sizes[side] as u64);
+            let buffers = [("a", operand.region), ("packed", regions[side]), ("notes", notes)];
+            let grid = [rows.div_ceil(lines), kernel.padded(k).div_ceil(chunk), 1];
+            let launch = Launch { program, fields: &fields, buffers: &buffers, grid, steps: 1 };
+            let stage = launch.stage(self.plan, &self.workshop.device, k.min(chunk).next_power_of_two())?;
+            self.plan.tasks.push(Task::Stage(stage));
+        }
+        Ok((regions, sizes[0]))
     }
 
     fn fold(&mut self, block: &Block, segments: Range<usize>, sums: Bound, out: Bound) -> Result<()> {

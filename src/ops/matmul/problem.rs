@@ -1,5 +1,6 @@
 //! A multiply, checked, and turned the way that the kernels take it.
 
+use super::Precision;
 use super::kernels::Variant;
 use crate::{Error, MatrixView, Result};
 
@@ -15,6 +16,9 @@ pub(crate) struct Problem<'a> {
     pub out: Option<MatrixView<'a>>,
     /// Whether all of this describes the transpose of what the caller asked for.
     pub flipped: bool,
+    pub precision: Precision,
+    /// The kernel that a check is for.
+    pub(super) forced: Option<Variant>,
 }
 
 impl<'a> Problem<'a> {
@@ -32,6 +36,10 @@ impl<'a> Problem<'a> {
         for (name, view) in [("C", &c), ("the destination", &out)] {
             view.iter().try_for_each(|view| check_shape(name, [view.rows(), view.columns()], [m, n]))?;
         }
+        if c.iter().chain(&out).any(|view| view.data.is_f16()) {
+            return Err(Error::input("only A and B can be f16: C and the destination are f32"));
+        }
+        let precision = if a.data.is_f16() && b.data.is_f16() { Precision::F16 } else { Precision::F32 };
         let mut c = c.filter(|_| beta != 0.0);
         if let Some(out) = &out {
             let Some(target) = out.data.on_device() else {
@@ -39,9 +47,7 @@ impl<'a> Problem<'a> {
                     .with_hint("`run_into` writes to the host"));
             };
             out.layout.check_distinct()?;
-            let shares = |view: &MatrixView| {
-                view.data.on_device().is_some_and(|b| b.resident.id == target.resident.id)
-            };
+            let shares = |view: &MatrixView| view.data.on_device().is_some_and(|b| b.id == target.id);
             c = c.filter(|c| !shares(c) || c.layout != out.layout);
             if let Some((name, _)) =
                 ["A", "B", "C"].iter().zip([&a, &b].into_iter().chain(&c)).find(|(_, v)| shares(v))
@@ -52,7 +58,16 @@ impl<'a> Problem<'a> {
         let flipped = n < m && n <= Variant::NARROW;
         let turn = |view: MatrixView<'a>| if flipped { view.transposed() } else { view };
         let operands = if flipped { [b.transposed(), a] } else { [a, b.transposed()] };
-        Ok(Self { operands, alpha, beta, c: c.map(turn), out: out.map(turn), flipped })
+        Ok(Self {
+            operands,
+            alpha,
+            beta,
+            c: c.map(turn),
+            out: out.map(turn),
+            flipped,
+            precision,
+            forced: None,
+        })
     }
 
     /// M, N and K.

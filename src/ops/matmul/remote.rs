@@ -18,19 +18,29 @@ impl Problem<'_> {
     ) -> Result<protocol::Matmul> {
         let mut matrix = |view: &'s MatrixView, is_turned: bool| {
             let layout = if is_turned { view.layout.transposed() } else { view.layout };
-            let own = Some(view.data.on_host()).filter(|values| !values.is_empty()).unwrap_or(destination);
+            let own = Some(view.data.floats()).filter(|values| !values.is_empty()).unwrap_or(destination);
             let (values, layout) = match view.data.on_device() {
-                Some(buffer) => (Source::Buffer(client.handle(&buffer.resident)?), layout),
+                Some(buffer) => (Source::Buffer(client.handle(buffer)?), layout),
+                None if view.data.is_f16() => pack(view.data.halves(), layout, parcel),
                 None => pack(own, layout, parcel),
             };
             let Layout { rows, columns, offset, row_stride, column_stride } = layout;
-            Ok(protocol::Matrix { values, rows, columns, offset, strides: Some([row_stride, column_stride]) })
+            let element = view.data.is_f16().then_some(protocol::Element::F16);
+            Ok(protocol::Matrix {
+                values,
+                element,
+                rows,
+                columns,
+                offset,
+                strides: Some([row_stride, column_stride]),
+            })
         };
         let [a, b] = self.as_asked(self.operands.each_ref());
         Ok(protocol::Matmul {
             a: matrix(a, false)?,
             b: matrix(b, true)?,
             c: self.c.as_ref().map(|c| matrix(c, self.flipped)).transpose()?,
+            precision: Some(protocol::Exactness(self.precision)),
             alpha: Real::of(self.alpha),
             beta: Real::of(self.beta),
             to: self.out.as_ref().map(|out| matrix(out, self.flipped)).transpose()?,
@@ -39,7 +49,11 @@ impl Problem<'_> {
 }
 
 /// Sends all that a matrix spans, unless that is mostly gaps. A copy runs the same way, which keeps the bits.
-fn pack<'s>(values: &'s [f32], layout: Layout, parcel: &mut Parcel<'s>) -> (Source, Layout) {
+fn pack<'s, T: bytemuck::Pod + Send + Sync>(
+    values: &'s [T],
+    layout: Layout,
+    parcel: &mut Parcel<'s>,
+) -> (Source, Layout) {
     if layout.span() <= layout.rows.saturating_mul(layout.columns).saturating_mul(2) {
         let spanned = values.get(layout.offset..layout.offset + layout.span()).unwrap_or_default();
         return (Source::Array(parcel.add("", spanned)), Layout { offset: 0, ..layout });

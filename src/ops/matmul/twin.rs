@@ -1,6 +1,7 @@
 //! The multiply on the CPU. No running sum is long here either: gemm sums a step of K from zero and adds it to
 //! a segment's sum, and segments are added in f64.
 
+use std::borrow::Cow;
 use std::ops::Range;
 
 use super::destination::Rect;
@@ -57,8 +58,13 @@ fn segment(problem: &Problem, [rows, columns]: &Rect, ks: Range<usize>) -> Vec<f
         let [(a, a_strides), (b, b_strides)] = [(0, rows), (1, columns)].map(|(side, lines)| {
             let operand = &problem.operands[side];
             let block = operand.layout.block(lines, &step);
+            if operand.data.is_f16() {
+                let line =
+                    |line| (0..step.len()).map(move |k| operand.data.halves()[block.at(line, k)].to_f32());
+                return ((0..lines.len()).flat_map(line).collect(), [step.len() as isize, 1]);
+            }
             (
-                &operand.data.on_host()[block.offset..][..block.span()],
+                Cow::Borrowed(&operand.data.floats()[block.offset..][..block.span()]),
                 [block.row_stride, block.column_stride].map(|stride| stride as isize),
             )
         });
@@ -101,7 +107,7 @@ pub(super) fn store(
 ) {
     let Problem { alpha, beta, c, .. } = problem;
     // A C with no values is the destination itself.
-    let c = c.as_ref().filter(|c| !c.data.on_host().is_empty());
+    let c = c.as_ref().filter(|c| !c.data.floats().is_empty());
     for (row, sums) in rows.zip(sums.chunks(columns.len())) {
         let first = out.layout.at(row - origin[0], columns.start - origin[1]);
         if *beta == 0.0 && out.layout.column_stride == 1 {
@@ -110,7 +116,7 @@ pub(super) fn store(
         }
         for (at, sum) in sums.iter().enumerate() {
             let value = &mut out.values[first + at * out.layout.column_stride];
-            let old = c.map_or(*value, |c| c.data.on_host()[c.layout.at(row, columns.start + at)]);
+            let old = c.map_or(*value, |c| c.data.floats()[c.layout.at(row, columns.start + at)]);
             *value = alpha * sum + if *beta == 0.0 { 0.0 } else { beta * old };
         }
     }

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::csr::Csr;
 use crate::kernel::Program;
+use crate::ops::optional::{has_butterflies, knob};
 use crate::plan::Workshop;
 use crate::{DeviceInfo, DeviceKind, Result};
 
@@ -61,10 +62,12 @@ pub(super) struct Variant {
     pub invocations: usize,
     /// The most entries in a tile, and the most rows.
     pub tile: usize,
+    /// Whether it reads diagonals in place of columns, if the matrix has few.
+    pub takes_diagonals: bool,
 }
 
 impl Variant {
-    pub fn choose(forced: Option<SpmvKernel>, profile: Profile, device: &DeviceInfo) -> Self {
+    pub fn choose(forced: Option<SpmvKernel>, profile: Profile, device: &DeviceInfo, binds_x: bool) -> Self {
         let (Profile { mean, longest, is_local }, software) = (profile, device.kind == DeviceKind::Software);
         let kernel = forced.unwrap_or(match mean {
             _ if longest > 4 * mean + 16 || longest > LONGEST_FOR_LANES => SpmvKernel::Balanced,
@@ -77,15 +80,15 @@ impl Variant {
         let most_lanes = if software { 8 } else { MAX_LANES };
         let lanes = match kernel {
             SpmvKernel::Rows => Some(1),
-            SpmvKernel::Lanes => Some(mean.div_ceil(4).next_power_of_two().clamp(2, most_lanes)),
+            SpmvKernel::Lanes => Some(mean.div_ceil(knob("LD", 4)).next_power_of_two().clamp(knob("LL", 2), most_lanes)),
             SpmvKernel::Balanced => None,
         };
         let [invocations, tile] = match lanes {
             _ if software => [64, 1024],
-            Some(_) => [256, 2048],
-            None => [128, 1024],
+            Some(_) => [knob("LI", 256), knob("LT", 2048)],
+            None => [knob("BI", 128), knob("BT", 1024)],
         };
-        Self { lanes, invocations, tile }
+        Self { lanes, invocations, tile, takes_diagonals: lanes.is_some() && binds_x && !software && knob("DIAG", 1) == 1 }
     }
 
     /// The rows that a workgroup does at once. A tile of whole rounds leaves no invocation idle.
@@ -93,17 +96,16 @@ impl Variant {
         self.lanes.map_or(1, |lanes| self.invocations / lanes)
     }
 
-    pub fn multiply(self, workshop: &Workshop, gathered: bool) -> Result<Arc<Program>> {
-        let (device, lanes) = (&workshop.device, self.lanes.unwrap_or(1));
-        let shuffles =
-            device.features.contains(&"subgroups") && lanes <= device.limits.subgroup_size[0] as usize;
+    pub fn multiply(self, workshop: &Workshop, gathered: bool, coded: bool) -> Result<Arc<Program>> {
+        let lanes = self.lanes.unwrap_or(1);
+        let shuffles = lanes > 1 && has_butterflies(workshop, lanes)?;
         let name = match self.lanes {
             None => "balanced".into(),
             Some(1) => "rows".into(),
             Some(_) => format!("lanes{lanes}{}", if shuffles { "_subgroups" } else { "" }),
         };
-        let name = format!("spmv_{name}{}", if gathered { "_gathered" } else { "" });
-        workshop.built_in(name, || {
+        let options = [(gathered, "_gathered"), (coded, "_diagonals")].map(|(is, word)| if is { word } else { "" });
+        (if knob("TRUST", 0) == 1 { Workshop::trusted } else { Workshop::built_in })(workshop, format!("spmv_{name}{}", options.concat()), || {
             let partner = |value| {
                 format!("fn from_partner(value: f32, index: u32, gap: u32) -> f32 {{ return {value}; }}")
             };
@@ -115,7 +117,8 @@ impl Variant {
             };
             let (shared, tile) = (concat!(shader!("result"), shader!("tile")), self.tile);
             self.sized(&format!(
-                "{shared}{kernel} const TILE = {tile}u; const LANES = {lanes}u; const GATHERED = {gathered};"
+                "{shared}{kernel} const TILE = {tile}u; const LANES = {lanes}u; const GATHERED = {gathered};
+                const CODED = {coded};"
             ))
         })
     }

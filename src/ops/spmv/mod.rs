@@ -1,6 +1,7 @@
 //! y = alpha A x + beta y for a sparse A, in f32, at any size.
 
 mod csr;
+mod diagonals;
 mod host;
 mod kernels;
 mod matrix;

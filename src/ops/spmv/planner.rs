@@ -92,7 +92,7 @@ impl Stock {
 #[derive(Clone, Copy)]
 struct Placed {
     shard: usize,
-    sections: [(&'static str, Region); 5],
+    sections: [(&'static str, Region); 6],
     x: Region,
 }
 
@@ -118,10 +118,10 @@ impl<'p> Planner<'p> {
         let (memory, binding) = (allowance.bytes(workshop)?, workshop.device.limits.binding_bytes);
         // Only a shard's sections are bound, but what is gathered for it is as large as one of those.
         let shard_bytes = (memory / 3).min(binding).min(MAX_SHARD_BYTES);
-        let tiling =
-            matrix.tiling(Variant::choose(kernel, matrix.profile(), &workshop.device), shard_bytes as usize);
         let bound_values = (binding - BINDING_ALIGNMENT) as usize / 4 / ALIGNED_VALUES * ALIGNED_VALUES;
         let own_values = (memory as usize / 5 / 4).min(bound_values);
+        let variant = Variant::choose(kernel, matrix.profile(), &workshop.device, matrix.columns() <= own_values);
+        let tiling = matrix.tiling(variant, shard_bytes as usize);
         Ok(Self { workshop, plan, stock, tiling, caches: allowance.caches(), own_values, bound_values })
     }
 
@@ -215,7 +215,7 @@ impl<'p> Planner<'p> {
             };
             let tiles = band.start.max(shard.tiles.start)..band.end.min(shard.tiles.end);
             let weight = self.weight(&rows) * tiles.len() as f64 / band.len() as f64;
-            let program = tiling.variant.multiply(self.workshop, whole_x.is_none())?;
+            let program = tiling.variant.multiply(self.workshop, whole_x.is_none(), tiling.diagonals.is_some())?;
             add(self, program, tiles.start - shard.tiles.start, tiles.len(), weight)?;
 
             let unfinished =
@@ -269,7 +269,7 @@ impl<'p> Planner<'p> {
             }
         };
         let sections = tiling.bindings(shard, buffer);
-        let [_, _, columns, ..] = sections;
+        let [_, _, _, columns, ..] = sections;
         let x = match (whole_x, x) {
             (Some(x), _) => x,
             (None, Vector::Host) => {

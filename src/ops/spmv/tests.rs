@@ -56,3 +56,21 @@ fn vectors_and_rows_larger_than_a_binding_change_no_bit() {
         assert!(cramped.download(&y).unwrap() == expected, "{kernel:?} on the device");
     }
 }
+
+#[test]
+fn a_matrix_with_few_diagonals_is_read_by_them() {
+    let (engine, mut rng) = (engine(true, 96 << 10), fastrand::Rng::with_seed(1));
+    let x: Vec<f32> = (0..3000).map(|column| (column % 5) as f32 - 1.0).collect();
+    for diagonals in [1, 7, 255, 256] {
+        let places = (0..2500).flat_map(|row| (0..diagonals).map(move |at| (row, row + 3 * at - 400)));
+        let places = places.filter(|(row, column)| *column >= 0 && (row + column) % 11 != 0);
+        let triplets: Vec<(i32, _, _)> = places.map(|(row, column)| (row, column, rng.i8(1..4).into())).collect();
+        let (a, mut exact) = (SparseMatrix::from_triplets([2500, 3000], &triplets).unwrap(), vec![0.0; 2500]);
+        a.triplets().for_each(|(row, column, value)| exact[row] += value * x[column]);
+        for kernel in [SpmvKernel::Rows, SpmvKernel::Lanes] {
+            let job = engine.spmv(&a, x.clone()).kernel(kernel).spawn().unwrap();
+            assert_eq!(job.report().kernels[0].contains("diagonals"), diagonals < 256);
+            assert!(job.wait().unwrap() == exact, "{kernel:?} with {diagonals}");
+        }
+    }
+}

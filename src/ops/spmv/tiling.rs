@@ -9,6 +9,7 @@ use std::sync::Arc;
 use bytemuck::{Pod, Zeroable, cast_slice};
 
 use super::csr::Csr;
+use super::diagonals::Diagonals;
 use super::kernels::Variant;
 use crate::job::Staging;
 use crate::plan::Cached;
@@ -58,11 +59,12 @@ pub(super) struct Shard {
     pub copy: Arc<Cached>,
 }
 
-pub(super) const SECTIONS: [&str; 5] = ["tiles", "pointers", "columns", "values", "long_rows"];
+pub(super) const SECTIONS: [&str; 6] = ["tiles", "pointers", "diagonals", "columns", "values", "long_rows"];
 
 pub(crate) struct Tiling {
     pub(super) csr: Arc<Csr>,
     pub(super) variant: Variant,
+    pub(super) diagonals: Option<Diagonals>,
     pub(super) tiles: Vec<Tile>,
     pub(super) long_rows: Vec<LongRow>,
     pub(super) shards: Vec<Shard>,
@@ -71,7 +73,8 @@ pub(crate) struct Tiling {
 impl Tiling {
     pub(super) fn new(csr: Arc<Csr>, variant: Variant, shard_bytes: usize) -> Self {
         let (tiles, long_rows, shards) = Default::default();
-        let mut tiling = Self { csr, variant, tiles, long_rows, shards };
+        let diagonals = variant.takes_diagonals.then(|| Diagonals::of(&csr)).flatten();
+        let mut tiling = Self { csr, variant, diagonals, tiles, long_rows, shards };
         let mut row = 0;
         while row < tiling.csr.shape[0] {
             row = tiling.add_tiles(row);
@@ -156,12 +159,13 @@ impl Tiling {
 
     /// Each section's contents, and its place in the shard's buffer. None is empty there, and a tile of empty
     /// rows at the end finds a vec4 to load.
-    fn sections(&self, tiles: &Range<usize>) -> [(&[u8], Range<usize>); 5] {
+    fn sections(&self, tiles: &Range<usize>) -> [(&[u8], Range<usize>); 6] {
         let (rows, entries, mut end) = (self.rows(tiles), self.entries(tiles), 0);
         let contents = [
             cast_slice(&self.tiles[tiles.clone()]),
             cast_slice(&self.csr.pointers[rows.start..=rows.end]),
-            cast_slice(&self.csr.columns[entries.clone()]),
+            self.diagonals.as_ref().map_or(&[][..], |own| cast_slice(&own.table)),
+            self.diagonals.as_ref().map_or(cast_slice(&self.csr.columns[entries.clone()]), |own| &own.codes[entries.clone()]),
             cast_slice(&self.csr.values[entries]),
             cast_slice(&self.long_rows[self.long_among(&rows)]),
         ];
@@ -178,8 +182,12 @@ impl Tiling {
     }
 
     /// The bindings of a shard that is in `buffer`.
-    pub fn bindings(&self, shard: usize, buffer: Region) -> [(&'static str, Region); 5] {
-        let sections = self.sections(&self.shards[shard].tiles);
+    pub fn bindings(&self, shard: usize, buffer: Region) -> [(&'static str, Region); 6] {
+        let mut sections = self.sections(&self.shards[shard].tiles);
+        // No binding is left for the table, so it leads the codes.
+        if self.diagonals.is_some() {
+            sections[3].1.start = sections[2].1.start;
+        }
         std::array::from_fn(|at| {
             (SECTIONS[at], buffer.part(sections[at].1.start as u64, sections[at].1.len() as u64))
         })

@@ -78,7 +78,7 @@ impl Rig {
     fn start_for(&mut self, owner: u64, priority: Priority, mut plan: Plan) -> usize {
         plan.seal();
         let (status, (post, errands)) =
-            (Arc::new(Status::new(plan.name.clone(), priority).owned_by(owner)), channel());
+            (Arc::new(Status::new(plan.name.clone(), priority).owned_by(owner, None)), channel());
         let link = Link::new(Arc::clone(&status), move |errand| drop(post.send(errand)));
         self.scheduler.handle(Event::Start(Box::new(plan), link));
         self.jobs.push(Started { status, errands, outcome: None });
@@ -93,7 +93,7 @@ impl Rig {
     fn run_until(&mut self, deadline: f64) {
         let mut busy = true;
         while busy && self.now() < deadline {
-            busy = self.scheduler.step(WAIT)
+            busy = self.scheduler.step(std::time::Duration::from_millis(20))
                 || self.scheduler.rest().map(|rest| self.scheduler.device.sleep(rest)).is_some();
             for started in &mut self.jobs {
                 let job = started.status.job;

@@ -2,44 +2,18 @@
 
 use std::time::{Duration, Instant};
 
-use gpuslice::{Descriptors, DeviceKind, Matches, Report};
+use gpuslice::{Descriptors, DeviceKind, Report};
 
-use super::{Demo, noise};
+use super::Demo;
+use crate::samples::{Scene, WIDTH};
 use crate::failure::{Failure, Outcome};
 use crate::session::Amount;
 use crate::units::{scaled, time};
 
-const WIDTH: usize = 128;
 const TRIAL_QUERIES: usize = 256;
 const MOST_QUERIES: usize = 200_000;
 /// The share of the time that is left which goes to the job itself.
 const JOB_SHARE: f64 = 0.8;
-
-struct Scene {
-    values: Vec<u8>,
-}
-
-impl Scene {
-    fn new(rows: usize) -> Self {
-        Self { values: (0..rows * WIDTH / 8).flat_map(|at| noise(at).to_le_bytes()).collect() }
-    }
-
-    fn origin(&self, query: usize) -> usize {
-        noise(!query) as usize % (self.values.len() / WIDTH)
-    }
-
-    /// Each value is off by one, so a query is at the root of `WIDTH` from its origin.
-    fn queries(&self, count: usize) -> Vec<u8> {
-        let row = |query| &self.values[self.origin(query) * WIDTH..][..WIDTH];
-        (0..count).flat_map(row).map(|value| value ^ 1).collect()
-    }
-
-    fn is_solved_by(&self, matches: &Matches, count: usize) -> bool {
-        let expected =
-            (0..count).map(|query| (query as u32, self.origin(query) as u32, (WIDTH as f32).sqrt()));
-        matches.iter().map(|found| (found.query, found.train, found.distance)).eq(expected)
-    }
-}
 
 pub fn run(demo: &Demo, allowed: Duration) -> Outcome<(Report, String)> {
     let started = Instant::now();

@@ -74,8 +74,3 @@ pub fn run(arguments: &Arguments, session: &Session) -> Outcome {
     demo.say(chart::draw(slices, &device.watchdog))?;
     demo.say(format_args!("Speed: {}", speeds.join("\n       ")))
 }
-
-/// Well-mixed bits, the same for the same number.
-fn noise(number: usize) -> u64 {
-    xxhash_rust::xxh3::xxh3_64(&(number as u64).to_le_bytes())
-}

@@ -1,43 +1,25 @@
 //! The demo's sparse product: a high power of a matrix that moves each value of a vector one place on.
-//!
-//! Each row also has entries that cancel exactly, a few in most rows and thousands in some. One entry that is
-//! missed, in any product, changes the result.
 
 use std::time::{Duration, Instant};
 
-use gpuslice::{DeviceKind, Report, SparseMatrix};
+use gpuslice::{DeviceKind, Report};
 
-use super::{Demo, noise};
+use super::Demo;
+use crate::samples::{PERIOD, shifted, shifting};
 use crate::failure::{Failure, Outcome};
 use crate::session::Amount;
 use crate::units::{scaled, time};
 
-/// The vector repeats after this many values, which is why entries a multiple of it apart cancel.
-const PERIOD: usize = 7;
 const TRIAL_PRODUCTS: u64 = 8;
 /// The share of the time that is left which goes to the job itself.
 const JOB_SHARE: f64 = 0.9;
 
-fn matrix(rows: usize) -> Outcome<SparseMatrix> {
-    let mut triplets = Vec::new();
-    for row in 0..rows {
-        triplets.push((row, (row + 1) % rows, 1.0));
-        let pairs = 3 + 5000 / (1 + row % 50_000).pow(2);
-        for pair in 0..pairs {
-            let column = noise(row << 13 | pair) as usize % rows;
-            triplets.extend([(row, column, 1.0), (row, (column + 3 * PERIOD) % rows, -1.0)]);
-        }
-    }
-    Ok(SparseMatrix::from_triplets([rows; 2], &triplets)?)
-}
-
 pub fn run(demo: &Demo, allowed: Duration) -> Outcome<(Report, String)> {
     let started = Instant::now();
     let rows = PERIOD * if demo.engine.device().kind == DeviceKind::Software { 10_000 } else { 100_000 };
-    let shifted = |by: u64| (0..rows as u64).map(move |row| ((row + by) % PERIOD as u64 + 1) as f32);
-    let a = matrix(rows)?;
+    let a = shifting(rows)?;
     let power = |count, amount| {
-        let product = demo.engine.spmv(&a, shifted(0).collect::<Vec<_>>()).iterations(count);
+        let product = demo.engine.spmv(&a, shifted(rows, 0).collect::<Vec<_>>()).iterations(count);
         demo.session.watch(product.spawn()?, amount, |_, _| ())
     };
     // The first run compiles the kernels and uploads the matrix.
@@ -52,7 +34,7 @@ pub fn run(demo: &Demo, allowed: Duration) -> Outcome<(Report, String)> {
     ))?;
     let amount = Amount(2.0 * a.entries() as f64 * count as f64, "FLOP");
     let (result, report) = power(count, Some(amount))?;
-    if !result.into_iter().eq(shifted(count)) {
+    if !result.into_iter().eq(shifted(rows, count)) {
         return Err(Failure::wrong_result("the demo's sparse product is wrong".into()));
     }
     demo.say(format_args!("All {rows} values are exact.\n"))?;

@@ -1,0 +1,129 @@
+// The screen on cooperative matrices, for rows from pack.wgsl. Workgroup (x, y) takes a query for each invocation, and
+// STRETCH train rows. Each subgroup keeps its queries in registers while tiles of TILE rows pass through workgroup
+// memory. Like the other scans it leaves the least key of each query in each group, here as a lower bound.
+//
+// The host defines WORDS, TILE, STRETCH, SUBGROUPS, and the counts of the `unrolled` blocks. The queries are padded to
+// whole workgroups, and the train rows to whole bundles.
+
+@group(0) @binding(1) var<storage, read> packed_queries: array<Cell>;
+@group(0) @binding(2) var<storage, read_write> packed_train: array<vec4u>;
+@group(0) @binding(4) var<storage, read_write> minima: array<vec4u>;
+@group(0) @binding(5) var<storage, read> query_notes: array<vec2f>;
+@group(0) @binding(6) var<storage, read> train_notes: array<vec4f>;
+
+const INVOCATIONS = SUBGROUPS * LANES;
+// The rows whose minima are stored together.
+const BUNDLE = 4u * GROUP;
+// Both pitches keep neighbouring rows on different memory banks.
+const PITCH = WORDS + 1u;
+const SPILL_PITCH = LANES + 8u;
+
+var<workgroup> slab: array<Cell, TILE * PITCH * CELLS>;
+var<workgroup> slab_notes: array<vec4f, TILE / 2u>;
+// A fragment has no elements to index, so it leaves through here: F train rows by a subgroup's queries.
+var<workgroup> spill: array<f32, SUBGROUPS * F * SPILL_PITCH>;
+var<workgroup> is_expected: u32;
+
+var<private> held: array<FragmentB, ACROSS * LAYERS>;
+var<private> fetched: array<vec4u, FETCHES>;
+var<private> fetched_notes: vec4f;
+
+fn fetch(row: u32, index: u32) {
+    unrolled (i < FETCHES) {
+        fetched[i] = packed_train[row * WORDS + index + i * INVOCATIONS];
+    }
+    fetched_notes = train_notes[row / 2u + index % (TILE / 2u)];
+}
+
+fn stash(index: u32) {
+    unrolled (i < FETCHES) {
+        let word = index + i * INVOCATIONS;
+        unrolled (cell < CELLS) {
+            slab[(word / WORDS * PITCH + word % WORDS) * CELLS + cell] = cell_of(fetched[i], cell);
+        }
+    }
+    if index < TILE / 2u {
+        slab_notes[index] = fetched_notes;
+    }
+}
+
+// The least score of a lane's query in F rows of the slab, without its own norm.
+fn least_of(row: u32, subgroup: u32, lane: u32, factor: f32) -> f32 {
+    var sums: array<Sums, ACROSS>;
+    var zero: Sums;
+    unrolled (x < ACROSS) {
+        sums[x] = zero;
+    }
+    unrolled (layer < LAYERS) {
+        let rows = coopLoadT<FragmentA>(&slab[(row * PITCH + layer * WIDTH) * CELLS], PITCH * CELLS);
+        unrolled (x < ACROSS) {
+            sums[x] = coopMultiplyAdd(rows, held[x * LAYERS + layer], sums[x]);
+        }
+    }
+    let own = subgroup * F * SPILL_PITCH;
+    subgroupBarrier();
+    unrolled (x < ACROSS) {
+        coopStoreT(sums[x], &spill[own + x * F], SPILL_PITCH);
+    }
+    subgroupBarrier();
+    var least = vec2f(FAR);
+    unrolled (pair < PAIRS) {
+        let at = own + 2u * pair * SPILL_PITCH + lane;
+        let notes = slab_notes[row / 2u + pair];
+        least = min(least, fma(vec2f(spill[at], spill[at + SPILL_PITCH]) * notes.xz, vec2f(factor), notes.yw));
+    }
+    return min(least.x, least.y);
+}
+
+fn store_bundle(query: u32, row: u32, keys: vec4u) {
+    if query < shape.queries {
+        minima[(query * shape.groups + row / GROUP) / 4u] = keys;
+    }
+}
+
+@compute @workgroup_size(INVOCATIONS)
+fn main(
+    @builtin(workgroup_id) workgroup: vec3u,
+    @builtin(local_invocation_index) index: u32,
+    @builtin(num_subgroups) subgroups: u32,
+    @builtin(subgroup_id) subgroup: u32,
+    @builtin(subgroup_invocation_id) lane: u32,
+) {
+    let begin = workgroup.y * STRETCH;
+    let end = min(begin + STRETCH, shape.groups * GROUP);
+    if index == 0u {
+        is_expected = u32(subgroups == SUBGROUPS);
+    }
+    if workgroupUniformLoad(&is_expected) == 0u {
+        // The driver has picked another size of subgroup. No row beats these keys, so the queries fall back.
+        for (var row = begin; row < end; row += BUNDLE) {
+            store_bundle(workgroup.x * INVOCATIONS + index, row, vec4u());
+        }
+        return;
+    }
+    let first = workgroup.x * INVOCATIONS + subgroup * LANES;
+    unrolled (x < ACROSS) {
+        unrolled (layer < LAYERS) {
+            let at = ((first + x * F) * WORDS + layer * WIDTH) * CELLS;
+            held[x * LAYERS + layer] = coopLoad<FragmentB>(&packed_queries[at], WORDS * CELLS);
+        }
+    }
+    let note = query_notes[first + lane];
+    var least = Quad();
+    fetch(begin, index);
+    for (var row = begin; row < end; row += TILE) {
+        workgroupBarrier();
+        stash(index);
+        workgroupBarrier();
+        fetch(min(row + TILE, end - TILE), index);
+        unrolled (group < TILE_GROUPS) {
+            least = Quad(least.yzw, FAR);
+            unrolled (part < PARTS) {
+                least.w = min(least.w, least_of(group * GROUP + part * F, subgroup, lane, -2.0 * note.x));
+            }
+        }
+        if (row + TILE) % BUNDLE == 0u {
+            store_bundle(first + lane, row, keys_of(select(least + note.y, least, least == Quad(FAR))));
+        }
+    }
+}

@@ -1,0 +1,70 @@
+//! Which kernel a multiply gets: by its shape and the device, then by tuning, and only once it has been vetted.
+
+use super::cooperative::Cooperative;
+use super::kernels::Variant;
+use super::problem::Problem;
+use crate::ops::optional::has_shuffles;
+use crate::plan::{Trial, Workshop};
+use crate::{DeviceKind, Engine, Matrix, Result};
+
+/// The time of a smaller job says more of the round trip than of its kernel.
+const LEAST_TUNED_OPERATIONS: f64 = 4e9;
+/// Beyond this, the length of a side no longer decides which kernel is fastest.
+const AMPLE_SIDE: usize = 4096;
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Choice {
+    /// It fixes the order of summation, which `variant` keeps.
+    pub default: Variant,
+    pub variant: Variant,
+}
+
+pub(super) fn choose(
+    workshop: &Workshop,
+    problem: &Problem,
+    may_try: bool,
+) -> Result<(Choice, Option<Trial>)> {
+    if let Some(variant) = problem.forced {
+        return Ok((Choice { default: variant, variant }, None));
+    }
+    let (shape, device) = (problem.shape(), &workshop.device);
+    let is_vetted = |variant: Variant| match variant {
+        Variant::Cooperative(own) => workshop.vetting.passes(&variant.name(), |engine| is_right(engine, own)),
+        _ => Ok(true),
+    };
+    let mut candidates: Vec<_> = Cooperative::candidates(workshop, problem.precision, shape)
+        .into_iter()
+        .map(Variant::Cooperative)
+        .collect();
+    if !candidates.first().map_or(Ok(false), |&first| is_vetted(first))? {
+        let shuffles = device.kind == DeviceKind::Software && has_shuffles(workshop)?;
+        candidates = Variant::plain(shape[0], &problem.operands[1].layout, device, shuffles);
+    }
+    let (default, operations) = (candidates[0], 2.0 * shape.map(|side| side as f64).iter().product::<f64>());
+    if candidates.len() == 1 || operations < LEAST_TUNED_OPERATIONS {
+        return Ok((Choice { default, variant: default }, None));
+    }
+    let class = format!("matmul {:?}", shape.map(|side| side.min(AMPLE_SIDE).next_power_of_two()));
+    let names: Vec<_> = candidates.iter().map(|variant| variant.name()).collect();
+    let (at, trial) = workshop.tuning.choose(&class, &names, operations, may_try);
+    let is_fit = is_vetted(candidates[at])?;
+    Ok((Choice { default, variant: if is_fit { candidates[at] } else { default } }, trial.filter(|_| is_fit)))
+}
+
+/// The shape is ragged. The odd rows of A lead with a value that meets a zero, and leaves the others so small that
+/// their low parts are subnormal in f16.
+fn is_right(engine: &Engine, own: Cooperative) -> Result<bool> {
+    let [m, n, k] = [own.tile()[0] - 3, own.tile()[1] + 5, 70];
+    let value =
+        |row: usize, column: usize| (1 + (row * 7919 + column * 104_729) % 8191) as f32 / 8191.0 + 0.5;
+    let lead = if own.planes == 2 { 131_072.0 } else { 1.0 };
+    let a = Matrix::from_fn(m, k, |row, at| if at == 0 && row % 2 == 1 { lead } else { value(row, at) });
+    let b = Matrix::from_fn(k, n, |at, column| if at == 0 { 0.0 } else { value(column + m, at) });
+    let mut matmul = engine.matmul(&a, &b);
+    matmul.forced = Some(Variant::Cooperative(own));
+    let (got, tolerance) = (matmul.run()?, if own.planes == 2 { 5e-6 } else { 1e-3 });
+    Ok((0..m * n).all(|at| {
+        let exact: f64 = (0..k).map(|i| f64::from(a[(at / n, i)]) * f64::from(b[(i, at % n)])).sum();
+        (f64::from(got.values()[at]) - exact).abs() <= tolerance * exact
+    }))
+}

@@ -1,0 +1,149 @@
+//! The multiply on cooperative matrices: its tiles, and the kernels that pack its operands.
+
+use std::sync::Arc;
+
+use super::Precision;
+use super::kernels::{COMMON, Load};
+use crate::Result;
+use crate::device::Fragments;
+use crate::kernel::Program;
+use crate::ops::optional::knob;
+use crate::plan::Workshop;
+
+const KERNEL: &str = include_str!("../../../shaders/matmul/cooperative.wgsl");
+const PACK: &str = include_str!("../../../shaders/matmul/pack.wgsl");
+
+/// The length of K in workgroup memory.
+const DEPTH: usize = 32;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Cooperative {
+    fragments: Fragments,
+    /// The f16 parts of a value: two for an f32 result.
+    pub planes: usize,
+    /// Down and across: the subgroups of a workgroup, and the fragments of a subgroup.
+    subgroups: [usize; 2],
+    held: [usize; 2],
+}
+
+impl Cooperative {
+    /// The default first, and then others that give the same bits.
+    pub fn candidates(workshop: &Workshop, precision: Precision, [m, n, k]: [usize; 3]) -> Vec<Self> {
+        let Some(fragments) = workshop.device.fragments else { return Vec::new() };
+        let planes = if precision == Precision::F32 { 2 } else { 1 };
+        // Fragments of 8 run on the units that do plain f32, where three products cannot gain.
+        let has_gain = !fragments.are_emulated() && (planes == 1 || fragments.side == 16);
+        let is_large =
+            m.min(n).min(k) >= knob("LEAST", 128 * planes) && m as f64 * n as f64 * k as f64 >= f64::from(1 << 29);
+        let own = [
+            [[knob("SD", 2), knob("SA", 2 * planes)], [knob("FD", 4), knob("FA", 4 / planes)]],
+            [[2, 2], [2, 2]],
+        ];
+        let tilings: &[_] = match (fragments.side, fragments.lanes, planes) {
+            _ if !workshop.vetting.wants(has_gain && is_large) => &[],
+            _ if fragments.are_emulated() => &[[[2, 2], [2, 2]], [[1, 2], [2, 2]]],
+            (8, ..) => &[[[2, 2], [4, 4]], [[2, 4], [4, 2]]],
+            (_, 64, _) => &[[[2, 2], [4, 4]], [[2, 2], [2, 2]]],
+            _ => &own,
+        };
+        let fits = |own: &Self| own.workgroup_bytes() <= workshop.device.limits.workgroup_bytes as usize;
+        tilings
+            .iter()
+            .map(|&[subgroups, held]| Self { fragments, planes, subgroups, held })
+            .filter(fits)
+            .collect()
+    }
+
+    pub fn tile(self) -> [usize; 2] {
+        [0, 1].map(|side| self.subgroups[side] * self.held[side] * self.fragments.side)
+    }
+
+    /// Each step ends with a pass over the tile's sums. One plane has no scales to keep local, and half the time.
+    pub fn step(self) -> usize {
+        match self.planes {
+            _ if self.fragments.are_emulated() => 256,
+            2 => knob("STEP", 2048),
+            _ => 8192,
+        }
+    }
+
+    /// The length of K that is summed from zero, and that it is padded to.
+    fn run(self) -> usize {
+        knob("RUN", 128 / self.planes)
+    }
+
+    fn workgroup_bytes(self) -> usize {
+        let (lines, side) = (self.tile().iter().sum::<usize>(), self.fragments.side);
+        lines * (2 * self.planes * DEPTH + 4)
+            + 16 * side
+            + 4 * side * side * self.subgroups[0] * self.subgroups[1]
+            + 16
+    }
+
+    pub fn packed_bytes(self, lines: usize, k: usize) -> usize {
+        lines * self.padded(k) * 2 * self.planes
+    }
+
+    pub fn padded(self, k: usize) -> usize {
+        k.next_multiple_of(self.run())
+    }
+
+    /// Whole bindings, so that B's can follow A's.
+    pub fn notes_bytes(self, lines: usize, k: usize) -> usize {
+        (4 * lines.next_multiple_of(4) * k.div_ceil(self.step()))
+            .next_multiple_of(crate::plan::BINDING_ALIGNMENT as usize)
+    }
+
+    pub fn family(self) -> String {
+        format!("{}{}", ["half", "split"][self.planes - 1], self.subgroups[0] * self.subgroups[1])
+    }
+
+    /// `operands` declares A and B.
+    pub fn wgsl(self, operands: &str) -> String {
+        let (Self { fragments: Fragments { side, lanes, .. }, planes, subgroups, held }, [rows, columns]) =
+            (self, self.tile());
+        let words = |lines: usize| lines * planes * DEPTH / 8 / (subgroups[0] * subgroups[1] * lanes);
+        let constants = [
+            ("PLANES", planes),
+            ("DEPTH", DEPTH),
+            ("RUN", self.run()),
+            ("STEP", self.step()),
+            ("SUBGROUPS_DOWN", subgroups[0]),
+            ("SUBGROUPS_ACROSS", subgroups[1]),
+            ("DOWN", held[0]),
+            ("ACROSS", held[1]),
+            ("FRAGMENTS", held[0] * held[1]),
+            ("LAYERS", DEPTH / side),
+            ("SLABS", self.run() / DEPTH),
+            ("A_WORDS", words(rows)),
+            ("B_WORDS", words(columns)),
+            ("LANE_QUADS", (side * side / 4).div_ceil(lanes)),
+        ];
+        self.fragments.wgsl(&format!("{COMMON}{operands}{KERNEL}"), &constants)
+    }
+
+    /// The kernel that packs an operand, and the lines and the length of K that one workgroup takes.
+    pub fn packer(self, workshop: &Workshop, load: Load) -> Result<(Arc<Program>, [usize; 2])> {
+        let invocations = if self.fragments.are_emulated() { 32 } else { 256 };
+        // Neighbours read neighbouring memory. Two planes read a step twice, which must stay in the cache meanwhile.
+        let quads = match (load.is_along_k(), self.planes) {
+            (true, 2) => knob("QK", 1),
+            (true, _) => knob("QK", 4),
+            (false, 2) => knob("QL", 2),
+            (false, _) => knob("QL", 8),
+        };
+        let chunk = if self.planes == 2 { self.step() } else { 8 * invocations / quads };
+        let constants = [
+            ("PLANES", self.planes),
+            ("DEPTH", DEPTH),
+            ("RUN", self.run()),
+            ("CHUNK", chunk),
+            ("QUADS", quads),
+            ("INVOCATIONS", invocations),
+        ];
+        let name = format!("matmul_pack{}_{}", self.planes, load.name());
+        let program =
+            workshop.trusted(name, || self.fragments.wgsl(&(load.wgsl("a", 1, "m") + PACK), &constants))?;
+        Ok((program, [4 * quads, chunk]))
+    }
+}

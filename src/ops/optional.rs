@@ -1,0 +1,133 @@
+//! What the built-in kernels that need an optional feature have in common.
+
+use crate::device::Fragments;
+use crate::plan::Workshop;
+use crate::{Kernel, Result};
+
+/// Whether every eight invocations in a row are a subgroup, and can shuffle.
+pub(super) fn has_shuffles(workshop: &Workshop) -> Result<bool> {
+    Ok(workshop.device.has_subgroups_of(8) && exchanges(workshop, "subgroupShuffle(index, 7u - index % 8u)", 7)?)
+}
+
+/// Whether so many invocations in a row, a power of two up to 32, can trade values by `subgroupShuffleXor`.
+pub(super) fn has_butterflies(workshop: &Workshop, lanes: usize) -> Result<bool> {
+    let (device, last) = (&workshop.device, lanes as u32 - 1);
+    let fits = device.features.contains(&"subgroups") && last < device.limits.subgroup_size[0];
+    Ok(fits && exchanges(workshop, &format!("subgroupShuffleXor(index, {last}u)"), last)?)
+}
+
+/// Whether `call` gives each invocation's index with the bits of `flipped` flipped.
+fn exchanges(workshop: &Workshop, call: &str, flipped: u32) -> Result<bool> {
+    let check = |engine: &crate::Engine| {
+        let wgsl = format!(
+            "@group(0) @binding(0) var<storage, read_write> got: array<u32>;
+            @compute @workgroup_size(64) fn main(@builtin(local_invocation_index) index: u32) {{
+                got[index] = {call};
+            }}"
+        );
+        let stage = Kernel::new("shuffle.wgsl", &wgsl)?.workgroups([1]);
+        let got = engine.chain().output::<u32>("got", 64).stage(stage).run()?.take::<u32>("got")?;
+        Ok(got.into_iter().eq((0..64).map(|index| index ^ flipped)))
+    };
+    Ok(workshop.vetting.wants(true) && workshop.vetting.passes(call, check)?)
+}
+
+pub(crate) fn patched(mut text: String) -> String { // knob
+    for name in std::env::var("PATCH").iter().flat_map(|names| names.split('+')) {
+        for block in std::fs::read_to_string(format!(".gl/{name}.p")).unwrap().split("\n#####\n") {
+            let (old, new) = block.split_once("\n=====\n").unwrap();
+            text = text.replace(old, new);
+        }
+    }
+    text
+}
+
+pub(crate) fn knob(name: &str, default: usize) -> usize {
+    std::env::var(name).map_or(default, |value| value.parse().unwrap())
+}
+
+impl Fragments {
+    /// Whether they are a software device's, whose compiler takes minutes over more than a few.
+    pub(super) fn are_emulated(self) -> bool {
+        self.lanes < 32
+    }
+
+    /// A whole shader from a `kernel` and its constants. `unrolled (i < COUNT) { .. }` is written out, as a fragment
+    /// in an array stays in registers only if its index is a constant.
+    pub(super) fn wgsl(self, kernel: &str, constants: &[(&str, usize)]) -> String {
+        let Self { side, lanes, in_vectors } = self;
+        let (cell, cell_of, spilt, spilt_quad) = match in_vectors {
+            true => ("vec4<f16>", "four_halves(select(word.xy, word.zw, cell == 1u))", "vec4f", "spill[at]"),
+            false => (
+                "f16",
+                "f16(unpack2x16float(word[cell / 2u])[cell % 2u])",
+                "f32",
+                "vec4f(spill[4u * at], spill[4u * at + 1u], spill[4u * at + 2u], spill[4u * at + 3u])",
+            ),
+        };
+        let scalars = if in_vectors { 1 } else { 4 };
+        let own = [("F", side), ("LANES", lanes), ("CELLS", 2 * scalars), ("SPILT", scalars)];
+        let constants = [constants, &own].concat();
+        let mut text = format!(
+            "{}{}
+            alias FragmentA = coop_mat{side}x{side}<f16, A>;
+            alias FragmentB = coop_mat{side}x{side}<f16, B>;
+            alias Sums = coop_mat{side}x{side}<f32, C>;
+            alias Cell = {cell};
+            alias Spilt = {spilt};
+            fn cell_of(word: vec4u, cell: u32) -> Cell {{ return {cell_of}; }}\n",
+            include_str!("../../shaders/common/fragments.wgsl"),
+            self.unrolled(&patched(kernel.into()), &constants),
+        );
+        if kernel.contains("spilt_quad") {
+            text += &format!("fn spilt_quad(at: u32) -> vec4f {{ return {spilt_quad}; }}\n");
+        }
+        text.extend(constants.iter().map(|(name, value)| format!("const {name} = {value}u;\n")));
+        text
+    }
+
+    fn unrolled(self, text: &str, constants: &[(&str, usize)]) -> String {
+        let parts = || {
+            let (before, rest) = text.split_once("unrolled (")?;
+            let ((index, count), rest) =
+                rest.split_once(") {").and_then(|(head, rest)| Some((head.split_once(" < ")?, rest)))?;
+            let mut depth = 1;
+            let end = rest.find(|letter| {
+                depth += i32::from(letter == '{') - i32::from(letter == '}');
+                depth == 0
+            })?;
+            let count = constants.iter().find(|(name, _)| *name == count)?.1;
+            Some((before, index, count, self.unrolled(&rest[..end], constants), &rest[end + 1..]))
+        };
+        let Some((before, index, count, body, after)) = parts() else { return text.into() };
+        let blocks = match self.are_emulated() {
+            true => format!("for (var {index} = 0u; {index} < {count}u; {index}++) {{{body}}}"),
+            false => (0..count).map(|value| format!("{{ const {index} = {value}u;{body}}}")).collect(),
+        };
+        format!("{before}{blocks}{}", self.unrolled(after, constants))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::device::Fragments;
+    use crate::{Descriptors, Engine, Matrix};
+
+    /// Metal loads fragments from scalars, and some drivers choose the size of a subgroup for each kernel.
+    #[test]
+    #[ignore = "needs cooperative matrices"]
+    fn cooperative_kernels_are_right_on_scalars_and_with_unexpected_subgroups() {
+        let a = Matrix::from_fn(70, 70, |row, column| crate::util::hash((row, column)) as u8 as f32);
+        let exact = Matrix::from_fn(70, 70, |row, column| (0..70).map(|at| a[(row, at)] * a[(at, column)]).sum());
+        let rows = Descriptors::new(a.values().to_vec(), 10).unwrap();
+        let changes: [(fn(&mut Fragments), _); 2] = [(|own| own.in_vectors = false, true), (|own| own.lanes *= 2, false)];
+        for (change, screens) in changes {
+            let engine = Engine::builder().build_with(|device| change(device.fragments.as_mut().unwrap())).unwrap();
+            let job = engine.matmul(a.clone(), a.clone()).spawn().unwrap();
+            assert!(job.report().kernels.concat().contains("split") && job.wait().unwrap() == exact);
+            let job = engine.nearest(&rows, &rows).spawn().unwrap();
+            assert_eq!(job.report().kernels.concat().contains("cooperative"), screens);
+            assert!(job.wait().unwrap().iter().map(|found| found.train).eq(0..490));
+        }
+    }
+}

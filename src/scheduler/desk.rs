@@ -1,0 +1,88 @@
+//! Who drives a scheduler: its own thread, or while that sleeps, a caller that would only wait for it. Waking the
+//! thread, and being woken by it, can take longer than a short job.
+
+use std::sync::mpsc::{Receiver, RecvTimeoutError};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use super::{Device, Scheduler};
+use crate::Result;
+use crate::job::{Event, Mail};
+use crate::util::{lock, no_thread, thread_named};
+
+/// The longest that a wait for the GPU keeps a request from being seen.
+const WAIT: Duration = Duration::from_millis(20);
+/// An idle device keeps its last jobs' memory for this long, or up to twice that.
+const TRIM_AFTER: Duration = Duration::from_secs(3);
+
+struct Seat<D: Device> {
+    events: Receiver<Event>,
+    /// Whether the thread will wake by itself, to trim.
+    has_alarm: bool,
+    scheduler: Scheduler<D>,
+}
+
+/// Whoever drives takes the seat out, so that a panic drops it and ends its jobs.
+pub(crate) struct Desk<D: Device>(Mutex<Option<Box<Seat<D>>>>);
+
+impl<D: Device> Seat<D> {
+    fn step(&mut self, timeout: Duration) -> bool {
+        self.events.try_iter().for_each(|event| self.scheduler.handle(event));
+        self.scheduler.step(timeout)
+    }
+}
+
+impl<D: Device + 'static> Desk<D>
+where
+    Scheduler<D>: Send,
+{
+    pub fn start(scheduler: Scheduler<D>, Mail { events, bell }: Mail) -> Result<Arc<Self>> {
+        let desk = Arc::new(Self(Mutex::new(Some(Box::new(Seat { events, has_alarm: false, scheduler })))));
+        let own = Arc::clone(&desk);
+        thread_named("scheduler").spawn(move || own.work(&bell)).map_err(no_thread)?;
+        Ok(desk)
+    }
+
+    /// Drives the scheduler until it is closed and has no job left. It sleeps on the GPU or the bell.
+    fn work(&self, bell: &Receiver<()>) {
+        let (mut trimmed_at, mut quiet_at) = (0, None);
+        loop {
+            let mut place = lock(&self.0);
+            let Some(mut seat) = place.take() else { return };
+            while seat.step(WAIT) {}
+            if seat.scheduler.is_over() {
+                return;
+            }
+            let (serial, rest) = (seat.scheduler.serial, seat.scheduler.rest());
+            if quiet_at == Some(serial) {
+                seat.scheduler.device.trim();
+                trimmed_at = serial;
+            }
+            seat.has_alarm = trimmed_at != serial;
+            let sleep = rest.unwrap_or(if seat.has_alarm { TRIM_AFTER } else { Duration::MAX });
+            *place = Some(seat);
+            drop(place);
+            quiet_at = match bell.recv_timeout(sleep) {
+                Err(RecvTimeoutError::Disconnected) => return,
+                woken => (woken.is_err() && rest.is_none()).then_some(serial),
+            };
+        }
+    }
+
+    /// Drives the scheduler, unless another thread does, until this one `is_wanted` elsewhere. Says whether the
+    /// scheduler's thread can sleep on.
+    pub fn drive(&self, mut is_wanted: impl FnMut() -> bool) -> bool {
+        let Ok(mut place) = self.0.try_lock() else { return false };
+        let Some(mut seat) = place.take() else { return false };
+        let is_busy = loop {
+            let is_last = is_wanted();
+            let is_busy = seat.step(if is_last { Duration::ZERO } else { WAIT });
+            if is_last || !is_busy {
+                break is_busy;
+            }
+        };
+        let can_sleep = !is_busy && seat.has_alarm && !seat.scheduler.closed && seat.scheduler.rest().is_none();
+        *place = Some(seat);
+        can_sleep
+    }
+}

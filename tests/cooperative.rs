@@ -1,0 +1,114 @@
+//! The kernels for cooperative matrices. They need a device that has those, such as Mesa 26's lavapipe, and
+//! `GPUSLICE_OPTIONAL_KERNELS=always`. The other tests of matmul, matching and faults are run that way too.
+
+use gpuslice::{Descriptors, Engine, Job, Matmul, Matrix, MatrixView, Precision, f16};
+
+use crate::common::{assert_product, engine, engine_with_slices_of, random, worst_error};
+
+/// The result, and how many of the job's kernels have each of some words in their names.
+fn finish<T, P, const N: usize>(job: gpuslice::Result<Job<T, P>>, words: [&str; N]) -> (T, [usize; N]) {
+    let job = job.unwrap();
+    let control = job.control();
+    let (result, kernels) = (job.wait().unwrap(), control.report().kernels);
+    (result, words.map(|word| kernels.iter().filter(|name| name.contains(word)).count()))
+}
+
+#[track_caller]
+fn multiply(matmul: Matmul<'static>, kernel: &str) -> Matrix {
+    let (product, [count]) = finish(matmul.spawn(), [kernel]);
+    assert!(count > 0, "{kernel} did not run");
+    product
+}
+
+fn plain() -> Engine {
+    Engine::builder().optional_kernels(false).build().unwrap()
+}
+
+#[test]
+#[ignore = "needs cooperative matrices"]
+fn badly_scaled_operands_meet_the_bound() {
+    let [m, k, n] = [70, 600, 45];
+    let (a, b) = (random(m, k, 1), random(k, n, 2));
+    type Scale = fn(usize, usize) -> [i32; 2];
+    // From a line and a place along K, the powers of two for A and for B.
+    let scales: [Scale; 8] = [
+        |_, _| [0, 0],
+        |_, at| [1, -1].map(|sign| sign * ((at * 11 % 49) as i32 - 24)),
+        |_, at| [1, -1].map(|sign| sign * ((at * 11 % 25) as i32 - 12)),
+        |_, at| [(at * 11 % 49) as i32 - 24; 2],
+        |line, _| [(line * 11 % 49) as i32 - 24; 2],
+        |line, at| if line % 9 == 0 && at == 300 { [30, -30] } else { [0, 0] },
+        |_, _| [100, -100],
+        |_, _| [-50, -50],
+    ];
+    for scale in scales {
+        let a = Matrix::from_fn(m, k, |row, at| a[(row, at)] * 2_f32.powi(scale(row, at)[0]));
+        let b = Matrix::from_fn(k, n, |at, column| b[(at, column)] * 2_f32.powi(scale(column, at)[1]));
+        assert_product(&multiply(engine().matmul(a.clone(), b.clone()), "split"), &a, &b);
+    }
+}
+
+#[test]
+#[ignore = "needs cooperative matrices"]
+fn optional_kernels_can_be_turned_off() {
+    let a = random(70, 70, 1);
+    let (product, counts) = finish(plain().matmul(a.clone(), a.clone()).spawn(), ["split", "pack"]);
+    assert_product(&product, &a, &a);
+    assert_eq!(counts, [0, 0]);
+}
+
+#[test]
+#[ignore = "needs cooperative matrices"]
+fn half_precision_rounds_the_operands_and_no_more() {
+    let [m, k, n] = [67, 531, 90];
+    let (a, b) = (random(m, k, 1), random(k, n, 2));
+    let halves = |matrix: &Matrix| matrix.values().iter().map(|&value| f16::from_f32(value)).collect::<Vec<_>>();
+    let rounded = |matrix: &Matrix| {
+        Matrix::from_fn(matrix.rows(), matrix.columns(), |row, column| f16::from_f32(matrix[(row, column)]).into())
+    };
+    let product = multiply(engine().matmul(a.clone(), b.clone()).precision(Precision::F16), "half");
+    assert!((1e-5..1.2e-3).contains(&worst_error(&product, (1.0, &a, &b), None)));
+    assert_product(&product, &rounded(&a), &rounded(&b));
+
+    let sliced = engine_with_slices_of(0.01);
+    let [left, right] = [&a, &b].map(|own| {
+        let values = sliced.upload(halves(own)).unwrap();
+        MatrixView::strided_f16(values, own.rows(), own.columns(), [own.columns(), 1]).unwrap()
+    });
+    assert!(multiply(sliced.matmul(left, right), "half") == product);
+
+    let beyond = Matrix::from_fn(m, k, |row, at| if at == 3 { [7e4, -7e4, f32::NAN, 1.0][row.min(3)] } else { 0.0 });
+    let ones = Matrix::from_fn(k, n, |_, _| 1.0);
+    let product = multiply(engine().matmul(beyond, ones).precision(Precision::F16), "half");
+    assert_eq!(format!("{:?}", [0, 1, 2, 3].map(|row| product[(row, 0)])), "[inf, -inf, NaN, 1.0]");
+}
+
+#[test]
+#[ignore = "needs cooperative matrices"]
+fn the_screen_gives_the_plain_answers_and_falls_back_where_it_cannot_prove_them() {
+    type Value = fn(&mut fastrand::Rng, usize) -> f32;
+    let cases: [(&str, Value, usize, bool); 8] = [
+        ("uniform", |rng, _| rng.f32(), 128, false),
+        ("offset", |rng, _| 1000.0 + rng.f32(), 61, false),
+        ("huge", |rng, _| 1e15 * rng.f32(), 20, false),
+        ("wide", |rng, _| rng.u8(..).into(), 200, false),
+        ("a few long rows", |rng, row| rng.f32() * if row % 1000 == 999 { 30.0 } else { 1.0 }, 20, false),
+        ("far clusters", |rng, row| (row % 2) as f32 * 1e4 + rng.f32(), 20, true),
+        ("many equal rows", |rng, _| rng.u8(..2).into(), 4, true),
+        ("underflowing", |rng, _| rng.f32() * 1e-18, 20, true),
+    ];
+    let plain = plain();
+    for (name, value, width, falls_back) in cases {
+        let mut rng = fastrand::Rng::with_seed(1);
+        let [queries, train] = [71, 4301].map(|rows| {
+            let values: Vec<_> = (0..rows * width).map(|at| value(&mut rng, at / width)).collect();
+            Descriptors::new(values, width).unwrap()
+        });
+        for k in [2, 40] {
+            let search = engine().nearest(&queries, &train).k(k).spawn();
+            let (found, [screens, scans @ ..]) = finish(search, ["cooperative", "tiled", "software", "thin"]);
+            assert!(found == plain.nearest(&queries, &train).k(k).run().unwrap(), "{name}");
+            assert!(screens == 1 && (k > 2 || (scans != [0; 3]) == falls_back), "{name}: {scans:?}");
+        }
+    }
+}
