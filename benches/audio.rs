@@ -1,12 +1,13 @@
 //! Convolution through a 1 s response in blocks of 256 at 48 kHz, by a server in another process: one `call`,
-//! the server when `idle`, and `streams`. An argument such as `8x4x2x60` runs 8 clients, with 4 streams each of 2
-//! channels, for 60 s. Every channel has its own response.
+//! the server when `idle`, and `streams`. An argument such as `8x4x2x3x60` runs 8 clients, with 4 streams each of 2
+//! channels, at a latency of 3 blocks, for 60 s. Every channel has its own response.
 
 #[path = "../tests/common/audio.rs"]
 #[allow(dead_code, reason = "only the convolution is used")]
 mod audio;
 mod common;
 
+use std::collections::BTreeSet;
 use std::io::{BufRead, BufReader, Write};
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
@@ -44,7 +45,7 @@ fn call(engine: &Engine, place: &str) -> Outcome {
 }
 
 /// Another client multiplies in the background, and one thread stands in for every stream's audio callback.
-fn streams(socket: &str, [clients, each, channels, seconds]: [usize; 4]) -> Outcome {
+fn streams(socket: &str, [clients, each, channels, latency, seconds]: [usize; 5]) -> Outcome {
     let (other, count, samples) = (Engine::connect(socket)?, clients * each, BLOCK * channels);
     const SIDE: usize = 8192;
     const INNER: usize = 1 << 25;
@@ -60,6 +61,7 @@ fn streams(socket: &str, [clients, each, channels, seconds]: [usize; 4]) -> Outc
     let open = |(response, engine): (&Vec<f32>, &Engine)| {
         Stream::at_rate(RATE)
             .block(BLOCK)
+            .latency_blocks(latency)
             .open(engine.instantiate(&Procedure::fir(response, channels, channels)?)?)
     };
     let mut streams =
@@ -67,7 +69,7 @@ fn streams(socket: &str, [clients, each, channels, seconds]: [usize; 4]) -> Outc
     let (input, mut heard) = (noise(CHECKED * samples, 1), vec![vec![0.0; (CHECKED + 1) * samples]; count]);
     let (period, before, started) =
         (Duration::from_secs(BLOCK as u64) / RATE, load.progress(), Instant::now());
-    let (mut due, mut overslept) = (started, 0);
+    let (mut due, mut overslept, mut troubled) = (started, 0, BTreeSet::new());
     for block in 0..seconds * RATE as usize / BLOCK {
         std::thread::sleep(due.saturating_duration_since(Instant::now()));
         // A sound card never asks for two blocks at once, so a thread that wakes that late does not catch up.
@@ -77,7 +79,9 @@ fn streams(socket: &str, [clients, each, channels, seconds]: [usize; 4]) -> Outc
         due += period;
         for (stream, heard) in streams.iter_mut().zip(&mut heard) {
             let output = &mut heard[block.min(CHECKED) * samples..][..samples];
-            stream.process(&input[block % CHECKED * samples..][..samples], output);
+            if !stream.process(&input[block % CHECKED * samples..][..samples], output) {
+                troubled.insert(block * BLOCK / RATE as usize);
+            }
         }
     }
     let work = (load.progress().fraction - before.fraction) * (2 * SIDE * SIDE * INNER) as f64;
@@ -92,7 +96,7 @@ fn streams(socket: &str, [clients, each, channels, seconds]: [usize; 4]) -> Outc
         }
     }
     println!(
-        "{clients} clients x {each} streams x {channels} channels for {seconds} s: {late} late blocks, beside a multiply at {rate:.1} TFLOP/s; the callback's own thread woke late {overslept} times"
+        "{clients} clients x {each} streams x {channels} channels, latency {latency}, for {seconds} s: {late} late blocks, in the seconds {troubled:?}, beside a multiply at {rate:.1} TFLOP/s; the callback's own thread woke late {overslept} times"
     );
     Ok(())
 }
@@ -125,7 +129,7 @@ fn main() -> Outcome {
     let sizes = |text: String| {
         text.split('x').map(|size| size.parse().ok()).collect::<Option<Vec<_>>>()?.try_into().ok()
     };
-    for sizes in std::env::args().filter_map(sizes).chain(selected("streams").then_some([8, 8, 1, 60])) {
+    for sizes in std::env::args().filter_map(sizes).chain(selected("streams").then_some([8, 8, 1, 2, 60])) {
         let before = cpu_seconds()?;
         streams(&socket, sizes)?;
         println!("  the server used {:.1} s of CPU", cpu_seconds()? - before);

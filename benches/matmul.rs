@@ -68,12 +68,18 @@ impl Case {
         Ok((move || Ok(engine.matmul(&a, &b).run_on_device(&out)?), error))
     }
 
-    fn race_cublas(&self, work: &str, (mut run, error): (impl FnMut() -> Outcome, f64), [is_f16, on_host]: [bool; 2]) -> Outcome {
+    fn race_cublas(
+        &self,
+        work: &str,
+        (mut run, error): (impl FnMut() -> Outcome, f64),
+        [is_f16, on_host]: [bool; 2],
+    ) -> Outcome {
         let ([m, k, n], inputs) = (self.shape, [("a", cast_slice(&self.a)), ("b", cast_slice(&self.b))]);
         let mut peer = Peer::start("torch_matmul", &[m, k, n, is_f16.into(), on_host.into()], &inputs)?;
         let other = self.error(&peer.result()?, HALF_BOUND)?;
         let times = race_timed(if on_host { 7 } else { 31 }, [&mut || timed(&mut run), &mut || peer.run()])?;
-        let note = format!("{:.1} TFLOP/s; error {error:.0e} against {other:.0e}", self.gflops(times[0]) / 1e3);
+        let note =
+            format!("{:.1} TFLOP/s; error {error:.0e} against {other:.0e}", self.gflops(times[0]) / 1e3);
         row(work, if on_host { "torch" } else { "cuBLAS" }, times, &note);
         Ok(())
     }
@@ -99,7 +105,8 @@ fn cublas(engine: &Engine) -> Outcome {
 
 fn square(engine: &Engine, n: usize, rounds: usize) -> Outcome {
     let case = Case::new(n, n, n);
-    let (mut sliced, mut whole) = (case.on(engine, false)?.0, case.on(&Engine::builder().no_split(true).build()?, false)?.0);
+    let (mut sliced, mut whole) =
+        (case.on(engine, false)?.0, case.on(&Engine::builder().no_split(true).build()?, false)?.0);
     let [sliced_time, whole_time] = race(rounds, [&mut sliced, &mut whole])?;
     println!("{n}^3 sliced          {:9.1} GFLOP/s", case.gflops(sliced_time));
     println!("{n}^3 one submission  {:9.1} GFLOP/s", case.gflops(whole_time));

@@ -119,7 +119,12 @@ fn products() -> Outcome {
         check(&a, &x, &peer.result()?, 1e-3);
         let times = race_timed(7, [&mut || timed(|| chain().run()), &mut || peer.run()])?;
         let times = times.map(|seconds| seconds / CHAIN as f64);
-        row(&format!("SpMV, {name}"), "cuSPARSE", times, &format!("{:.0}M entries", a.entries() as f64 / 1e6));
+        row(
+            &format!("SpMV, {name}"),
+            "cuSPARSE",
+            times,
+            &format!("{:.0}M entries", a.entries() as f64 / 1e6),
+        );
         means = [0, 1].map(|at| means[at] * times[at].powf(1.0 / cases.len() as f64));
     }
     row("SpMV, geometric mean", "cuSPARSE", means, "");

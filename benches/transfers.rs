@@ -17,7 +17,9 @@ fn main() -> Outcome {
     assert!(back == values);
     for (work, is_upload) in [("upload of 1 GiB", true), ("readback of 1 GiB", false)] {
         let mut torch = Peer::start("torch_transfer", &[BYTES, is_upload.into()], &[])?;
-        let mut ours = || if is_upload { engine.write(&buffer, &values) } else { engine.download_into(&buffer, &mut back) };
+        let mut ours = || {
+            if is_upload { engine.write(&buffer, &values) } else { engine.download_into(&buffer, &mut back) }
+        };
         let times = race_timed(7, [&mut || timed(&mut ours), &mut || torch.run()])?;
         row(work, "torch", times, &format!("{:.1} GB/s", BYTES as f64 / times[0] / 1e9));
     }

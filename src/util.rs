@@ -57,16 +57,24 @@ pub(crate) fn in_parallel<S: Send, T: Send>(
 pub(crate) const COPY_SHARE: usize = 512 << 10;
 
 /// Copies `bytes` in all, on as many threads as are worth starting. One core alone cannot keep up with a bus.
-pub(crate) fn copy_in_parallel<S: Send>(bytes: usize, shares: impl IntoIterator<Item = S>, copy: impl Fn(S) + Sync) {
+pub(crate) fn copy_in_parallel<S: Send>(
+    bytes: usize,
+    shares: impl IntoIterator<Item = S>,
+    copy: impl Fn(S) + Sync,
+) {
     const MOST_THREADS: usize = 8;
     const THREAD_BYTES: usize = 4 << 20;
-    match (bytes / crate::ops::optional::knob("TB", THREAD_BYTES)).min(cores()).min(crate::ops::optional::knob("MT", MOST_THREADS)) {
+    match (bytes / THREAD_BYTES).min(cores()).min(MOST_THREADS) {
         ..=1 => shares.into_iter().for_each(copy),
         threads => drop(on_threads(threads, shares, copy)),
     }
 }
 
-fn on_threads<S: Send, T: Send>(most: usize, shares: impl IntoIterator<Item = S>, work: impl Fn(S) -> T + Sync) -> Vec<T> {
+fn on_threads<S: Send, T: Send>(
+    most: usize,
+    shares: impl IntoIterator<Item = S>,
+    work: impl Fn(S) -> T + Sync,
+) -> Vec<T> {
     let (shares, results) = (Mutex::new(shares.into_iter().collect::<Vec<_>>()), Mutex::new(Vec::new()));
     let (count, next) = (lock(&shares).len().min(most), || lock(&shares).pop());
     let drain = || std::iter::from_fn(next).map(&work).for_each(|result| lock(&results).push(result));

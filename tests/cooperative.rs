@@ -62,9 +62,12 @@ fn optional_kernels_can_be_turned_off() {
 fn half_precision_rounds_the_operands_and_no_more() {
     let [m, k, n] = [67, 531, 90];
     let (a, b) = (random(m, k, 1), random(k, n, 2));
-    let halves = |matrix: &Matrix| matrix.values().iter().map(|&value| f16::from_f32(value)).collect::<Vec<_>>();
+    let halves =
+        |matrix: &Matrix| matrix.values().iter().map(|&value| f16::from_f32(value)).collect::<Vec<_>>();
     let rounded = |matrix: &Matrix| {
-        Matrix::from_fn(matrix.rows(), matrix.columns(), |row, column| f16::from_f32(matrix[(row, column)]).into())
+        Matrix::from_fn(matrix.rows(), matrix.columns(), |row, column| {
+            f16::from_f32(matrix[(row, column)]).into()
+        })
     };
     let product = multiply(engine().matmul(a.clone(), b.clone()).precision(Precision::F16), "half");
     assert!((1e-5..1.2e-3).contains(&worst_error(&product, (1.0, &a, &b), None)));
@@ -77,7 +80,8 @@ fn half_precision_rounds_the_operands_and_no_more() {
     });
     assert!(multiply(sliced.matmul(left, right), "half") == product);
 
-    let beyond = Matrix::from_fn(m, k, |row, at| if at == 3 { [7e4, -7e4, f32::NAN, 1.0][row.min(3)] } else { 0.0 });
+    let beyond =
+        Matrix::from_fn(m, k, |row, at| if at == 3 { [7e4, -7e4, f32::NAN, 1.0][row.min(3)] } else { 0.0 });
     let ones = Matrix::from_fn(k, n, |_, _| 1.0);
     let product = multiply(engine().matmul(beyond, ones).precision(Precision::F16), "half");
     assert_eq!(format!("{:?}", [0, 1, 2, 3].map(|row| product[(row, 0)])), "[inf, -inf, NaN, 1.0]");

@@ -229,7 +229,8 @@ fn f16_operands_are_read_at_any_stride_on_the_host_and_the_device() {
         let [a, b] = [(m, k), (k, n)].map(|(rows, columns)| {
             Matrix::from_fn(rows, columns, |row, column| ((row * 31 + column * 17) % 64) as f32 / 32.0 - 1.0)
         });
-        let halves = |matrix: &Matrix| matrix.values().iter().map(|&value| f16::from_f32(value)).collect::<Vec<_>>();
+        let halves =
+            |matrix: &Matrix| matrix.values().iter().map(|&value| f16::from_f32(value)).collect::<Vec<_>>();
         let on_host = MatrixView::strided_f16(halves(&transposed(&a)), m, k, [1, m]).unwrap();
         let on_device = MatrixView::strided_f16(engine().upload(halves(&b)).unwrap(), k, n, [n, 1]).unwrap();
         for matmul in [engine().matmul(&on_host, &on_device), engine().matmul(&a, &on_device)] {
@@ -246,5 +247,8 @@ fn large_transfers_arrive_whole_from_every_thread() {
     let (buffer, mut back) = (engine().upload(&values).unwrap(), vec![0.0; values.len()]);
     engine().download_into(&buffer, &mut back).unwrap();
     assert!(back == values);
-    crate::common::assert_refused(engine().download_into(&buffer, &mut back[1..]), "35980514 values into 35980513");
+    crate::common::assert_refused(
+        engine().download_into(&buffer, &mut back[1..]),
+        "35980514 values into 35980513",
+    );
 }

@@ -15,7 +15,8 @@ fn ask(line: &str) -> Outcome<String> {
     let mut pipes = PIPES.lock()?;
     if pipes.is_none() {
         let mut command = Command::new("python3");
-        let process = command.arg("benches/peers/serve.py").stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
+        let process =
+            command.arg("benches/peers/serve.py").stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
         *pipes = process.stdin.zip(process.stdout.map(BufReader::new));
     }
     let (to, from) = pipes.as_mut().ok_or("no pipe")?;

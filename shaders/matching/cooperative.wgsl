@@ -22,7 +22,7 @@ var<workgroup> slab: array<Cell, TILE * PITCH * CELLS>;
 var<workgroup> slab_notes: array<vec4f, TILE / 2u>;
 // A fragment has no elements to index, so it leaves through here: F train rows by a subgroup's queries.
 var<workgroup> spill: array<f32, SUBGROUPS * F * SPILL_PITCH>;
-var<workgroup> is_expected: u32;
+var<workgroup> is_expected: vec4u;
 
 var<private> held: array<FragmentB, ACROSS * LAYERS>;
 var<private> fetched: array<vec4u, FETCHES>;
@@ -92,9 +92,9 @@ fn main(
     let begin = workgroup.y * STRETCH;
     let end = min(begin + STRETCH, shape.groups * GROUP);
     if index == 0u {
-        is_expected = u32(subgroups == SUBGROUPS);
+        is_expected.x = u32(subgroups == SUBGROUPS);
     }
-    if workgroupUniformLoad(&is_expected) == 0u {
+    if workgroupUniformLoad(&is_expected).x == 0u {
         // The driver has picked another size of subgroup. No row beats these keys, so the queries fall back.
         for (var row = begin; row < end; row += BUNDLE) {
             store_bundle(workgroup.x * INVOCATIONS + index, row, vec4u());

@@ -27,7 +27,7 @@ var<workgroup> slab: array<Cell, F * PITCH * CELLS>;
 // A fragment has no elements to index, so it leaves through here.
 var<workgroup> spill: array<Spilt, SUBGROUPS * FRAGMENT_QUADS * SPILT>;
 var<workgroup> tile_notes: array<vec4u, (TILE_M + TILE_N) / 4u>;
-var<workgroup> is_expected: u32;
+var<workgroup> is_expected: vec4u;
 
 var<private> run_sums: array<Sums, DOWN * ACROSS>;
 var<private> totals: array<Sums, DOWN * ACROSS>;
@@ -250,9 +250,9 @@ fn main(
     let stretch = stretch_of(workgroup.z);
     // A driver may pick another size of subgroup than the one that the host expects.
     if index == 0u {
-        is_expected = u32(subgroups == SUBGROUPS);
+        is_expected.x = u32(subgroups == SUBGROUPS);
     }
-    let has_fragments = workgroupUniformLoad(&is_expected) == 1u;
+    let has_fragments = workgroupUniformLoad(&is_expected).x == 1u;
     for (var begin = stretch.begin; begin < stretch.end; begin += STEP) {
         let end = min(begin + STEP, stretch.end);
         let flush = flush_of(workgroup.z, begin);

@@ -48,16 +48,21 @@ fn main(@builtin(global_invocation_id) id: vec3u) {
     if fold.first + begin > 0u {
         group_and_total = carry[id.x];
     }
+    var left_in_group = fold.group - (fold.first + begin) % fold.group;
     for (var batch = begin; batch < end; batch += BATCH) {
         var terms: array<f32, BATCH>;
         for (var i = 0u; i < BATCH; i++) {
-            terms[i] = sums[min(batch + i, end - 1u) * fold.sums_plane + row * fold.sums_pitch + column];
+            if batch + i < end {
+                terms[i] = sums[(batch + i) * fold.sums_plane + row * fold.sums_pitch + column];
+            }
         }
         for (var i = 0u; i < BATCH; i++) {
             if batch + i < end {
                 group_and_total.x += terms[i];
-                if (fold.first + batch + i + 1u) % fold.group == 0u {
+                left_in_group--;
+                if left_in_group == 0u {
                     group_and_total = vec2f(0.0, group_and_total.y + group_and_total.x);
+                    left_in_group = fold.group;
                 }
             }
         }

@@ -1,15 +1,17 @@
-// The kernel for GPUs. A workgroup computes a TILE_M x TILE_N tile from slabs of the operands, 16 of K deep,
+// The kernel for GPUs. A workgroup computes a TILE_M x TILE_N tile from slabs of the operands, DEPTH of K deep,
 // that it passes through workgroup memory. Each invocation holds 4 x 4 results in registers, or if WIDE
 // 8 x 8, as four blocks half a tile apart. The next slab is fetched while this one is multiplied.
 //
-// The host defines TILE_M, TILE_N and WIDE.
+// The host defines TILE_M, TILE_N, WIDE and DEPTH, a multiple of 16.
 
-const DEPTH = 16u;
+const LAYERS = DEPTH / 4u;
 const HALVES = select(1u, 2u, WIDE);
 const ACROSS = TILE_N / 4u / HALVES;
 const DOWN = TILE_M / 4u / HALVES;
-// A slab has one 4 x 4 block for each of its lines, and an invocation fetches at most one.
-const INVOCATIONS = max(ACROSS * DOWN, TILE_M + TILE_N);
+// An invocation fetches at most one 4 x 4 block of a slab.
+const A_BLOCKS = TILE_M / 4u * LAYERS;
+const B_BLOCKS = TILE_N / 4u * LAYERS;
+const INVOCATIONS = max(ACROSS * DOWN, A_BLOCKS + B_BLOCKS);
 
 // Four of K, with four lines in each vec4. The arrays nest so that every index but the last is a constant
 // where it is read, and needs no bounds check.
@@ -17,10 +19,10 @@ struct Layer {
     a: array<array<array<vec4f, DOWN>, HALVES>, 4>,
     b: array<array<array<vec4f, ACROSS>, HALVES>, 4>,
     // Puts the invocations that store a transposed block on different memory banks.
-    skew: array<vec4f, 2>,
+    skew: array<vec4f, max(1u, 8u / LAYERS)>,
 }
 
-var<workgroup> slab: array<Layer, DEPTH / 4u>;
+var<workgroup> slab: array<Layer, LAYERS>;
 
 var<private> top_left: mat4x4f;
 var<private> top_right: mat4x4f;
@@ -34,7 +36,7 @@ struct Share {
 }
 
 fn share_of(index: u32, quads: u32, along_k: bool) -> Share {
-    return Share(select(index % quads, index / 4u, along_k), select(index / quads, index % 4u, along_k));
+    return Share(select(index % quads, index / LAYERS, along_k), select(index / quads, index % LAYERS, along_k));
 }
 
 fn stash_a(share: Share, block: mat4x4f) {
@@ -92,9 +94,9 @@ fn main(@builtin(workgroup_id) tile: vec3u, @builtin(local_invocation_index) ind
     let y = index / 8u % DOWN;
     let computes = INVOCATIONS == ACROSS * DOWN || index < ACROSS * DOWN;
 
-    let fetches_a = index < TILE_M;
-    let fetches_b = index >= INVOCATIONS - TILE_N;
-    var share = share_of(index % TILE_N, TILE_N / 4u, b_ALONG_K);
+    let fetches_a = index < A_BLOCKS;
+    let fetches_b = index >= INVOCATIONS - B_BLOCKS;
+    var share = share_of(index % B_BLOCKS, TILE_N / 4u, b_ALONG_K);
     var line = tile.x * TILE_N + 4u * share.quad;
     var fetched: mat4x4f;
     if fetches_a {
@@ -118,10 +120,12 @@ fn main(@builtin(workgroup_id) tile: vec3u, @builtin(local_invocation_index) ind
             }
             workgroupBarrier();
             if computes {
-                multiply_layer(x, y, 0u);
-                multiply_layer(x, y, 1u);
-                multiply_layer(x, y, 2u);
-                multiply_layer(x, y, 3u);
+                for (var layer = 0u; layer < LAYERS; layer += 4u) {
+                    multiply_layer(x, y, layer);
+                    multiply_layer(x, y, layer + 1u);
+                    multiply_layer(x, y, layer + 2u);
+                    multiply_layer(x, y, layer + 3u);
+                }
             }
         }
         if computes {

@@ -129,11 +129,7 @@ impl EngineBuilder {
 
     /// An engine on a device that is open already. If it is `paced`, it waits for frames.
     #[cfg(feature = "wgpu30")]
-    pub(crate) fn build_on(
-        self,
-        open: impl FnOnce(Inbox) -> Result<Gpu>,
-        paced: bool,
-    ) -> Result<Engine> {
+    pub(crate) fn build_on(self, open: impl FnOnce(Inbox) -> Result<Gpu>, paced: bool) -> Result<Engine> {
         self.check()?;
         let ((inbox, events), recorder) = (Inbox::new(), Arc::default());
         let member = self.start(open(inbox.clone())?, (inbox, events), 0, &recorder, paced)?;

@@ -62,7 +62,8 @@ impl Course {
     /// Has the scheduler take what has been left for it: on this thread if it can, until that `is_wanted`.
     pub fn drive(&mut self, is_wanted: impl FnMut() -> bool) {
         let at = self.visited.last().filter(|_| std::mem::take(&mut self.has_left_word));
-        if let Some(Processor::Gpu { inbox, desk, paced, .. }) = at.map(|&at| &self.fleet.members[at].processor)
+        if let Some(Processor::Gpu { inbox, desk, paced, .. }) =
+            at.map(|&at| &self.fleet.members[at].processor)
             && (*paced || !desk.drive(is_wanted))
         {
             inbox.ring();
@@ -91,9 +92,7 @@ impl Course {
                 // If the scheduler has gone, the job's link is dropped here, and ends it.
                 self.tell(inbox, Event::Start(self.ready(host, plan), self.link(post)));
                 let (inbox, job) = (inbox.clone(), self.status.job);
-                self.status
-                    .steering
-                    .hand_to(move |request| inbox.send(Event::Request { job, request }));
+                self.status.steering.hand_to(move |request| inbox.send(Event::Request { job, request }));
             }
             #[cfg(feature = "server")]
             Processor::Server(client) => match host.remote()? {
@@ -255,7 +254,11 @@ impl Course {
             Errand::Mark(mark) => return host.mark(mark).map(|()| served),
             _ => return Ok(served),
         };
-        if is_urgent { inbox.send(event) } else { self.tell(inbox, event) }
+        if is_urgent {
+            inbox.send(event)
+        } else {
+            self.tell(inbox, event)
+        }
         Ok(served)
     }
 

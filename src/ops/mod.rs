@@ -7,7 +7,7 @@ pub(crate) mod dsp;
 mod launch;
 mod matching;
 mod matmul;
-pub(crate) mod optional;
+mod optional;
 mod prepare;
 mod scratch;
 mod spmv;

@@ -6,7 +6,8 @@ use crate::{Kernel, Result};
 
 /// Whether every eight invocations in a row are a subgroup, and can shuffle.
 pub(super) fn has_shuffles(workshop: &Workshop) -> Result<bool> {
-    Ok(workshop.device.has_subgroups_of(8) && exchanges(workshop, "subgroupShuffle(index, 7u - index % 8u)", 7)?)
+    Ok(workshop.device.has_subgroups_of(8)
+        && exchanges(workshop, "subgroupShuffle(index, 7u - index % 8u)", 7)?)
 }
 
 /// Whether so many invocations in a row, a power of two up to 32, can trade values by `subgroupShuffleXor`.
@@ -30,20 +31,6 @@ fn exchanges(workshop: &Workshop, call: &str, flipped: u32) -> Result<bool> {
         Ok(got.into_iter().eq((0..64).map(|index| index ^ flipped)))
     };
     Ok(workshop.vetting.wants(true) && workshop.vetting.passes(call, check)?)
-}
-
-pub(crate) fn patched(mut text: String) -> String { // knob
-    for name in std::env::var("PATCH").iter().flat_map(|names| names.split('+')) {
-        for block in std::fs::read_to_string(format!(".gl/{name}.p")).unwrap().split("\n#####\n") {
-            let (old, new) = block.split_once("\n=====\n").unwrap();
-            text = text.replace(old, new);
-        }
-    }
-    text
-}
-
-pub(crate) fn knob(name: &str, default: usize) -> usize {
-    std::env::var(name).map_or(default, |value| value.parse().unwrap())
 }
 
 impl Fragments {
@@ -77,7 +64,7 @@ impl Fragments {
             alias Spilt = {spilt};
             fn cell_of(word: vec4u, cell: u32) -> Cell {{ return {cell_of}; }}\n",
             include_str!("../../shaders/common/fragments.wgsl"),
-            self.unrolled(&patched(kernel.into()), &constants),
+            self.unrolled(kernel, &constants),
         );
         if kernel.contains("spilt_quad") {
             text += &format!("fn spilt_quad(at: u32) -> vec4f {{ return {spilt_quad}; }}\n");
@@ -118,11 +105,14 @@ mod tests {
     #[ignore = "needs cooperative matrices"]
     fn cooperative_kernels_are_right_on_scalars_and_with_unexpected_subgroups() {
         let a = Matrix::from_fn(70, 70, |row, column| crate::util::hash((row, column)) as u8 as f32);
-        let exact = Matrix::from_fn(70, 70, |row, column| (0..70).map(|at| a[(row, at)] * a[(at, column)]).sum());
+        let exact =
+            Matrix::from_fn(70, 70, |row, column| (0..70).map(|at| a[(row, at)] * a[(at, column)]).sum());
         let rows = Descriptors::new(a.values().to_vec(), 10).unwrap();
-        let changes: [(fn(&mut Fragments), _); 2] = [(|own| own.in_vectors = false, true), (|own| own.lanes *= 2, false)];
+        let changes: [(fn(&mut Fragments), _); 2] =
+            [(|own| own.in_vectors = false, true), (|own| own.lanes *= 2, false)];
         for (change, screens) in changes {
-            let engine = Engine::builder().build_with(|device| change(device.fragments.as_mut().unwrap())).unwrap();
+            let engine =
+                Engine::builder().build_with(|device| change(device.fragments.as_mut().unwrap())).unwrap();
             let job = engine.matmul(a.clone(), a.clone()).spawn().unwrap();
             assert!(job.report().kernels.concat().contains("split") && job.wait().unwrap() == exact);
             let job = engine.nearest(&rows, &rows).spawn().unwrap();

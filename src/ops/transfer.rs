@@ -101,7 +101,9 @@ impl<T: Pod> Host for Transfer<'_, T> {
                 Some(from) => (Task::Copy { from, to: own }, None),
                 None => (Task::Upload { source: 0, to: own }, backup(values)),
             },
-            Motion::Download(_) | Motion::Read(_) => (Task::Read { from: own, sink: 0, is_final: true }, None),
+            Motion::Download(_) | Motion::Read(_) => {
+                (Task::Read { from: own, sink: 0, is_final: true }, None)
+            }
         };
         let spec = &mut plan.buffers[own.buffer];
         (spec.replaced, spec.backup) = (task.writes().next().is_some(), backup);

@@ -152,7 +152,7 @@ impl Workshop {
             is_trusted,
             ..Options::default()
         };
-        let program = Arc::new(Program::build(&Source::parse(&name, &crate::ops::optional::patched(wgsl()))?, &options, &self.device)?);
+        let program = Arc::new(Program::build(&Source::parse(&name, &wgsl())?, &options, &self.device)?);
         Ok(Arc::clone(known.entry(name).or_insert(program)))
     }
 }

@@ -68,8 +68,9 @@ impl<D: Device> Scheduler<D> {
             return;
         }
         let mut held = self.active.values().map(|run| self.needs(run)).sum::<u64>();
-        let room = (buffer_memory(self.settings.memory_limit) + staging_memory(self.settings.memory_limit, u64::MAX))
-            .saturating_sub(self.residents.bytes());
+        let room = (buffer_memory(self.settings.memory_limit)
+            + staging_memory(self.settings.memory_limit, u64::MAX))
+        .saturating_sub(self.residents.bytes());
         let has_large = self.active.values().any(|run| !run.is_small && run.own_bytes > 0);
         for priority in Priority::ALL {
             // For each owner, the places that are taken, and the jobs that have been passed over.

@@ -75,7 +75,6 @@ impl<D: Device> Cutter<'_, D> {
             let Some((next, round)) = onward else { break };
             let after_result = matches!(task, Task::Read { is_final: true, .. });
             self.run.cursor.go_to(next, round);
-            if matches!(task, Task::Stage(_)) && crate::ops::optional::knob("APART", 0) == 1 { break; }
             if let Task::Repeat(_) = task {
                 self.run.feed.want(plan.tasks[next..].iter());
                 self.run.feed.ask(self.device, self.splitter, &self.run.link)?;

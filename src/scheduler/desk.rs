@@ -81,7 +81,8 @@ where
                 break is_busy;
             }
         };
-        let can_sleep = !is_busy && seat.has_alarm && !seat.scheduler.closed && seat.scheduler.rest().is_none();
+        let can_sleep =
+            !is_busy && seat.has_alarm && !seat.scheduler.closed && seat.scheduler.rest().is_none();
         *place = Some(seat);
         can_sleep
     }

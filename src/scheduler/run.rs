@@ -109,7 +109,8 @@ impl<D: Device> Run<D> {
             .tasks
             .iter()
             .filter(|task| !matches!(task, Task::Clear(_) | Task::Copy { .. }))
-            .map(Task::bytes).sum();
+            .map(Task::bytes)
+            .sum();
         let small_bytes = small_bytes(&plan);
         let residents = plan.buffers.iter().enumerate().filter_map(used);
         let (has_stages, total) = (plan.stages().next().is_some(), plan.weight());

@@ -61,7 +61,8 @@ pub fn run(arguments: &Arguments, session: &Session) -> Outcome {
     let device = engine.device();
     say(format!("{} ({}, {})", device.name, device.backend.name(), device.driver))?;
     for trial in trials(&engine) {
-        let (Checked { size, amount, .. }, each) = measure(&engine, trial).map_err(|failure| failure.about(trial.name))?;
+        let (Checked { size, amount, .. }, each) =
+            measure(&engine, trial).map_err(|failure| failure.about(trial.name))?;
         let (name, seconds) = (trial.name, each.as_secs_f64());
         say(format!("{name:<12}{size:<32}{:>10}   {}/s", time(each), scaled(amount / seconds, trial.unit)))?;
         results.push(json!({

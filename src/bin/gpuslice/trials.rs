@@ -21,12 +21,36 @@ pub struct Checked {
 }
 
 pub const TRIALS: [Trial; 8] = [
-    Trial { name: "matmul", unit: "FLOP", sizes: 7, needs_buffers: false, make: |engine, size| matmul(engine, size, Precision::F32) },
-    Trial { name: "matmul_f16", unit: "FLOP", sizes: 7, needs_buffers: false, make: |engine, size| matmul(engine, size, Precision::F16) },
+    Trial {
+        name: "matmul",
+        unit: "FLOP",
+        sizes: 7,
+        needs_buffers: false,
+        make: |engine, size| matmul(engine, size, Precision::F32),
+    },
+    Trial {
+        name: "matmul_f16",
+        unit: "FLOP",
+        sizes: 7,
+        needs_buffers: false,
+        make: |engine, size| matmul(engine, size, Precision::F16),
+    },
     Trial { name: "match", unit: " distances", sizes: 8, needs_buffers: false, make: nearest },
     Trial { name: "spmv", unit: "FLOP", sizes: 8, needs_buffers: false, make: spmv },
-    Trial { name: "upload", unit: "B", sizes: 9, needs_buffers: true, make: |engine, size| transfer(engine, size, true) },
-    Trial { name: "download", unit: "B", sizes: 9, needs_buffers: true, make: |engine, size| transfer(engine, size, false) },
+    Trial {
+        name: "upload",
+        unit: "B",
+        sizes: 9,
+        needs_buffers: true,
+        make: |engine, size| transfer(engine, size, true),
+    },
+    Trial {
+        name: "download",
+        unit: "B",
+        sizes: 9,
+        needs_buffers: true,
+        make: |engine, size| transfer(engine, size, false),
+    },
     Trial { name: "filter", unit: " samples", sizes: 1, needs_buffers: true, make: filter },
     Trial { name: "tiny_job", unit: " jobs", sizes: 1, needs_buffers: false, make: tiny_job },
 ];
@@ -37,7 +61,12 @@ pub fn trials(engine: &Engine) -> impl Iterator<Item = &'static Trial> {
     TRIALS.iter().filter(move |trial| has_buffers || !trial.needs_buffers)
 }
 
-fn checked<T>(is_right: bool, size: String, amount: f64, mut run: impl FnMut() -> gpuslice::Result<T> + 'static) -> Outcome<Checked> {
+fn checked<T>(
+    is_right: bool,
+    size: String,
+    amount: f64,
+    mut run: impl FnMut() -> gpuslice::Result<T> + 'static,
+) -> Outcome<Checked> {
     match is_right {
         true => Ok(Checked { size, amount, run: Box::new(move || run().map(drop)) }),
         false => Err(Failure::wrong_result(format!("the result at {size} is wrong"))),
@@ -52,7 +81,10 @@ fn integers(side: usize) -> Matrix {
 /// A wrong element would change the product with a vector of ones.
 fn is_square_of(a: &Matrix, square: &[f32]) -> bool {
     let times = |matrix: &[f32], x: &[f64]| -> Vec<f64> {
-        matrix.chunks(a.rows()).map(|row| row.iter().zip(x).map(|(&value, x)| f64::from(value) * x).sum()).collect()
+        matrix
+            .chunks(a.rows())
+            .map(|row| row.iter().zip(x).map(|(&value, x)| f64::from(value) * x).sum())
+            .collect()
     };
     let ones = vec![1.0; a.rows()];
     times(square, &ones) == times(a.values(), &times(a.values(), &ones))
@@ -75,10 +107,13 @@ fn matmul(engine: &Engine, size: u32, precision: Precision) -> Outcome<Checked> 
 fn nearest(engine: &Engine, size: u32) -> Outcome<Checked> {
     let (count, rows) = (64 << size, 8000 << size);
     let scene = Scene::new(rows);
-    let [queries, train] = [scene.queries(count), scene.values.clone()].map(|values| Descriptors::new(values, WIDTH));
+    let [queries, train] =
+        [scene.queries(count), scene.values.clone()].map(|values| Descriptors::new(values, WIDTH));
     let search = engine.nearest(&queries?, &train?).ratio(0.8);
     let is_right = scene.is_solved_by(&search.clone().run()?, count);
-    checked(is_right, format!("{count} x {rows} x {WIDTH}"), count as f64 * rows as f64, move || search.clone().run())
+    checked(is_right, format!("{count} x {rows} x {WIDTH}"), count as f64 * rows as f64, move || {
+        search.clone().run()
+    })
 }
 
 fn spmv(engine: &Engine, size: u32) -> Outcome<Checked> {
@@ -87,7 +122,8 @@ fn spmv(engine: &Engine, size: u32) -> Outcome<Checked> {
     let a = shifting(rows)?;
     let power = engine.spmv(&a, shifted(rows, 0).collect::<Vec<_>>()).iterations(PRODUCTS);
     let is_right = power.clone().run()?.into_iter().eq(shifted(rows, PRODUCTS));
-    let (size, amount) = (format!("{} entries, {PRODUCTS} times", a.entries()), 2.0 * a.entries() as f64 * PRODUCTS as f64);
+    let (size, amount) =
+        (format!("{} entries, {PRODUCTS} times", a.entries()), 2.0 * a.entries() as f64 * PRODUCTS as f64);
     checked(is_right, size, amount, move || power.clone().run())
 }
 
@@ -111,7 +147,8 @@ fn filter(engine: &Engine, _: u32) -> Outcome<Checked> {
         instance.call().input("input", &block).run()?.take::<f32>("output")
     };
     let heard = [call(1.0)?, call(0.0)?, call(0.0)?].concat();
-    let is_right = heard.len() == 3 * BLOCK && heard.iter().zip(response).all(|(got, exact)| (got - exact).abs() < 1e-4);
+    let is_right =
+        heard.len() == 3 * BLOCK && heard.iter().zip(response).all(|(got, exact)| (got - exact).abs() < 1e-4);
     checked(is_right, format!("{BLOCK} samples, 1 s response"), BLOCK as f64, move || call(0.0))
 }
 

@@ -62,7 +62,9 @@ impl<'a> Blocking<'a> {
         let wanted = self.screen.map_or(0, in_one_span).min(COOPERATIVE_GAIN * wanted).max(wanted);
         let listed = Some(problem.needed(rest)).filter(|&k| k <= MAX_LISTED).unwrap_or(0);
         let measured = 4 * GROUP * (screened_groups(listed) + 1);
-        let most = (self.buffer_bytes / train.pitch().max(self.packed_bytes()).max(measured)).min(wanted).clamp(1, MAX_BLOCK);
+        let most = (self.buffer_bytes / train.pitch().max(self.packed_bytes()).max(measured))
+            .min(wanted)
+            .clamp(1, MAX_BLOCK);
         size(rest.rows.len(), most)
     }
 

@@ -27,16 +27,21 @@ pub(super) struct Candidates {
     spans: Vec<Range<usize>>,
 }
 
+/// One comparison sorts several times faster than two.
+fn rank(&[key, row]: &Entry) -> u64 {
+    u64::from(key) << 32 | u64::from(row)
+}
+
 pub(super) fn keep_best(entries: &mut Vec<Entry>, k: usize) {
     if entries.len() > k {
-        entries.select_nth_unstable(k);
+        entries.select_nth_unstable_by_key(k, rank);
         entries.truncate(k);
     }
 }
 
 pub(super) fn sorted_best(mut entries: Vec<Entry>, k: usize) -> Vec<Entry> {
     keep_best(&mut entries, k);
-    entries.sort_unstable();
+    entries.sort_unstable_by_key(rank);
     entries
 }
 
@@ -113,8 +118,9 @@ impl Candidates {
 /// A screen's keys are lower bounds, so the answer is proved if it beats every group that was left out.
 fn merge(lists: &[Entry], k: usize, screened: bool) -> Option<Vec<Entry>> {
     let lists = lists.chunks(k + 1);
-    let found = lists.clone().flat_map(|list| &list[..k]).filter(|[key, _]| *key != NONE);
-    let best = sorted_best(found.copied().collect(), k);
+    let mut found = Vec::with_capacity(lists.len() * k);
+    lists.clone().for_each(|list| found.extend(list[..k].iter().filter(|[key, _]| *key != NONE)));
+    let best = sorted_best(found, k);
     let floor = lists.map(|list| list[k][0]).min().filter(|&floor| screened && floor != NONE);
     floor.is_none_or(|floor| best.get(k - 1).is_some_and(|[key, _]| *key < floor)).then_some(best)
 }

@@ -3,7 +3,6 @@
 use super::kernels::GROUP;
 use super::{Descriptors, Metric};
 use crate::device::Fragments;
-use crate::ops::optional::knob;
 use crate::plan::Workshop;
 use crate::{Engine, Result};
 
@@ -25,19 +24,20 @@ pub(super) struct Cooperative {
 impl Cooperative {
     /// The one that could screen such descriptors.
     pub fn new(workshop: &Workshop, metric: Metric, train: &Descriptors) -> Option<Self> {
-        let fragments = workshop.device.fragments.filter(|_| matches!(metric, Metric::L2 | Metric::SqEuclidean))?;
+        let fragments =
+            workshop.device.fragments.filter(|_| matches!(metric, Metric::L2 | Metric::SqEuclidean))?;
         let width = WIDTHS.into_iter().find(|&width| width >= train.width())?;
-        let subgroups = if fragments.are_emulated() { 4 } else { knob("MS", 256) / fragments.lanes };
+        let subgroups = if fragments.are_emulated() { 4 } else { 256 / fragments.lanes };
         let fits = |own: &Self| {
             let spill = subgroups * fragments.side * (fragments.lanes + 8) * 4;
             own.rows * (2 * width + 24) + spill + 16 <= workshop.device.limits.workgroup_bytes as usize
         };
-        [knob("MR", 2) * GROUP, GROUP].into_iter().map(|rows| Self { fragments, width, subgroups, rows }).find(fits)
+        [2 * GROUP, GROUP].into_iter().map(|rows| Self { fragments, width, subgroups, rows }).find(fits)
     }
 
     /// The queries and the train rows of one workgroup.
     pub fn tile(self) -> [usize; 2] {
-        [self.subgroups * self.fragments.lanes, if self.fragments.are_emulated() { 256 } else { knob("ML", 2048) }]
+        [self.subgroups * self.fragments.lanes, if self.fragments.are_emulated() { 256 } else { 2048 }]
     }
 
     /// The rows that one workgroup packs.
@@ -68,9 +68,11 @@ impl Cooperative {
     /// Each query is a train row, a little changed. The screen must find them all without falling back.
     pub fn is_right(self, engine: &Engine) -> Result<bool> {
         const ROWS: usize = 20 * GROUP + 5;
-        let value = |row: usize, at: usize| (crate::util::hash((row, at)) % 1000) as f32 * (1 + row % 3) as f32;
+        let value =
+            |row: usize, at: usize| (crate::util::hash((row, at)) % 1000) as f32 * (1 + row % 3) as f32;
         let rows = |count: usize, stride: usize, nudge: f32| {
-            let values = (0..count * self.width).map(|at| value(at / self.width * stride % ROWS, at % self.width));
+            let values =
+                (0..count * self.width).map(|at| value(at / self.width * stride % ROWS, at % self.width));
             Descriptors::new(values.map(|value| value + nudge).collect::<Vec<_>>(), self.width)
         };
         let (queries, train) = (rows(self.tile()[0] + 3, 7, 1.0)?, rows(ROWS, 1, 0.0)?);
@@ -78,6 +80,8 @@ impl Cooperative {
         search.problem.forced = Some(self);
         let found = search.run()?;
         Ok(found.len() == queries.len()
-            && found.iter().all(|own| (own.train, own.distance) == (own.query * 7 % ROWS as u32, self.width as f32)))
+            && found
+                .iter()
+                .all(|own| (own.train, own.distance) == (own.query * 7 % ROWS as u32, self.width as f32)))
     }
 }

@@ -174,22 +174,29 @@ impl<'a, T> MatchHost<'a, T> {
                 return Ok(false);
             }
         };
-        let (parts, again) = self.verdicts.judge(&self.problem, &block, found);
+        // A last part that has been neither read nor saved grows in place, which spares the result a copy.
+        let can_grow = self.ledger.is_none() && self.parts.len() > self.parts_read;
+        let mut parts = Vec::from_iter(self.parts.pop_if(|_| can_grow));
+        let totals = |parts: &[MatchPart]| {
+            parts.iter().fold([0; 2], |sum, part| [sum[0] + part.queries.len(), sum[1] + part.matches.len()])
+        };
+        let before = totals(&parts);
+        let again = self.verdicts.judge(&self.problem, &block, found, &mut parts);
         self.search_again(&block, again);
-        self.open[block.pair] -= parts.iter().map(|part| part.queries.len()).sum::<usize>();
+        let ([queries, matches], known) = (totals(&parts), self.parts.len());
+        self.parts.extend(parts);
+        self.open[block.pair] -= queries - before[0];
         if self.open[block.pair] == 0 {
             self.verdicts.forget(block.pair);
         }
-        self.found += parts.iter().map(|part| part.matches.len()).sum::<usize>();
+        self.found += matches - before[1];
         self.problem.check_count(|| self.found)?;
-        let known = self.parts.len();
-        self.parts.extend(parts);
         if let Some(ledger) = &mut self.ledger {
             for MatchPart { pair, queries, matches } in &self.parts[known..] {
                 ledger.add([*pair, queries.start, queries.end], bytemuck::cast_slice(matches).to_vec())?;
             }
         }
-        Ok(self.parts.len() > known)
+        Ok(queries > before[0])
     }
 
     /// Each pass over a train set is dear, so the queries of one share it.
@@ -340,7 +347,12 @@ impl<T> Host for MatchHost<'_, T> {
     fn take_output(&mut self) -> T {
         let mut pairs = vec![Matches::default(); self.problem.pairs.len()];
         self.parts.sort_unstable_by_key(|part| part.queries.start);
-        self.parts.drain(..).for_each(|part| pairs[part.pair].0.extend(part.matches));
+        for MatchPart { pair, matches, .. } in self.parts.drain(..) {
+            match &mut pairs[pair] {
+                all if all.is_empty() => *all = matches,
+                all => all.0.extend(matches),
+            }
+        }
         (self.finish)(pairs)
     }
 }

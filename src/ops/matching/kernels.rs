@@ -70,7 +70,14 @@ pub(super) struct Flavour {
 impl Flavour {
     pub fn new(metric: Metric, train: &Descriptors, masked: bool) -> Self {
         let quad_bytes = if metric.is_binary() { 16 } else { 4 * train.kind.bytes() };
-        Self { metric, kind: train.kind, quads: train.pitch() / quad_bytes, masked, screens: false, cooperative: None }
+        Self {
+            metric,
+            kind: train.kind,
+            quads: train.pitch() / quad_bytes,
+            masked,
+            screens: false,
+            cooperative: None,
+        }
     }
 
     /// From one query to the next in the minima.
@@ -91,7 +98,7 @@ impl Flavour {
         match (device.kind, queries) {
             (DeviceKind::Software, ..=4) => Scan::Thin { rows: GROUP },
             (DeviceKind::Software, _) => Scan::Software { shuffles },
-            (_, ..=2) => Scan::Thin { rows: crate::ops::optional::knob("TR", 2) * GROUP },
+            (_, ..=2) => Scan::Thin { rows: 2 * GROUP },
             (_, 3..=32) => Scan::Tiled([16, 128]),
             (_, 65..) if may_be_wide => Scan::Tiled([128, 128]),
             _ => Scan::Tiled([64, 64]),
@@ -100,7 +107,8 @@ impl Flavour {
 
     /// Whether a scan reads norms that an earlier stage must find.
     pub fn needs_norms(self, scan: Scan) -> bool {
-        (self.screens || self.metric == Metric::Cosine) && matches!(scan, Scan::Tiled(_) | Scan::Software { .. })
+        (self.screens || self.metric == Metric::Cosine)
+            && matches!(scan, Scan::Tiled(_) | Scan::Software { .. })
     }
 
     pub fn scan(self, workshop: &Workshop, scan: Scan) -> Result<Arc<Program>> {
@@ -175,8 +183,10 @@ impl Flavour {
     }
 
     fn wgsl(self, kernel: &str) -> String {
-        let ([metric, stored], masked, long) = (self.words().map(|word| word.to_uppercase()), self.masked, self.is_long());
-        let (word, arithmetic) = if stored == "BITS" { ("u32", shader!("bits")) } else { ("f32", shader!("floats")) };
+        let ([metric, stored], masked, long) =
+            (self.words().map(|word| word.to_uppercase()), self.masked, self.is_long());
+        let (word, arithmetic) =
+            if stored == "BITS" { ("u32", shader!("bits")) } else { ("f32", shader!("floats")) };
         let (quad, words) = match &*stored {
             "U8" => ("u32", "vec4u(quad)"),
             "F16" => ("vec2u", "quad.xyxy"),

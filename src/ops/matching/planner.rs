@@ -83,7 +83,13 @@ pub(super) struct Planner<'p, 'a> {
 }
 
 impl<'p, 'a> Planner<'p, 'a> {
-    pub fn new(workshop: &'p Arc<Workshop>, problem: &'p Problem<'a>, aids: &'p Aids, memory: u64, caches: bool) -> Self {
+    pub fn new(
+        workshop: &'p Arc<Workshop>,
+        problem: &'p Problem<'a>,
+        aids: &'p Aids,
+        memory: u64,
+        caches: bool,
+    ) -> Self {
         let plan = Plan::new(problem.name());
         let (buffers, routes) = Default::default();
         Self {
@@ -101,7 +107,11 @@ impl<'p, 'a> Planner<'p, 'a> {
     }
 
     fn blocking(&self, block: &Block) -> Blocking<'p> {
-        Blocking::new(&self.workshop.device, self.memory, self.aids.screen(self.workshop, self.problem, block))
+        Blocking::new(
+            &self.workshop.device,
+            self.memory,
+            self.aids.screen(self.workshop, self.problem, block),
+        )
     }
 
     /// Plans the search for the first queries of `rest`, and returns those.
@@ -128,7 +138,8 @@ impl<'p, 'a> Planner<'p, 'a> {
     }
 
     fn list(&mut self, block: &Block, spans: &[Range<usize>], k: usize) -> Result<()> {
-        let (blocking, cooperative) = (self.blocking(block), self.aids.screen(self.workshop, self.problem, block));
+        let (blocking, cooperative) =
+            (self.blocking(block), self.aids.screen(self.workshop, self.problem, block));
         let screened = cooperative.is_some() || blocking.screens(self.problem, block);
         let (queries, most_chosen) = (block.rows.len(), if screened { screened_groups(k) } else { k });
         let lanes = blocking.lanes(queries, spans[0].len(), most_chosen);
@@ -277,8 +288,10 @@ impl<'p, 'a> Planner<'p, 'a> {
     /// Packs a tile's train rows, padded to `rows`, into the buffers of one `side`.
     fn pack(&mut self, own: Cooperative, tile: Tile, side: usize, rows: usize) -> Result<[Region; 2]> {
         let [packed, notes] = &mut self.buffers.packed[side];
-        let regions = [packed.working(&mut self.plan, rows * 2 * own.width), notes.working(&mut self.plan, rows * 8)];
-        let (program, buffers) = (tile.flavour.pack(self.workshop, own)?, [("packed", regions[0]), ("notes", regions[1])]);
+        let regions =
+            [packed.working(&mut self.plan, rows * 2 * own.width), notes.working(&mut self.plan, rows * 8)];
+        let (program, buffers) =
+            (tile.flavour.pack(self.workshop, own)?, [("packed", regions[0]), ("notes", regions[1])]);
         let stage = self.stage(program, tile, &[], &buffers, [rows / own.packed_rows(), 1, 1], false)?;
         self.plan.tasks.push(Task::Stage(stage));
         Ok(regions)
@@ -307,7 +320,9 @@ impl<'p, 'a> Planner<'p, 'a> {
         let mut buffers = vec![("norms", norms), ("minima", minima)];
         if let Some(own) = flavour.cooperative {
             let packed = [tile.packed, self.pack(own, tile, 1, tile.groups() * GROUP)?].concat();
-            buffers.extend(["packed_queries", "query_notes", "packed_train", "train_notes"].into_iter().zip(packed));
+            buffers.extend(
+                ["packed_queries", "query_notes", "packed_train", "train_notes"].into_iter().zip(packed),
+            );
         }
         let stage = self.stage(flavour.scan(self.workshop, scan)?, tile, &[], &buffers, grid, false)?;
         let share = rows as f64 / self.problem.sides(block)[1].len() as f64;

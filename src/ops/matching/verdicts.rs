@@ -17,15 +17,15 @@ pub(super) struct Verdicts {
 }
 
 impl Verdicts {
-    /// Returns the parts that are final, and the rows of the block that must be searched again.
+    /// Adds what is final to `parts`, and returns the rows of the block that must be searched again.
     pub fn judge(
         &mut self,
         problem: &Problem,
         block: &Block,
         found: Vec<Option<Vec<Entry>>>,
-    ) -> (Vec<MatchPart>, Vec<u32>) {
-        let (mut parts, mut again) = (Vec::<MatchPart>::new(), Vec::new());
-        let mut matches = Vec::new();
+        parts: &mut Vec<MatchPart>,
+    ) -> Vec<u32> {
+        let (mut again, mut matches) = (Vec::new(), Vec::new());
         for (at, entries) in found.into_iter().enumerate() {
             let row = block.rows.get(at);
             let is_final = entries.is_some_and(|entries| match block.reverse {
@@ -35,7 +35,7 @@ impl Verdicts {
             match parts.last_mut() {
                 _ if !is_final => again.push(row as u32),
                 _ if block.reverse => {}
-                Some(last) if last.queries.end == row => {
+                Some(last) if (last.pair, last.queries.end) == (block.pair, row) => {
                     last.queries.end += 1;
                     last.matches.0.extend_from_slice(&matches);
                 }
@@ -46,7 +46,7 @@ impl Verdicts {
                 }),
             }
         }
-        (parts, again)
+        again
     }
 
     /// All of a pair's queries are final.

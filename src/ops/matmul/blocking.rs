@@ -55,7 +55,6 @@ impl Blocking {
     ) -> Self {
         let [m, n, k] = problem.shape();
         let (tile, fill) = (default.tile(), device.fill() as usize);
-        let (few, many) = (crate::ops::optional::knob("FEW", fill / 4), crate::ops::optional::knob("MANY", fill));
         let tiles = [m.div_ceil(tile[0]), n.div_ceil(tile[1])];
 
         // Where the tiles cannot fill the device, shorter segments of K run side by side.
@@ -65,7 +64,7 @@ impl Blocking {
             k.div_ceil(variant.step()).div_ceil(side_by_side).next_power_of_two()
         };
         let segment_steps =
-            steps_to_fill(few).max(crate::ops::optional::knob("LS", 2)).min(steps_to_fill(many).max(crate::ops::optional::knob("MSS", 8))).min(MAX_SEGMENT_STEPS);
+            steps_to_fill(fill / 4).max(2).min(steps_to_fill(fill).max(8)).min(MAX_SEGMENT_STEPS);
         let segment = segment_steps * variant.step();
         let segments = k.div_ceil(segment);
 

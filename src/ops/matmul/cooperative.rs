@@ -7,7 +7,6 @@ use super::kernels::{COMMON, Load};
 use crate::Result;
 use crate::device::Fragments;
 use crate::kernel::Program;
-use crate::ops::optional::knob;
 use crate::plan::Workshop;
 
 const KERNEL: &str = include_str!("../../../shaders/matmul/cooperative.wgsl");
@@ -34,11 +33,10 @@ impl Cooperative {
         // Fragments of 8 run on the units that do plain f32, where three products cannot gain.
         let has_gain = !fragments.are_emulated() && (planes == 1 || fragments.side == 16);
         let is_large =
-            m.min(n).min(k) >= knob("LEAST", 128 * planes) && m as f64 * n as f64 * k as f64 >= f64::from(1 << 29);
-        let own = [
-            [[knob("SD", 2), knob("SA", 2 * planes)], [knob("FD", 4), knob("FA", 4 / planes)]],
-            [[2, 2], [2, 2]],
-        ];
+            m.min(n).min(k) >= 128 * planes && m as f64 * n as f64 * k as f64 >= f64::from(1 << 29);
+        let (large, small) = ([[2, 2 * planes], [4, 4 / planes]], [[2, 2], [2, 2]]);
+        let fills_device = m.div_ceil(128) * n.div_ceil(128) >= workshop.device.fill() as usize / 8;
+        let own = if fills_device { [large, small] } else { [small, large] };
         let tilings: &[_] = match (fragments.side, fragments.lanes, planes) {
             _ if !workshop.vetting.wants(has_gain && is_large) => &[],
             _ if fragments.are_emulated() => &[[[2, 2], [2, 2]], [[1, 2], [2, 2]]],
@@ -62,14 +60,14 @@ impl Cooperative {
     pub fn step(self) -> usize {
         match self.planes {
             _ if self.fragments.are_emulated() => 256,
-            2 => knob("STEP", 2048),
+            2 => 4096,
             _ => 8192,
         }
     }
 
     /// The length of K that is summed from zero, and that it is padded to.
     fn run(self) -> usize {
-        knob("RUN", 128 / self.planes)
+        128 / self.planes
     }
 
     fn workgroup_bytes(self) -> usize {
@@ -127,10 +125,9 @@ impl Cooperative {
         let invocations = if self.fragments.are_emulated() { 32 } else { 256 };
         // Neighbours read neighbouring memory. Two planes read a step twice, which must stay in the cache meanwhile.
         let quads = match (load.is_along_k(), self.planes) {
-            (true, 2) => knob("QK", 1),
-            (true, _) => knob("QK", 4),
-            (false, 2) => knob("QL", 2),
-            (false, _) => knob("QL", 8),
+            (true, 2) => 1,
+            (true, _) | (false, 2) => 4,
+            (false, _) => 16,
         };
         let chunk = if self.planes == 2 { self.step() } else { 8 * invocations / quads };
         let constants = [

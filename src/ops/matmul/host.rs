@@ -235,7 +235,9 @@ impl<D: Destination> Host for MatmulHost<'_, D> {
             copy_in_parallel(bytes, pairs, |(to, from)| to.copy_from_slice(from));
         } else {
             for (first, real) in runs {
-                (0..).zip(real).for_each(|(at, &value)| view.values[first + at * block.column_stride] = value);
+                (0..)
+                    .zip(real)
+                    .for_each(|(at, &value)| view.values[first + at * block.column_stride] = value);
             }
         }
         self.has_written = true;

@@ -20,6 +20,8 @@ const FOLD: &str = include_str!("../../../shaders/matmul/fold.wgsl");
 const RUN: usize = 256;
 /// The workgroup memory of the largest tile, a little over WebGPU's default limit.
 const WIDE_TILE_BYTES: u32 = 16_512;
+/// Enough for any deep tile.
+const DEEP_TILE_BYTES: u32 = 24 << 10;
 pub(super) const FOLD_INVOCATIONS: usize = 128;
 pub(super) const PLANES_A_STEP: usize = 64;
 
@@ -87,7 +89,7 @@ impl Load {
 /// A kernel that multiplies. Each shader describes its own.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Variant {
-    Tiled { rows: usize, columns: usize },
+    Tiled { rows: usize, columns: usize, depth: usize },
     Thin { invocations: usize, lanes: usize, lanes_adjacent: bool },
     Software { shuffles: bool },
     Cooperative(Cooperative),
@@ -102,10 +104,14 @@ impl Variant {
         let (n, k) = (b.rows, b.columns);
         let software = device.kind == DeviceKind::Software;
         if m <= 4 {
-            let invocations = if software { 16 } else { crate::ops::optional::knob("TI", 128) };
+            let invocations = if software { 16 } else { 128 };
             let lanes_adjacent = b.is_by_rows();
             // Lanes make loads along K adjacent, and give work to invocations that have no columns.
-            let for_loads = if lanes_adjacent && !software { crate::ops::optional::knob("TL", 32) } else { crate::ops::optional::knob("TLL", 1) };
+            let for_loads = match lanes_adjacent {
+                _ if software => 1,
+                true => (k / 128).next_power_of_two().clamp(32, invocations),
+                false => 4,
+            };
             let for_work = invocations / n.div_ceil(4).next_power_of_two().min(invocations);
             let lanes = for_loads.max(for_work).min(k.div_ceil(16).next_power_of_two());
             return vec![Self::Thin { invocations, lanes, lanes_adjacent }];
@@ -115,22 +121,25 @@ impl Variant {
         }
         let fills_device = m.div_ceil(128) * n.div_ceil(128) >= device.fill() as usize / 8;
         let has_room = device.limits.workgroup_bytes >= WIDE_TILE_BYTES;
-        let own = [[crate::ops::optional::knob("TM", 0), crate::ops::optional::knob("TN", 128)]];
         let tiles: &[_] = match m {
-            _ if own[0][0] > 0 => &own, // knob
             ..=16 => &[[16, 128]],
             17..=32 => &[[32, 128], [16, 128]],
             65.. if n > 64 && fills_device && has_room => &[[128, 128], [64, 64], [32, 128]],
             65.. if n > 64 && has_room => &[[64, 64], [128, 128], [32, 128]],
             _ => &[[64, 64], [32, 128]],
         };
-        tiles.iter().map(|&[rows, columns]| Self::Tiled { rows, columns }).collect()
+        // Small tiles wait for memory, which gives more in longer pieces.
+        let is_roomy = device.kind == DeviceKind::Discrete
+            && device.limits.workgroup_bytes >= DEEP_TILE_BYTES
+            && device.limits.workgroup_invocations >= 512;
+        let depth = |rows| if rows < 128 && is_roomy { 32 } else { 16 };
+        tiles.iter().map(|&[rows, columns]| Self::Tiled { rows, columns, depth: depth(rows) }).collect()
     }
 
     /// The rows and columns that one workgroup computes.
     pub fn tile(self) -> [usize; 2] {
         match self {
-            Self::Tiled { rows, columns } => [rows, columns],
+            Self::Tiled { rows, columns, .. } => [rows, columns],
             Self::Software { .. } => [32, 64],
             Self::Cooperative(own) => own.tile(),
             Self::Thin { invocations, lanes, .. } => [4, 4 * invocations / lanes],
@@ -169,9 +178,9 @@ impl Variant {
         let operands = a.wgsl("a", 1, "m") + &b.wgsl("b", 2, "n");
         let kernel = match self {
             Self::Cooperative(own) => return own.wgsl(&operands),
-            Self::Tiled { rows, columns } => {
+            Self::Tiled { rows, columns, depth } => {
                 format!(
-                    "{TILED} const TILE_M = {rows}u; const TILE_N = {columns}u; const WIDE = {};",
+                    "{TILED} const TILE_M = {rows}u; const TILE_N = {columns}u; const WIDE = {}; const DEPTH = {depth}u;",
                     rows == 128
                 )
             }
@@ -194,7 +203,7 @@ impl Variant {
 
 pub(super) fn fold(workshop: &Workshop, in_place: bool) -> Result<Arc<Program>> {
     let name = if in_place { "matmul_fold_in_place" } else { "matmul_fold" };
-    workshop.built_in(name.into(), || {
+    workshop.trusted(name.into(), || {
         format!(
             "{FOLD}
             const INVOCATIONS = {FOLD_INVOCATIONS}u;

@@ -30,16 +30,20 @@ fn on_device(engine: &Engine, matrix: &Matrix, layout: usize) -> MatrixView<'sta
 
 #[test]
 fn every_kernel_is_exact_on_ragged_shapes_with_every_way_of_loading() {
-    for (workgroup_bytes, kernel, [m, k, n]) in [
-        (48 << 10, "tiled_128x128", [770, 270, 643]),
-        (16 << 10, "tiled_64x64", [641, 35, 769]),
-        (48 << 10, "tiled_64x64", [70, 531, 133]),
-        (48 << 10, "tiled_32x128", [133, 270, 31]),
-        (48 << 10, "tiled_16x128", [15, 270, 133]),
-        (16 << 10, "thin", [3, 4201, 131]),
-        (16 << 10, "thin", [601, 37, 1]),
+    use DeviceKind::{Discrete, Integrated};
+    for (kind, workgroup_bytes, kernel, [m, k, n]) in [
+        (Integrated, 48 << 10, "tiled_128x128", [770, 270, 643]),
+        (Integrated, 16 << 10, "tiled_64x64", [641, 35, 769]),
+        (Discrete, 48 << 10, "tiled_64x64", [70, 531, 133]),
+        (Discrete, 48 << 10, "tiled_32x128", [133, 270, 31]),
+        (Integrated, 48 << 10, "tiled_32x128", [133, 270, 31]),
+        (Discrete, 48 << 10, "tiled_16x128", [15, 270, 133]),
+        (Integrated, 48 << 10, "tiled_16x128", [15, 270, 133]),
+        (Integrated, 16 << 10, "thin", [3, 4201, 131]),
+        (Integrated, 16 << 10, "thin", [601, 37, 1]),
+        (Discrete, 16 << 10, "thin128", [21, 17_001, 1]),
     ] {
-        let engine = engine(DeviceKind::Integrated, workgroup_bytes, 128 << 20);
+        let engine = engine(kind, workgroup_bytes, 128 << 20);
         let (a, b) = (integers(m, k, 1), integers(k, n, 2));
         let exact =
             Matrix::from_fn(m, n, |row, column| (0..k).map(|at| 2.0 * a[(row, at)] * b[(at, column)]).sum());

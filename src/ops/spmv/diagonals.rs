@@ -22,10 +22,11 @@ impl Diagonals {
                 let diagonal = column.wrapping_sub(row as u32);
                 // Most rows are like the one before.
                 let above = codes.len().checked_sub(columns.len()).map(|at| codes[at]);
-                let code = above.filter(|&code: &u8| table[usize::from(code)] == diagonal).unwrap_or_else(|| {
-                    let next = known.len() as u8;
-                    *known.entry(diagonal).or_insert(next)
-                });
+                let code =
+                    above.filter(|&code: &u8| table[usize::from(code)] == diagonal).unwrap_or_else(|| {
+                        let next = known.len() as u8;
+                        *known.entry(diagonal).or_insert(next)
+                    });
                 *table.get_mut(usize::from(code))? = diagonal;
                 codes.push(code);
             }

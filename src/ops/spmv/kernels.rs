@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::csr::Csr;
 use crate::kernel::Program;
-use crate::ops::optional::{has_butterflies, knob};
+use crate::ops::optional::has_butterflies;
 use crate::plan::Workshop;
 use crate::{DeviceInfo, DeviceKind, Result};
 
@@ -14,6 +14,7 @@ macro_rules! shader {
     };
 }
 
+const ENTRIES_A_LANE: usize = 8;
 const MAX_LANES: usize = 32;
 /// A tile holds too few rows longer than this to keep its lanes busy.
 const LONGEST_FOR_LANES: usize = 256;
@@ -73,22 +74,22 @@ impl Variant {
             _ if longest > 4 * mean + 16 || longest > LONGEST_FOR_LANES => SpmvKernel::Balanced,
             // It keeps the most loads in flight, which is all that counts when each misses the cache.
             _ if !is_local && !software => SpmvKernel::Balanced,
-            ..=4 => SpmvKernel::Rows,
-            5..=32 if software => SpmvKernel::Rows,
+            ..=ENTRIES_A_LANE => SpmvKernel::Rows,
+            ..=32 if software => SpmvKernel::Rows,
             _ => SpmvKernel::Lanes,
         });
         let most_lanes = if software { 8 } else { MAX_LANES };
         let lanes = match kernel {
             SpmvKernel::Rows => Some(1),
-            SpmvKernel::Lanes => Some(mean.div_ceil(knob("LD", 4)).next_power_of_two().clamp(knob("LL", 2), most_lanes)),
+            SpmvKernel::Lanes => Some(mean.div_ceil(ENTRIES_A_LANE).next_power_of_two().clamp(2, most_lanes)),
             SpmvKernel::Balanced => None,
         };
         let [invocations, tile] = match lanes {
             _ if software => [64, 1024],
-            Some(_) => [knob("LI", 256), knob("LT", 2048)],
-            None => [knob("BI", 128), knob("BT", 1024)],
+            Some(_) => [128, 2048],
+            None => [128, 1024],
         };
-        Self { lanes, invocations, tile, takes_diagonals: lanes.is_some() && binds_x && !software && knob("DIAG", 1) == 1 }
+        Self { lanes, invocations, tile, takes_diagonals: lanes.is_some() && binds_x && !software }
     }
 
     /// The rows that a workgroup does at once. A tile of whole rounds leaves no invocation idle.
@@ -104,8 +105,9 @@ impl Variant {
             Some(1) => "rows".into(),
             Some(_) => format!("lanes{lanes}{}", if shuffles { "_subgroups" } else { "" }),
         };
-        let options = [(gathered, "_gathered"), (coded, "_diagonals")].map(|(is, word)| if is { word } else { "" });
-        (if knob("TRUST", 0) == 1 { Workshop::trusted } else { Workshop::built_in })(workshop, format!("spmv_{name}{}", options.concat()), || {
+        let options =
+            [(gathered, "_gathered"), (coded, "_diagonals")].map(|(is, word)| if is { word } else { "" });
+        workshop.built_in(format!("spmv_{name}{}", options.concat()), || {
             let partner = |value| {
                 format!("fn from_partner(value: f32, index: u32, gap: u32) -> f32 {{ return {value}; }}")
             };

@@ -120,7 +120,8 @@ impl<'p> Planner<'p> {
         let shard_bytes = (memory / 3).min(binding).min(MAX_SHARD_BYTES);
         let bound_values = (binding - BINDING_ALIGNMENT) as usize / 4 / ALIGNED_VALUES * ALIGNED_VALUES;
         let own_values = (memory as usize / 5 / 4).min(bound_values);
-        let variant = Variant::choose(kernel, matrix.profile(), &workshop.device, matrix.columns() <= own_values);
+        let variant =
+            Variant::choose(kernel, matrix.profile(), &workshop.device, matrix.columns() <= own_values);
         let tiling = matrix.tiling(variant, shard_bytes as usize);
         Ok(Self { workshop, plan, stock, tiling, caches: allowance.caches(), own_values, bound_values })
     }
@@ -215,7 +216,8 @@ impl<'p> Planner<'p> {
             };
             let tiles = band.start.max(shard.tiles.start)..band.end.min(shard.tiles.end);
             let weight = self.weight(&rows) * tiles.len() as f64 / band.len() as f64;
-            let program = tiling.variant.multiply(self.workshop, whole_x.is_none(), tiling.diagonals.is_some())?;
+            let program =
+                tiling.variant.multiply(self.workshop, whole_x.is_none(), tiling.diagonals.is_some())?;
             add(self, program, tiles.start - shard.tiles.start, tiles.len(), weight)?;
 
             let unfinished =

@@ -64,7 +64,8 @@ fn a_matrix_with_few_diagonals_is_read_by_them() {
     for diagonals in [1, 7, 255, 256] {
         let places = (0..2500).flat_map(|row| (0..diagonals).map(move |at| (row, row + 3 * at - 400)));
         let places = places.filter(|(row, column)| *column >= 0 && (row + column) % 11 != 0);
-        let triplets: Vec<(i32, _, _)> = places.map(|(row, column)| (row, column, rng.i8(1..4).into())).collect();
+        let triplets: Vec<(i32, _, _)> =
+            places.map(|(row, column)| (row, column, rng.i8(1..4).into())).collect();
         let (a, mut exact) = (SparseMatrix::from_triplets([2500, 3000], &triplets).unwrap(), vec![0.0; 2500]);
         a.triplets().for_each(|(row, column, value)| exact[row] += value * x[column]);
         for kernel in [SpmvKernel::Rows, SpmvKernel::Lanes] {

@@ -165,7 +165,9 @@ impl Tiling {
             cast_slice(&self.tiles[tiles.clone()]),
             cast_slice(&self.csr.pointers[rows.start..=rows.end]),
             self.diagonals.as_ref().map_or(&[][..], |own| cast_slice(&own.table)),
-            self.diagonals.as_ref().map_or(cast_slice(&self.csr.columns[entries.clone()]), |own| &own.codes[entries.clone()]),
+            self.diagonals
+                .as_ref()
+                .map_or(cast_slice(&self.csr.columns[entries.clone()]), |own| &own.codes[entries.clone()]),
             cast_slice(&self.csr.values[entries]),
             cast_slice(&self.long_rows[self.long_among(&rows)]),
         ];

@@ -5,8 +5,8 @@ use std::time::{Duration, Instant};
 use gpuslice::{Descriptors, DeviceKind, Report};
 
 use super::Demo;
-use crate::samples::{Scene, WIDTH};
 use crate::failure::{Failure, Outcome};
+use crate::samples::{Scene, WIDTH};
 use crate::session::Amount;
 use crate::units::{scaled, time};
 
@@ -19,7 +19,7 @@ pub fn run(demo: &Demo, allowed: Duration) -> Outcome<(Report, String)> {
     let started = Instant::now();
     let rows = match demo.engine.device().kind {
         DeviceKind::Discrete => 500_000,
-        DeviceKind::Software => 5_000,
+        DeviceKind::Software | DeviceKind::Cpu => 5_000,
         _ => 100_000,
     };
     let scene = Scene::new(rows);

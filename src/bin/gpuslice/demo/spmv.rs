@@ -5,8 +5,8 @@ use std::time::{Duration, Instant};
 use gpuslice::{DeviceKind, Report};
 
 use super::Demo;
-use crate::samples::{PERIOD, shifted, shifting};
 use crate::failure::{Failure, Outcome};
+use crate::samples::{PERIOD, shifted, shifting};
 use crate::session::Amount;
 use crate::units::{scaled, time};
 
