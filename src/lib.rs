@@ -33,6 +33,7 @@ pub mod formats;
 mod gpu;
 mod job;
 mod kernel;
+mod link;
 mod monitor;
 mod ops;
 mod plan;
@@ -55,8 +56,9 @@ pub use engine::{Engine, EngineBuilder, WhenFull, devices};
 pub use error::{Error, ErrorKind, Result};
 pub use fault::Fault;
 pub use half::f16;
-pub use job::{Control, Job, Priority, Progress, Report, Timing};
+pub use job::{Control, Job};
 pub use kernel::Value;
+pub use link::{Priority, Progress, Report, Timing};
 pub use monitor::{Load, Trace};
 pub use ops::{
     Burn, Call, Chain, Component, Declaration, Descriptors, EntryPoint, Instance, Kernel, Match, MatchPart,

@@ -134,3 +134,28 @@ pub(crate) fn scalar_in(type_name: &str) -> Option<&'static str> {
     let innermost = type_name.trim_start_matches('[').split(';').next()?.rsplit("::").next()?;
     ["f16", "f32", "f64", "i32", "u32", "i64", "u64"].into_iter().find(|scalar| *scalar == innermost)
 }
+
+/// Gives an enum the names that it has on the command line and in the protocol.
+macro_rules! named {
+    ($ty:ty, $plural:literal: $($variant:ident $name:literal),*) => {
+        impl std::fmt::Display for $ty {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                f.pad(match self { $(Self::$variant => $name),* })
+            }
+        }
+
+        impl std::str::FromStr for $ty {
+            type Err = $crate::Error;
+
+            fn from_str(text: &str) -> $crate::Result<Self> {
+                match text.to_ascii_lowercase().as_str() {
+                    $($name => Ok(Self::$variant),)*
+                    _ => Err($crate::Error::input(format!(
+                        "the {} are {}, not `{text}`", $plural, $crate::util::list([$($name),*])
+                    ))),
+                }
+            }
+        }
+    };
+}
+pub(crate) use named;

@@ -32,7 +32,7 @@ use bytemuck::Pod;
 pub use wgpu;
 
 use crate::gpu::{Foreign, Gpu, Lent};
-use crate::job::Event;
+use crate::link::Event;
 use crate::plan::Resident;
 use crate::util::lock;
 use crate::{Buffer, DeviceInfo, Engine, EngineBuilder, Error, Result};

@@ -11,7 +11,7 @@ use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::time::Duration;
 
 use super::Arrival;
-use crate::job::{Errand, Link};
+use crate::link::{Errand, Link};
 use crate::protocol::socket::{self, Stream};
 use crate::protocol::{
     Array, Done, Header, MAX_HEADER_BYTES, Order, Parcel, Reply, Request, duration, write_message,
@@ -40,7 +40,8 @@ impl Recipient {
                         let report =
                             done.report.take().map(|report| report.into_report(&arrays)).transpose()?;
                         report.into_iter().for_each(|report| link.status.adopt(report));
-                        done.outcome().map(|()| link.post(Errand::Receive(Arrival { part: None, arrays })))
+                        done.outcome()
+                            .map(|()| link.post(Errand::Receive(Box::new(Arrival { part: None, arrays }))))
                     });
                 link.finish(outcome);
             }
@@ -227,7 +228,7 @@ impl Line {
                 });
             }
             Reply::Partial(part) => {
-                let mut errand = Some(Errand::Receive(Arrival { part: Some(part), arrays }));
+                let mut errand = Some(Errand::Receive(Box::new(Arrival { part: Some(part), arrays })));
                 for_job(&mut |link| errand.take().map_or((), |errand| link.post(errand)));
             }
             Reply::Done(done) => self.end(id, Ok((*done, arrays))),

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use line::Line;
 
-use crate::job::{self, Lane, Link};
+use crate::link::{Lane, Link, Request as Wish, Status};
 use crate::plan::{Cached, Resident};
 use crate::protocol::{
     Array, Done, Element, Limits, Order, Parcel, Part, Request, Source, Urgency, VERSION, milliseconds,
@@ -85,12 +85,7 @@ impl Client {
     }
 
     /// Sends a job. Once this has succeeded, its link hears of all that becomes of it.
-    pub fn start(
-        &self,
-        host: &dyn Remote,
-        status: &Arc<job::Status>,
-        link: impl FnOnce() -> Link,
-    ) -> Result<()> {
+    pub fn start(&self, host: &dyn Remote, status: &Arc<Status>, link: impl FnOnce() -> Link) -> Result<()> {
         let mut parcel = Parcel::default();
         let request = host.request(self, &mut parcel)?;
         self.check_size(&parcel).map_err(|error| error.about(&status.name))?;
@@ -101,9 +96,9 @@ impl Client {
         let (tell, job) = (self.teller(), status.job);
         status.steering.hand_to(move |request| {
             tell(match request {
-                job::Request::Pause => Request::Pause { job },
-                job::Request::Resume => Request::Resume { job },
-                job::Request::Cancel => Request::Cancel { job },
+                Wish::Pause => Request::Pause { job },
+                Wish::Resume => Request::Resume { job },
+                Wish::Cancel => Request::Cancel { job },
             })
         });
         Ok(())

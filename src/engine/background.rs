@@ -5,7 +5,8 @@ use std::sync::{Arc, Mutex};
 use super::course::Course;
 use super::{Core, Engine};
 use crate::Result;
-use crate::job::{Control, Errand, Host, Job, Lane, Post, Shared};
+use crate::job::{Control, Host, Job, Shared};
+use crate::link::{Errand, Lane, Post};
 use crate::util::lock;
 
 struct Background<T, P> {

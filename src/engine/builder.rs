@@ -7,7 +7,7 @@ use super::Engine;
 use super::fleet::{Fleet, Member, Processor};
 use crate::cpu::Cpu;
 use crate::gpu::{self, Gpu};
-use crate::job::{Event, Inbox, Mail};
+use crate::link::{Event, Inbox, Mail};
 use crate::monitor::{Monitor, Recorder};
 use crate::plan::{Optional, Tuning, Vetting, Workshop};
 use crate::scheduler::{Desk, Scheduler, Settings};

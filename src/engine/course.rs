@@ -8,7 +8,8 @@ use std::time::{Duration, Instant};
 use super::balance::{self, Booking};
 use super::fleet::{Fleet, Permit, Processor};
 use crate::cpu::Cpu;
-use crate::job::{Errand, Event, Host, Inbox, Link, Post, Priority, Reach, Served, Status};
+use crate::job::{Host, Reach, Served};
+use crate::link::{Errand, Event, Inbox, Link, Post, Priority, Status};
 use crate::monitor::{Activity, Span};
 use crate::plan::{Plan, Task, Workshop};
 use crate::scheduler::SMALL_BYTES;
@@ -171,7 +172,8 @@ impl Course {
             (Errand::Compute { cpu, .. }, _) => self.compute(host, cpu, post),
             #[cfg(feature = "server")]
             (Errand::Receive(arrival), _) if self.status.failure().is_none() => {
-                match guarded(|| host.remote()?.map_or(Ok(false), |host| host.receive(arrival))) {
+                let arrival = arrival.downcast().map_err(|_| crate::client::misfit());
+                match guarded(|| host.remote()?.map_or(Ok(false), |host| host.receive(*arrival?))) {
                     Ok(true) => {
                         self.status.delivered();
                         return Served::Part;
@@ -179,7 +181,7 @@ impl Course {
                     Ok(false) => {}
                     Err(error) => {
                         self.status.fail(error);
-                        self.status.steering.request(crate::job::Request::Cancel);
+                        self.status.steering.request(crate::link::Request::Cancel);
                     }
                 }
                 Served::Nothing

@@ -7,7 +7,7 @@ use super::WhenFull;
 use super::balance::Account;
 use crate::cpu::Cpu;
 use crate::gpu::Gpu;
-use crate::job::{Event, Inbox, Lane};
+use crate::link::{Event, Inbox, Lane};
 use crate::monitor::{Monitor, Recorder};
 use crate::plan::Workshop;
 use crate::scheduler::Desk;

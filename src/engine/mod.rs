@@ -1,5 +1,6 @@
 //! The front door: opens devices, and starts jobs on them.
 
+mod aside;
 mod background;
 mod balance;
 mod builder;
@@ -18,9 +19,10 @@ pub use builder::EngineBuilder;
 use course::Course;
 use fleet::{Fleet, Processor};
 
-use crate::job::{Event, Home, Host, Inbox, Lane, Post, Served, Status};
+use crate::job::{Home, Host, Served};
+use crate::link::{Event, Inbox, Lane, Post, Status};
 use crate::plan::Workshop;
-use crate::{DeviceInfo, Error, Fault, Load, Priority, Procedure, Result, Trace};
+use crate::{DeviceInfo, Error, Fault, Load, Priority, Result, Trace};
 
 /// The longest that dropping an engine waits for a device to close.
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(2);
@@ -44,7 +46,8 @@ pub enum WhenFull {
 /// Closes the devices when the last engine or job handle has gone. Detached jobs hold only the fleet.
 struct Core {
     fleet: Arc<Fleet>,
-    procedures: Mutex<Vec<Procedure>>,
+    /// The types of procedure that have been registered.
+    procedures: Mutex<Vec<Box<dyn Any + Send>>>,
 }
 
 impl Drop for Core {
@@ -102,12 +105,7 @@ impl Engine {
 
     fn of(fleet: Fleet) -> Self {
         let core = Arc::new(Core { fleet: Arc::new(fleet), procedures: Mutex::default() });
-        for (at, member) in core.fleet.members.iter().enumerate() {
-            if let Processor::Gpu { workshop, .. } = &member.processor {
-                let core = Arc::downgrade(&core);
-                workshop.vetting.run_on(move || Some(Self::on(core.upgrade()?, Some(at))));
-            }
-        }
+        aside::allow(&core);
         Self::on(core, None)
     }
 
@@ -184,7 +182,7 @@ impl Engine {
         let _ = self.gpu().map(|(_, inbox)| inbox.send(Event::Inject(fault, after)));
     }
 
-    pub(crate) fn procedures(&self) -> &Mutex<Vec<Procedure>> {
+    pub(crate) fn procedures(&self) -> &Mutex<Vec<Box<dyn Any + Send>>> {
         &self.core.procedures
     }
 

@@ -10,8 +10,10 @@ use memmap2::Mmap;
 use super::draft::Draft;
 use super::output::unwritable;
 use super::{Format, matrix_shape, npy, read_matrix, unreadable, with_file};
-use crate::data::{Data, Place};
-use crate::{ErrorKind, MatrixView, Result};
+use crate::data::{Data, Layout, Place};
+use crate::ops::matmul::Destination;
+use crate::util::zeroed;
+use crate::{ErrorKind, Job, Matmul, MatrixPart, MatrixView, MatrixViewMut, Result};
 
 /// A smaller file is read, which is as fast and keeps no hold on it.
 const LEAST_MAPPED_BYTES: u64 = 1 << 20;
@@ -47,8 +49,18 @@ pub unsafe fn map_matrix(path: impl AsRef<Path>) -> Result<MatrixView<'static>> 
     mapped.map_or_else(|| read_matrix(path).map(MatrixView::from), Ok)
 }
 
+impl Matmul<'static> {
+    /// Starts the multiply in the background, and writes each part to a .npy file as it finishes, so that
+    /// the result is never in memory whole. The file appears when the job has succeeded.
+    pub fn spawn_to_file(self, path: impl AsRef<Path>) -> Result<Job<(), MatrixPart>> {
+        self.spawn_to(|shape| MatrixFile::new(path.as_ref(), shape))
+    }
+}
+
 /// A .npy file that is written a block at a time, and appears when it is whole.
-pub(crate) struct MatrixFile {
+struct MatrixFile {
+    /// The one block that is in memory.
+    window: Vec<f32>,
     draft: Draft,
     path: PathBuf,
     start: u64,
@@ -56,7 +68,7 @@ pub(crate) struct MatrixFile {
 }
 
 impl MatrixFile {
-    pub fn new(path: &Path, [rows, columns]: [usize; 2]) -> Result<Self> {
+    fn new(path: &Path, [rows, columns]: [usize; 2]) -> Result<Self> {
         let create = || {
             if Format::of(path) != Ok(Format::Npy) || path.metadata().is_ok_and(|found| !found.is_file()) {
                 return Err(io::Error::other("only a plain .npy file can be written as the result finishes"));
@@ -66,7 +78,7 @@ impl MatrixFile {
             let start = draft.file.stream_position()?;
             let bytes = u64::try_from(rows as u128 * columns as u128 * 4 + u128::from(start));
             draft.file.set_len(bytes.map_err(|_| io::ErrorKind::FileTooLarge)?)?;
-            Ok(Self { draft, path: path.into(), start, columns })
+            Ok(Self { window: Vec::new(), draft, path: path.into(), start, columns })
         };
         create().map_err(|cause| unwritable(path, ErrorKind::Io, &cause))
     }
@@ -90,16 +102,32 @@ impl MatrixFile {
             .try_for_each(run)
             .map_err(|cause| unwritable(&self.path, ErrorKind::Io, &cause))
     }
+}
 
-    pub fn write(&mut self, block: &[Range<usize>; 2], values: &[f32]) -> Result<()> {
-        self.runs(block, |file, run| file.write_all(bytemuck::cast_slice(&values[run])))
+impl Destination for MatrixFile {
+    type Output = ();
+
+    fn window(&mut self, [rows, columns]: &[Range<usize>; 2]) -> MatrixViewMut<'_> {
+        self.window.resize(rows.len() * columns.len(), 0.0);
+        MatrixViewMut { values: &mut self.window, layout: Layout::row_major(rows.len(), columns.len()) }
     }
 
-    pub fn read(&mut self, block: &[Range<usize>; 2], values: &mut [f32]) -> Result<()> {
-        self.runs(block, |file, run| file.read_exact(bytemuck::cast_slice_mut(&mut values[run])))
+    fn commit(&mut self, block: &[Range<usize>; 2]) -> Result<()> {
+        let window = std::mem::take(&mut self.window);
+        let written = self.runs(block, |file, run| file.write_all(bytemuck::cast_slice(&window[run])));
+        self.window = window;
+        written
     }
 
-    pub fn publish(&mut self) -> Result<()> {
+    fn read(&mut self, block: &[Range<usize>; 2]) -> Result<Vec<f32>> {
+        let mut values = zeroed(block[0].len() * block[1].len())?;
+        self.runs(block, |file, run| file.read_exact(bytemuck::cast_slice_mut(&mut values[run])))?;
+        Ok(values)
+    }
+
+    fn finish(&mut self) -> Result<()> {
         self.draft.publish().map_err(|cause| unwritable(&self.path, ErrorKind::Io, &cause))
     }
+
+    fn take(&mut self) {}
 }

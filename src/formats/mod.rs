@@ -29,7 +29,7 @@ use std::io::{self, BufRead, BufReader, Read, Write};
 use std::path::Path;
 
 use flate2::{Compression, bufread::MultiGzDecoder, write::GzEncoder};
-pub(crate) use large::MatrixFile;
+
 pub use large::map_matrix;
 use number::Convert;
 pub use number::Element;

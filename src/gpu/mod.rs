@@ -24,8 +24,8 @@ pub(crate) use lent::{Foreign, Lent};
 use pipelines::{Bound, Pipelines};
 use queue::Queue;
 
-use crate::job::{Event, Inbox, Staging};
 use crate::kernel::Program;
+use crate::link::{Event, Inbox, Staging};
 use crate::scheduler::{Device, Receipt, Span, Submission};
 use crate::util::thread_named;
 use crate::{DeviceChoice, DeviceInfo, Error, ErrorKind, Result};

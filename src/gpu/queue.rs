@@ -13,7 +13,7 @@ use super::record::{Cargo, Recorder, Return, read_proof};
 use super::staging::{Incoming, Pools};
 use super::wait::{Ticket, Waiter};
 use crate::Result;
-use crate::job::Readback;
+use crate::link::Readback;
 use crate::scheduler::{Receipt, Submission};
 
 /// What wgpu's callbacks have said of a submission.

@@ -7,7 +7,7 @@ use wgpu::{BufferUsages, WriteOnly};
 
 use super::context::Context;
 use super::idle::Idle;
-use crate::job::Staging;
+use crate::link::Staging;
 use crate::util::{COPY_SHARE, copy_in_parallel, lock};
 use crate::{Error, Result};
 

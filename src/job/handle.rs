@@ -7,7 +7,8 @@ use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
-use super::{Control, Host, Lane, Progress, Report, Served};
+use super::{Control, Host, Served};
+use crate::link::{Lane, Progress, Report};
 use crate::util::lock;
 use crate::{Error, Result};
 

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Delivery, Staging};
 use crate::cpu::Cores;
+use crate::link::{Delivery, Staging};
 use crate::plan::{Mark, Plan, Workshop};
 use crate::{Error, Result};
 

@@ -8,8 +8,9 @@ use std::time::{Duration, Instant};
 
 use super::launch::Launch;
 use crate::cpu::Cores;
-use crate::job::{Delivery, Demand, Host, Reach, Staging, Turn};
+use crate::job::{Demand, Host, Reach, Turn};
 use crate::kernel::MAX_WORKGROUPS;
+use crate::link::{Delivery, Staging};
 use crate::plan::{Plan, Restore, Stage, Task, Workshop};
 use crate::{DeviceKind, Engine, Job, Result};
 

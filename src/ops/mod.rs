@@ -6,7 +6,7 @@ mod chain;
 pub(crate) mod dsp;
 mod launch;
 mod matching;
-mod matmul;
+pub(crate) mod matmul;
 mod optional;
 mod prepare;
 mod scratch;

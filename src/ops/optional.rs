@@ -30,7 +30,7 @@ fn exchanges(workshop: &Workshop, call: &str, flipped: u32) -> Result<bool> {
         let got = engine.chain().output::<u32>("got", 64).stage(stage).run()?.take::<u32>("got")?;
         Ok(got.into_iter().eq((0..64).map(|index| index ^ flipped)))
     };
-    Ok(workshop.vetting.wants(true) && workshop.vetting.passes(call, check)?)
+    Ok(workshop.vetting.wants(true) && workshop.vet(call, check)?)
 }
 
 impl Fragments {

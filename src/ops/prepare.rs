@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use crate::cpu::Cores;
-use crate::job::{Delivery, Demand, Host, Reach, Staging, Turn};
+use crate::job::{Demand, Host, Reach, Turn};
+use crate::link::{Delivery, Staging};
 use crate::plan::{Plan, Workshop};
 use crate::{Engine, Result};
 

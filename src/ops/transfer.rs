@@ -7,7 +7,8 @@ use bytemuck::Pod;
 #[cfg(feature = "server")]
 use crate::client::{Arrival, Client, Remote};
 use crate::data::Place;
-use crate::job::{Delivery, Demand, Host, Reach, Staging};
+use crate::job::{Demand, Host, Reach};
+use crate::link::{Delivery, Staging};
 use crate::plan::{Bytes, Plan, Task, Workshop};
 #[cfg(feature = "server")]
 use crate::protocol::{Element, Parcel, Request};

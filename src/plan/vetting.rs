@@ -1,10 +1,11 @@
 //! Which kernels that need an optional feature may be used on a device.
 
+use std::any::Any;
 use std::collections::HashMap;
 use std::sync::{Mutex, OnceLock};
 
 use crate::util::lock;
-use crate::{Engine, ErrorKind, Result};
+use crate::{ErrorKind, Result};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) enum Optional {
@@ -25,13 +26,11 @@ impl Optional {
     }
 }
 
-type Opener = Box<dyn Fn() -> Option<Engine> + Send + Sync>;
-
 #[derive(Default)]
 pub(crate) struct Vetting {
     optional: Optional,
-    /// Gives an engine whose jobs go to this device, unless it has closed.
-    engine: OnceLock<Opener>,
+    /// The engine's own note of where checks run.
+    pub venue: OnceLock<Box<dyn Any + Send + Sync>>,
     verdicts: Mutex<HashMap<String, bool>>,
 }
 
@@ -40,23 +39,19 @@ impl Vetting {
         Self { optional, ..Self::default() }
     }
 
-    pub fn run_on(&self, engine: impl Fn() -> Option<Engine> + Send + Sync + 'static) {
-        self.engine.get_or_init(|| Box::new(engine));
-    }
-
     pub fn wants(&self, is_faster: bool) -> bool {
         self.optional == Optional::Always || self.optional == Optional::WhereFaster && is_faster
     }
 
     /// The first time, this waits for `check`, which must not ask again. A failure that is not the kernel's own
     /// is no verdict, as the bits of a result would then depend on chance.
-    pub fn passes(&self, name: &str, check: impl FnOnce(&Engine) -> Result<bool>) -> Result<bool> {
+    pub fn passes(&self, name: &str, check: impl FnOnce() -> Result<bool>) -> Result<bool> {
         let mut verdicts = lock(&self.verdicts);
         if let Some(&verdict) = verdicts.get(name) {
             return Ok(verdict);
         }
-        let Some(engine) = self.engine.get().and_then(|open| open()) else { return Ok(false) };
-        let cause = match check(&engine) {
+
+        let cause = match check() {
             Ok(is_right) => (!is_right).then(|| "its answer was wrong".into()),
             Err(error) if matches!(error.kind(), ErrorKind::Kernel | ErrorKind::Internal) => {
                 Some(error.message().to_owned())
@@ -72,16 +67,15 @@ impl Vetting {
 
 #[cfg(test)]
 mod tests {
-    use crate::{Engine, Error, ErrorKind};
+    use super::*;
+    use crate::Error;
 
     #[test]
     fn only_a_kernels_own_failure_is_remembered() {
-        let engine = Engine::new().unwrap();
-        let vetting = &engine.gpu().unwrap().0.vetting;
-        let failing = |kind| move |_: &Engine| Err(Error::new(kind, "no"));
+        let (vetting, failing) = (Vetting::default(), |kind| move || Err(Error::new(kind, "no")));
         assert!(vetting.passes("a", failing(ErrorKind::DeviceLost)).is_err());
-        assert!(vetting.passes("a", |_| Ok(true)).unwrap() && vetting.passes("a", |_| Ok(false)).unwrap());
+        assert!(vetting.passes("a", || Ok(true)).unwrap() && vetting.passes("a", || Ok(false)).unwrap());
         assert!(!vetting.passes("b", failing(ErrorKind::Kernel)).unwrap());
-        assert!(!vetting.passes("b", |_| Ok(true)).unwrap() && !vetting.passes("c", |_| Ok(false)).unwrap());
+        assert!(!vetting.passes("b", || Ok(true)).unwrap() && !vetting.passes("c", || Ok(false)).unwrap());
     }
 }

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Map;
 
 use super::{Element, Label};
-use crate::{Error, Metric, Precision, Priority, Result, SpmvKernel, Value};
+use crate::{Error, Priority, Result, Value};
 
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
@@ -51,27 +51,6 @@ enum PriorityName {
     RealTime,
     Normal,
     Background,
-}
-
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub(crate) struct ForcedKernel(#[serde(with = "KernelName")] pub SpmvKernel);
-
-#[derive(Serialize, Deserialize)]
-#[serde(remote = "SpmvKernel", rename_all = "snake_case")]
-enum KernelName {
-    Rows,
-    Lanes,
-    Balanced,
-}
-
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub(crate) struct Exactness(#[serde(with = "PrecisionName")] pub Precision);
-
-#[derive(Serialize, Deserialize)]
-#[serde(remote = "Precision", rename_all = "snake_case")]
-enum PrecisionName {
-    F32,
-    F16,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -249,7 +228,7 @@ pub(crate) struct Matmul {
     pub a: Matrix,
     pub b: Matrix,
     pub c: Option<Matrix>,
-    pub precision: Option<Exactness>,
+    pub precision: Option<String>,
     pub alpha: Option<Real>,
     pub beta: Option<Real>,
     pub to: Option<Matrix>,
@@ -259,24 +238,13 @@ pub(crate) struct Matmul {
 #[serde(deny_unknown_fields)]
 pub(crate) struct Nearest {
     pub pairs: Vec<[u64; 2]>,
-    metric: Option<String>,
+    pub metric: Option<String>,
     pub k: Option<usize>,
     pub radius: Option<Real>,
     pub ratio: Option<f64>,
     #[serde(default)]
     pub cross_check: bool,
     pub mask: Option<usize>,
-}
-
-impl Nearest {
-    pub fn new(pairs: Vec<[u64; 2]>, metric: Metric) -> Self {
-        let (k, radius, ratio, cross_check, mask) = Default::default();
-        Self { pairs, metric: Some(metric.to_string()), k, radius, ratio, cross_check, mask }
-    }
-
-    pub fn metric(&self) -> Result<Metric> {
-        self.metric.as_deref().map_or(Ok(Metric::default()), str::parse)
-    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -291,7 +259,7 @@ pub(crate) struct Spmv {
     pub transpose: bool,
     #[serde(default = "one")]
     pub iterations: u64,
-    pub kernel: Option<ForcedKernel>,
+    pub kernel: Option<String>,
     pub to: Option<u64>,
 }
 

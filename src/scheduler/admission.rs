@@ -10,7 +10,7 @@ use std::sync::Arc;
 use super::feed::staging_memory;
 use super::run::Run;
 use super::{Device, Scheduler};
-use crate::job::Link;
+use crate::link::Link;
 use crate::plan::buffer_memory;
 use crate::{Error, Priority};
 

@@ -7,7 +7,7 @@ use super::feed::CHUNKS_AHEAD;
 use super::run::{Question, Run};
 use super::slice::{Recipient, Slice, Transfer};
 use crate::Result;
-use crate::job::Delivery;
+use crate::link::Delivery;
 use crate::plan::{Region, Repeat, Stage, Task};
 use crate::splitter::{Load, Splitter};
 

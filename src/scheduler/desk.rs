@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use super::{Device, Scheduler};
 use crate::Result;
-use crate::job::{Event, Mail};
+use crate::link::{Event, Mail};
 use crate::util::{lock, no_thread, thread_named};
 
 /// The longest that a wait for the GPU keeps a request from being seen.

@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use super::Device;
 use super::slice::Transfer;
 use crate::Result;
-use crate::job::{Errand, Link, Staging};
+use crate::link::{Errand, Link, Staging};
 use crate::plan::Task;
 use crate::splitter::{Load, Splitter};
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::slice::{Manifest, Slice};
 use super::{Device, MAX_WINDOWS, Receipt, Scheduler, cut};
-use crate::job::Proved;
+use crate::link::Proved;
 use crate::monitor::{Activity, Span};
 use crate::{Error, ErrorKind, Fault, Result};
 

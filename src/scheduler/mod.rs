@@ -35,7 +35,7 @@ use recovery::Health;
 use residents::Residents;
 use run::Run;
 
-use crate::job::{Errand, Event, Request};
+use crate::link::{Errand, Event, Request};
 use crate::monitor::Monitor;
 use crate::plan::Plan;
 use crate::splitter::{Splitter, Stopwatch};

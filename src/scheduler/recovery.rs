@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use super::flight::Flight;
 use super::{Device, Scheduler};
-use crate::job::Errand;
+use crate::link::Errand;
 use crate::monitor::{Activity, Span};
 use crate::splitter::Stopwatch;
 use crate::{Error, ErrorKind};

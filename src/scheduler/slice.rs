@@ -4,8 +4,8 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use super::device::{Command, Device, MAX_WINDOWS, SMALL_BYTES, Span, Submission};
-use crate::job::Delivery;
 use crate::kernel::{COUNTERS, Program, ROW, WHOLE, Window};
+use crate::link::Delivery;
 use crate::plan::{Cursor, Stage};
 use crate::splitter::{Load, Patch, Splitter, Work};
 

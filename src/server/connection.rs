@@ -10,7 +10,7 @@ use super::operands::Operands;
 use super::task::{Task, Ticket};
 use super::tenant::{Held, Notice, Outgoing, Tenant};
 use super::{House, jobs, making, status};
-use crate::job::Lane;
+use crate::link::Lane;
 use crate::protocol::socket::{self, Stream};
 use crate::protocol::{
     Done, Header, Hello, MAX_HEADER_BYTES, Order, Parcel, Reply, Request, VERSION, write_message,

@@ -9,7 +9,7 @@ use super::quota::product;
 use super::stages::stages;
 use super::task::Ticket;
 use super::tenant::Notice;
-use crate::job::Lane;
+use crate::link::Lane;
 use crate::protocol::{self, Element, Parcel, Part, Real, Request, Source, duration, with_element};
 use crate::util::lock;
 use crate::{
@@ -115,8 +115,9 @@ fn nearest(request: &protocol::Nearest, engine: &Engine, mut from: Operands, tic
     let bytes = most.fold(0, u64::saturating_add).min(room);
     from.reserve("the result", bytes)?;
 
+    let search = engine.nearest_pairs(pairs.iter().map(|(queries, train)| (queries, train)));
     let search =
-        engine.nearest_pairs(pairs.iter().map(|(queries, train)| (queries, train))).metric(request.metric()?);
+        request.metric.as_deref().map(str::parse).transpose()?.into_iter().fold(search, Nearest::metric);
     let search = request.k.into_iter().fold(search, Nearest::k);
     let search = radius.into_iter().fold(search, |search, radius| search.radius(radius as f32));
     let search = request.ratio.into_iter().fold(search, Nearest::ratio);

@@ -94,7 +94,8 @@ impl Operands {
         }
         let [alpha, beta] = factors(&matmul.alpha, &matmul.beta)?;
         let product = engine.matmul(self.matrix(&matmul.a)?, self.matrix(&matmul.b)?).alpha(alpha).beta(beta);
-        let product = matmul.precision.into_iter().fold(product, |product, given| product.precision(given.0));
+        let precision = matmul.precision.as_deref().map(str::parse).transpose()?;
+        let product = precision.into_iter().fold(product, Matmul::precision);
         Ok(matmul.c.as_ref().map(|c| self.matrix(c)).transpose()?.into_iter().fold(product, Matmul::c))
     }
 
@@ -105,7 +106,8 @@ impl Operands {
         let product =
             engine.spmv(matrix, self.data(spmv.x)?).alpha(alpha).beta(beta).iterations(spmv.iterations);
         let product = spmv.y.map(|y| self.data(y)).transpose()?.into_iter().fold(product, Spmv::y);
-        let product = spmv.kernel.into_iter().fold(product, |product, forced| product.kernel(forced.0));
+        let kernel = spmv.kernel.as_deref().map(str::parse).transpose()?;
+        let product = kernel.into_iter().fold(product, Spmv::kernel);
         Ok(if spmv.transpose { (product.transpose(), matrix.columns()) } else { (product, matrix.rows()) })
     }
 }

@@ -21,8 +21,8 @@ pub struct Arguments {
     #[arg(long)]
     transpose_b: bool,
     /// With f16, operands may be rounded to it: faster on some GPUs, and right to 1.2e-3
-    #[arg(long, default_value = "f32", value_parser = ["f32", "f16"])]
-    precision: String,
+    #[arg(long, value_name = "f32|f16", default_value = "f32")]
+    precision: Precision,
     /// Where to write the product [default: standard output, as CSV]
     #[arg(short, long, value_name = "C")]
     output: Option<PathBuf>,
@@ -39,8 +39,7 @@ pub fn run(arguments: &Arguments, session: &Session) -> Outcome {
 
     let (m, k, n) = (a.rows(), a.columns(), b.columns());
     let amount = Amount(2.0 * m as f64 * k as f64 * n as f64, "FLOP");
-    let precision = if arguments.precision == "f16" { Precision::F16 } else { Precision::F32 };
-    let matmul = session.engine()?.matmul(a, b).precision(precision);
+    let matmul = session.engine()?.matmul(a, b).precision(arguments.precision);
     let matmul = session.checkpoint().into_iter().fold(matmul, Matmul::checkpoint);
     let is_npy =
         |path: &&PathBuf| path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("npy"));

@@ -30,9 +30,7 @@ impl Aids {
             for reverse in [false, true].into_iter().filter(|reverse| problem.cross_check || !reverse) {
                 let block = Block { pair, reverse, rows: Rows::Run(0..sides[usize::from(reverse)].len()) };
                 if let Some(own) = suited(workshop, problem, &block).filter(|own| !screens.contains(own))
-                    && workshop
-                        .vetting
-                        .passes(&format!("match_{}", own.name()), |engine| own.is_right(engine))?
+                    && workshop.vet(&format!("match_{}", own.name()), |engine| own.is_right(engine))?
                 {
                     screens.push(own);
                 }

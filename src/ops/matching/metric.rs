@@ -1,10 +1,6 @@
 //! The metrics, and the keys by which the kernels order their distances.
 
-use std::fmt;
-use std::str::FromStr;
-
-use crate::util::list;
-use crate::{Error, Result};
+use crate::util::named;
 
 /// The key of a pair that is masked, or the index of no row.
 pub(super) const NONE: u32 = u32::MAX;
@@ -30,15 +26,7 @@ pub enum Metric {
     Hamming2,
 }
 
-const NAMES: [(Metric, &str); 7] = [
-    (Metric::L2, "l2"),
-    (Metric::SqEuclidean, "sqeuclidean"),
-    (Metric::L1, "l1"),
-    (Metric::Cosine, "cosine"),
-    (Metric::Dot, "dot"),
-    (Metric::Hamming, "hamming"),
-    (Metric::Hamming2, "hamming2"),
-];
+named!(Metric, "metrics": L2 "l2", SqEuclidean "sqeuclidean", L1 "l1", Cosine "cosine", Dot "dot", Hamming "hamming", Hamming2 "hamming2");
 
 impl Metric {
     /// Whether it compares bits, and so takes only bytes.
@@ -72,23 +60,6 @@ impl Metric {
 #[inline]
 pub(super) fn key_of(score: f32) -> u32 {
     if score.is_sign_negative() { score.to_bits().wrapping_neg() } else { score.to_bits() | 1 << 31 }
-}
-
-impl fmt::Display for Metric {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        NAMES.iter().filter(|(metric, _)| metric == self).try_for_each(|(_, name)| f.write_str(name))
-    }
-}
-
-impl FromStr for Metric {
-    type Err = Error;
-
-    fn from_str(text: &str) -> Result<Self> {
-        let found = NAMES.iter().find(|(_, name)| name.eq_ignore_ascii_case(text));
-        found.map(|(metric, _)| *metric).ok_or_else(|| {
-            Error::input(format!("the metrics are {}, not `{text}`", list(NAMES.map(|(_, name)| name))))
-        })
-    }
 }
 
 #[cfg(test)]

@@ -37,11 +37,15 @@ impl<T> Remote for MatchHost<'_, T> {
         let problem = &*self.problem;
         let pairs =
             problem.pairs.iter().map(|[queries, train]| Ok([queries.handle(client)?, train.handle(client)?]));
-        let mut search = protocol::Nearest::new(pairs.collect::<Result<_>>()?, problem.metric);
-        (search.k, search.radius) = (problem.k, problem.radius.and_then(Real::of));
-        (search.ratio, search.cross_check) = (problem.ratio, problem.cross_check);
-        search.mask = problem.mask.as_ref().map(|mask| parcel.add("", mask.on_host()));
-        Ok(Request::Nearest(search))
+        Ok(Request::Nearest(protocol::Nearest {
+            pairs: pairs.collect::<Result<_>>()?,
+            metric: Some(problem.metric.to_string()),
+            k: problem.k,
+            radius: problem.radius.and_then(Real::of),
+            ratio: problem.ratio,
+            cross_check: problem.cross_check,
+            mask: problem.mask.as_ref().map(|mask| parcel.add("", mask.on_host())),
+        }))
     }
 
     fn receive(&mut self, arrival: Arrival) -> Result<bool> {

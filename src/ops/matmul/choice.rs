@@ -29,7 +29,7 @@ pub(super) fn choose(
     }
     let (shape, device) = (problem.shape(), &workshop.device);
     let is_vetted = |variant: Variant| match variant {
-        Variant::Cooperative(own) => workshop.vetting.passes(&variant.name(), |engine| is_right(engine, own)),
+        Variant::Cooperative(own) => workshop.vet(&variant.name(), |engine| is_right(engine, own)),
         _ => Ok(true),
     };
     let mut candidates: Vec<_> = Cooperative::candidates(workshop, problem.precision, shape)

@@ -5,7 +5,7 @@ use std::ops::Range;
 use crate::{Matrix, MatrixViewMut, Result};
 
 /// Rows and columns of the result, as the caller counts them.
-pub(super) type Rect = [Range<usize>; 2];
+pub(crate) type Rect = [Range<usize>; 2];
 
 pub(super) fn area(rect: &Rect) -> usize {
     rect[0].len() * rect[1].len()
@@ -50,7 +50,7 @@ impl Rects {
     }
 }
 
-pub(super) trait Destination {
+pub(crate) trait Destination {
     type Output;
 
     /// What it holds, for a multiply that updates it in place.
@@ -104,35 +104,6 @@ impl Destination for MatrixViewMut<'_> {
 
     fn window(&mut self, [rows, columns]: &Rect) -> MatrixViewMut<'_> {
         MatrixViewMut { values: self.values, layout: self.layout.block(rows, columns) }
-    }
-
-    fn take(&mut self) {}
-}
-
-/// A file, and the one block that is in memory.
-#[cfg(feature = "formats")]
-impl Destination for (crate::formats::MatrixFile, Vec<f32>) {
-    type Output = ();
-
-    fn window(&mut self, rect: &Rect) -> MatrixViewMut<'_> {
-        self.1.resize(area(rect), 0.0);
-        MatrixViewMut {
-            values: &mut self.1,
-            layout: crate::data::Layout::row_major(rect[0].len(), rect[1].len()),
-        }
-    }
-
-    fn commit(&mut self, rect: &Rect) -> Result<()> {
-        self.0.write(rect, &self.1)
-    }
-
-    fn read(&mut self, rect: &Rect) -> Result<Vec<f32>> {
-        let mut values = crate::util::zeroed(area(rect))?;
-        self.0.read(rect, &mut values).map(|()| values)
-    }
-
-    fn finish(&mut self) -> Result<()> {
-        self.0.publish()
     }
 
     fn take(&mut self) {}

@@ -17,7 +17,8 @@ mod tests;
 #[cfg(feature = "cpu")]
 mod twin;
 
-use destination::{Destination, Rects};
+pub(crate) use destination::Destination;
+use destination::Rects;
 use host::MatmulHost;
 pub use host::MatrixPart;
 pub(super) use problem::Problem;
@@ -27,7 +28,8 @@ use crate::data::Values;
 use crate::plan::{Plan, Workshop};
 use crate::{Checkpoint, Data, Engine, Error, Job, Matrix, MatrixView, MatrixViewMut, Result};
 
-/// How exactly a multiply treats its operands. Sums and results are f32 either way.
+/// How exactly a multiply treats its operands. Sums and results are f32 either way. It parses from, and displays
+/// as, its name in lower case.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Precision {
@@ -38,6 +40,8 @@ pub enum Precision {
     /// become infinite.
     F16,
 }
+
+crate::util::named!(Precision, "precisions": F32 "f32", F16 "f16");
 
 /// A multiply that has not been started: `alpha * A * B + beta * C`.
 ///
@@ -191,7 +195,7 @@ impl<'a> Matmul<'a> {
 impl Matmul<'static> {
     /// Starts the multiply in the background. Rectangles of the result arrive as they finish.
     pub fn spawn(self) -> Result<Job<Matrix, MatrixPart>> {
-        self.engine.spawn(self.for_new(|[rows, columns]| Matrix::zeros(rows, columns))?)
+        self.spawn_to(|[rows, columns]| Matrix::zeros(rows, columns))
     }
 
     /// Starts [`run_on_device`](Self::run_on_device) in the background. It delivers no parts.
@@ -199,13 +203,12 @@ impl Matmul<'static> {
         self.engine.spawn(self.for_device(destination.into())?)
     }
 
-    /// Starts the multiply in the background, and writes each part to a .npy file as it finishes, so that
-    /// the result is never in memory whole. The file appears when the job has succeeded.
-    #[cfg(feature = "formats")]
-    pub fn spawn_to_file(self, path: impl AsRef<std::path::Path>) -> Result<Job<(), MatrixPart>> {
-        self.engine.spawn(
-            self.for_new(|shape| Ok((crate::formats::MatrixFile::new(path.as_ref(), shape)?, Vec::new())))?,
-        )
+    /// Starts it with a new result, which `create` makes for its shape.
+    pub(crate) fn spawn_to<D: Destination + Send + 'static>(
+        self,
+        create: impl FnOnce([usize; 2]) -> Result<D>,
+    ) -> Result<Job<D::Output, MatrixPart>> {
+        self.engine.spawn(self.for_new(create)?)
     }
 }
 

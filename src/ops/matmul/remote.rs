@@ -40,7 +40,7 @@ impl Problem<'_> {
             a: matrix(a, false)?,
             b: matrix(b, true)?,
             c: self.c.as_ref().map(|c| matrix(c, self.flipped)).transpose()?,
-            precision: Some(protocol::Exactness(self.precision)),
+            precision: Some(self.precision.to_string()),
             alpha: Real::of(self.alpha),
             beta: Real::of(self.beta),
             to: self.out.as_ref().map(|out| matrix(out, self.flipped)).transpose()?,

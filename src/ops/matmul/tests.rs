@@ -41,7 +41,7 @@ fn every_kernel_is_exact_on_ragged_shapes_with_every_way_of_loading() {
         (Integrated, 48 << 10, "tiled_16x128", [15, 270, 133]),
         (Integrated, 16 << 10, "thin", [3, 4201, 131]),
         (Integrated, 16 << 10, "thin", [601, 37, 1]),
-        (Discrete, 16 << 10, "thin128", [21, 17_001, 1]),
+        (Discrete, 16 << 10, "thin", [21, 17_001, 1]),
     ] {
         let engine = engine(kind, workgroup_bytes, 128 << 20);
         let (a, b) = (integers(m, k, 1), integers(k, n, 2));

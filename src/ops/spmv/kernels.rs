@@ -21,7 +21,8 @@ const LONGEST_FOR_LANES: usize = 256;
 /// Columns this close share a cache line of x.
 const NEAR_COLUMNS: u32 = 32;
 
-/// How the work of a sparse product is shared out. Each gives right answers on any matrix.
+/// How the work of a sparse product is shared out. Each gives right answers on any matrix. It parses from, and
+/// displays as, its name in lower case.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum SpmvKernel {
@@ -32,6 +33,8 @@ pub enum SpmvKernel {
     /// The same number of entries for each invocation. It suits uneven rows.
     Balanced,
 }
+
+crate::util::named!(SpmvKernel, "kernels": Rows "rows", Lanes "lanes", Balanced "balanced");
 
 /// What the choice of a kernel goes by.
 #[derive(Clone, Copy)]

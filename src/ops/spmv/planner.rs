@@ -7,7 +7,7 @@ use std::sync::Arc;
 use super::SparseMatrix;
 use super::kernels::{SpmvKernel, Variant};
 use super::tiling::Tiling;
-use crate::job::Staging;
+use crate::link::Staging;
 use crate::ops::allowance::Allowance;
 use crate::ops::launch::{Launch, float};
 use crate::ops::scratch::Scratch;

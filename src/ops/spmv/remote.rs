@@ -4,7 +4,7 @@ use super::host::SpmvHost;
 use super::problem::Problem;
 use crate::Result;
 use crate::client::{Arrival, Client, Remote, misfit};
-use crate::protocol::{self, ForcedKernel, Parcel, Part, Real, Request, Source};
+use crate::protocol::{self, Parcel, Part, Real, Request, Source};
 
 impl Problem<'_> {
     /// `destination` holds y, if the result is written over that on the host.
@@ -34,7 +34,7 @@ impl Problem<'_> {
             beta: Real::of(self.beta),
             transpose: false,
             iterations: self.iterations,
-            kernel: self.kernel.map(ForcedKernel),
+            kernel: self.kernel.map(|kernel| kernel.to_string()),
             to: self.out.as_ref().map(|out| client.handle(&out.resident)).transpose()?,
         })
     }

@@ -10,8 +10,8 @@ use proptest::test_runner::RngSeed;
 
 use super::simulated::{Fault, Ran, Simulated, Stamps, Traits};
 use super::*;
-use crate::job::{Errand, Link, Status};
 use crate::kernel::{Options, Program, Source, Window};
+use crate::link::{Errand, Link, Status};
 use crate::plan::{Plan, Restore, Stage, Task};
 use crate::splitter::Work;
 use crate::{DeviceInfo, DeviceKind, Priority, Timing};

@@ -1,5 +1,6 @@
 //! A procedure with a state of its own.
 
+use std::any::Any;
 use std::fmt;
 use std::sync::{Arc, Mutex};
 
@@ -35,24 +36,28 @@ pub struct Instance {
     pub(super) settings: Arc<Vec<(String, Value)>>,
 }
 
+fn registered(known: &[Box<dyn Any + Send>]) -> impl Iterator<Item = &Procedure> {
+    known.iter().filter_map(|procedure| procedure.downcast_ref())
+}
+
 impl Engine {
     /// Makes a type known by its id, to this engine and its clones.
     pub fn register(&self, procedure: Procedure) -> Result<()> {
         let mut known = lock(self.procedures());
-        if known.iter().any(|other| other.id == procedure.id) {
+        if registered(&known).any(|other| other.id == procedure.id) {
             return Err(Error::input(format!("a procedure `{}` is registered already", procedure.id)));
         }
-        known.push(procedure);
+        known.push(Box::new(procedure));
         Ok(())
     }
 
     /// A type that has been registered.
     pub fn procedure(&self, id: &str) -> Result<Procedure> {
         let known = lock(self.procedures());
-        known.iter().find(|procedure| procedure.id == id).cloned().ok_or_else(|| {
+        registered(&known).find(|procedure| procedure.id == id).cloned().ok_or_else(|| {
             Error::input(format!(
                 "no procedure `{id}` is registered; there are {}",
-                list(known.iter().map(Procedure::id))
+                list(registered(&known).map(Procedure::id))
             ))
         })
     }

@@ -76,9 +76,9 @@ pub(crate) enum Errand {
     Continue,
     /// Take a turn on the CPU, once other jobs there have had so much time.
     Compute { cpu: Cpu, after: Duration },
-    /// Take in what a server has sent.
+    /// Take in an `Arrival` from a server.
     #[cfg(feature = "server")]
-    Receive(crate::client::Arrival),
+    Receive(Box<dyn Any + Send>),
     /// The last errand from a device.
     Finish(Result<()>),
 }
