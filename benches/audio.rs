@@ -59,7 +59,7 @@ fn streams(socket: &str, [clients, each, channels, latency, seconds]: [usize; 5]
     let engines = (0..clients).map(|_| Engine::connect(socket)).collect::<Result<Vec<_>, _>>()?;
     let responses: Vec<_> = (0..count).map(|own| decaying(RATE as usize - own, channels)).collect();
     let open = |(response, engine): (&Vec<f32>, &Engine)| {
-        Stream::at_rate(RATE)
+        Stream::builder(RATE)
             .block(BLOCK)
             .latency_blocks(latency)
             .open(engine.instantiate(&Procedure::fir(response, channels, channels)?)?)

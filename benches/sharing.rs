@@ -184,7 +184,7 @@ fn burn() -> Outcome {
         job.wait()?;
         println!(
             "a burn of {milliseconds} ms: {:.2?} in slices",
-            control.report().slices.iter().sum::<Duration>()
+            control.report().slice_times.iter().sum::<Duration>()
         );
     }
     Ok(())

@@ -18,6 +18,23 @@
 //!
 //! `run` blocks and borrows its input. `spawn` takes owned or shared input and returns a [`Job`], with
 //! progress, partial results, pause and cancel.
+//!
+//! | To | Start from |
+//! |---|---|
+//! | multiply matrices | [`Engine::matmul`] |
+//! | match descriptors | [`Engine::nearest`] |
+//! | multiply by a sparse matrix | [`Engine::spmv`] |
+//! | run your own WGSL | [`Kernel`], [`Engine::chain`] |
+//! | filter audio, or keep a state between calls | [`Procedure`] |
+//!
+//! | Feature | Adds |
+//! |---|---|
+//! | `cpu` | the operations on the CPU, for [`DeviceChoice::Cpu`] and [`DeviceChoice::All`] |
+//! | `wgpu30` | the module `wgpu30`: an engine on your application's device |
+//! | `stream` | `Stream`: a procedure behind an audio callback |
+//! | `server` | `Server`, and `Engine::connect` for its clients |
+//! | `formats` | the module `formats`: arrays, matrices and sound in files |
+//! | `cli`, the default | the `gpuslice` command, with `cpu`, `server` and `formats` |
 
 mod checkpoint;
 #[cfg(feature = "server")]
@@ -61,8 +78,8 @@ pub use kernel::Value;
 pub use link::{Priority, Progress, Report, Timing};
 pub use monitor::{Load, Trace};
 pub use ops::{
-    Burn, Call, Chain, Component, Declaration, Descriptors, EntryPoint, Instance, Kernel, Match, MatchPart,
-    Matches, Matmul, MatrixPart, Metric, Nearest, Outputs, Partial, Precision, Procedure, SavedState,
+    BufferPart, Burn, Call, Chain, Component, Declaration, Descriptors, EntryPoint, Instance, Kernel, Match,
+    MatchPart, Matches, Matmul, MatrixPart, Metric, Nearest, Outputs, Precision, Procedure, SavedState,
     SparseMatrix, Spmv, SpmvKernel, Stage, Twin, VectorPart,
 };
 #[cfg(feature = "server")]

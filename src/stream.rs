@@ -18,7 +18,7 @@ const MAX_FRAMES: usize = 1 << 20;
 const SLICES_A_DEADLINE: u32 = 4;
 
 /// The settings of a [`Stream`].
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 #[must_use]
 pub struct StreamBuilder {
     rate: u32,
@@ -142,7 +142,7 @@ impl LateBlocks {
 /// use gpuslice::{Engine, Procedure, Stream};
 ///
 /// let instance = Engine::new()?.instantiate(&Procedure::fir(&[0.5], 1, 2)?)?;
-/// let mut stream = Stream::at_rate(48_000).block(128).open(instance)?;
+/// let mut stream = Stream::builder(48_000).block(128).open(instance)?;
 /// assert_eq!(stream.latency(), 256);
 /// let mut output = [1.0; 2 * 100];
 /// assert!(stream.process(&[1.0; 2 * 100], &mut output) && output == [0.0; 2 * 100]);
@@ -169,7 +169,7 @@ pub struct Stream {
 
 impl Stream {
     /// Begins the settings of a stream of so many frames a second.
-    pub fn at_rate(rate: u32) -> StreamBuilder {
+    pub fn builder(rate: u32) -> StreamBuilder {
         StreamBuilder { rate, block: 256, latency: 2 }
     }
 

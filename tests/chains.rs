@@ -24,7 +24,7 @@ fn ten_thousand_tiny_stages_share_submissions() {
     let control = job.control();
     let expected = (0..10_000).fold(0_u32, |value, at| value.wrapping_mul(3).wrapping_add(at));
     assert_eq!(job.wait().unwrap().take::<u32>("ping").unwrap(), [expected]);
-    assert!(control.report().slices.len() < 2500);
+    assert!(control.report().slice_times.len() < 2500);
 }
 
 #[test]

@@ -161,7 +161,7 @@ fn twelve_clients_get_right_answers_while_one_is_killed_and_one_stalls() {
     for output in twelve.into_iter().map(|client| stdout(&client.wait_with_output().unwrap())) {
         assert!(output.contains("1 passed"), "{output}");
     }
-    eventually(|| clients().len() == 1 && status(&socket)["devices"][0]["memory"] == 0);
+    eventually(|| clients().len() == 1 && status(&socket)["devices"][0]["memory_used"] == 0);
     stalled.0.write_all(&message[500..]).unwrap();
     assert!(stalled.receive().0["status"].is_object());
 }

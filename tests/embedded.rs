@@ -84,7 +84,7 @@ fn a_job_changes_the_applications_buffer_in_place_and_only_during_frames() {
     chain().prepare().unwrap();
     let job = chain().spawn().unwrap();
     std::thread::sleep(Duration::from_millis(200));
-    assert!(app.read(&own) == [7; 1000] && job.report().slices.is_empty());
+    assert!(app.read(&own) == [7; 1000] && job.report().slice_times.is_empty());
     gpu.frame(FRAME);
     frames_until(&gpu, &job, 2.0);
     job.wait().unwrap();
@@ -103,7 +103,7 @@ fn a_blocking_call_drives_the_engine_on_the_frames_thread_and_on_any_other() {
         scope.spawn(|| (0..8).for_each(|seed| run_checked(gpu.engine(), seed))).join().unwrap()
     });
     let jobs = [(); 2].map(|()| gpu.engine().burn(Duration::from_millis(5)).spawn().unwrap());
-    assert!(!jobs[0].report().slices.is_empty());
+    assert!(!jobs[0].report().slice_times.is_empty());
 }
 
 #[test]

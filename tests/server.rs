@@ -110,7 +110,7 @@ fn a_chain_delivers_rows_of_its_own_elements_and_is_checked_as_at_home() {
     assert!(
         cells.iter().copied().eq((0..30_000).map(|at| [0.1 * (at / 50) as f32, -3.0 * (at % 50) as f32]))
     );
-    assert!(job.report().kernels == ["body"] && !job.report().slices.is_empty());
+    assert!(job.report().kernels == ["body"] && !job.report().slice_times.is_empty());
     assert_eq!(job.wait().unwrap().take::<[f32; 2]>("cells").unwrap(), cells);
 
     assert_refused(
@@ -170,7 +170,7 @@ fn filters_keep_their_state_across_a_loss_and_a_switch() {
 fn a_stream_runs_through_the_server() {
     let instance = both()[1].instantiate(&Procedure::fir(&[0.5], 1, 1).unwrap()).unwrap();
     let (mut stream, mut output) =
-        (gpuslice::Stream::at_rate(48_000).block(64).open(instance).unwrap(), [0.0; 64]);
+        (gpuslice::Stream::builder(48_000).block(64).open(instance).unwrap(), [0.0; 64]);
     eventually(|| stream.process(&[4.0; 64], &mut output) && (output[63] - 2.0).abs() < 1e-5);
     assert!(stream.close().unwrap().save().unwrap().frames() >= 128);
 }

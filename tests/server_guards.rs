@@ -91,7 +91,7 @@ fn a_flood_that_is_never_read_leaves_others_served_and_is_freed_with_its_client(
     (0..4).for_each(|seed| mixed::run_checked(&client, seed));
     client.burn(std::time::Duration::from_millis(30)).run().unwrap();
     drop((raw, client));
-    eventually(|| own.load().iter().all(|load| (load.running, load.queued, load.memory) == (0, 0, 0)));
+    eventually(|| own.load().iter().all(|load| (load.running, load.queued, load.memory_used) == (0, 0, 0)));
 }
 
 #[test]

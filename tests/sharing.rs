@@ -98,11 +98,11 @@ fn the_load_shows_what_is_in_flight_and_returns_to_nothing() {
     until(&|load| {
         let is_flying =
             load.invocations > load.workgroups && load.workgroups > 0 && !load.expected_wait.is_zero();
-        (load.running, load.queued) == (2, 1) && is_flying && load.busy > 0.5 && load.memory >= 1 << 20
+        (load.running, load.queued) == (2, 1) && is_flying && load.busy > 0.5 && load.memory_used >= 1 << 20
     });
     drop((jobs, buffer));
     until(&|load| {
-        (load.running, load.queued, load.workgroups, load.memory) == (0, 0, 0, 0) && load.busy < 0.3
+        (load.running, load.queued, load.workgroups, load.memory_used) == (0, 0, 0, 0) && load.busy < 0.3
     });
     assert_eq!(engine.load()[0].memory_limit, Some(64 << 20));
 }
@@ -128,7 +128,7 @@ fn jobs_of_several_plans_stay_within_the_memory_limit_together() {
     let a = common::sparse::sparse(vec![1; 30_000], 30_000);
     let jobs = [(); 40].map(|()| engine.spmv(&a, vec![1.0; 30_000]).iterations(6).spawn().unwrap());
     while jobs.iter().any(|job| !job.ends_within(Duration::from_micros(200))) {
-        assert!(engine.load()[0].memory <= 4 << 20, "{:?}", engine.load());
+        assert!(engine.load()[0].memory_used <= 4 << 20, "{:?}", engine.load());
     }
 }
 
@@ -137,7 +137,7 @@ fn a_burn_goes_on_until_its_slices_add_up_to_its_time() {
     let job = common::engine().burn(Duration::from_millis(300)).spawn().unwrap();
     let control = job.control();
     job.wait().unwrap();
-    assert!(control.report().slices.iter().sum::<Duration>() >= Duration::from_millis(294));
+    assert!(control.report().slice_times.iter().sum::<Duration>() >= Duration::from_millis(294));
 }
 
 #[cfg(feature = "cli")]

@@ -44,7 +44,7 @@ fn the_output_is_the_filtered_input_at_a_fixed_delay_or_silence_that_is_counted(
     let procedure = Procedure::fir(&response, 1, 2)
         .unwrap()
         .stages_for(move |_| held.lock().map(|_| Vec::new()).unwrap());
-    let mut stream = Stream::at_rate(48_000)
+    let mut stream = Stream::builder(48_000)
         .block(BLOCK)
         .latency_blocks(3)
         .open(engine.instantiate(&procedure).unwrap())
@@ -81,11 +81,11 @@ fn a_stream_needs_one_signal_in_and_one_out() {
         builder.open(engine.instantiate(&procedure).unwrap())
     };
     assert_refused(
-        open(Stream::at_rate(48_000), Procedure::new("idle").stage(idle.workgroups([1]))),
+        open(Stream::builder(48_000), Procedure::new("idle").stage(idle.workgroups([1]))),
         "one input and one output",
     );
     assert_refused(
-        open(Stream::at_rate(48_000).block(0), Procedure::fir(&[1.0], 1, 1).unwrap()),
+        open(Stream::builder(48_000).block(0), Procedure::fir(&[1.0], 1, 1).unwrap()),
         "blocks of 0",
     );
 }

@@ -114,11 +114,9 @@ fn multiply_step(origin: vec2u, place: vec2u, begin: u32, end: u32, index: u32) 
             fetch(origin, min(run + (i + 1u) * DEPTH, (end - 1u) | (RUN - 1u)), index);
             multiply_slab(place);
         }
-        if PLANES == 2u {
-            unrolled (i < FRAGMENTS) {
-                totals[i] = totals[i] + run_sums[i];
-                run_sums[i] = zero;
-            }
+        unrolled (i < TOTALLED) {
+            totals[i] = totals[i] + run_sums[i];
+            run_sums[i] = zero;
         }
     }
 }

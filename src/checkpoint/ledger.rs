@@ -6,9 +6,6 @@ use std::collections::VecDeque;
 use super::{Checkpoint, Fields, Store};
 use crate::Result;
 
-/// Records are read whole, so what a cancel saves is cut into pieces of about this size.
-const RECORD_BYTES: u64 = 256 << 20;
-
 pub(crate) struct Ledger<'a> {
     store: Store,
     fingerprint: Box<dyn Fn() -> u128 + Send + 'a>,
@@ -37,7 +34,7 @@ impl<'a> Ledger<'a> {
     /// Notes a finished part, and saves as many as there is time for.
     pub fn add(&mut self, name: [usize; 3], bytes: Vec<u8>) -> Result<()> {
         self.unsaved.push_back((name.map(|number| number as u64), bytes));
-        self.save(self.store.allowance())
+        self.save(false)
     }
 
     /// The same for a state that makes the last one useless.
@@ -47,26 +44,21 @@ impl<'a> Ledger<'a> {
     }
 
     pub fn end(&mut self, well: bool) -> Result<()> {
-        if well {
-            self.store.succeed();
+        if !well {
+            return self.save(true);
         }
-        while let Some(first) = self.unsaved.front().filter(|_| !well) {
-            self.save(RECORD_BYTES.max(saved_bytes(first)))?;
-        }
+        self.store.succeed();
         Ok(())
     }
 
-    fn save(&mut self, mut allowance: u64) -> Result<()> {
-        let fits =
-            |part: &&_| allowance.checked_sub(saved_bytes(part)).map(|left| allowance = left).is_some();
-        let count = self.unsaved.iter().take_while(fits).count();
-        if count == 0 {
-            return Ok(());
-        }
-        self.store.save(std::mem::take(&mut self.replaces), &self.fingerprint, |record| {
-            let mut parts = self.unsaved.drain(..count);
-            parts.try_for_each(|(name, bytes)| record.numbers(name).and_then(|()| record.bytes(&bytes)))
-        })
+    fn save(&mut self, has_stopped: bool) -> Result<()> {
+        let Self { store, fingerprint, unsaved, replaces } = self;
+        store.save_parts(
+            (unsaved, saved_bytes),
+            (has_stopped, replaces),
+            fingerprint,
+            |record, (name, bytes)| record.numbers(name).and_then(|()| record.bytes(&bytes)),
+        )
     }
 }
 

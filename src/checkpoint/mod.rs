@@ -32,6 +32,15 @@ pub(crate) fn result_not_new() -> Error {
 /// A job is known by the contents of its inputs, its kernels and its options. Another job's checkpoint, or
 /// a damaged one, is refused and left untouched. A cancel or a failure saves what is finished, and success
 /// removes the checkpoint.
+///
+/// ```
+/// use gpuslice::{Engine, Matrix};
+///
+/// let (folder, a) = (tempfile::tempdir()?, Matrix::from_fn(50, 50, |_, _| 1.0));
+/// let c = Engine::new()?.matmul(&a, &a).checkpoint(folder.path().join("progress")).run()?;
+/// assert!(c[(0, 0)] == 50.0 && !folder.path().join("progress").exists());
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Checkpoint {
     folder: PathBuf,

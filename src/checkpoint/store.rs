@@ -1,6 +1,7 @@
 //! A checkpoint's folder: numbered records, each of which appears whole or not at all, and any subset of
 //! which is valid.
 
+use std::collections::VecDeque;
 use std::fs::{self, File};
 use std::io::{self, BufWriter};
 use std::path::{Path, PathBuf};
@@ -20,6 +21,9 @@ const INTERVAL: f64 = 0.75;
 const BYTES_A_SECOND: f64 = 200e6;
 /// A smaller record's time says little about the disk's speed.
 const TELLING_BYTES: f64 = 4e6;
+
+/// Records are read whole, so what a cancel saves is cut into pieces of about this size.
+const RECORD_BYTES: u64 = 256 << 20;
 
 pub(crate) struct Store {
     checkpoint: Checkpoint,
@@ -147,6 +151,29 @@ impl Store {
             self.spent,
             self.started.elapsed()
         );
+        Ok(())
+    }
+
+    /// Saves the first of some finished `parts`: as many as there is time for, or for a job that `has_stopped`, all.
+    /// `replace` is used up by the first record.
+    pub fn save_parts<P>(
+        &mut self,
+        (parts, bytes_of): (&mut VecDeque<P>, fn(&P) -> u64),
+        (has_stopped, replace): (bool, &mut bool),
+        fingerprint: impl Fn() -> u128,
+        mut write: impl FnMut(&mut Writer, P) -> io::Result<()>,
+    ) -> Result<()> {
+        while let Some(first) = parts.front() {
+            let mut room = if has_stopped { RECORD_BYTES.max(bytes_of(first)) } else { self.allowance() };
+            let fits = |part: &&P| room.checked_sub(bytes_of(part)).map(|left| room = left).is_some();
+            let count = parts.iter().take_while(fits).count();
+            if count == 0 {
+                break;
+            }
+            self.save(std::mem::take(replace), &fingerprint, |record| {
+                parts.drain(..count).try_for_each(|part| write(record, part))
+            })?;
+        }
         Ok(())
     }
 

@@ -176,7 +176,7 @@ impl Client {
                 invocations: count("invocations").unwrap_or(0),
                 expected_wait: crate::protocol::duration(device["expected_wait_ms"].as_f64().unwrap_or(0.0))
                     .unwrap_or_default(),
-                memory: count("memory").unwrap_or(0),
+                memory_used: count("memory_used").unwrap_or(0),
                 memory_limit: count("memory_limit"),
                 memory_budget: count("memory_budget"),
             }

@@ -23,6 +23,14 @@ const LEAST_MEMORY_LIMIT: u64 = 4 << 20;
 const DEFAULT_QUEUE_LIMIT: usize = 4096;
 
 /// The settings of an [`Engine`].
+///
+/// ```
+/// use std::time::Duration;
+///
+/// let settings = gpuslice::Engine::builder().slice_budget(Duration::from_millis(4)).memory_limit(64 << 20);
+/// assert_eq!(settings.build()?.load()[0].memory_limit, Some(64 << 20));
+/// # Ok::<(), gpuslice::Error>(())
+/// ```
 #[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct EngineBuilder {

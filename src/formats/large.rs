@@ -31,7 +31,7 @@ impl AsRef<[f32]> for Mapped {
 /// # Safety
 ///
 /// No program may change or shorten the file while the view, or a job that uses it, is alive. Replacing the
-/// file by renaming another, as [`Output`](super::Output) does, is harmless.
+/// file by renaming another, as [`write_array`](super::write_array) does, is harmless.
 #[allow(unsafe_code)]
 pub unsafe fn map_matrix(path: impl AsRef<Path>) -> Result<MatrixView<'static>> {
     let path = path.as_ref();

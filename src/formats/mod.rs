@@ -33,6 +33,8 @@ use flate2::{Compression, bufread::MultiGzDecoder, write::GzEncoder};
 pub use large::map_matrix;
 use number::Convert;
 pub use number::Element;
+// What is hidden here serves the command line, which is another crate, and may change in any release.
+#[doc(hidden)]
 pub use output::Output;
 pub use wav::{WavReader, WavWriter};
 
@@ -105,6 +107,7 @@ pub fn read_array<T: Element>(path: impl AsRef<Path>) -> Result<Array<T>> {
 }
 
 /// Whether a file's values are stored as `T`, so that reading them as that changes nothing. Text has no type.
+#[doc(hidden)]
 pub fn holds<T: Element>(path: impl AsRef<Path>) -> Result<bool> {
     with_file(path.as_ref(), |mut file, _| match Format::of(path.as_ref())? {
         Format::Npy => npy::holds::<T>(&mut file),
@@ -154,16 +157,36 @@ pub fn read_sparse(path: impl AsRef<Path>) -> Result<SparseMatrix> {
 }
 
 /// Reads a text file, such as a shader: UTF-8, or what its byte-order mark says.
+#[doc(hidden)]
 pub fn read_text(path: impl AsRef<Path>) -> Result<String> {
     with_file(path.as_ref(), |file, _| with_text(file, |text| Ok(text.into())))
 }
 
-/// Writes a matrix to a file, which appears whole or not at all.
+/// Writes an array to a file, which appears whole or not at all.
+///
+/// A picture's shape is its height, its width, and perhaps 1, 3 or 4 channels. Floats run from 0 to 1 and integers
+/// from 0 to 255. Grey that goes beyond that is stretched to fit, and `u32`s that are all opaque pixels from
+/// `pack4x8unorm` are colour.
+///
+/// ```
+/// use gpuslice::formats::{read_matrix, write_array};
+///
+/// let folder = tempfile::tempdir()?;
+/// write_array(folder.path().join("a.npy"), &[2, 2], &[1_u8, 2, 3, 4])?;
+/// assert_eq!(read_matrix(folder.path().join("a.npy"))?[(1, 0)], 3.0);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+pub fn write_array<T: Element>(path: impl AsRef<Path>, shape: &[usize], values: &[T]) -> Result<()> {
+    Output::new(path)?.write_array(shape, values)
+}
+
+/// The same for a matrix.
 pub fn write_matrix(path: impl AsRef<Path>, matrix: &Matrix) -> Result<()> {
-    Output::new(path)?.write_array(&[matrix.rows(), matrix.columns()], matrix.values())
+    write_array(path, &[matrix.rows(), matrix.columns()], matrix.values())
 }
 
 /// Writes an array as CSV with no header, a line for each run of its last dimension. It reads back exactly.
+#[doc(hidden)]
 pub fn write_csv<T: Element>(to: impl Write, shape: &[usize], values: &[T]) -> io::Result<()> {
     encode(Format::Text(b','), to, shape, values)
 }

@@ -33,10 +33,6 @@ impl Output {
     }
 
     /// Writes an array in the format that the extension names.
-    ///
-    /// A picture's shape is its height, its width, and perhaps 1, 3 or 4 channels. Floats run from 0 to 1
-    /// and integers from 0 to 255. Grey that goes beyond that is stretched to fit, and `u32`s that are all
-    /// opaque pixels from `pack4x8unorm` are colour.
     pub fn write_array<T: Element>(self, shape: &[usize], values: &[T]) -> Result<()> {
         let format = format(&self.path, shape)?;
         if shape.iter().try_fold(1_usize, |product, &side| product.checked_mul(side)) != Some(values.len()) {

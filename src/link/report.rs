@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 /// How far a job has come.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Progress {
     /// The share of the work that is proved done, from 0 to 1.
@@ -28,6 +28,16 @@ pub enum Timing {
     Wall,
 }
 
+impl Timing {
+    /// The name in reports.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Timestamps => "timestamps",
+            Self::Wall => "wall",
+        }
+    }
+}
+
 /// What a job has done so far.
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
@@ -39,7 +49,7 @@ pub struct Report {
     /// The clock that timed most of its compute slices.
     pub timing: Timing,
     /// The time of each submission that carried its work, transfers included, in order; on the CPU, of each turn.
-    pub slices: Vec<Duration>,
+    pub slice_times: Vec<Duration>,
     /// From the first slice submitted to the last one proved.
     pub compute: Duration,
     /// From the start to the end.
@@ -59,7 +69,7 @@ pub struct Report {
 impl Report {
     /// The time that `share` (0 to 1) of the slices took no longer than, or zero if there are none.
     pub fn slice_quantile(&self, share: f64) -> Duration {
-        let mut sorted = self.slices.clone();
+        let mut sorted = self.slice_times.clone();
         sorted.sort_unstable();
         let rank = (share * sorted.len() as f64).ceil() as usize;
         sorted.get(rank.min(sorted.len()).saturating_sub(1)).copied().unwrap_or_default()

@@ -184,7 +184,7 @@ impl Status {
     #[cfg(feature = "server")]
     pub fn adopt(&self, report: Report) {
         let record = &mut *lock(&self.record);
-        (record.device, record.kernels, record.slices) = (report.device, report.kernels, report.slices);
+        (record.device, record.kernels, record.slices) = (report.device, report.kernels, report.slice_times);
         (record.first_submitted, record.last_seen) = (Some(0.0), report.compute.as_secs_f64());
         (record.recoveries, record.peak_bytes) = (report.recoveries, report.peak_device_bytes);
         record.timestamp_lead = (report.timing == Timing::Timestamps).into();
@@ -249,7 +249,7 @@ impl Status {
             device: record.device,
             kernels: record.kernels.clone(),
             timing: if record.timestamp_lead > 0 { Timing::Timestamps } else { Timing::Wall },
-            slices: record.slices.clone(),
+            slice_times: record.slices.clone(),
             compute: Duration::from_secs_f64(compute.max(0.0)),
             wall: record.wall.unwrap_or_else(|| self.started.elapsed()),
             partials: record.parts,

@@ -1,7 +1,7 @@
 use std::time::Duration;
 
 /// What one device of an engine is doing. It counts that engine's work only.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 #[non_exhaustive]
 pub struct Load {
     /// The share of about the last half second in which it had work, from 0 to 1.
@@ -17,7 +17,7 @@ pub struct Load {
     /// How long a new job would wait before its first slice runs.
     pub expected_wait: Duration,
     /// The bytes of buffers and staging memory in use.
-    pub memory: u64,
+    pub memory_used: u64,
     /// The most that the engine will use. The CPU has no limit.
     pub memory_limit: Option<u64>,
     /// What the driver offered this process when the device was opened, where it tells.

@@ -138,8 +138,8 @@ impl Summary {
         Self {
             device,
             kernels,
-            timing: if report.timing == Timing::Timestamps { "timestamps" } else { "wall" }.into(),
-            slice_ms: parcel.add("", report.slices.into_iter().map(milliseconds).collect::<Vec<_>>()),
+            timing: report.timing.name().into(),
+            slice_ms: parcel.add("", report.slice_times.into_iter().map(milliseconds).collect::<Vec<_>>()),
             compute_ms: milliseconds(report.compute),
             wall_ms: milliseconds(report.wall),
             recoveries,
@@ -153,8 +153,8 @@ impl Summary {
         Ok(Report {
             device,
             kernels,
-            timing: if self.timing == "timestamps" { Timing::Timestamps } else { Timing::Wall },
-            slices: slices.iter().copied().map(duration).collect::<Result<_>>()?,
+            timing: if self.timing == Timing::Timestamps.name() { Timing::Timestamps } else { Timing::Wall },
+            slice_times: slices.iter().copied().map(duration).collect::<Result<_>>()?,
             compute: duration(self.compute_ms)?,
             wall: duration(self.wall_ms)?,
             partials: 0,

@@ -313,7 +313,8 @@ impl<D: Device> Scheduler<D> {
             (load.running, load.queued) = (running, self.waiting.len() + self.active.len() - running);
             load.workgroups = manifests().map(|manifest| manifest.workgroups).sum();
             load.invocations = manifests().map(|manifest| manifest.invocations).sum();
-            (load.expected_wait, load.memory) = (Duration::from_secs_f64(wait), own + self.residents.bytes());
+            (load.expected_wait, load.memory_used) =
+                (Duration::from_secs_f64(wait), own + self.residents.bytes());
         });
     }
 }

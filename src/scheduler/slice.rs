@@ -16,6 +16,9 @@ const COMMAND_BYTES: u64 = 4 << 10;
 const GRAIN: u64 = 64 << 10;
 /// A run of tiny stages is cut here, so that the GPU starts on it while the rest is recorded.
 const MAX_DISPATCHES: usize = 1024;
+/// Metal loses the device at 4,096 unsubmitted command buffers, and a compute pass takes two. Only a job that is not
+/// sliced has more than one.
+const MAX_PASSES: usize = 1024;
 /// Every device allows this many workgroups in each dimension of a dispatch.
 const MAX_DISPATCH_SIDE: u32 = 65_535;
 
@@ -77,6 +80,7 @@ pub(super) struct Slice<D: Device> {
     window_places: HashMap<Window, usize>,
     small_bytes: u64,
     dispatches: usize,
+    passes: usize,
     pub manifest: Manifest,
 }
 
@@ -90,6 +94,7 @@ impl<D: Device> Slice<D> {
             window_places,
             small_bytes: 0,
             dispatches: 0,
+            passes: 0,
             manifest: Manifest { load: Load::within(share), ..Manifest::default() },
         }
     }
@@ -143,11 +148,18 @@ impl<D: Device> Slice<D> {
         self.commands.push(Command::Read(from));
     }
 
+    fn is_in_pass(&self) -> bool {
+        matches!(self.commands.last(), Some(Command::Dispatch { .. }))
+    }
+
     /// How many units of `stage` fit.
     pub fn room(&self, splitter: &Splitter, stage: &Stage) -> u64 {
-        let in_pass = matches!(self.commands.last(), Some(Command::Dispatch { .. }));
-        let open = if self.dispatches == 0 { self.manifest.load.is_empty() } else { in_pass };
-        let allowed = splitter.is_off() || open && self.dispatches < MAX_DISPATCHES;
+        let open = if self.dispatches == 0 { self.manifest.load.is_empty() } else { self.is_in_pass() };
+        let allowed = if splitter.is_off() {
+            self.passes < MAX_PASSES
+        } else {
+            open && self.dispatches < MAX_DISPATCHES
+        };
         if allowed && self.windows.len() + 2 <= MAX_WINDOWS {
             splitter.room(&self.manifest.load, stage.work)
         } else {
@@ -156,6 +168,7 @@ impl<D: Device> Slice<D> {
     }
 
     pub fn dispatch(&mut self, splitter: &Splitter, stage: &Stage, bound: &D::Bound, patch: &Patch) {
+        self.passes += usize::from(!self.is_in_pass());
         let count = patch.workgroups.len() as u32;
         // A dispatch of the whole stage has no order to keep.
         let whole = count == stage.window.workgroups();

@@ -13,7 +13,7 @@ use crate::link::Lane;
 use crate::protocol::{self, Element, Parcel, Part, Real, Request, Source, duration, with_element};
 use crate::util::lock;
 use crate::{
-    Chain, Descriptors, Engine, Error, Match, MatchPart, Matches, MatrixPart, Nearest, Outputs, Partial,
+    BufferPart, Chain, Descriptors, Engine, Error, Match, MatchPart, Matches, MatrixPart, Nearest, Outputs,
     Result, SavedState, VectorPart,
 };
 
@@ -158,7 +158,7 @@ fn chain(request: protocol::Chain, engine: &Engine, mut from: Operands, ticket: 
         chain = chain.snapshots(duration(snapshots.every_ms)?, &names);
     }
     let elements: HashMap<_, _> = request.buffers.into_iter().map(|slot| (slot.name, slot.element)).collect();
-    let part = move |partial: Partial| {
+    let part = move |partial: BufferPart| {
         let (name, mut parcel) = (partial.name.clone(), Parcel::default());
         let part =
             Part { is_final: partial.is_final, fraction: Some(partial.fraction), ..Part::of(&partial.range) };

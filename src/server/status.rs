@@ -25,7 +25,7 @@ pub(super) fn of(house: &House, asker: &Tenant) -> Result<Value> {
             "workgroups": load.workgroups,
             "invocations": load.invocations,
             "expected_wait_ms": milliseconds(load.expected_wait),
-            "memory": load.memory,
+            "memory_used": load.memory_used,
             "memory_limit": load.memory_limit,
             "memory_budget": load.memory_budget,
         })
@@ -63,7 +63,7 @@ fn client(tenant: &Tenant, is_asker: bool) -> Option<Value> {
         json!({
             "name": tenant.name.get(),
             "pid": tenant.pid,
-            "memory": tenant.quota.used(),
+            "memory_used": tenant.quota.used(),
             "handles": handles,
             "job_count": jobs.len(),
             "jobs": listed.collect::<Value>(),

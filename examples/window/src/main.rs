@@ -7,7 +7,7 @@ use std::time::Duration;
 use eframe::egui::{self, Color32, Rect, Sense, pos2, vec2};
 use eframe::egui_wgpu::RenderState;
 use gpuslice::wgpu30::{AppDevice, Embedded, wgpu};
-use gpuslice::{DeviceKind, Engine, Job, Kernel, Outputs, Partial};
+use gpuslice::{DeviceKind, Engine, Job, Kernel, Outputs, BufferPart};
 
 /// As in the shader. A row of pixels is a multiple of the 256 bytes that a copy to a texture needs.
 const SIDE: usize = 768;
@@ -20,11 +20,11 @@ struct Window {
     pixels: wgpu::Buffer,
     texture: wgpu::Texture,
     picture: egui::TextureId,
-    job: Job<Outputs, Partial>,
+    job: Job<Outputs, BufferPart>,
     budget_ms: f32,
 }
 
-fn paint(gpu: &Embedded, kernel: &Kernel, pixels: &wgpu::Buffer) -> gpuslice::Result<Job<Outputs, Partial>> {
+fn paint(gpu: &Embedded, kernel: &Kernel, pixels: &wgpu::Buffer) -> gpuslice::Result<Job<Outputs, BufferPart>> {
     let samples = if gpu.engine().device().kind == DeviceKind::Software { 8 } else { 20_000 };
     let chain = gpu
         .engine()
@@ -109,7 +109,7 @@ impl Window {
     fn chart(&self, ui: &mut egui::Ui) {
         let (area, _) = ui.allocate_exact_size(vec2(ui.available_width(), 120.0), Sense::hover());
         let height = |ms: f32| area.bottom() - area.height() * (ms / self.budget_ms / 2.0).min(1.0);
-        let (slices, width) = (self.job.report().slices, area.width() / CHART_SLICES as f32);
+        let (slices, width) = (self.job.report().slice_times, area.width() / CHART_SLICES as f32);
         for (age, slice) in slices.iter().rev().take(CHART_SLICES).enumerate() {
             let right = area.right() - age as f32 * width;
             let bar = Rect::from_min_max(

@@ -22,10 +22,10 @@ pub struct Arguments {
     #[arg(value_name = "IN.wav")]
     input: PathBuf,
     /// Convolve it with this response, which is mono or has its channels; the tail is kept
-    #[arg(long, value_name = "IR.wav", group = "filter")]
+    #[arg(long, visible_alias = "fir", value_name = "IR.wav", group = "filter")]
     convolve: Option<PathBuf>,
     /// Take it through biquads: a row of b0 b1 b2 a0 a1 a2 for each
-    #[arg(long, value_name = "FILE", group = "filter")]
+    #[arg(long, visible_alias = "biquads", value_name = "FILE", group = "filter")]
     sos: Option<PathBuf>,
     /// The frames in a block
     #[arg(long, value_name = "N")]

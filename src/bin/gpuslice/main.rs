@@ -46,6 +46,7 @@ enum Command {
     /// Multiply two matrices
     Matmul(matmul::Arguments),
     /// Find each descriptor's nearest neighbours, exactly
+    #[command(visible_alias = "nearest")]
     Match(matching::Arguments),
     /// Multiply a sparse matrix by a vector
     Spmv(spmv::Arguments),

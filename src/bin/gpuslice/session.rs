@@ -196,7 +196,7 @@ impl Session {
                 .then(|| format!("; resumed at {:.0}%", 100.0 * report.resumed_fraction));
             let recovered = (report.recoveries > 0).then(|| format!("; recoveries: {}", report.recoveries));
             let events: String = resumed.into_iter().chain(recovered).collect();
-            let (slices, longest) = (report.slices.len(), time(report.slice_quantile(1.0)));
+            let (slices, longest) = (report.slice_times.len(), time(report.slice_quantile(1.0)));
             note(format_args!(
                 "{what} on {}: {}, {rate}/s; slices: {slices}, longest {longest}{events}",
                 device.name,
@@ -231,11 +231,11 @@ impl Series<'_> {
             None => record.series = Some(report),
             Some(sum) => {
                 (sum.wall, sum.compute) =
-                    (self.started.elapsed(), sum.compute + report.slices.iter().sum::<Duration>());
+                    (self.started.elapsed(), sum.compute + report.slice_times.iter().sum::<Duration>());
                 (sum.recoveries, sum.partials) = (sum.recoveries + report.recoveries, sum.partials + 1);
                 sum.peak_device_bytes = sum.peak_device_bytes.max(report.peak_device_bytes);
                 sum.first_partial.get_or_insert(self.started.elapsed());
-                sum.slices.extend(report.slices);
+                sum.slice_times.extend(report.slice_times);
             }
         }
         if record.interrupted.is_some() { Err(Failure::interrupted()) } else { Ok(result?) }

@@ -65,7 +65,7 @@ fn draw(status: &Value) -> String {
     let span = |ms: &Value| ms.as_f64().and_then(|ms| Duration::try_from_secs_f64(ms / 1e3).ok()).map(time);
     let mut view = format!("gpuslice server, process {}\n", status["pid"]);
     for device in each(&status["devices"]) {
-        let (used, limit) = (bytes(&device["memory"]), bytes(&device["memory_limit"]));
+        let (used, limit) = (bytes(&device["memory_used"]), bytes(&device["memory_limit"]));
         let (running, queued) = (&device["running"], &device["queued"]);
         let wait = span(&device["expected_wait_ms"]).unwrap_or_default();
         let _ = writeln!(view, "\n{} ({})", text(&device["name"]), text(&device["backend"]));
@@ -84,7 +84,7 @@ fn draw(status: &Value) -> String {
         bytes(&status["limits"]["memory_bytes"])
     );
     for client in clients {
-        let (name, memory) = (text(&client["name"]), bytes(&client["memory"]));
+        let (name, memory) = (text(&client["name"]), bytes(&client["memory_used"]));
         let (pid, handles, jobs) = (&client["pid"], &client["handles"], &client["job_count"]);
         let _ = writeln!(view, "  {name}, process {pid}: {memory}, handles {handles}, jobs {jobs}");
         for job in each(&client["jobs"]) {

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use super::buffers::{Named, Start, Store};
 use super::journal::Journal;
 use super::stage::StageWork;
-use super::{Outputs, Partial, Recipe, Twin, planner};
+use super::{BufferPart, Outputs, Recipe, Twin, planner};
 use crate::cpu::Cores;
 use crate::job::{Demand, Host, Reach, Turn};
 use crate::link::{Delivery, Staging};
@@ -42,7 +42,7 @@ pub(super) struct Routes {
 /// A part that has not been taken. Final rows are copied out of the output only then.
 struct Unread {
     buffer: usize,
-    part: Partial,
+    part: BufferPart,
 }
 
 pub(super) struct ChainHost<'a> {
@@ -81,7 +81,7 @@ impl<'a> ChainHost<'a> {
     }
 
     /// Queues a part. It takes the place of an unread snapshot of its buffer, or joins unread rows.
-    pub fn queue(&mut self, buffer: usize, mut part: Partial) {
+    pub fn queue(&mut self, buffer: usize, mut part: BufferPart) {
         let earlier = self
             .unread
             .iter()
@@ -95,7 +95,7 @@ impl<'a> ChainHost<'a> {
 
 impl Host for ChainHost<'_> {
     type Output = Outputs;
-    type Part = Partial;
+    type Part = BufferPart;
 
     fn name(&self) -> String {
         self.recipe.name()
@@ -183,7 +183,7 @@ impl Host for ChainHost<'_> {
         let Named { name, element_bytes, .. } = &self.recipe.buffers[buffer];
         let range = range.start as usize / element_bytes..range.end as usize / element_bytes;
         self.has_final_rows |= is_final;
-        self.queue(buffer, Partial { name: name.clone(), range, is_final, fraction, bytes });
+        self.queue(buffer, BufferPart { name: name.clone(), range, is_final, fraction, bytes });
         Ok(true)
     }
 
@@ -203,7 +203,7 @@ impl Host for ChainHost<'_> {
         stop
     }
 
-    fn take_part(&mut self) -> Option<Partial> {
+    fn take_part(&mut self) -> Option<BufferPart> {
         let Unread { buffer, mut part } = self.unread.pop_front()?;
         if let Some(store) = self.stores[buffer].as_mut().filter(|_| part.is_final) {
             let size = self.recipe.buffers[buffer].element_bytes;

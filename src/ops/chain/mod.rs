@@ -21,7 +21,7 @@ use buffers::Named;
 use bytemuck::Pod;
 use host::{ChainHost, Test};
 pub use kernel::{Declaration, EntryPoint, Kernel};
-pub use outputs::{Outputs, Partial};
+pub use outputs::{BufferPart, Outputs};
 pub(super) use procedure::Filter;
 pub use procedure::{Call, Instance, Procedure, SavedState};
 pub use stage::Stage;
@@ -160,7 +160,7 @@ impl<'a> Chain<'a> {
         self
     }
 
-    /// Delivers a [`Partial`] of each of these buffers about `every` so often, all as they stood between
+    /// Delivers a [`BufferPart`] of each of these buffers about `every` so often, all as they stood between
     /// the same two slices. An unread snapshot is replaced by the next.
     pub fn snapshots(mut self, every: Duration, buffers: &[&str]) -> Self {
         self.recipe.snapshots = Some((every, buffers.iter().map(|&name| name.into()).collect()));
@@ -198,7 +198,7 @@ impl<'a> Chain<'a> {
 
 impl Chain<'static> {
     /// Starts the chain in the background.
-    pub fn spawn(self) -> Result<Job<Outputs, Partial>> {
+    pub fn spawn(self) -> Result<Job<Outputs, BufferPart>> {
         self.engine.spawn(ChainHost::new(self.recipe))
     }
 }

@@ -57,7 +57,7 @@ impl fmt::Debug for Outputs {
 /// Some of a buffer, from a chain that is still running: a snapshot of all of it, or rows that are final.
 #[derive(Clone, PartialEq)]
 #[non_exhaustive]
-pub struct Partial {
+pub struct BufferPart {
     /// The buffer's name.
     pub name: String,
     /// Which of its elements these are.
@@ -69,16 +69,16 @@ pub struct Partial {
     pub(super) bytes: Vec<u8>,
 }
 
-impl Partial {
+impl BufferPart {
     /// The elements, read as `T`.
     pub fn values<T: Pod>(&self) -> Vec<T> {
         bytemuck::pod_collect_to_vec(&self.bytes)
     }
 }
 
-impl fmt::Debug for Partial {
+impl fmt::Debug for BufferPart {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { name, range, is_final, fraction, .. } = self;
-        write!(f, "Partial {{ {name}[{range:?}], is_final: {is_final}, fraction: {fraction} }}")
+        write!(f, "BufferPart {{ {name}[{range:?}], is_final: {is_final}, fraction: {fraction} }}")
     }
 }

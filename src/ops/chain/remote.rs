@@ -4,7 +4,7 @@ use super::buffers::{Named, Start, Store};
 use super::grid::Grid;
 use super::host::ChainHost;
 use super::stage::{BuiltIn, StageWork};
-use super::{Kernel, Partial, Recipe, Stage};
+use super::{BufferPart, Kernel, Recipe, Stage};
 use crate::client::{Arrival, Client, Remote, misfit};
 use crate::protocol::{self, Element, Parcel, Part, Request, Settings, Size, Slot, Source, milliseconds};
 use crate::{Error, Result};
@@ -166,7 +166,7 @@ impl Remote for ChainHost<'_> {
         let (name, fraction) = (named.name.clone(), fraction.unwrap_or_default());
         self.queue(
             buffer,
-            Partial { name, range: start.min(end)..end, is_final, fraction, bytes: bytes.into() },
+            BufferPart { name, range: start.min(end)..end, is_final, fraction, bytes: bytes.into() },
         );
         Ok(true)
     }

@@ -99,7 +99,7 @@ impl Stage {
 
     /// States that row `i` of an output, `row_len` elements long, is written only at index `i` of the grid's
     /// outermost dimension: the last of its workgroups or its count, or the first of its loops. Finished
-    /// rows are then delivered as final [`Partial`](crate::Partial)s.
+    /// rows are then delivered as final [`BufferPart`](crate::BufferPart)s.
     pub fn final_rows(mut self, buffer: &str, row_len: usize) -> Self {
         self.options.rows = Some((buffer.into(), row_len));
         self

@@ -194,7 +194,7 @@ impl<'a, T> MatchHost<'a, T> {
         self.problem.check_count(|| self.found)?;
         if let Some(ledger) = &mut self.ledger {
             for MatchPart { pair, queries, matches } in &self.parts[known..] {
-                ledger.add([*pair, queries.start, queries.end], bytemuck::cast_slice(matches).to_vec())?;
+                ledger.add([*pair, queries.start, queries.end], matches.to_bytes())?;
             }
         }
         Ok(queries > before[0])
@@ -241,7 +241,7 @@ fn resume<'a>(
         move || printed.fingerprint(),
         |[pair, start, end], bytes| {
             let fits = start < end && end <= problem.pairs.get(pair)?[0].len();
-            let matches = Matches(bytemuck::pod_collect_to_vec(bytes));
+            let matches = Matches::from_bytes(bytes);
             fits.then(|| parts.push(MatchPart { pair, queries: start..end, matches }))
         },
     )

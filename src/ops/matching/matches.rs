@@ -2,11 +2,8 @@
 
 use std::ops::{Deref, Range};
 
-use bytemuck::{Pod, Zeroable};
-
 /// A query, and a train row that is near it.
-#[derive(Clone, Copy, Debug, PartialEq, Pod, Zeroable)]
-#[repr(C)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Match {
     /// The query's row.
@@ -28,6 +25,20 @@ impl Matches {
     pub fn of(&self, query: usize) -> &[Match] {
         let before = |query: usize| self.partition_point(|found| (found.query as usize) < query);
         &self[before(query)..before(query.saturating_add(1))]
+    }
+
+    /// As a checkpoint holds them: four little-endian words each.
+    pub(super) fn to_bytes(&self) -> Vec<u8> {
+        let words = self.iter().flat_map(|own| [own.query, own.image, own.train, own.distance.to_bits()]);
+        words.flat_map(u32::to_le_bytes).collect()
+    }
+
+    pub(super) fn from_bytes(bytes: &[u8]) -> Self {
+        let own = |words: &[[u8; 4]; 4]| {
+            let [query, image, train, distance] = words.map(u32::from_le_bytes);
+            Match { query, image, train, distance: f32::from_bits(distance) }
+        };
+        Self(bytes.as_chunks().0.as_chunks().0.iter().map(own).collect())
     }
 }
 

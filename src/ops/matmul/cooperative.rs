@@ -111,6 +111,8 @@ impl Cooperative {
             ("DOWN", held[0]),
             ("ACROSS", held[1]),
             ("FRAGMENTS", held[0] * held[1]),
+            // Metal documents no sum of fragments, so the kernel that it uses must not contain one.
+            ("TOTALLED", held[0] * held[1] * (planes - 1)),
             ("LAYERS", DEPTH / side),
             ("SLABS", self.run() / DEPTH),
             ("A_WORDS", words(rows)),

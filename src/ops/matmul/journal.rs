@@ -60,47 +60,35 @@ impl Journal {
     /// Notes a finished block, and saves as many as there is time for.
     pub fn add(&mut self, rect: Rect, problem: &Problem, destination: &mut impl Destination) -> Result<()> {
         self.unsaved.push_back(rect);
-        self.save(self.store.allowance(), problem, destination)
+        self.save(false, problem, destination)
     }
 
     pub fn end(&mut self, well: bool, problem: &Problem, destination: &mut impl Destination) -> Result<()> {
-        if well {
-            self.store.succeed();
+        if !well {
+            return self.save(true, problem, destination);
         }
-        while !well && !self.unsaved.is_empty() {
-            self.save(RECORD_BYTES.max(area(&self.unsaved[0]) as u64 * 4), problem, destination)?;
-        }
+        self.store.succeed();
         Ok(())
     }
 
     fn save(
         &mut self,
-        mut allowance: u64,
+        has_stopped: bool,
         problem: &Problem,
         destination: &mut impl Destination,
     ) -> Result<()> {
-        let fits = |rect: &&Rect| {
-            allowance.checked_sub(area(rect) as u64 * 4).map(|left| allowance = left).is_some()
-        };
-        let count = self.unsaved.iter().take_while(fits).count();
-        if count == 0 {
-            return Ok(());
-        }
-        self.store.save(
-            false,
+        let bytes = |rect: &Rect| 4 * area(rect) as u64;
+        self.store.save_parts(
+            (&mut self.unsaved, bytes),
+            (has_stopped, &mut false),
             || fingerprint(problem),
-            |record| {
-                self.unsaved.drain(..count).try_for_each(|rect| {
-                    record.numbers(rect.iter().flat_map(|side| [side.start as u64, side.end as u64]))?;
-                    record.bytes(bytemuck::cast_slice(&destination.read(&rect).map_err(io::Error::other)?))
-                })
+            |record, rect| {
+                record.numbers(rect.iter().flat_map(|side| [side.start as u64, side.end as u64]))?;
+                record.bytes(bytemuck::cast_slice(&destination.read(&rect).map_err(io::Error::other)?))
             },
         )
     }
 }
-
-/// Records are read whole, so what a cancel saves is cut into pieces of about this size.
-const RECORD_BYTES: u64 = 256 << 20;
 
 fn block<'a>(fields: &mut Fields<'a>, [rows, columns]: [usize; 2]) -> Option<(Rect, &'a [u8])> {
     let [top, bottom, start, end] = fields.numbers()?.map(|number| number as usize);

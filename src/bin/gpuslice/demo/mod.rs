@@ -68,7 +68,7 @@ pub fn run(arguments: &Arguments, session: &Session) -> Outcome {
     for (part, ends_at) in PARTS {
         let (report, speed) =
             part(&demo, arguments.seconds.mul_f64(ends_at).saturating_sub(started.elapsed()))?;
-        slices.extend(report.slices);
+        slices.extend(report.slice_times);
         speeds.extend(Some(speed).filter(|speed| !speed.is_empty()));
     }
     demo.say(chart::draw(slices, &device.watchdog))?;

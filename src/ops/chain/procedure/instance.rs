@@ -30,6 +30,19 @@ pub(super) struct Home {
 /// Its calls run in the order in which they were started. After one has failed or been cancelled, later ones
 /// fail with [`ErrorKind::ContentsLost`](crate::ErrorKind::ContentsLost) until a state is
 /// [restored](Self::restore).
+///
+/// ```
+/// use gpuslice::{Engine, Procedure, SavedState};
+///
+/// let mut delay = Engine::new()?.instantiate(&Procedure::fir(&[0.0, 1.0], 1, 1)?)?;
+/// delay.call().input("input", &[3.0_f32]).run()?;
+/// let stored = delay.save()?.to_bytes();
+/// delay.reset()?;
+/// delay.restore(&SavedState::from_bytes(&stored)?)?;
+/// let next: Vec<f32> = delay.call().input("input", &[0.0_f32]).run()?.take("output")?;
+/// assert!((next[0] - 3.0).abs() < 1e-5);
+/// # Ok::<(), gpuslice::Error>(())
+/// ```
 pub struct Instance {
     pub(super) engine: Engine,
     pub(super) home: Arc<Home>,

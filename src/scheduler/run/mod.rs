@@ -1,21 +1,21 @@
 //! One job inside the scheduler: its buffers, its place in its plan, and what it is waiting for.
 
+mod buffers;
+mod rewind;
+
 use std::collections::{HashMap, HashSet, VecDeque};
 use std::sync::Arc;
 
-use super::device::{Device, SMALL_BYTES, Span};
+use super::device::{Device, SMALL_BYTES};
 use super::feed::{CHUNKS_AHEAD, Feed, staging_memory};
 use super::marks::Marks;
-use super::residents::{Kit, Needs, Residents};
+
 use super::slice::{Manifest, Recipient, SMALL_TOTAL};
 use crate::kernel::Program;
 use crate::link::{Errand, Link, Readback};
-use crate::plan::{BufferSpec, Cursor, Plan, Region, Stage, Task};
-use crate::splitter::{Splitter, Work};
+use crate::plan::{BufferSpec, Cursor, Plan, Region, Task};
+use crate::splitter::Work;
 use crate::{Priority, Result};
-
-/// The most memory that a call leaves to the next.
-const KIT_BYTES: u64 = 32 << 10;
 
 /// A small readback that the job cannot go on without.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -217,181 +217,6 @@ impl<D: Device> Run<D> {
         self.feed.held_bytes + self.readback_bytes()
     }
 
-    /// Gets the job ready for its next slice, and says whether it is.
-    pub fn prepare(
-        &mut self,
-        device: &mut D,
-        splitter: &Splitter,
-        residents: &mut Residents<D>,
-    ) -> Result<bool> {
-        let mut ready = self.fallback.is_none();
-        for program in &self.uncompiled {
-            ready &= device.compile(program)?.is_ready();
-        }
-        if !ready {
-            return Ok(false);
-        }
-        self.uncompiled.clear();
-        if self.buffers.is_empty() {
-            self.set_up(device, residents)?;
-        }
-        self.feed.ask(device, splitter, &self.link)?;
-        Ok(self.feed.is_caught_up() || !splitter.is_off())
-    }
-
-    /// Allocates the buffers, and queues the transfers that bring them to the last mark.
-    fn set_up(&mut self, device: &mut D, residents: &mut Residents<D>) -> Result<()> {
-        let kit = self.kit_holder().and_then(|holder| residents.kit(holder)?.take());
-        let mut kit = kit.filter(|kit| kit.fits.iter().copied().eq(self.plan.buffers.iter().map(fit)));
-        let (plan, mark) = (&self.plan, &self.marks.last);
-        let (mut buffers, mut tasks) = (Vec::new(), plan.restore(mark));
-        for (at, spec) in plan.buffers.iter().enumerate() {
-            buffers.push(match &spec.resident {
-                _ if spec.bytes == 0 => None,
-                None => {
-                    let is_saved = mark.saved(at).is_some();
-                    if spec.is_scratch
-                        && spec.bytes > SMALL_BYTES
-                        && !is_saved
-                        && !device.has_spare(spec.bytes)
-                    {
-                        tasks.push(Task::Clear(plan.whole(at)));
-                    }
-                    let kept = kit.as_mut().and_then(|kit| kit.buffers[at].take());
-                    Some(kept.map_or_else(|| device.buffer(spec.bytes), Ok)?)
-                }
-                Some(resident) if spec.is_foreign() => {
-                    resident.foreign.as_deref().map(|own| device.import(own)).transpose()?
-                }
-                Some(resident) => {
-                    let is_saved = mark.saved(at).is_some();
-                    let (buffer, needs) = residents.claim(
-                        device,
-                        resident,
-                        is_saved || spec.replaced || spec.source.is_some(),
-                    )?;
-                    match (needs, spec.source) {
-                        (Needs::Filling, Some(source)) => {
-                            tasks.push(Task::Upload { source, to: plan.whole(at) })
-                        }
-                        (Needs::Restore(bytes), _) => tasks.push(Task::Write { bytes, to: plan.whole(at) }),
-                        // Otherwise wgpu would clear what a stage binds, all in one submission.
-                        (Needs::Filling, _) if !is_saved && self.has_stages => {
-                            tasks.push(Task::Clear(plan.whole(at)))
-                        }
-                        (Needs::Filling | Needs::Nothing, _) => {}
-                    }
-                    Some(buffer)
-                }
-            });
-        }
-        // Results that a checkpoint's snapshot holds have yet to reach this process.
-        if self.marks.needs_snapshots() && self.marks.delivered.0 <= plan.start.cursor.task {
-            tasks.extend(plan.tasks[..plan.start.cursor.task].iter().filter_map(|task| match *task {
-                Task::Read { from, sink, .. } => Some(Task::Read { from, sink, is_final: false }),
-                _ => None,
-            }));
-        }
-        self.feed.want(tasks.iter().chain(&plan.tasks[mark.cursor.task..]));
-        (self.buffers, self.detour) = (buffers, tasks.into_iter().map(|task| (task, 0)).collect());
-        self.bound = kit.map(|kit| kit.bound).unwrap_or_default();
-        Ok(())
-    }
-
-    /// The state of the instance, if this is a short call. Making bind groups would take most of its time.
-    fn kit_holder(&self) -> Option<u64> {
-        let state = self.plan.replayed.first().filter(|_| self.own_bytes <= KIT_BYTES)?;
-        let is_ours = !self.plan.buffers.iter().any(BufferSpec::is_foreign);
-        self.plan.buffers[*state].resident.as_ref().map(|state| state.id).filter(|_| is_ours)
-    }
-
-    /// Goes back to the last mark. Nothing that was on the device is trusted.
-    pub fn rewind(&mut self, device: &mut D) {
-        self.release(device);
-        self.feed.abandon();
-        self.marks.abandon();
-        (self.detour, self.bound, self.tried, self.last_snapshot, self.marking) = Default::default();
-        (self.cursor, self.question, self.uncompiled) =
-            (self.marks.last.cursor.clone(), Question::None, self.plan.programs());
-        (self.in_flight, self.reading_bytes, self.tests_out.1) = (0, 0, self.tests_out.0);
-        (self.epoch, self.expected) = (self.epoch + 1, 0.0);
-    }
-
-    /// Counts a failure, and returns how many there have been without progress.
-    pub fn strike(&mut self) -> u32 {
-        self.furthest = self.link.status.progress().fraction;
-        self.strikes += 1;
-        self.strikes
-    }
-
-    /// The bytes of the task at the cursor that were handed over before a recovery.
-    pub fn delivered_of(&self, task: &Task) -> u64 {
-        match (task, self.marks.delivered) {
-            (Task::Read { is_final: true, from, .. }, (at, _)) if self.cursor.task < at => from.bytes,
-            (Task::Read { is_final: true, .. }, (at, offset)) if self.cursor.task == at => offset,
-            _ => 0,
-        }
-    }
-
-    /// Has a cancel wait for one more snapshot, if a checkpoint would keep it. Says whether it must.
-    pub fn stop_after_snapshot(&mut self) -> bool {
-        let worthwhile =
-            self.plan.checkpoints && !self.stopping && !self.buffers.is_empty() && self.can_snapshot();
-        if worthwhile {
-            (self.stopping, self.paused) = (true, false);
-            self.begin_snapshot();
-        }
-        worthwhile
-    }
-
-    fn can_snapshot(&self) -> bool {
-        self.marks.needs_snapshots() && self.is_computing() && self.cursor != self.marks.last.cursor
-    }
-
-    fn begin_snapshot(&mut self) {
-        if !self.marks.taking {
-            self.detour.extend(self.marks.begin(&self.plan).into_iter().map(|task| (task, 0)));
-            self.marking = true;
-        }
-    }
-
-    /// Whether the cursor is among the stages, where the buffers hold a state worth reading.
-    fn is_computing(&self) -> bool {
-        matches!(self.plan.tasks.get(self.cursor.task), Some(Task::Stage(_) | Task::Repeat(_)))
-    }
-
-    /// Queues a snapshot for recovery, or the caller's, if it is due and would show something new.
-    pub fn plan_detour(&mut self, now: f64, splitter: &Splitter) {
-        if self.marks.is_due(&self.plan, now) && self.can_snapshot() && !splitter.is_off() {
-            self.begin_snapshot();
-        }
-        let Some(snapshots) = &self.plan.snapshots else { return };
-        let (time, done) = *self.last_snapshot.get_or_insert((now, self.cursor.done));
-        if now - time >= snapshots.every
-            && self.cursor.done > done
-            && self.detour.is_empty()
-            && self.is_computing()
-        {
-            self.detour.extend(snapshots.reads.iter().map(|read| (read.clone(), 0)));
-            self.last_snapshot = Some((now, self.cursor.done));
-        }
-    }
-
-    pub fn bind(&mut self, stage: &Stage, device: &mut D) -> Result<D::Bound> {
-        if let Some(bound) = self.bound.get(&stage.program.id).and_then(|known| known.get(&stage.bindings)) {
-            return Ok(bound.clone());
-        }
-        let spans: Vec<_> = stage.bindings.iter().map(|&region| self.span(region)).collect();
-        let bound = device.bind(&stage.program, &spans)?;
-        self.bound.entry(stage.program.id).or_default().insert(stage.bindings.clone(), bound.clone());
-        Ok(bound)
-    }
-
-    pub fn span(&self, region: Region) -> Span<D::Buffer> {
-        let buffer = self.buffers[region.buffer].clone().expect("an empty buffer has no region in use");
-        Span { buffer, offset: region.offset, bytes: region.bytes }
-    }
-
     /// Hands over what a proved slice read.
     pub fn deliver(&mut self, manifest: Manifest, reads: Vec<Readback>, seconds: f64, now: f64) {
         self.feed.held_bytes -= manifest.upload_bytes;
@@ -434,25 +259,6 @@ impl<D: Device> Run<D> {
         }
     }
 
-    /// Records what a job that has ended, `well` or not, leaves in the buffers that stay on the device.
-    pub fn settle(&mut self, well: bool, residents: &mut Residents<D>) {
-        for used in &self.residents {
-            if well {
-                let backup =
-                    || self.plan.buffers.get(used.buffer)?.backup.clone().or(self.marks.take(used.buffer));
-                residents.settle(used.id, used.writes.then(backup));
-            } else if used.writes {
-                // A job queued behind this one would read half a result, or none.
-                residents.spoil(used.id);
-            }
-        }
-        let holder = self.kit_holder().filter(|_| well && !self.buffers.is_empty());
-        if let Some(kit) = holder.and_then(|holder| residents.kit(holder)) {
-            let (buffers, bound) = (std::mem::take(&mut self.buffers), std::mem::take(&mut self.bound));
-            *kit = Some(Kit { fits: self.plan.buffers.iter().map(fit).collect(), buffers, bound });
-        }
-    }
-
     pub fn drained(&mut self) {
         self.draining.pop_front();
     }
@@ -464,16 +270,6 @@ impl<D: Device> Run<D> {
             self.question = Question::Judged { stop };
         }
     }
-
-    /// Gives up the buffers that were the job's own.
-    pub fn release(&mut self, device: &mut D) {
-        let own = self.buffers.drain(..).zip(&self.plan.buffers).filter(|(_, spec)| spec.resident.is_none());
-        own.filter_map(|(buffer, _)| buffer).for_each(|buffer| device.recycle(buffer));
-    }
-}
-
-fn fit(spec: &BufferSpec) -> (u64, Option<u64>) {
-    (spec.bytes, spec.resident.as_ref().map(|resident| resident.id))
 }
 
 /// The bytes that a plan moves, if it is short and nothing in it can fail but the device.
