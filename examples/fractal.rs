@@ -4,7 +4,7 @@
 
 use std::time::Duration;
 
-use gpuslice::formats::Output;
+use gpuslice::formats::write_array;
 use gpuslice::{Engine, Kernel, Result};
 
 const SHAPE: [usize; 2] = [480, 640];
@@ -25,8 +25,7 @@ fn main() -> Result<()> {
     let draw = |colours: Vec<u32>, fraction: f64| {
         let escaped = colours.iter().filter(|&&colour| colour != 0).count();
         println!("{:3.0}% done, {escaped} pixels have escaped: {path}", 100.0 * fraction);
-        Output::new(&path)?
-            .write_array(&SHAPE, &colours.iter().map(|colour| colour | OPAQUE).collect::<Vec<_>>())
+        write_array(&path, &SHAPE, &colours.iter().map(|colour| colour | OPAQUE).collect::<Vec<_>>())
     };
     let kernel = Kernel::new("fractal.wgsl", include_str!("fractal.wgsl"))?;
     let job = Engine::new()?

@@ -54,6 +54,8 @@ mod link;
 mod monitor;
 mod ops;
 mod plan;
+#[cfg(test)]
+mod portability;
 #[cfg(feature = "server")]
 mod protocol;
 mod scheduler;
@@ -87,7 +89,7 @@ pub use server::{Server, ServerBuilder};
 #[cfg(feature = "stream")]
 pub use stream::{LateBlocks, Stream, StreamBuilder};
 
-/// For `fuzz/`.
+/// For `.fuzz/`.
 #[cfg(fuzzing)]
 pub fn decode_requests(bytes: &[u8]) -> usize {
     protocol::decode(bytes).len()

@@ -130,3 +130,14 @@ fn bench_checks_and_times_every_operation() {
     let results = json["results"].as_array().unwrap();
     assert!(results.len() == 8 && results.iter().all(|result| result["per_second"].as_f64().unwrap() > 0.0));
 }
+
+#[test]
+fn selftest_names_the_device_and_passes_every_check() {
+    let text = stdout(&Folder::new().succeed("selftest"));
+    assert!(
+        text.contains(&crate::common::engine().device().name) && text.ends_with("\n14 passed, 0 failed\n"),
+        "{text}"
+    );
+    let text = stdout(&Folder::new().succeed("selftest --device cpu"));
+    assert!(text.contains("skipped") && text.ends_with("\n8 passed, 0 failed\n"), "{text}");
+}

@@ -59,3 +59,13 @@ fn what_cannot_stream_is_refused_with_both_sizes() {
     assert_eq!(engine.matmul(&one, &one).run().unwrap().values(), [1.0]);
     assert!(Engine::builder().memory_limit(1000).build().unwrap_err().message().contains("4 MiB"));
 }
+
+#[test]
+fn a_jobs_buffers_are_free_as_soon_as_it_has_ended() {
+    let engine = gpuslice::Engine::builder().memory_limit(4 << 20).build().unwrap();
+    let one = gpuslice::Matrix::from_fn(1, 1, |_, _| 1.0);
+    for _ in 0..200 {
+        let most = gpuslice::MatrixView::strided(engine.zeros(500_000).unwrap(), 1, 1, [1, 1]).unwrap();
+        assert_eq!(engine.matmul(most, one.clone()).spawn().unwrap().wait().unwrap().values(), [0.0]);
+    }
+}

@@ -89,7 +89,7 @@ fn the_load_shows_what_is_in_flight_and_returns_to_nothing() {
     let until = |wanted: &dyn Fn(gpuslice::Load) -> bool| {
         let seen = (0..60_000)
             .map(|_| std::thread::sleep(Duration::from_millis(1)))
-            .any(|()| wanted(engine.load()[0]));
+            .any(|()| wanted(engine.load().remove(0)));
         assert!(seen, "{:?}", engine.load());
     };
     let buffer = engine.zeros::<u8>(1 << 20).unwrap();

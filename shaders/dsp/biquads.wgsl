@@ -44,7 +44,7 @@ fn load(at: u32, is_first: bool) -> f32 {
 }
 
 @compute @workgroup_size(32)
-fn main(@builtin(global_invocation_id) id: vec3u) {
+fn biquads(@builtin(global_invocation_id) id: vec3u) {
     let count = arrayLength(&sections);
     let channels = arrayLength(&integrators) / count;
     for (var step = steps.begin; step < steps.end; step++) {

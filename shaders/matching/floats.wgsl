@@ -1,4 +1,6 @@
 // The metrics on numbers. A score is least for the best match.
+//
+// The host defines `two_halves`, and only for f16 as unpack2x16float, which some drivers lack.
 
 // Beyond every real score, as the host refuses values large enough to come near it.
 const FAR = 3.0e38f;
@@ -37,7 +39,7 @@ fn scores_of(sums: Quad, query_norms: Quad, row_norms: Quad) -> Quad {
 // The quad in one or two words, or in all four.
 fn widen(words: vec4u) -> Quad {
     if STORED == F16 {
-        return Quad(unpack2x16float(words.x), unpack2x16float(words.y));
+        return Quad(two_halves(words.x), two_halves(words.y));
     } else if STORED == U8 {
         return Quad((words.xxxx >> vec4u(0u, 8u, 16u, 24u)) & vec4u(255u));
     }

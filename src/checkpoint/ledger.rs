@@ -56,7 +56,7 @@ impl<'a> Ledger<'a> {
         store.save_parts(
             (unsaved, saved_bytes),
             (has_stopped, replaces),
-            fingerprint,
+            &*fingerprint,
             |record, (name, bytes)| record.numbers(name).and_then(|()| record.bytes(&bytes)),
         )
     }

@@ -45,7 +45,7 @@ impl Engine {
             copier: self.lane.as_ref().unwrap_or(copier).clone(),
         });
         let post = Arc::clone(&job).post();
-        shared.with_host(|host| {
+        let departed = shared.with_host(|host| {
             let mut course = lock(&job.course);
             // The scheduler's thread wakes while the first slice runs.
             course.drives = is_real_time;
@@ -53,7 +53,8 @@ impl Engine {
             course.drive(|| true);
             course.drives = false;
             Ok::<_, crate::Error>(())
-        })?;
+        });
+        departed.transpose()?;
         Ok(Job::new(shared, Arc::<Core>::clone(&self.core)))
     }
 }

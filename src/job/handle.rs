@@ -26,7 +26,8 @@ pub(crate) trait Home: Send + Sync {
 pub(crate) struct Shared<T, P> {
     control: Control,
     /// Held while bytes are copied, so only taken when `state` says that there is something to get.
-    host: Mutex<Box<AnyHost<T, P>>>,
+    /// It goes with the handle, so that the buffers which it holds are free by then.
+    host: Mutex<Option<Box<AnyHost<T, P>>>>,
     state: Mutex<State>,
     changed: Condvar,
 }
@@ -42,16 +43,16 @@ struct State {
 
 impl<T, P> Shared<T, P> {
     pub fn new(control: Control, host: Box<AnyHost<T, P>>) -> Self {
-        Self { control, host: Mutex::new(host), state: Mutex::default(), changed: Condvar::new() }
+        Self { control, host: Mutex::new(Some(host)), state: Mutex::default(), changed: Condvar::new() }
     }
 
-    pub fn with_host<R>(&self, work: impl FnOnce(&mut AnyHost<T, P>) -> R) -> R {
-        work(lock(&self.host).as_mut())
+    pub fn with_host<R>(&self, work: impl FnOnce(&mut AnyHost<T, P>) -> R) -> Option<R> {
+        lock(&self.host).as_deref_mut().map(work)
     }
 
     /// Does an errand, and tells the handle what it has led to.
     pub fn serve(&self, errand: impl FnOnce(&mut AnyHost<T, P>) -> Served) {
-        let served = self.with_host(errand);
+        let served = self.with_host(errand).unwrap_or(Served::Nothing);
         let mut state = lock(&self.state);
         match served {
             Served::Nothing => return,
@@ -85,7 +86,7 @@ impl<T, P> Shared<T, P> {
             }
             drop(state);
             let mut host = lock(&self.host);
-            if let Some(part) = host.take_part() {
+            if let Some(part) = host.as_mut()?.take_part() {
                 return Some(part);
             }
             // Cleared under the host's lock, so that no part can come in between.
@@ -102,7 +103,7 @@ impl<T, P> Shared<T, P> {
             return Some(Err(Error::input("the job's result has been taken already")));
         }
         drop(state);
-        Some(Ok(lock(&self.host).take_output()))
+        self.with_host(|host| Ok(host.take_output()))
     }
 }
 
@@ -253,8 +254,11 @@ impl<T, P> Future for Job<T, P> {
 
 impl<T, P> Drop for Job<T, P> {
     fn drop(&mut self) {
-        if !self.detached && lock(&self.shared.state).outcome.is_none() {
-            self.cancel();
+        let has_ended = lock(&self.shared.state).outcome.is_some();
+        match (self.detached, has_ended) {
+            (true, _) => {}
+            (false, true) => *lock(&self.shared.host) = None,
+            (false, false) => self.cancel(),
         }
     }
 }

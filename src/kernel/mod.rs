@@ -6,6 +6,7 @@ mod reflect;
 mod rewrite;
 mod screen;
 mod source;
+mod statements;
 mod value;
 mod window;
 

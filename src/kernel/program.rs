@@ -9,8 +9,9 @@ use naga::{AddressSpace, Module, ShaderStage, Statement, TypeInner};
 use super::reflect::{Access, Variable, variables};
 use super::rewrite::{ENTRY, Rewrite};
 use super::source::{STEPS, Source, free_bindings, on_large_stack};
+use super::statements::{contains, mend_subgroup_barriers};
 use crate::util::unique_id;
-use crate::{DeviceInfo, Error, ErrorKind, Result};
+use crate::{Backend, DeviceInfo, Error, ErrorKind, Result};
 
 /// Which entry point of a source to run, and how.
 #[derive(Clone, Debug, Default)]
@@ -79,8 +80,8 @@ impl Program {
             let is_steps =
                 |global: &naga::GlobalVariable| source.has_steps && global.name.as_deref() == Some(STEPS);
             let steps = module.global_variables.fetch_if(is_steps);
-            let has_loops = contains(&module, |statement| matches!(statement, Statement::Loop { .. }));
-            let has_barriers = contains(&module, |statement| {
+            let has_loops = contains(&mut module, |statement| matches!(statement, Statement::Loop { .. }));
+            let has_barriers = contains(&mut module, |statement| {
                 use Statement::{ControlBarrier, CooperativeStore, WorkGroupUniformLoad};
                 matches!(statement, ControlBarrier(_) | WorkGroupUniformLoad { .. } | CooperativeStore { .. })
             });
@@ -91,6 +92,9 @@ impl Program {
             let has_room = variables.len() - uniforms + 2 <= device.limits.storage_bindings as usize;
             let window_in_storage = device.may_cap_loops() && uniforms >= 3 && has_room;
             Rewrite { bindings: hidden, window_in_storage, guard, steps, check_loops }.apply(&mut module)?;
+            if device.backend == Backend::Vulkan {
+                mend_subgroup_barriers(&mut module);
+            }
             source.validate(&module, device.capabilities)?;
             Ok(Self {
                 id: unique_id(),
@@ -141,26 +145,6 @@ fn refuse_other_resources(source: &Source, module: &Module) -> Result<()> {
         )));
     }
     Ok(())
-}
-
-/// Whether any statement of a module is `wanted`.
-fn contains(module: &Module, wanted: fn(&Statement) -> bool) -> bool {
-    let functions = module.functions.iter().map(|(_, function)| function);
-    let mut blocks: Vec<_> =
-        functions.chain(module.entry_points.iter().map(|entry| &entry.function)).map(|f| &f.body).collect();
-    while let Some(block) = blocks.pop() {
-        for statement in block {
-            match statement {
-                _ if wanted(statement) => return true,
-                Statement::Block(inner) => blocks.push(inner),
-                Statement::If { accept, reject, .. } => blocks.extend([accept, reject]),
-                Statement::Loop { body, continuing, .. } => blocks.extend([body, continuing]),
-                Statement::Switch { cases, .. } => blocks.extend(cases.iter().map(|case| &case.body)),
-                _ => {}
-            }
-        }
-    }
-    false
 }
 
 /// wgpu lets some of these pass when they come from an override.

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use super::launch::Launch;
 use crate::cpu::Cores;
 use crate::job::{Demand, Host, Reach, Turn};
-use crate::kernel::MAX_WORKGROUPS;
+use crate::kernel::{MAX_WORKGROUPS, Program};
 use crate::link::{Delivery, Staging};
 use crate::plan::{Plan, Restore, Stage, Task, Workshop};
 use crate::{DeviceKind, Engine, Job, Result};
@@ -55,6 +55,14 @@ impl Burn {
     }
 }
 
+pub(crate) fn program(workshop: &Workshop) -> Result<Arc<Program>> {
+    let (invocations, turns) =
+        if workshop.device.kind == DeviceKind::Software { (32, 256) } else { (128, 1024) };
+    workshop.built_in("burn".into(), || {
+        format!("{SHADER} const INVOCATIONS = {invocations}u; const TURNS = {turns}u;")
+    })
+}
+
 struct BurnHost {
     seconds: f64,
     spent: f64,
@@ -66,10 +74,7 @@ impl BurnHost {
     /// A plan of `seconds`, at a `rate` of workgroups a second.
     fn plan_for(&mut self, workshop: &Workshop, seconds: f64, rate: f64) -> Result<Plan> {
         let (device, mut plan) = (&workshop.device, Plan::new(self.name()));
-        let (invocations, turns) = if device.kind == DeviceKind::Software { (32, 256) } else { (128, 1024) };
-        let program = workshop.built_in("burn".into(), || {
-            format!("{SHADER} const INVOCATIONS = {invocations}u; const TURNS = {turns}u;")
-        })?;
+        let program = program(workshop)?;
         self.planned = (seconds * rate).clamp(1.0, MAX_WORKGROUPS.into()).floor();
         let buffers = [("ash", plan.zeros(4, Restore::Recompute))];
         let launch =

@@ -1,16 +1,16 @@
 //! Operations. Each checks its input and builds a plan, and knows nothing of wgpu, threads or clocks.
 
 mod allowance;
-mod burn;
+pub(crate) mod burn;
 mod chain;
 pub(crate) mod dsp;
 mod launch;
-mod matching;
+pub(crate) mod matching;
 pub(crate) mod matmul;
 mod optional;
 mod prepare;
 mod scratch;
-mod spmv;
+pub(crate) mod spmv;
 mod transfer;
 
 pub use burn::Burn;

@@ -140,6 +140,12 @@ impl Workshop {
         self.make(name, true, wgsl)
     }
 
+    /// The built-in kernels that have been made since the last call.
+    #[cfg(test)]
+    pub fn take_programs(&self) -> Vec<Arc<Program>> {
+        lock(&self.built_in).drain().map(|(_, program)| program).collect()
+    }
+
     fn make(&self, name: String, is_trusted: bool, wgsl: impl FnOnce() -> String) -> Result<Arc<Program>> {
         let mut known = lock(&self.built_in);
         if let Some(program) = known.get(&name) {

@@ -54,3 +54,11 @@ fn an_array_that_is_only_claimed_is_not_allocated() {
         std::io::ErrorKind::UnexpectedEof
     );
 }
+
+#[test]
+fn every_request_and_field_of_version_1_is_still_read() {
+    for header in include_str!("../../tests/data/v1/requests.jsonl").lines() {
+        let bytes = [&(header.len() as u32).to_le_bytes(), header.as_bytes()].concat();
+        assert_eq!(decode(&bytes).len(), 1, "{header}");
+    }
+}

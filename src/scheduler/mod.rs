@@ -253,6 +253,10 @@ impl<D: Device> Scheduler<D> {
         }
         run.settle(outcome.is_ok(), &mut self.residents);
         run.release(&mut self.device);
-        run.link.finish(outcome.map_err(|error| error.about(&run.plan.name)));
+        let Run { link, plan, .. } = *run;
+        let outcome = outcome.map_err(|error| error.about(&plan.name));
+        // The plan holds buffers, whose memory the caller may need as soon as it hears of the end.
+        drop(plan);
+        link.finish(outcome);
     }
 }

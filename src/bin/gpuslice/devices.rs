@@ -40,7 +40,7 @@ pub fn watchdog_limit(watchdog: &Watchdog) -> String {
     format!("{}{} ({})", time(watchdog.limit), if watchdog.assumed { ", assumed" } else { "" }, watchdog.note)
 }
 
-fn describe(out: &mut dyn Write, device: &DeviceInfo, default: bool) -> io::Result<()> {
+pub fn describe(out: &mut dyn Write, device: &DeviceInfo, default: bool) -> io::Result<()> {
     let limits = &device.limits;
     writeln!(out, "{}: {}{}", device.index, device.name, if default { "  (default)" } else { "" })?;
     let rows = [

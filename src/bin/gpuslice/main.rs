@@ -11,6 +11,7 @@ mod options;
 mod report;
 mod run;
 mod samples;
+mod selftest;
 mod serve;
 mod session;
 mod spmv;
@@ -60,6 +61,8 @@ enum Command {
     Top(top::Arguments),
     /// Measure each operation on this device, in under a minute
     Bench(bench::Arguments),
+    /// Check every operation on this device, and print a summary for a bug report
+    Selftest(selftest::Arguments),
 }
 
 fn main() -> ExitCode {
@@ -70,6 +73,7 @@ fn main() -> ExitCode {
         Command::Top(arguments) => top::run(&arguments),
         Command::Demo(arguments) => arguments.common.within(|session| demo::run(&arguments, session)),
         Command::Bench(arguments) => arguments.common.within(|session| bench::run(&arguments, session)),
+        Command::Selftest(arguments) => arguments.common.within(|session| selftest::run(&arguments, session)),
         Command::Matmul(arguments) => arguments.common.within(|session| matmul::run(&arguments, session)),
         Command::Match(arguments) => arguments.common.within(|session| matching::run(&arguments, session)),
         Command::Spmv(arguments) => arguments.common.within(|session| spmv::run(&arguments, session)),

@@ -1,6 +1,6 @@
 //! Input of any size whose exact answer is known without computing it.
 
-use gpuslice::{Matches, SparseMatrix};
+use gpuslice::{Matches, Matrix, SparseMatrix};
 
 use crate::failure::Outcome;
 
@@ -34,8 +34,12 @@ impl Scene {
     }
 
     pub fn is_solved_by(&self, matches: &Matches, count: usize) -> bool {
-        let expected =
-            (0..count).map(|query| (query as u32, self.origin(query) as u32, (WIDTH as f32).sqrt()));
+        self.is_solved_at(matches, count, (WIDTH as f32).sqrt())
+    }
+
+    /// The same by another metric.
+    pub fn is_solved_at(&self, matches: &Matches, count: usize, distance: f32) -> bool {
+        let expected = (0..count).map(|query| (query as u32, self.origin(query) as u32, distance));
         matches.iter().map(|found| (found.query, found.train, found.distance)).eq(expected)
     }
 }
@@ -57,4 +61,21 @@ pub fn shifting(rows: usize) -> Outcome<SparseMatrix> {
 
 pub fn shifted(rows: usize, by: u64) -> impl Iterator<Item = f32> {
     (0..rows as u64).map(move |row| ((row + by) % PERIOD as u64 + 1) as f32)
+}
+
+/// Small whole numbers, whose sums are exact in any order and either precision.
+pub fn integers(side: usize) -> Matrix {
+    Matrix::from_fn(side, side, |row, column| (noise(row * side + column) % 7) as f32 - 3.0)
+}
+
+/// A wrong element would change the product with a vector of ones.
+pub fn is_square_of(a: &Matrix, square: &[f32]) -> bool {
+    let times = |matrix: &[f32], x: &[f64]| -> Vec<f64> {
+        matrix
+            .chunks(a.rows())
+            .map(|row| row.iter().zip(x).map(|(&value, x)| f64::from(value) * x).sum())
+            .collect()
+    };
+    let ones = vec![1.0; a.rows()];
+    times(square, &ones) == times(a.values(), &times(a.values(), &ones))
 }

@@ -1,9 +1,9 @@
 //! One piece of work for each operation, in sizes that double, checked before it is handed over.
 
-use gpuslice::{Descriptors, DeviceKind, Engine, Matrix, MatrixView, Precision, Procedure};
+use gpuslice::{Descriptors, DeviceKind, Engine, MatrixView, Precision, Procedure};
 
 use crate::failure::{Failure, Outcome};
-use crate::samples::{PERIOD, Scene, WIDTH, noise, shifted, shifting};
+use crate::samples::{PERIOD, Scene, WIDTH, integers, is_square_of, noise, shifted, shifting};
 
 pub struct Trial {
     pub name: &'static str,
@@ -71,23 +71,6 @@ fn checked<T>(
         true => Ok(Checked { size, amount, run: Box::new(move || run().map(drop)) }),
         false => Err(Failure::wrong_result(format!("the result at {size} is wrong"))),
     }
-}
-
-/// Small whole numbers, whose sums are exact in any order and either precision.
-fn integers(side: usize) -> Matrix {
-    Matrix::from_fn(side, side, |row, column| (noise(row * side + column) % 7) as f32 - 3.0)
-}
-
-/// A wrong element would change the product with a vector of ones.
-fn is_square_of(a: &Matrix, square: &[f32]) -> bool {
-    let times = |matrix: &[f32], x: &[f64]| -> Vec<f64> {
-        matrix
-            .chunks(a.rows())
-            .map(|row| row.iter().zip(x).map(|(&value, x)| f64::from(value) * x).sum())
-            .collect()
-    };
-    let ones = vec![1.0; a.rows()];
-    times(square, &ones) == times(a.values(), &times(a.values(), &ones))
 }
 
 fn matmul(engine: &Engine, size: u32, precision: Precision) -> Outcome<Checked> {

@@ -187,6 +187,7 @@ impl Flavour {
             (self.words().map(|word| word.to_uppercase()), self.masked, self.is_long());
         let (word, arithmetic) =
             if stored == "BITS" { ("u32", shader!("bits")) } else { ("f32", shader!("floats")) };
+        let halves = if stored == "F16" { "unpack2x16float(word)" } else { "vec2f()" };
         let (quad, words) = match &*stored {
             "U8" => ("u32", "vec4u(quad)"),
             "F16" => ("vec2u", "quad.xyxy"),
@@ -195,7 +196,8 @@ impl Flavour {
         format!(
             "{}{arithmetic}{kernel}
             const METRIC = {metric}; const STORED = {stored}; const MASKED = {masked}; const LONG = {long};
-            alias Word = {word}; alias Stored = {quad}; fn words_of(quad: Stored) -> vec4u {{ return {words}; }}\n",
+            alias Word = {word}; alias Stored = {quad}; fn words_of(quad: Stored) -> vec4u {{ return {words}; }}
+            fn two_halves(word: u32) -> vec2f {{ return {halves}; }}\n",
             shader!("common"),
         )
     }

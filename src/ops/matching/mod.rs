@@ -19,6 +19,8 @@ mod tests;
 #[cfg(feature = "cpu")]
 mod twin;
 mod values;
+#[cfg(test)]
+pub(crate) mod variants;
 mod verdicts;
 
 pub use descriptors::Descriptors;

@@ -16,6 +16,8 @@ mod remote;
 mod tests;
 #[cfg(feature = "cpu")]
 mod twin;
+#[cfg(test)]
+pub(crate) mod variants;
 
 pub(crate) use destination::Destination;
 use destination::Rects;

@@ -40,7 +40,7 @@ crate::util::named!(SpmvKernel, "kernels": Rows "rows", Lanes "lanes", Balanced 
 #[derive(Clone, Copy)]
 pub(super) struct Profile {
     /// Of the rows' lengths.
-    mean: usize,
+    pub mean: usize,
     longest: usize,
     /// Whether most rows read x close to where the row before did.
     is_local: bool,
@@ -102,7 +102,15 @@ impl Variant {
 
     pub fn multiply(self, workshop: &Workshop, gathered: bool, coded: bool) -> Result<Arc<Program>> {
         let lanes = self.lanes.unwrap_or(1);
-        let shuffles = lanes > 1 && has_butterflies(workshop, lanes)?;
+        self.program(workshop, [lanes > 1 && has_butterflies(workshop, lanes)?, gathered, coded])
+    }
+
+    pub fn program(
+        self,
+        workshop: &Workshop,
+        [shuffles, gathered, coded]: [bool; 3],
+    ) -> Result<Arc<Program>> {
+        let lanes = self.lanes.unwrap_or(1);
         let name = match self.lanes {
             None => "balanced".into(),
             Some(1) => "rows".into(),

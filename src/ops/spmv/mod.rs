@@ -14,6 +14,8 @@ mod tests;
 mod tiling;
 #[cfg(feature = "cpu")]
 mod twin;
+#[cfg(test)]
+pub(crate) mod variants;
 
 use std::sync::Arc;
 

@@ -338,7 +338,8 @@ fn snapshots_take_a_twentieth_of_the_time_at_most_and_bound_what_a_loss_costs() 
 #[test]
 fn a_job_that_is_not_sliced_keeps_under_metals_limit_on_command_buffers() {
     let (mut rig, mut plan) = (Rig::new(Traits::default()), Plan::new("the job".into()));
-    rig.scheduler.splitter = Splitter::new(f64::INFINITY);
+    (rig.scheduler.splitter, rig.scheduler.health) =
+        (Splitter::new(f64::INFINITY), Health::new(f64::INFINITY));
     let between = plan.buffer(4, Restore::Recompute);
     plan.tasks.extend((0..2500).flat_map(|_| [stage(1, 1, 1), Task::Clear(between)]));
     let job = rig.start(plan);

@@ -1,13 +1,13 @@
 //! A window that stays smooth while a long job paints into it, on the window's own device.
 //!
-//!     cargo run --release --manifest-path examples/window/Cargo.toml
+//!     cargo run --release --manifest-path examples/window/Cargo.toml --example window
 
 use std::time::Duration;
 
 use eframe::egui::{self, Color32, Rect, Sense, pos2, vec2};
 use eframe::egui_wgpu::RenderState;
 use gpuslice::wgpu30::{AppDevice, Embedded, wgpu};
-use gpuslice::{DeviceKind, Engine, Job, Kernel, Outputs, BufferPart};
+use gpuslice::{BufferPart, DeviceKind, Engine, Job, Kernel, Outputs};
 
 /// As in the shader. A row of pixels is a multiple of the 256 bytes that a copy to a texture needs.
 const SIDE: usize = 768;
@@ -24,7 +24,11 @@ struct Window {
     budget_ms: f32,
 }
 
-fn paint(gpu: &Embedded, kernel: &Kernel, pixels: &wgpu::Buffer) -> gpuslice::Result<Job<Outputs, BufferPart>> {
+fn paint(
+    gpu: &Embedded,
+    kernel: &Kernel,
+    pixels: &wgpu::Buffer,
+) -> gpuslice::Result<Job<Outputs, BufferPart>> {
     let samples = if gpu.engine().device().kind == DeviceKind::Software { 8 } else { 20_000 };
     let chain = gpu
         .engine()

@@ -1,0 +1,58 @@
+//! What can be checked of other systems and devices from this one.
+
+mod devices;
+mod tour;
+mod translation;
+
+use std::collections::BTreeSet;
+use std::path::Path;
+
+/// Each shader with an entry point, and how the names of its kernels start.
+const PLAIN: [(&str, &str); 19] = [
+    ("burn", "burn"),
+    ("common/loops", "body"),
+    ("dsp/biquads", "biquads"),
+    ("dsp/fir", "synthesise"),
+    ("matching/flag", "match_flag"),
+    ("matching/measure", "match_measure"),
+    ("matching/norms", "match_norms"),
+    ("matching/select", "match_select"),
+    ("matching/software", "match_software"),
+    ("matching/thin", "match_thin"),
+    ("matching/tiled", "match_tiled"),
+    ("matmul/fold", "matmul_fold"),
+    ("matmul/software", "matmul_software"),
+    ("matmul/thin", "matmul_thin"),
+    ("matmul/tiled", "matmul_tiled"),
+    ("spmv/balanced", "spmv_balanced"),
+    ("spmv/fold", "spmv_fold"),
+    ("spmv/gather", "spmv_gather"),
+    ("spmv/lanes", "spmv_lanes"),
+];
+const COOPERATIVE: [(&str, &str); 4] = [
+    ("matching/cooperative", "match_cooperative"),
+    ("matching/pack", "match_pack"),
+    ("matmul/cooperative", "matmul_half"),
+    ("matmul/pack", "matmul_pack"),
+];
+
+#[track_caller]
+fn assert_covered(shaders: &[(&str, &str)], kernels: &[String]) {
+    for (shader, start) in shaders {
+        assert!(kernels.iter().any(|name| name.starts_with(start)), "{shader}.wgsl is left out");
+    }
+}
+
+#[test]
+fn every_shader_with_an_entry_point_is_listed() {
+    let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("shaders");
+    let (mut paths, mut found) = (vec![root.clone()], BTreeSet::new());
+    while let Some(path) = paths.pop() {
+        if path.is_dir() {
+            paths.extend(path.read_dir().unwrap().map(|entry| entry.unwrap().path()));
+        } else if std::fs::read_to_string(&path).unwrap().contains("@compute") {
+            found.insert(path.with_extension(""));
+        }
+    }
+    assert_eq!(found, PLAIN.iter().chain(&COOPERATIVE).map(|(shader, _)| root.join(shader)).collect());
+}
