@@ -89,6 +89,10 @@ pub use server::{Server, ServerBuilder};
 #[cfg(feature = "stream")]
 pub use stream::{LateBlocks, Stream, StreamBuilder};
 
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+struct Readme;
+
 /// For `.fuzz/`.
 #[cfg(fuzzing)]
 pub fn decode_requests(bytes: &[u8]) -> usize {

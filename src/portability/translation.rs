@@ -129,6 +129,17 @@ fn to_spirv(program: &Program, info: &ModuleInfo, is_checked: bool, lang_version
     spv::write_vec(&program.module, info, &options, Some(&pipeline)).expect(&program.name)
 }
 
+/// With cooperative matrices naga uses the Vulkan memory model, and atomics then need a capability that it does not
+/// declare. wgpu enables the feature all the same, and no WGSL can mend it, so it is declared here.
+fn with_device_scope(mut words: Vec<u32>) -> Vec<u32> {
+    const DECLARE: u32 = 2 << 16 | 17;
+    let [model, scope] = [spv::Capability::VulkanMemoryModel, spv::Capability::VulkanMemoryModelDeviceScope];
+    if let Some(at) = words.windows(2).position(|pair| pair == [DECLARE, model as u32]) {
+        words.splice(at..at, [DECLARE, scope as u32]);
+    }
+    words
+}
+
 fn assert_valid(name: &str, words: &[u32], environment: &str) {
     let mut command = Command::new("spirv-val");
     let mut process =
@@ -157,7 +168,7 @@ fn translate(devices: &[DeviceInfo]) -> Vec<String> {
                     device.fragments.is_some()
                         || to_hlsl(&program, &info, is_checked, model).contains("numthreads")
                 );
-                let words = to_spirv(&program, &info, is_checked, version);
+                let words = with_device_scope(to_spirv(&program, &info, is_checked, version));
                 if lock(&validated).insert(hash(&words)) {
                     assert_valid(&program.name, &words, environment);
                 }
