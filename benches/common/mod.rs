@@ -16,8 +16,8 @@ pub fn timed<T, E: Into<Box<dyn std::error::Error>>>(call: impl FnOnce() -> Resu
     call().map(|_| started.elapsed().as_secs_f64()).map_err(Into::into)
 }
 
-/// The median time of each contender, in seconds. They take turns, so that a drifting clock speed
-/// favours none, after two rounds to warm up.
+/// The median time of each contender, in seconds. They take turns, so that a drifting clock speed favours none.
+/// Handing the GPU to another process costs about 0.4 ms, so a turn starts with runs that are not counted.
 pub fn race<const N: usize>(
     rounds: usize,
     contenders: [&mut dyn FnMut() -> Outcome; N],
@@ -31,10 +31,15 @@ pub fn race_timed<const N: usize>(
     rounds: usize,
     mut contenders: [&mut dyn FnMut() -> Outcome<f64>; N],
 ) -> Outcome<[f64; N]> {
-    const WARM_UP: usize = 2;
+    const WARM_UP: usize = 1;
+    const SETTLING_SECONDS: f64 = 3e-3;
     let mut times = [(); N].map(|()| Vec::new());
     for _ in 0..WARM_UP + rounds {
         for (contender, times) in contenders.iter_mut().zip(&mut times) {
+            let mut settling = if N > 1 { SETTLING_SECONDS } else { 0.0 };
+            while settling > 0.0 {
+                settling -= contender()?;
+            }
             times.push(contender()?);
         }
     }
