@@ -128,3 +128,37 @@ fn bad_calls_and_states_are_refused_and_change_nothing() {
     assert!(instance.call().input::<u32>("x", &[]).run().unwrap().take::<u32>("y").unwrap().is_empty());
     assert_eq!(mix(&mut instance, 1).unwrap(), [4, 1]);
 }
+
+/// Calls of 100,000 bytes make a snapshot of this state due at every sixteenth.
+#[test]
+fn real_time_calls_leave_a_large_snapshot_to_other_jobs_and_recover_from_it() {
+    for fault in [Fault::DeviceLoss, Fault::CutSlice, Fault::DroppedTransfer] {
+        let engine = Engine::new().unwrap().priority(gpuslice::Priority::RealTime);
+        let procedure = mixer(100_000).input::<u8>("ballast", 100_000);
+        let ballast = Kernel::new(
+            "ballast.wgsl",
+            "@group(0) @binding(0) var<storage> ballast: array<u32>; @compute @workgroup_size(1) fn main() {}",
+        );
+        let mut instance = engine.instantiate(&procedure.stage(ballast.unwrap().workgroups([1]))).unwrap();
+        (0..4).for_each(|at| engine.inject(fault, 20 + 71 * at));
+        let (mut expected, mut recoveries, mut peaks) = (1_u32, 0, Vec::new());
+        engine.start_trace();
+        for turn in 0..200_u32 {
+            let call =
+                instance.call().input("x", &[turn]).input("ballast", &[0_u8; 100_000]).spawn().unwrap();
+            let control = call.control();
+            expected = expected.wrapping_mul(3).wrapping_add(turn);
+            assert_eq!(call.wait().unwrap().take::<u32>("y").unwrap(), [expected, turn + 1], "{fault:?}");
+            let report = control.report();
+            recoveries += report.recoveries;
+            peaks.push(report.peak_device_bytes);
+        }
+        let mut trace = Vec::new();
+        engine.stop_trace().write(&mut trace).unwrap();
+        assert!(
+            recoveries > 0 && String::from_utf8(trace).unwrap().matches("a snapshot of mixer").count() > 4
+        );
+        // A call that moved the state would hold it twice, and only one that restores it may.
+        assert!(peaks.iter().filter(|&&bytes| bytes > 800_000).count() <= 4, "{peaks:?}");
+    }
+}

@@ -37,7 +37,7 @@ impl Engine {
     pub(crate) fn spawn<H: Host + Send + 'static>(&self, host: H) -> Result<Job<H::Output, H::Part>> {
         let (course, fleet) = (self.course(&host)?, &self.core.fleet);
         let shared = Arc::new(Shared::new(Control { status: Arc::clone(&course.status) }, Box::new(host)));
-        let is_real_time = self.priority == crate::Priority::RealTime;
+        let is_real_time = self.is_real_time();
         let copier = if is_real_time { &fleet.courier } else { &fleet.copier };
         let job = Arc::new(Background {
             shared: Arc::clone(&shared),

@@ -182,6 +182,10 @@ impl Engine {
         let _ = self.gpu().map(|(_, inbox)| inbox.send(Event::Inject(fault, after)));
     }
 
+    pub(crate) fn is_real_time(&self) -> bool {
+        self.priority == Priority::RealTime
+    }
+
     pub(crate) fn procedures(&self) -> &Mutex<Vec<Box<dyn Any + Send>>> {
         &self.core.procedures
     }

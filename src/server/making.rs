@@ -15,8 +15,8 @@ use crate::{Descriptors, Engine, Error, Instance, Kernel, Procedure, Result, Spa
 
 /// One client's stream may not cut everybody's work finer than this.
 const LEAST_SLICE: Duration = Duration::from_micros(250);
-/// A state is on the device, in a snapshot, and in up to four times its size of calls to replay.
-const STATE_COPIES: u64 = 6;
+/// A state is on the device and in a snapshot, twice each, and in up to four times its size of calls to replay.
+const STATE_COPIES: u64 = 8;
 /// A parsed kernel takes this many times its text's memory.
 const KERNEL_GROWTH: u64 = 32;
 

@@ -61,9 +61,12 @@ impl<'i> Call<'i> {
     }
 
     /// Waits for the outputs.
-    pub fn run(self) -> Result<Outputs> {
-        let (engine, host) = (self.instance.engine.clone(), self.host(|_| Ok(None))?);
-        engine.run(CallHost { is_awaited: true, ..host })
+    pub fn run(mut self) -> Result<Outputs> {
+        let host = self.host(|_| Ok(None))?;
+        self.instance
+            .engine
+            .run(CallHost { is_awaited: true, ..host })
+            .inspect(|_| self.instance.cast_shadow())
     }
 
     /// Starts the call in the background, behind the instance's earlier ones. Dropping the job cancels it, which
@@ -74,11 +77,10 @@ impl<'i> Call<'i> {
 
     /// `stages` is told the frames, and may give stages in place of the procedure's own.
     pub(crate) fn spawn_with(
-        self,
+        mut self,
         stages: impl FnOnce(usize) -> Result<Option<Vec<Stage>>>,
     ) -> Result<Job<Outputs>> {
-        let engine = self.instance.engine.clone();
-        self.host(stages)?.spawn(&engine)
+        self.host(stages)?.spawn(&self.instance.engine).inspect(|_| self.instance.cast_shadow())
     }
 
     /// Checks and compiles the kernels of a call of one frame.
@@ -97,7 +99,7 @@ impl<'i> Call<'i> {
             .spawn(&self.instance.engine)
     }
 
-    fn host(mut self, stages: impl FnOnce(usize) -> Result<Option<Vec<Stage>>>) -> Result<CallHost> {
+    fn host(&mut self, stages: impl FnOnce(usize) -> Result<Option<Vec<Stage>>>) -> Result<CallHost> {
         let (mut inputs, mut frames) = (Vec::new(), self.frames);
         let given = std::mem::replace(&mut self.inputs, Ok(Vec::new()))?;
         for (Port { model, .. }, given) in self.instance.procedure().ports(Role::Input).zip(given) {
@@ -128,7 +130,9 @@ impl<'i> Call<'i> {
             settings: Arc::clone(settings),
             stages,
         });
-        let takes_snapshot = home.is_on_cpu || history.is_snapshot_due(&entry);
+        let is_due =
+            if self.instance.has_shadow() { history.is_overdue() } else { history.is_snapshot_due(&entry) };
+        let takes_snapshot = home.is_on_cpu || is_due;
         let (chain, replay, outputs) = (ChainHost::new(Recipe::default()), VecDeque::new(), None);
         CallHost {
             home: Arc::clone(home),

@@ -51,25 +51,43 @@ impl History {
 
     /// Whether the next call should bring the state back.
     pub fn is_snapshot_due(&self, entry: &Entry) -> bool {
-        let moved = self.unsaved.1 + CALL_BYTES + bytes(&entry.inputs);
-        self.unsaved.0 + 1 >= MAX_CALLS || moved >= SNAPSHOT_PACE * bytes(&self.snapshot.1)
+        self.is_due_after(1, CALL_BYTES + bytes(&entry.inputs))
     }
 
-    /// A call has been started.
+    fn is_due_after(&self, calls: u64, moved: u64) -> bool {
+        self.unsaved.0 + calls >= MAX_CALLS
+            || self.unsaved.1 + moved >= SNAPSHOT_PACE * bytes(&self.snapshot.1)
+    }
+
+    /// Says whether a snapshot is due now, and if so takes it as begun.
+    pub fn take_turn(&mut self) -> bool {
+        self.is_due_after(0, 0).then(|| self.unsaved = (0, 0)).is_some()
+    }
+
+    /// Whether snapshots beside the calls have fallen so far behind that a call must take one.
+    pub fn is_overdue(&self) -> bool {
+        (self.since.len() as u64 + 1).is_multiple_of(2 * MAX_CALLS)
+    }
+
+    /// A call has been started. One that only saves keeps the instance's place among the others' snapshots.
     pub fn add(&mut self, entry: &Arc<Entry>, takes_snapshot: bool) {
         (self.calls, self.frames) = (self.calls + 1, self.frames + entry.frames as u64);
         let (calls, moved) = self.unsaved;
-        self.unsaved =
-            if takes_snapshot { (0, 0) } else { (calls + 1, moved + CALL_BYTES + bytes(&entry.inputs)) };
+        self.unsaved = match takes_snapshot && entry.frames > 0 {
+            true => (0, 0),
+            false => (calls + 1, moved + CALL_BYTES + bytes(&entry.inputs)),
+        };
         self.since.push_back(Arc::clone(entry));
     }
 
-    /// Takes in the state after so many calls. Calls end on several threads, so it may be old news.
-    pub fn save(&mut self, calls: u64, state: Vec<Values>) {
-        if calls > self.snapshot.0 {
-            self.snapshot = (calls, state);
-            self.since.retain(|entry| entry.number >= calls);
+    /// Takes in the state after so many calls, and returns the one that is of no more use. Calls end on several
+    /// threads, so it may be old news.
+    pub fn save(&mut self, calls: u64, state: Vec<Values>) -> Vec<Values> {
+        if calls <= self.snapshot.0 {
+            return state;
         }
+        self.since.retain(|entry| entry.number >= calls);
+        std::mem::replace(&mut self.snapshot, (calls, state)).1
     }
 
     /// The calls that lead from the snapshot to the one with this number.

@@ -5,6 +5,7 @@ use std::fmt;
 use std::sync::{Arc, Mutex};
 
 use super::history::History;
+use super::shadow::Shadow;
 use super::{Call, Procedure, Role, SavedState};
 use crate::data::Place;
 use crate::ops::chain::buffers::StoreBytes;
@@ -47,6 +48,7 @@ pub struct Instance {
     pub(super) engine: Engine,
     pub(super) home: Arc<Home>,
     pub(super) settings: Arc<Vec<(String, Value)>>,
+    pub(super) shadow: Shadow,
 }
 
 fn registered(known: &[Box<dyn Any + Send>]) -> impl Iterator<Item = &Procedure> {
@@ -84,8 +86,12 @@ impl Engine {
                 port.model.name
             )));
         }
-        let instance =
-            |home| Instance { engine: self.clone(), home, settings: Arc::new(procedure.settings.clone()) };
+        let instance = |home| Instance {
+            engine: self.clone(),
+            home,
+            settings: Arc::new(procedure.settings.clone()),
+            shadow: Shadow::Unmade,
+        };
         #[cfg(feature = "server")]
         if let Some(client) = self.client() {
             let (state, constants) = Default::default();

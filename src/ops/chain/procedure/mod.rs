@@ -6,6 +6,7 @@ mod instance;
 #[cfg(feature = "server")]
 mod remote;
 mod saved;
+mod shadow;
 
 use std::fmt;
 use std::sync::Arc;
