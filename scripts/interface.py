@@ -56,7 +56,9 @@ def lines() -> Iterator[str]:
         yield from item(DOCS / page)
     for command in re.findall(r"^  (?!help)([a-z]+) ", output("--help"), re.MULTILINE):
         yield "## gpuslice " + command
-        yield from re.findall(r"^ +((?:-\w, )?--?\w[\w-]*(?: <\S+>)?)(?:  |$)", output(command, "-h"), re.MULTILINE)
+        usage = output(command, "-h")
+        yield from re.findall(r"^ +((?:-\w, )?--?\w[\w-]*(?: <\S+>)?)(?:  |$)", usage, re.MULTILINE)
+        yield from re.findall(r"\[alias(?:es)?: ([^]]+)]", usage)
     yield "## JSON"
     with tempfile.TemporaryDirectory() as folder:
         output("matmul", "missing.npy", "missing.npy", "--report", f"{folder}/report.json")

@@ -33,7 +33,7 @@ impl StreamBuilder {
     }
 
     /// The delay, in blocks. The default is 2: one to gather and one to compute. 1 is enough where each
-    /// callback brings exactly one block.
+    /// callback brings exactly one block. Callbacks longer than a block need as many blocks as they span, and one more.
     pub fn latency_blocks(self, blocks: usize) -> Self {
         Self { latency: blocks, ..self }
     }

@@ -135,9 +135,10 @@ fn bench_checks_and_times_every_operation() {
 fn selftest_names_the_device_and_passes_every_check() {
     let text = stdout(&Folder::new().succeed("selftest"));
     assert!(
-        text.contains(&crate::common::engine().device().name) && text.ends_with("\n14 passed, 0 failed\n"),
+        text.contains(&crate::common::engine().device().name)
+            && text.ends_with("\n14 passed, 0 failed, 0 skipped\n"),
         "{text}"
     );
     let text = stdout(&Folder::new().succeed("selftest --device cpu"));
-    assert!(text.contains("skipped") && text.ends_with("\n8 passed, 0 failed\n"), "{text}");
+    assert!(text.ends_with("\n8 passed, 0 failed, 6 skipped\n"), "{text}");
 }

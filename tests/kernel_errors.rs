@@ -165,3 +165,10 @@ fn source_that_would_overflow_the_stack_is_refused_and_merely_long_source_is_not
     function(format!("let y = array({});", "1.5, ".repeat(20_000))).unwrap();
     function("if x > 0 { let y = x; } ".repeat(5000)).unwrap();
 }
+
+#[test]
+fn a_mistyped_binding_is_named_before_the_buffer_that_it_leaves_unused() {
+    let stage = crate::common::kernel("increment").count([1]).bind("values", "bb");
+    let outcome = crate::common::engine().chain().scratch::<u32>("b", 1).stage(stage).run();
+    crate::common::assert_refused(outcome, "no buffer `bb`; it has `b`");
+}

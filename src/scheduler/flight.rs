@@ -283,7 +283,7 @@ impl<D: Device> Scheduler<D> {
         };
         if self.splitter.record(&manifest.load, seconds) && !manifest.programs.is_empty() {
             log::warn!(
-                "the smallest slice of {} takes {:.1} ms, which is over the budget of {} ms",
+                "the smallest slice of {} takes {:.1} ms, which is over the budget of {:.2} ms",
                 manifest.describe(),
                 seconds * 1e3,
                 self.splitter.budget() * 1e3

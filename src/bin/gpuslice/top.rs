@@ -20,7 +20,7 @@ const BAR_WIDTH: usize = 20;
 #[derive(clap::Args)]
 pub struct Arguments {
     /// The server's socket [default: this user's]
-    #[arg(long, value_name = "PATH")]
+    #[arg(long, visible_alias = "server", value_name = "PATH")]
     socket: Option<PathBuf>,
     /// Write one JSON object, and end
     #[arg(long)]

@@ -64,6 +64,7 @@ impl Recipe<'_> {
             {
                 return Err(kernel.no_such_buffer(variable));
             }
+            options.aliases.iter().try_for_each(|(_, buffer)| self.find(buffer).map(drop))?;
             if let Some((name, _)) =
                 options.settings.iter().find(|(name, _)| !has_setting(kernel.source(), name))
             {
@@ -86,7 +87,9 @@ impl Recipe<'_> {
             if let Some(kernel) =
                 first.filter(|_| !matches!(start, Start::Device(_)) && !is_grid && !self.kernels().any(binds))
             {
-                return Err(kernel.no_such_buffer(name));
+                return Err(kernel
+                    .no_such_buffer(name)
+                    .with_hint(format!("no stage uses `{name}`: name it as its variable, or `bind` it")));
             }
         }
         match self

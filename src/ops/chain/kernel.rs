@@ -165,7 +165,7 @@ impl Kernel {
 
     pub(super) fn no_such_buffer(&self, name: &str) -> Error {
         let names = list(self.source().variables.iter().map(|variable| &variable.name));
-        Error::input(format!("there is no buffer `{name}`; the buffers are {names}"))
+        Error::input(format!("it declares no buffer `{name}`; its buffers are {names}"))
             .about(&self.source().name)
     }
 

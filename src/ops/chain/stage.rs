@@ -21,6 +21,7 @@ pub(super) enum StageWork {
 }
 
 #[derive(Clone, Debug)]
+#[expect(clippy::large_enum_variant, reason = "it is only ever boxed")]
 pub(super) enum BuiltIn {
     Matmul(matmul::Problem<'static>),
     Spmv(spmv::Problem<'static>),

@@ -186,6 +186,8 @@ pub fn run(demo: &Demo, allowed: Duration) -> Outcome<(Report, String)> {
 
     if report.recoveries > 0 {
         demo.say("Recovered from the simulated loss, and kept every finished row.")?;
+    } else if demo.recovers {
+        demo.say("It ended too soon for a simulated loss; a longer --seconds shows one.")?;
     }
     let error = signals.worst_error(&result, repeats);
     let verdict = format!("the worst error is {error:.1e}, and the bound is {ERROR_BOUND:e}");

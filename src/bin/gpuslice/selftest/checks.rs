@@ -16,6 +16,7 @@ use crate::units::time;
 pub enum Needs {
     Nothing,
     Gpu,
+    Slices,
     /// A fault that can be simulated, and an engine that would recover.
     Recovery,
 }
@@ -34,7 +35,7 @@ pub const CHECKS: [(&str, Needs, Check); 14] = [
     ("fir", Needs::Nothing, |rig| delay(rig, &Procedure::fir(&[0.0, 1.0], 1, 1)?)),
     ("biquads", Needs::Nothing, |rig| delay(rig, &Procedure::biquads(&[[0.0, 1.0, 0.0, 1.0, 0.0, 0.0]], 1)?)),
     ("own kernel", Needs::Gpu, own_kernel),
-    ("slicing", Needs::Gpu, slicing),
+    ("slicing", Needs::Slices, slicing),
     ("cut slice", Needs::Recovery, |rig| recovery(rig, Fault::CutSlice)),
     ("lost transfer", Needs::Recovery, |rig| recovery(rig, Fault::DroppedTransfer)),
     ("lost device", Needs::Recovery, |rig| recovery(rig, Fault::DeviceLoss)),
@@ -52,8 +53,10 @@ impl Rig<'_> {
         let job = job?;
         let control = job.control();
         let outcome = self.session.watch(job, None, |_, _| ());
-        for kernel in control.report().kernels {
-            self.notes.extend((!self.notes.contains(&kernel)).then_some(kernel));
+        let Report { device, kernels, .. } = control.report();
+        let place = self.engine.devices().nth(device).filter(|_| self.engine.devices().len() > 1);
+        for note in place.map(|device| format!("on {}", device.name)).into_iter().chain(kernels) {
+            self.notes.extend((!self.notes.contains(&note)).then_some(note));
         }
         outcome
     }

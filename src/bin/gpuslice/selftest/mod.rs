@@ -6,7 +6,7 @@ use std::env::consts::{ARCH, OS};
 use std::time::Instant;
 
 use checks::{CHECKS, Needs, Rig};
-use gpuslice::{DeviceKind, ErrorKind};
+use gpuslice::{DeviceInfo, DeviceKind, ErrorKind};
 
 use crate::devices::describe;
 use crate::failure::{Failure, Outcome, print};
@@ -26,13 +26,20 @@ pub fn run(Arguments { common }: &Arguments, session: &Session) -> Outcome {
     print(|out| writeln!(out, "gpuslice {} on {OS}, {ARCH}", env!("CARGO_PKG_VERSION")))?;
     let engine = session.engine()?;
     print(|out| {
-        engine.devices().try_for_each(|device| describe(out, device, false)).and_then(|()| writeln!(out))
+        let one = |device: &DeviceInfo| match device.kind {
+            DeviceKind::Cpu => writeln!(out, "{}", device.name),
+            _ => describe(out, device, false),
+        };
+        engine.devices().try_for_each(one).and_then(|()| writeln!(out))
     })?;
     let has_gpu = engine.device().kind != DeviceKind::Cpu;
-    let recovers = has_gpu && engine.devices().len() == 1 && common.server.is_none() && !common.no_split;
+    let slices = has_gpu && !common.no_split;
+    let recovers = slices && engine.devices().len() == 1 && common.server.is_none();
     let (mut passed, mut failed) = (0, Vec::new());
     for (name, needs, check) in CHECKS {
-        if needs == Needs::Gpu && !has_gpu || needs == Needs::Recovery && !recovers {
+        if [(Needs::Gpu, has_gpu), (Needs::Slices, slices), (Needs::Recovery, recovers)]
+            .contains(&(needs, false))
+        {
             print(|out| writeln!(out, "{name:<16}skipped with these options"))?;
             continue;
         }
@@ -49,7 +56,8 @@ pub fn run(Arguments { common }: &Arguments, session: &Session) -> Outcome {
             Some(cause) => print(|out| writeln!(out, "    {cause}")).map(|()| failed.push(name))?,
         }
     }
-    print(|out| writeln!(out, "\n{passed} passed, {} failed", failed.len()))?;
+    let skipped = CHECKS.len() - passed - failed.len();
+    print(|out| writeln!(out, "\n{passed} passed, {} failed, {skipped} skipped", failed.len()))?;
     match failed.is_empty() {
         true => Ok(()),
         false => Err(Failure::wrong_result(format!("the self-test failed: {}", failed.join(", ")))),
