@@ -13,17 +13,19 @@ from pathlib import Path
 
 DOCS = Path("target/doc/gpuslice")
 BINARY = Path("target/debug/gpuslice").resolve()
+REEXPORTED = ("struct.f16.html",)
 AUTO_TRAITS = ("Send", "Sync", "Unpin")
 
 
 def plain(markup: str) -> str:
     text = html.unescape(re.sub(r"<summary.*?</summary>|<[^>]*>", "", markup.replace("<div", " <div")))
-    return " ".join(text.split()).replace("( ", "(").replace(", )", ")").rstrip(",")
+    return " ".join(text.split()).replace("( ", "(").replace(", )", ")").replace(" ⓘ", "").rstrip(",")
 
 
 def item(page: Path) -> Iterator[str]:
     """Its declaration, and each impl with its methods. What every type gets from other crates is left out."""
     own, _, rest = page.read_text(encoding="utf-8").partition('id="synthetic-implementations"')
+    own = re.sub(r'id="deref-methods.*?id="trait-implementations"', "", own, flags=re.DOTALL)
     yield from map(plain, re.findall(r'<pre class="rust item-decl">(.*?)</pre>', own, re.DOTALL))
     is_trait = False
     for level, markup in re.findall(r'<h([34]) class="code-header">(.*?)</h[34]>', own, re.DOTALL):
@@ -53,7 +55,7 @@ def lines() -> Iterator[str]:
     listed = re.findall(r'<li><a href="([^"]+)">', (DOCS / "all.html").read_text(encoding="utf-8"))
     for page in sorted(name for name in listed if name.endswith(".html")):
         yield "## " + page.removesuffix(".html")
-        yield from item(DOCS / page)
+        yield from item(DOCS / page) if page not in REEXPORTED else []
     for command in re.findall(r"^  (?!help)([a-z]+) ", output("--help"), re.MULTILINE):
         yield "## gpuslice " + command
         usage = output(command, "-h")
