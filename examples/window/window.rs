@@ -79,7 +79,7 @@ impl Window {
     }
 
     fn controls(&mut self, ui: &mut egui::Ui) {
-        let (progress, load) = (self.job.progress(), self.gpu.engine().load()[0]);
+        let (progress, load) = (self.job.progress(), self.gpu.engine().load().remove(0));
         ui.label(&self.gpu.engine().device().name);
         let left = progress.time_left.map_or(String::new(), |left| format!(", {} s left", left.as_secs()));
         ui.add(

@@ -3,14 +3,18 @@
 use super::*;
 use crate::{DeviceKind, Report, f16};
 
-/// Plans as if for a GPU.
-fn gpu() -> Engine {
-    Engine::builder().build_with(|device| device.kind = DeviceKind::Integrated).unwrap()
+/// Plans as if for a device of this kind that has no cooperative matrices.
+fn plain(kind: DeviceKind) -> Engine {
+    Engine::builder().build_with(|device| (device.kind, device.fragments) = (kind, None)).unwrap()
 }
 
-/// Plans as if for a software driver, whose kernel `tests/matching.rs` holds to a float64 search.
+fn gpu() -> Engine {
+    plain(DeviceKind::Integrated)
+}
+
+/// `tests/matching.rs` holds a software driver's kernel to a float64 search.
 fn software() -> Engine {
-    Engine::builder().build_with(|device| device.kind = DeviceKind::Software).unwrap()
+    plain(DeviceKind::Software)
 }
 
 fn rows<T: Component>(

@@ -2,10 +2,10 @@
 
 use crate::{DeviceKind, Engine, Matrix, MatrixView};
 
-/// Plans as if for another kind of device, with other limits.
+/// Plans as if for another kind of device, with other limits and no cooperative matrices.
 fn engine(kind: DeviceKind, workgroup_bytes: u32, binding_bytes: u64) -> Engine {
     let adjusted = Engine::builder().build_with(|device| {
-        device.kind = kind;
+        (device.kind, device.fragments) = (kind, None);
         device.limits.workgroup_bytes = workgroup_bytes.min(device.limits.workgroup_bytes);
         device.limits.binding_bytes = binding_bytes;
     });
