@@ -133,6 +133,18 @@ fn jobs_of_several_plans_stay_within_the_memory_limit_together() {
 }
 
 #[test]
+fn jobs_that_upload_the_same_matrix_stay_within_the_memory_limit_together() {
+    let engine = Engine::builder().memory_limit(4 << 20).build().unwrap();
+    for columns in [1000, 1001, 1002] {
+        let a = common::sparse::sparse(vec![150; 1000], columns);
+        let jobs = [(); 40].map(|()| engine.spmv(&a, vec![1.0; columns]).spawn().unwrap());
+        while jobs.iter().any(|job| !job.ends_within(Duration::from_micros(200))) {
+            assert!(engine.load()[0].memory_used <= 4 << 20, "{:?}", engine.load());
+        }
+    }
+}
+
+#[test]
 fn a_burn_goes_on_until_its_slices_add_up_to_its_time() {
     let job = common::engine().burn(Duration::from_millis(300)).spawn().unwrap();
     let control = job.control();

@@ -42,13 +42,24 @@ impl<D: Device> Scheduler<D> {
     /// The memory that a job has or will take, beyond the buffers that stay on the device and are there.
     pub(super) fn needs(&self, run: &Run<D>) -> u64 {
         run.own_bytes
-            + run.most_staging
+            + self.staging_for(run)
             + run
                 .residents
                 .iter()
                 .filter(|used| !self.residents.has_memory(used.id))
                 .map(|used| used.bytes)
                 .sum::<u64>()
+    }
+
+    /// Until one job has filled a buffer that stays on the device, each that reads it uploads it too.
+    fn staging_for(&self, run: &Run<D>) -> u64 {
+        let empty = run.residents.iter().filter(|used| !self.residents.is_filled(used.id));
+        run.most_staging.max(run.staging_with(empty.map(|used| used.bytes).sum()))
+    }
+
+    pub(super) fn activate(&mut self, job: u64, mut run: Box<Run<D>>) {
+        run.most_staging = self.staging_for(&run);
+        self.active.insert(job, run);
     }
 
     /// Ends a waiting job that would have written a buffer, but leaves it in the queue to spoil that in its turn.
@@ -58,7 +69,8 @@ impl<D: Device> Scheduler<D> {
         let Some(run) = run.filter(|run| run.residents.iter().any(|used| used.writes)) else { return false };
         let silent = Link::new(Arc::clone(&run.link.status), drop);
         std::mem::replace(&mut run.link, silent).finish(Err(Error::cancelled().about(&run.plan.name)));
-        (run.stopping, run.paused, run.own_bytes, run.most_staging) = (true, false, 0, 0);
+        (run.stopping, run.paused) = (true, false);
+        (run.own_bytes, run.most_staging, run.to_move) = (0, 0, 0);
         true
     }
 
@@ -68,9 +80,8 @@ impl<D: Device> Scheduler<D> {
             return;
         }
         let mut held = self.active.values().map(|run| self.needs(run)).sum::<u64>();
-        let room = (buffer_memory(self.settings.memory_limit)
-            + staging_memory(self.settings.memory_limit, u64::MAX))
-        .saturating_sub(self.residents.bytes());
+        let room = (buffer_memory(self.settings.memory_limit) + staging_memory(self.settings.memory_limit))
+            .saturating_sub(self.residents.bytes());
         let has_large = self.active.values().any(|run| !run.is_small && run.own_bytes > 0);
         for priority in Priority::ALL {
             // For each owner, the places that are taken, and the jobs that have been passed over.
@@ -112,7 +123,7 @@ impl<D: Device> Scheduler<D> {
                 } else if let Some(mut run) = self.waiting.remove(&key) {
                     taken[size] += 1;
                     (held, run.served) = (held + needed, run.served.max(self.clock));
-                    self.active.insert(job, run);
+                    self.activate(job, run);
                 }
             }
         }

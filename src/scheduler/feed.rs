@@ -22,9 +22,9 @@ fn chunk_bytes(memory_limit: u64, moved: u64) -> u64 {
     1 << (moved / CHUNKS_IN_JOB).clamp(CHUNK_BYTES[0], CHUNK_BYTES[1]).min(memory_limit / 64).ilog2()
 }
 
-/// The part of a memory limit that all jobs' staging may take, or the most that one job's does.
-pub(super) fn staging_memory(memory_limit: u64, moved: u64) -> u64 {
-    moved.min(2 * CHUNKS_AHEAD * chunk_bytes(memory_limit, moved))
+/// The part of a memory limit that all jobs' staging may take.
+pub(super) fn staging_memory(memory_limit: u64) -> u64 {
+    2 * CHUNKS_AHEAD * chunk_bytes(memory_limit, u64::MAX)
 }
 
 pub(super) struct Feed {

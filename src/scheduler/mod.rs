@@ -141,7 +141,7 @@ impl<D: Device> Scheduler<D> {
         };
         if let Some(old) = self.active.remove(&job) {
             let (had, run) = (self.needs(&old), Box::new(old.with_plan(*plan, self.settings.memory_limit)));
-            if self.needs(&run) > had { self.enqueue(run) } else { drop(self.active.insert(job, run)) }
+            if self.needs(&run) > had { self.enqueue(run) } else { self.activate(job, run) }
         }
     }
 

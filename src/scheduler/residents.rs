@@ -50,6 +50,10 @@ impl<D: Device> Residents<D> {
         self.0.get(&resident).is_some_and(|stored| stored.memory.is_some())
     }
 
+    pub fn is_filled(&self, resident: u64) -> bool {
+        self.0.get(&resident).is_some_and(|stored| stored.emptied_by.is_none())
+    }
+
     /// The buffer's memory. A job that does not need its contents (`will_fill`) may have it without them.
     pub fn claim(
         &mut self,

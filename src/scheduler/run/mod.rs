@@ -7,7 +7,7 @@ use std::collections::{HashMap, HashSet, VecDeque};
 use std::sync::Arc;
 
 use super::device::{Device, SMALL_BYTES};
-use super::feed::{CHUNKS_AHEAD, Feed, staging_memory};
+use super::feed::{CHUNKS_AHEAD, Feed};
 use super::marks::Marks;
 
 use super::slice::{Manifest, Recipient, SMALL_TOTAL};
@@ -51,7 +51,11 @@ pub(super) struct Run<D: Device> {
     pub small_bytes: u64,
     pub residents: Vec<Used>,
     pub own_bytes: u64,
+    /// The staging memory that it claimed when its plan was admitted.
     pub most_staging: u64,
+    /// The bytes that its plan and its snapshots move.
+    pub to_move: u64,
+
     /// Whether it has had a turn, and whether it has submitted anything.
     pub has_started: bool,
     pub has_submitted: bool,
@@ -105,12 +109,15 @@ impl<D: Device> Run<D> {
                 writes: written[buffer] || plan.replayed.contains(&buffer),
             })
         };
-        let moved = plan
+        let moved: u64 = plan
             .tasks
             .iter()
             .filter(|task| !matches!(task, Task::Clear(_) | Task::Copy { .. }))
             .map(Task::bytes)
             .sum();
+        let recurs =
+            plan.snapshots.is_some() || plan.tasks.iter().any(|task| matches!(task, Task::Repeat(_)));
+        let saved: u64 = plan.state().iter().map(|&buffer| plan.buffers[buffer].bytes).sum();
         let small_bytes = small_bytes(&plan);
         let residents = plan.buffers.iter().enumerate().filter_map(used);
         let (has_stages, total) = (plan.stages().next().is_some(), plan.weight());
@@ -120,7 +127,8 @@ impl<D: Device> Run<D> {
             paused: false,
             served: 0.0,
             own_bytes: plan.own_bytes(),
-            most_staging: staging_memory(memory_limit, moved),
+            most_staging: 0,
+            to_move: if recurs { u64::MAX } else { moved + saved },
             has_started: false,
             has_submitted: false,
             fallback: None,
@@ -211,6 +219,11 @@ impl<D: Device> Run<D> {
 
     pub fn device_bytes(&self) -> u64 {
         self.plan.buffers.iter().map(|spec| spec.bytes).sum::<u64>() + self.staging_bytes()
+    }
+
+    /// The most staging memory that it can hold, if it must also fill so many bytes of buffers that stay on the device.
+    pub fn staging_with(&self, filling: u64) -> u64 {
+        self.to_move.saturating_add(filling).min(2 * CHUNKS_AHEAD * self.feed.chunk_bytes)
     }
 
     pub fn staging_bytes(&self) -> u64 {
