@@ -181,7 +181,7 @@ fn a_kernel_that_the_watchdog_kills_twice_is_barred_and_the_engine_need_not_rest
         @compute @workgroup_size(1024) fn main(@builtin(local_invocation_index) at: u32) {
             for (var turn = 0u; turn < 60000u; turn++) { TURNS }
         }"
-    .replace("TURNS", &"values[values[at] % 1024u] += turn;".repeat(4));
+    .replace("TURNS", &"values[values[at] % 1024u] += turn;".repeat(16));
     let folder = Folder::new().with("slow.wgsl", slow).with_matrix("a.npy", &random(40, 40, 1));
     let _server = serve(crate::common::watchdog::command(&folder, "WATCHDOG_MS=1000", "serve --socket s"));
     for _ in 0..2 {

@@ -71,6 +71,7 @@ fn a_fault_at_any_position_still_gives_the_bits_of_a_clean_run() {
             ("LOSE", "lost", 4),
             ("LOSE", "lost", 1),
         ] {
+            let mut reported = 0;
             for position in 1.. {
                 std::fs::remove_file(folder.path("out.npy")).unwrap();
                 let setting = format!("WATCHDOG_{variable}={position},{}", position + gap);
@@ -82,14 +83,13 @@ fn a_fault_at_any_position_still_gives_the_bits_of_a_clean_run() {
                 );
                 assert!(folder.read("out.npy") == clean, "{setting} {job}");
                 if run.count(event) == 0 {
-                    assert!(position > 3);
+                    assert!(position > 3 && reported > 0, "{setting} {job}");
                     break;
                 }
                 assert!(gap == 0 || run.count(event) == 2 || position > 3);
-                assert!(
-                    position > 1 || folder.json("r.json")["recoveries"].as_u64() > Some(0),
-                    "{setting} {job}"
-                );
+                // The first may strike the check of an optional kernel, which is not in the job's report.
+                assert!(position > 1 || message.contains("recovering"), "{setting} {job}: {message}");
+                reported += folder.json("r.json")["recoveries"].as_u64().unwrap();
             }
         }
     }
