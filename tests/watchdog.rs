@@ -112,12 +112,17 @@ fn a_device_that_is_lost_again_and_again_ends_the_command_after_three_losses() {
 fn a_budget_above_the_watchdog_is_killed_once_and_shrinks() {
     let folder = Folder::new()
         .with("k.wgsl", common::kernel_text("uneven"))
-        .with_matrix("a.npy", &random(600, 50_000, 1));
+        .with_matrix("a.npy", &random(1000, 32_000, 1));
     for job in [
         "matmul a.npy a.npy --transpose-b -o c.npy",
         "run k.wgsl --workgroups 32,80 --shape values=80,2048 --set costly=0,80,1,50 --out values=v.npy",
     ] {
-        let run = watch(&folder, "WATCHDOG_MS=1000", &format!("{job} --slice-ms 1500 --report r.json"));
+        // On several cores, a whole block of the product could end before the watchdog does.
+        let run = watch(
+            &folder,
+            "WATCHDOG_MS=700 LP_NUM_THREADS=1",
+            &format!("{job} --slice-ms 1000 --report r.json"),
+        );
         assert!(run.output.status.success(), "{}", stderr(&run.output));
         assert!(
             run.count("killed") >= 1 && folder.json("r.json")["recoveries"] == 1,
