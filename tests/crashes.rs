@@ -21,7 +21,7 @@ fn a_job_killed_at_any_moment_and_run_again_ends_in_the_bits_of_a_clean_run() {
         folder.succeed(job);
         let (whole, clean) = (started.elapsed(), folder.read("out.npy"));
         let job = format!("{job} --checkpoint saved --report r.json");
-        for _ in 0..8 {
+        for _ in 0..15 {
             std::fs::remove_file(folder.path("out.npy")).unwrap();
             let mut child = folder.command(&job).stderr(Stdio::null()).spawn().unwrap();
             std::thread::sleep(whole.mul_f64(rng.f64()));
