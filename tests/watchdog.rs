@@ -112,16 +112,23 @@ fn a_device_that_is_lost_again_and_again_ends_the_command_after_three_losses() {
 fn a_budget_above_the_watchdog_is_killed_once_and_shrinks() {
     let folder = Folder::new()
         .with("k.wgsl", common::kernel_text("uneven"))
-        .with_matrix("a.npy", &random(1000, 32_000, 1));
-    for job in [
-        "matmul a.npy a.npy --transpose-b -o c.npy",
-        "run k.wgsl --workgroups 32,80 --shape values=80,2048 --set costly=0,80,1,50 --out values=v.npy",
-    ] {
-        // On several cores, a whole block of the product could end before the watchdog does.
+        .with_matrix("short.npy", &random(700, 2000, 1))
+        .with_matrix("long.npy", &random(700, 64_000, 1));
+    let matmul = |a| format!("matmul {a} {a} --transpose-b -o c.npy");
+    let kernel = |rows| {
+        format!(
+            "run k.wgsl --workgroups 32,{rows} --shape values={rows},2048 --set costly=0,{rows},1,50 --out values=v.npy"
+        )
+    };
+    // On several cores, a whole block of the product could end before the watchdog does.
+    let driver = format!("LP_NUM_THREADS=1 MESA_SHADER_CACHE_DIR={}", folder.path("shaders").display());
+    for (short, job) in [(matmul("short.npy"), matmul("long.npy")), (kernel(1), kernel(100))] {
+        // Lavapipe compiles inside a kernel's first submission, which on a slow machine would be killed too.
+        assert!(watch(&folder, &format!("{driver} WATCHDOG_MS=60000"), &short).output.status.success());
         let run = watch(
             &folder,
-            "WATCHDOG_MS=700 LP_NUM_THREADS=1",
-            &format!("{job} --slice-ms 1000 --report r.json"),
+            &format!("{driver} WATCHDOG_MS=1000"),
+            &format!("{job} --slice-ms 1500 --report r.json"),
         );
         assert!(run.output.status.success(), "{}", stderr(&run.output));
         assert!(

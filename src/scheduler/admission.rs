@@ -51,7 +51,8 @@ impl<D: Device> Scheduler<D> {
                 .sum::<u64>()
     }
 
-    /// Until one job has filled a buffer that stays on the device, each that reads it uploads it too.
+    /// Until one job has filled a buffer that stays on the device, each that reads it uploads it too. A reset empties
+    /// them all, so an active job's need can grow.
     fn staging_for(&self, run: &Run<D>) -> u64 {
         let empty = run.residents.iter().filter(|used| !self.residents.is_filled(used.id));
         run.most_staging.max(run.staging_with(empty.map(|used| used.bytes).sum()))

@@ -27,6 +27,8 @@ pub(super) struct Part {
 /// A slice that has been submitted. With no parts, it only measures the round trip.
 pub(super) struct Flight {
     pub parts: Vec<Part>,
+    /// The job whose turn it was. Were a flight nobody's, it could lose the device for ever and end no job.
+    turn: u64,
     serial: u64,
     pub submitted: f64,
     pub is_guess: bool,
@@ -36,7 +38,7 @@ pub(super) struct Flight {
 
 impl Flight {
     pub fn jobs(&self) -> impl Iterator<Item = u64> {
-        self.parts.iter().map(|part| part.job)
+        self.parts.iter().map(|part| part.job).chain(self.parts.is_empty().then_some(self.turn))
     }
 
     pub fn expected(&self) -> f64 {
@@ -92,8 +94,8 @@ impl<D: Device> Scheduler<D> {
         self.share_out();
         let turns = self.turns();
         let could_share = || turns.iter().filter(|job| self.active[job].is_small).count() > 1;
-        if !turns.is_empty() && self.splitter.wants_empty_slice(could_share) {
-            return self.flights.is_empty() && self.submit(Vec::new(), began);
+        if let Some(&job) = turns.first().filter(|_| self.splitter.wants_empty_slice(could_share)) {
+            return self.flights.is_empty() && self.submit(job, Vec::new(), began);
         }
         let suspects: Vec<_> =
             self.active.iter().filter(|(_, run)| run.strikes > 0).map(|(&job, _)| job).collect();
@@ -111,11 +113,11 @@ impl<D: Device> Scheduler<D> {
                     });
                     let mut slices = vec![(job, slice)];
                     return self.add_sharers(&mut slices, &turns[at + 1..], left)
-                        && self.submit(slices, began);
+                        && self.submit(job, slices, began);
                 }
                 Ok(None) if !self.end_if_complete(job) => continue,
                 Ok(None) => {}
-                Err(error) => self.fail(Some(job), error),
+                Err(error) => self.fail(job, error),
             }
             return true;
         }
@@ -156,7 +158,7 @@ impl<D: Device> Scheduler<D> {
                 }
                 Err(error) => {
                     let is_loss = error.kind() == ErrorKind::DeviceLost;
-                    self.fail(Some(job), error);
+                    self.fail(job, error);
                     if is_loss {
                         return false;
                     }
@@ -185,7 +187,7 @@ impl<D: Device> Scheduler<D> {
             .filter(|slice| !slice.is_empty()))
     }
 
-    fn submit(&mut self, slices: Vec<(u64, Slice<D>)>, began: f64) -> bool {
+    fn submit(&mut self, turn: u64, slices: Vec<(u64, Slice<D>)>, began: f64) -> bool {
         self.serial += 1;
         let (jobs, slices): (Vec<_>, Vec<_>) = slices.into_iter().unzip();
         let (mut submission, manifests) = Slice::seal(slices, self.serial);
@@ -203,7 +205,7 @@ impl<D: Device> Scheduler<D> {
         };
         let parts = jobs.iter().zip(manifests).filter_map(part).collect();
         let mut flight =
-            Flight { parts, serial: self.serial, submitted: self.device.now(), is_guess, effort: 0.0 };
+            Flight { parts, turn, serial: self.serial, submitted: self.device.now(), is_guess, effort: 0.0 };
         let submitted = self.device.submit(submission);
         flight.effort = self.device.now() - began;
         match submitted {
@@ -217,13 +219,14 @@ impl<D: Device> Scheduler<D> {
                     );
                 }
             }
-            Err(error) if error.kind() == ErrorKind::DeviceLost || jobs.is_empty() => {
+            Err(error) if error.kind() == ErrorKind::DeviceLost => {
                 // A slice that a lost device refused did not cause the loss, if another could have.
                 self.flights.extend(self.flights.is_empty().then_some(flight));
                 self.lose(&error, None, true);
             }
+            Err(error) if error.kind() == ErrorKind::NoDevice && jobs.is_empty() => self.fail(turn, error),
             Err(error) if jobs.len() > 1 => jobs.into_iter().for_each(|job| self.go_back(job, &error, true)),
-            Err(error) => jobs.into_iter().for_each(|job| self.end(job, Err(error.clone()))),
+            Err(error) => self.end(turn, Err(error)),
         }
         true
     }

@@ -102,10 +102,10 @@ impl<D: Device> Scheduler<D> {
     }
 
     /// Deals with an error that a call for `job` returned.
-    pub(super) fn fail(&mut self, job: Option<u64>, error: Error) {
-        match (error.kind(), job) {
-            (ErrorKind::DeviceLost, _) | (_, None) => self.lose(&error, job, true),
-            (ErrorKind::NoDevice, Some(job)) => {
+    pub(super) fn fail(&mut self, job: u64, error: Error) {
+        match error.kind() {
+            ErrorKind::DeviceLost => self.lose(&error, Some(job), true),
+            ErrorKind::NoDevice => {
                 let now = self.device.now();
                 if now - *self.health.missing_since.get_or_insert(now) < REOPEN_PATIENCE {
                     self.health.rest_until = now + REOPEN_INTERVAL;
@@ -113,7 +113,7 @@ impl<D: Device> Scheduler<D> {
                     self.end(job, Err(error.with_hint("try again once it is back")));
                 }
             }
-            (kind, Some(job)) => match self.active.get_mut(&job) {
+            kind => match self.active.get_mut(&job) {
                 Some(run) if kind == ErrorKind::OutOfMemory && !run.has_submitted => {
                     run.rewind(&mut self.device);
                     run.fallback = Some(Err(error));

@@ -31,6 +31,8 @@ pub(super) enum Fault {
     Cut,
     Drop,
     Hang,
+    /// A loss after which the device never opens again.
+    Vanish,
 }
 
 /// How a simulated GPU behaves. Times are in seconds.
@@ -86,6 +88,7 @@ pub(super) struct Simulated {
     /// Each with the time at which it ends.
     queue: VecDeque<(f64, Result<Receipt>)>,
     pub log: Vec<Ran>,
+    is_gone: bool,
 }
 
 struct Nowhere;
@@ -100,7 +103,11 @@ impl Simulated {
     }
 
     pub fn new(traits: Traits) -> Self {
-        Self { traits, clock: 0.0, queue: VecDeque::new(), log: Vec::new() }
+        Self { traits, clock: 0.0, queue: VecDeque::new(), log: Vec::new(), is_gone: false }
+    }
+
+    fn open(&self) -> Result<()> {
+        if self.is_gone { Err(Error::new(ErrorKind::NoDevice, "it has not come back")) } else { Ok(()) }
     }
 }
 
@@ -129,7 +136,7 @@ impl Device for Simulated {
     }
 
     fn compile(&mut self, _: &Arc<Program>) -> Poll<Result<()>> {
-        Poll::Ready(Ok(()))
+        Poll::Ready(self.open())
     }
 
     fn bind(&mut self, _: &Program, _: &[Span<()>]) -> Result<()> {
@@ -137,6 +144,7 @@ impl Device for Simulated {
     }
 
     fn submit(&mut self, submission: Submission<Self>) -> Result<()> {
+        self.open()?;
         self.clock += HOST_TIME;
         let start = self.queue.back().map_or(self.clock, |(end, _)| end.max(self.clock));
         let (mut pass, mut copying, mut units, mut tally, mut reads) =
@@ -194,7 +202,9 @@ impl Device for Simulated {
             start + seconds.min(self.traits.watchdog)
         };
         let outcome = match fault {
-            Some(Fault::Lose) => Err(Error::new(ErrorKind::DeviceLost, "the device was lost")),
+            Some(Fault::Lose | Fault::Vanish) => {
+                Err(Error::new(ErrorKind::DeviceLost, "the device was lost"))
+            }
             Some(Fault::Cut) => {
                 Ok(Receipt { tally: Tally { workgroups: tally.workgroups / 2, ..tally }, ..receipt })
             }
@@ -213,6 +223,8 @@ impl Device for Simulated {
     }
 
     fn abandon(&mut self, _: bool) {
+        self.is_gone =
+            self.traits.faults.iter().any(|&(at, fault)| at <= self.log.len() && fault == Fault::Vanish);
         self.queue.clear();
     }
 }

@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output};
+use std::time::Duration;
 
 use assert_cmd::assert::OutputAssertExt;
 use gpuslice::Matrix;
@@ -13,6 +14,11 @@ pub fn shared(path: &str) -> PathBuf {
     let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("../shared").join(path);
     assert!(path.exists(), "{} is missing", path.display());
     path
+}
+
+/// Runs a command to its end. One that hangs is killed, so that its test fails and the others go on.
+pub fn finish(command: Command) -> Output {
+    assert_cmd::Command::from_std(command).timeout(Duration::from_secs(180)).output().unwrap()
 }
 
 pub fn stdout(output: &Output) -> String {
@@ -61,12 +67,12 @@ impl Folder {
 
     #[track_caller]
     pub fn succeed(&self, arguments: &str) -> Output {
-        self.command(arguments).output().unwrap().assert().success().get_output().clone()
+        finish(self.command(arguments)).assert().success().get_output().clone()
     }
 
     #[track_caller]
     pub fn fail(&self, arguments: &str, status: i32, cause: &str) {
-        let message = stderr(self.command(arguments).output().unwrap().assert().code(status).get_output());
+        let message = stderr(finish(self.command(arguments)).assert().code(status).get_output());
         assert!(message.contains(cause), "{message}");
     }
 }

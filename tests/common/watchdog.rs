@@ -2,7 +2,7 @@
 
 use std::process::{Command, Output};
 
-use super::command::{BINARY, Folder, shared};
+use super::command::{BINARY, Folder, finish, shared};
 
 pub struct Watched {
     pub output: Output,
@@ -45,7 +45,7 @@ pub fn command(folder: &Folder, settings: &str, arguments: &str) -> Command {
 
 pub fn watch(folder: &Folder, settings: &str, arguments: &str) -> Watched {
     std::fs::write(folder.path("watchdog.log"), "").unwrap();
-    let output = command(folder, settings, arguments).output().unwrap();
+    let output = finish(command(folder, settings, arguments));
     let event = |line: &str| {
         (line.split(' ').next().unwrap().into(), line.rsplit(' ').next().unwrap().parse().unwrap())
     };

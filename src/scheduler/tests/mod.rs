@@ -293,6 +293,34 @@ fn a_fault_that_never_stops_is_a_typed_error_and_the_next_job_runs() {
     }
 }
 
+/// A slow round trip calls for a slice with no work in it, which the faults must strike too.
+#[test]
+fn every_job_ends_on_a_device_that_fails_for_ever() {
+    let faults = [
+        (Fault::Lose, ErrorKind::DeviceLost),
+        (Fault::Drop, ErrorKind::ProofFailed),
+        (Fault::Hang, ErrorKind::Timeout),
+        (Fault::Vanish, ErrorKind::NoDevice),
+    ];
+    for ((fault, kind), first) in faults.into_iter().flat_map(|fault| (1..6).map(move |first| (fault, first)))
+    {
+        for (fixed, count) in [(50e-6, 1), (50e-6, 3), (0.015, 1), (0.015, 3)] {
+            let traits =
+                Traits { fixed, faults: (first..100).map(|at| (at, fault)).collect(), ..Traits::default() };
+            let mut rig = Rig::new(traits.clone());
+            (0..count).for_each(|_| _ = rig.start(lasting(1.0, &traits)));
+            rig.run_until(61.0 * f64::from(count) - 30.0);
+            let ends: Vec<_> =
+                rig.jobs.iter().map(|job| Some(job.outcome.clone()?.unwrap_err().kind())).collect();
+            assert_eq!(
+                ends,
+                vec![Some(kind); count as usize],
+                "{fault:?} from {first} on, at {fixed} s a trip"
+            );
+        }
+    }
+}
+
 #[test]
 fn only_the_job_whose_smallest_slice_is_killed_fails() {
     let mut rig = Rig::new(Traits::default());
