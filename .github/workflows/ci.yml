@@ -28,7 +28,7 @@ jobs:
       - run: scripts/setup
       - run: cargo run --locked --all-features -- selftest
       - run: scripts/test --locked --no-fail-fast
-      - run: cargo check --locked --manifest-path examples/window/Cargo.toml --all-targets
+      - run: cargo check --locked --manifest-path examples/pictures/Cargo.toml --all-targets
 
   checks:
     strategy:

@@ -1,6 +1,6 @@
 //! A window that stays smooth while a long job paints into it, on the window's own device.
 //!
-//!     cargo run --release --manifest-path examples/window/Cargo.toml --example window
+//!     cargo run --release --manifest-path examples/pictures/Cargo.toml --example window
 
 use std::time::Duration;
 

@@ -1,6 +1,6 @@
 //! Matches two photographs, and draws the matches between them.
 //!
-//!     cargo run --release --example photos LEFT.jpg RIGHT.jpg [matches.png]
+//!     cargo run --release --manifest-path examples/pictures/Cargo.toml --example photos LEFT.jpg RIGHT.jpg [matches.png]
 
 use gpuslice::{Descriptors, Engine, Metric};
 use image::imageops::{FilterType, overlay};
