@@ -140,10 +140,13 @@ fn real_time_calls_leave_a_large_snapshot_to_other_jobs_and_recover_from_it() {
             "@group(0) @binding(0) var<storage> ballast: array<u32>; @compute @workgroup_size(1) fn main() {}",
         );
         let mut instance = engine.instantiate(&procedure.stage(ballast.unwrap().workgroups([1]))).unwrap();
-        (0..4).for_each(|at| engine.inject(fault, 20 + 71 * at));
         let (mut expected, mut recoveries, mut peaks) = (1_u32, 0, Vec::new());
         engine.start_trace();
         for turn in 0..200_u32 {
+            // A snapshot comes every 15 calls, so these strike at different places between two.
+            if turn % 23 == 20 {
+                engine.inject(fault, 0);
+            }
             let call =
                 instance.call().input("x", &[turn]).input("ballast", &[0_u8; 100_000]).spawn().unwrap();
             let control = call.control();
