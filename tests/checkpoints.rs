@@ -3,10 +3,9 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::Duration;
 
 use crate::common;
-use crate::common::{assert_product, engine, kernel, random, words};
+use crate::common::{assert_product, engine, interrupt, kernel, random, words};
 use gpuslice::{Chain, Checkpoint, Engine, ErrorKind, Job, Matrix};
 
 fn contents(folder: &Path) -> BTreeMap<PathBuf, Vec<u8>> {
@@ -14,13 +13,8 @@ fn contents(folder: &Path) -> BTreeMap<PathBuf, Vec<u8>> {
     paths.map(|path| (path.clone(), std::fs::read(path).unwrap())).collect()
 }
 
-/// Cancels a job once it has got somewhere, which it must not have finished by then.
-fn interrupt<T, P>(job: Job<T, P>, has_begun: impl Fn(&Job<T, P>) -> bool) {
-    while !has_begun(&job) {
-        assert!(!job.ends_within(Duration::from_micros(100)));
-    }
-    job.cancel();
-    assert_eq!(job.wait().err().unwrap().kind(), ErrorKind::Cancelled);
+fn cancel_after<T, P>(fraction: f64, start: impl Fn() -> Job<T, P>) {
+    assert_eq!(interrupt(fraction, start).kind(), ErrorKind::Cancelled);
 }
 
 fn operands() -> (Arc<Matrix>, Arc<Matrix>) {
@@ -30,7 +24,7 @@ fn operands() -> (Arc<Matrix>, Arc<Matrix>) {
 /// Leaves a part of the product in `folder`, in blocks of another size than the default engine's.
 fn interrupted_matmul(folder: &Path) {
     let ((a, b), engine) = (operands(), Engine::builder().memory_limit(4 << 20).build().unwrap());
-    interrupt(engine.matmul(a, b).checkpoint(folder).spawn().unwrap(), |job| job.progress().fraction > 0.3);
+    cancel_after(0.3, || engine.matmul(a.clone(), b.clone()).checkpoint(folder).spawn().unwrap());
 }
 
 #[test]
@@ -98,9 +92,14 @@ fn a_chain_resumes_again_and_again_to_the_same_bits() {
     let clean = chain(&engine, 300).run().unwrap().take::<u32>("values").unwrap();
     let mut reached = 0.0;
     for fraction in [0.05, 0.25, 0.45] {
-        let job = chain(&engine, 300).checkpoint(folder.path()).spawn().unwrap();
-        assert!(job.report().resumed_fraction >= reached);
-        interrupt(job, |job| job.progress().fraction > fraction);
+        cancel_after(fraction, || {
+            // A job that beat its cancel has removed the checkpoint.
+            let is_saved = folder.path().exists();
+            let job = chain(&engine, 300).checkpoint(folder.path()).spawn().unwrap();
+            assert!(job.report().resumed_fraction >= reached || !is_saved);
+            job
+        });
+        assert!(!contents(folder.path()).is_empty());
         reached = fraction;
     }
     let error = chain(&engine, 301).checkpoint(folder.path()).run().unwrap_err();
@@ -115,7 +114,7 @@ fn a_chain_resumes_again_and_again_to_the_same_bits() {
 fn a_checkpoint_that_cannot_be_written_is_an_error_and_leaves_the_last_one_good() {
     let (folder, engine) = (tempfile::tempdir().unwrap(), Engine::new().unwrap());
     let start = || chain(&engine, 300).checkpoint(folder.path()).spawn().unwrap();
-    interrupt(start(), |job| job.progress().fraction > 0.05);
+    cancel_after(0.05, start);
     // A folder in the place of the draft makes every write fail.
     std::fs::create_dir(folder.path().join("draft.gpuslice-tmp")).unwrap();
     let job = start();

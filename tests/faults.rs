@@ -175,11 +175,11 @@ fn a_long_chain_goes_back_to_its_last_snapshot_and_every_job_alive_survives() {
     let (engine, increment) = (Engine::new().unwrap(), kernel("increment"));
     let counter = engine.zeros::<u32>(64).unwrap();
     let (asked, answers) = std::sync::mpsc::channel();
-    let (since, mut lost_at) = (std::time::Instant::now(), None);
+    let (since, mut lost_at) = (std::sync::LazyLock::new(std::time::Instant::now), None);
     let injector = engine.clone();
     // Counts until well after the first snapshot is due, loses the device, and goes on a little.
     let stop = move |values: &[u32]| {
-        if lost_at.is_none() && values[0] > 10 && since.elapsed().as_secs_f64() > 2.0 {
+        if since.elapsed().as_secs_f64() > 2.0 && lost_at.is_none() && values[0] > 10 {
             injector.inject(Fault::DeviceLoss, 0);
             lost_at = Some(values[0]);
         }
@@ -246,7 +246,9 @@ fn when_recovery_cannot_work_the_finished_parts_stay_readable_and_the_engine_goe
     let ones = MatrixView::strided(vec![1.0], 1 << 16, 256, [0, 0]).unwrap();
     let job = engine.matmul(&ones, ones.clone().block(0..256, 0..256).unwrap()).spawn().unwrap();
     let first = job.partials().next().unwrap();
+    job.pause();
     (0..5).for_each(|_| engine.inject(Fault::DeviceLoss, 0));
+    job.resume();
     assert!(
         std::iter::once(first).chain(job.partials()).all(|part| part
             .values

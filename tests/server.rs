@@ -171,7 +171,12 @@ fn a_stream_runs_through_the_server() {
     let instance = both()[1].instantiate(&Procedure::fir(&[0.5], 1, 1).unwrap()).unwrap();
     let (mut stream, mut output) =
         (gpuslice::Stream::builder(48_000).block(64).open(instance).unwrap(), [0.0; 64]);
-    eventually(|| stream.process(&[4.0; 64], &mut output) && (output[63] - 2.0).abs() < 1e-5);
+    eventually(|| {
+        let is_on_time = stream.process(&[4.0; 64], &mut output);
+        // A slow machine needs time to catch up.
+        std::thread::sleep(Duration::from_millis(if is_on_time { 0 } else { 100 }));
+        is_on_time && (output[63] - 2.0).abs() < 1e-5
+    });
     assert!(stream.close().unwrap().save().unwrap().frames() >= 128);
 }
 

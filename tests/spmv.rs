@@ -1,7 +1,7 @@
 //! Sparse products, through the library.
 
 use crate::common::sparse::{KERNELS, assert_sparse_product, sparse, triplets};
-use crate::common::{assert_refused, bits, cramped, engine, engine_with_slices_of, random};
+use crate::common::{assert_refused, bits, cramped, engine, engine_with_slices_of, interrupt, random};
 use gpuslice::{Engine, ErrorKind, SparseMatrix};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
@@ -168,10 +168,7 @@ fn a_cancelled_product_or_power_resumes_from_its_checkpoint() {
     let (x, folder) = (vector(ROWS), tempfile::tempdir().unwrap());
     for count in [1, 6] {
         let product = cramped().spmv(&shift, x.clone()).iterations(count).checkpoint(folder.path());
-        let job = product.clone().spawn().unwrap();
-        while job.progress().fraction < 0.4 && !job.ends_within(std::time::Duration::from_micros(100)) {}
-        job.cancel();
-        assert_eq!(job.wait().unwrap_err().kind(), ErrorKind::Cancelled);
+        assert_eq!(interrupt(0.4, || product.clone().spawn().unwrap()).kind(), ErrorKind::Cancelled);
         assert_refused(product.clone().alpha(2.0).run(), "another job");
         let job = product.spawn().unwrap();
         assert!(job.report().resumed_fraction > 0.2);

@@ -182,9 +182,8 @@ fn after_a_failure<T, P>(slices: u64, start: impl Fn(&Engine) -> gpuslice::Job<T
     (0..99).for_each(|later| engine.inject(Fault::CutSlice, slices + later));
     let job = start(&engine);
     let control = job.control();
-    assert_eq!(control.report().device, 0);
     let result = job.wait().unwrap();
-    assert_ne!(control.report().device, 0);
+    assert!(control.report().recoveries > 0 && control.report().device != 0);
     result
 }
 

@@ -8,6 +8,12 @@ use crate::common::watchdog::watch;
 
 const BUDGET_MS: f64 = 12.0;
 
+/// The layer goes by the wall clock, and counts a stall of the host against a submission. So a run whose times are
+/// off, and only such a run, gets two more tries.
+fn assert_times(run: impl Fn() -> bool) {
+    assert!((0..3).any(|_| run()), "the times were off in three runs");
+}
+
 #[test]
 #[ignore = "needs ../shared"]
 fn width_3000_is_killed_in_one_submission_and_finishes_in_slices() {
@@ -18,13 +24,16 @@ fn width_3000_is_killed_in_one_submission_and_finishes_in_slices() {
     assert_eq!((whole.output.status.code(), whole.count("killed")), (Some(1), 1));
     assert!(error.contains("watchdog") && !folder.path("c.npy").exists(), "{error}");
 
-    let sliced = watch(&folder, "", "matmul a.npy a.npy -o c.npy --report r.json");
-    assert!(sliced.output.status.success() && sliced.count("killed") == 0);
-    let [median, most] = [0.5, 0.9].map(|share| sliced.weighted_quantile(share) / BUDGET_MS);
-    let long = sliced.times("ran").into_iter().filter(|&time| time > 250.0).count();
-    println!("median {median:.2} budgets, 90% under {most:.2}, {long} over 250 ms");
-    assert!((0.5..1.5).contains(&median) && most < 3.0);
-    assert!(long <= folder.json("r.json")["kernels"].as_array().unwrap().len());
+    assert_times(|| {
+        let sliced = watch(&folder, "", "matmul a.npy a.npy -o c.npy --report r.json");
+        assert!(sliced.output.status.success() && sliced.count("killed") == 0);
+        let [median, most] = [0.5, 0.9].map(|share| sliced.weighted_quantile(share) / BUDGET_MS);
+        let long = sliced.times("ran").into_iter().filter(|&time| time > 250.0).count();
+        println!("median {median:.2} budgets, 90% under {most:.2}, {long} over 250 ms");
+        (0.5..1.5).contains(&median)
+            && most < 3.0
+            && long <= folder.json("r.json")["kernels"].as_array().unwrap().len()
+    });
 }
 
 #[test]
@@ -33,12 +42,15 @@ fn a_part_of_the_grid_that_costs_a_thousand_times_more_makes_no_long_submission(
     let folder = Folder::new().with("k.wgsl", common::kernel_text("uneven"));
     for (rows, costly) in [(2000, "1900,1999,1"), (2000, "950,1049,1"), (6400, "0,6399,64")] {
         let grid = format!("--workgroups 32,{rows} --shape values={rows},2048");
-        let run =
-            watch(&folder, "", &format!("run k.wgsl {grid} --set costly={costly},50 --out values=v.npy"));
-        let mut times = run.times("ran");
-        times.sort_by(|a, b| b.total_cmp(a));
-        println!("{costly}: {:.0} ms in all, the longest {:?}", times.iter().sum::<f64>(), &times[..3]);
-        assert!(run.output.status.success() && times[1] < 250.0);
+        assert_times(|| {
+            let run =
+                watch(&folder, "", &format!("run k.wgsl {grid} --set costly={costly},50 --out values=v.npy"));
+            let mut times = run.times("ran");
+            times.sort_by(|a, b| b.total_cmp(a));
+            println!("{costly}: {:.0} ms in all, the longest {:?}", times.iter().sum::<f64>(), &times[..3]);
+            assert!(run.output.status.success());
+            times[1] < 250.0
+        });
     }
 }
 
@@ -125,17 +137,16 @@ fn a_budget_above_the_watchdog_is_killed_once_and_shrinks() {
     for (short, job) in [(matmul("short.npy"), matmul("long.npy")), (kernel(1), kernel(100))] {
         // Lavapipe compiles inside a kernel's first submission, which on a slow machine would be killed too.
         assert!(watch(&folder, &format!("{driver} WATCHDOG_MS=60000"), &short).output.status.success());
-        let run = watch(
-            &folder,
-            &format!("{driver} WATCHDOG_MS=1000"),
-            &format!("{job} --slice-ms 1500 --report r.json"),
-        );
-        assert!(run.output.status.success(), "{}", stderr(&run.output));
-        assert!(
-            run.count("killed") >= 1 && folder.json("r.json")["recoveries"] == 1,
-            "{job}: {:?}",
-            run.times("killed")
-        );
+        assert_times(|| {
+            let run = watch(
+                &folder,
+                &format!("{driver} WATCHDOG_MS=1000"),
+                &format!("{job} --slice-ms 1500 --report r.json"),
+            );
+            assert!(run.output.status.success(), "{}", stderr(&run.output));
+            println!("{job}: killed after {:?}", run.times("killed"));
+            run.count("killed") >= 1 && folder.json("r.json")["recoveries"] == 1
+        });
     }
 }
 

@@ -77,8 +77,9 @@ impl Tenant {
 
     /// Cancels its jobs and frees its memory.
     pub fn evict(&self, reason: Option<Error>) {
-        let belongings = lock(&self.belongings).take();
+        // The reason goes ahead of the errors of what is cancelled.
         let _ = self.outbox.send(Notice::Close(reason));
+        let belongings = lock(&self.belongings).take();
         belongings.into_iter().for_each(|own| drop(own.jobs));
     }
 
