@@ -90,6 +90,22 @@ fn any_channels_any_response_and_any_run_of_block_lengths_work_on_each_device() 
     }
 }
 
+/// Each channel keeps 128 KiB of spectra, so the last three go past the 128 MiB that a binding may hold.
+#[test]
+fn a_filter_may_have_more_state_than_a_binding_holds() {
+    const CHANNELS: usize = 1027;
+    let signal = noise(300 * CHANNELS, 4);
+    for response_channels in [1, CHANNELS] {
+        let response = noise(5 * response_channels, 5);
+        let fir = Procedure::fir(&response, response_channels, CHANNELS).unwrap();
+        let exact = convolved(&signal, CHANNELS, &response, response_channels);
+        for engine in engines() {
+            let blocks = [20 * CHANNELS, 280 * CHANNELS];
+            assert_filtered(&filter(&mut engine.instantiate(&fir).unwrap(), &signal, &blocks, drop), &exact);
+        }
+    }
+}
+
 #[test]
 fn a_response_of_ten_seconds_comes_out_whole() {
     let (response, mut impulse) = (decaying(480_000, 1), vec![0.0; 480_100]);

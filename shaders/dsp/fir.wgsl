@@ -5,9 +5,11 @@
 // multiplies the recent spectra by those of the response's partitions, and transforms the sum back. A
 // partition that was not complete is simply done again by the next call.
 //
-// Workgroup (x, y) does the x-th partition that the part touches, in channel y. For a short call, `both` does it all
-// in one dispatch. A spectrum of a real signal has SIZE complex bins, two in a vec4: the last one, which is real,
-// rides in the imaginary part of the first.
+// Workgroup (x, y) does the x-th partition that the part touches, in channel y of a group, to which `spectra` and
+// `response` belong. For a short call, `both` does it all in one dispatch.
+//
+// A spectrum of a real signal has SIZE complex bins, two in a vec4: the last one, which is real, rides in the
+// imaginary part of the first.
 
 const SIZE = 256u;
 const PAIRS = SIZE / 2u;
@@ -19,7 +21,9 @@ struct Call {
 struct Part {
     // Where it lies within the call.
     offset: u32,
-    frames: u32,
+        frames: u32,
+    // That of its group.
+    first_channel: u32,
 }
 
 struct Shape {
@@ -93,8 +97,9 @@ fn sample_at(frame: i32, channel: u32) -> f32 {
 
 fn analyse_one(workgroup: vec3u, index: u32) {
     let frame = first_frame(workgroup) + i32(index);
-    put(index, vec2f(sample_at(frame - i32(SIZE), workgroup.y), 0.0));
-    put(index + SIZE, vec2f(sample_at(frame, workgroup.y), 0.0));
+    let channel = part.first_channel + workgroup.y;
+    put(index, vec2f(sample_at(frame - i32(SIZE), channel), 0.0));
+    put(index + SIZE, vec2f(sample_at(frame, channel), 0.0));
     transform(index);
     if index < PAIRS {
         let even = select(points[2u * index], vec2f(points[0].x, points[SIZE].x), index == 0u);
@@ -141,10 +146,11 @@ fn synthesise_one(workgroup: vec3u, index: u32) {
 
     let frame = first_frame(workgroup) + i32(index);
     if frame >= 0 && u32(frame) < part.frames {
-        let at = (part.offset + u32(frame)) * shape.channels + workgroup.y;
+        let channel = part.first_channel + workgroup.y;
+        let at = (part.offset + u32(frame)) * shape.channels + channel;
         output[at] = points[SIZE + index].x;
         if part.frames - u32(frame) <= 2u * SIZE {
-            recent[recent_at(frame, workgroup.y)] = input[at];
+            recent[recent_at(frame, channel)] = input[at];
         }
     }
 }

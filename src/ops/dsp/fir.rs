@@ -1,11 +1,12 @@
 //! FIR convolution. `fir.wgsl` has the method and the layout of the state, which the twin shares.
 
+use std::ops::Range;
 use std::sync::LazyLock;
 
 use super::fft::{self, SIZE, Spectrum, TWIDDLES};
 use crate::ops::chain::Filter;
 use crate::util::{pieces, zeroed};
-use crate::{Error, Kernel, Procedure, Result, Twin};
+use crate::{Error, Kernel, Procedure, Result, Stage, Twin};
 
 /// Over 10 s at 192 kHz.
 const MAX_TAPS: usize = 1 << 21;
@@ -13,6 +14,8 @@ const MAX_TAPS: usize = 1 << 21;
 const PART: usize = 32 * SIZE;
 /// Up to this many frames, a second dispatch would cost more than it gains.
 const SHORT: usize = SIZE;
+/// The spectra of a group of channels fit one binding on any device. A saved state has an array for each group.
+const GROUP_BYTES: usize = 128 << 20;
 
 static KERNEL: LazyLock<Result<Kernel>> =
     LazyLock::new(|| Kernel::new("fir.wgsl", include_str!("../../../shaders/dsp/fir.wgsl")));
@@ -24,6 +27,48 @@ struct Shape {
     /// In spectra.
     response_stride: usize,
     slots: usize,
+}
+
+/// Some channels, and the names of their arrays.
+struct Group {
+    channels: Range<usize>,
+    spectra: String,
+    response: String,
+}
+
+impl Shape {
+    fn groups(self) -> impl Iterator<Item = Group> {
+        let name =
+            |array: &str, first| if first == 0 { array.into() } else { format!("{array} from {first}") };
+        pieces(0..self.channels, GROUP_BYTES / (self.slots * size_of::<Spectrum>())).map(move |channels| {
+            Group {
+                spectra: name("spectra", channels.start),
+                response: name("response", if self.response_stride == 0 { 0 } else { channels.start }),
+                channels,
+            }
+        })
+    }
+}
+
+impl Group {
+    fn stages(&self, kernel: &Kernel, frames: usize) -> Vec<Stage> {
+        let stage = |partitions, part: Range<usize>| {
+            let stage = kernel.workgroups([partitions, self.channels.len()]).in_order();
+            let stage = stage.set("part", [part.start, part.len(), self.channels.start]);
+            match self.channels.start {
+                0 => stage,
+                _ => stage.bind("spectra", &self.spectra).bind("response", &self.response),
+            }
+        };
+        if frames <= SHORT {
+            return vec![stage(1, 0..frames).entry("both")];
+        }
+        let both = |part: Range<usize>| {
+            let stage = stage(part.len().div_ceil(SIZE) + 1, part);
+            [stage.clone().entry("analyse"), stage.entry("synthesise")]
+        };
+        pieces(0..frames, PART).flat_map(both).collect()
+    }
 }
 
 impl Procedure {
@@ -60,26 +105,20 @@ impl Procedure {
                 tap(frame).filter(|_| frame < SIZE).map_or(0.0, |&tap| f64::from(tap) / (2 * SIZE) as f64)
             })
         };
-        let stages = move |frames: usize| {
-            if frames <= SHORT {
-                return vec![
-                    kernel.workgroups([1, channels]).in_order().set("part", [0, frames]).entry("both"),
-                ];
+        let mut filter = filter.state("recent", zeroed::<f32>(channels * 2 * SIZE)?);
+        for group in shape.groups() {
+            let Range { start, end } = group.channels;
+            filter = filter.state(&group.spectra, zeroed::<[f32; 2]>((end - start) * shape.slots * SIZE)?);
+            if start < response_channels {
+                let own = start * partitions..end.min(response_channels) * partitions;
+                filter = filter.constant(&group.response, own.flat_map(spectrum).collect());
             }
-            let both = |part: std::ops::Range<usize>| {
-                let stage = kernel.workgroups([part.len().div_ceil(SIZE) + 1, channels]).in_order();
-                let stage = stage.set("part", [part.start, part.len()]);
-                [stage.clone().entry("analyse"), stage.entry("synthesise")]
-            };
-            pieces(0..frames, PART).flat_map(both).collect()
-        };
+            let kernel = kernel.clone();
+            filter = filter.stages_for(move |frames| group.stages(&kernel, frames));
+        }
         Ok(filter
-            .state("recent", zeroed::<f32>(channels * 2 * SIZE)?)
-            .state("spectra", zeroed::<[f32; 2]>(channels * shape.slots * SIZE)?)
-            .constant("response", (0..response_channels * partitions).flat_map(spectrum).collect())
             .constant("twiddles", TWIDDLES.map(|twiddle| twiddle.map(|part| part as f32)).into())
             .set("shape", [channels, partitions, response_stride * SIZE / 2, shape.slots])
-            .stages_for(stages)
             .twin(move |arrays, start| twin(shape, arrays, start))
             .made_from(Filter::Fir { response: response.into(), response_channels, channels }))
     }
@@ -114,12 +153,16 @@ fn check(response: &[f32], response_channels: usize, channels: usize) -> Result<
 fn twin(shape: Shape, arrays: &mut Twin, start: u64) -> Result<()> {
     let Shape { channels, partitions, response_stride, slots } = shape;
     let (input, output) = (arrays.input::<f32>("input")?, arrays.output::<f32>("output")?);
-    let response = arrays.input::<[f32; 2]>("response")?.as_chunks::<SIZE>().0;
-    let all_spectra = arrays.output::<[f32; 2]>("spectra")?.as_chunks_mut::<SIZE>().0.chunks_mut(slots);
+    let mut own_arrays = Vec::with_capacity(channels);
+    for group in shape.groups() {
+        let responses = arrays.input::<[f32; 2]>(&group.response)?.as_chunks::<SIZE>().0;
+        let spectra = arrays.output::<[f32; 2]>(&group.spectra)?.as_chunks_mut::<SIZE>().0.chunks_mut(slots);
+        own_arrays.extend(spectra.zip((0..).map(|at| &responses[at * response_stride..][..partitions])));
+    }
     let all_recent = arrays.output::<f32>("recent")?.chunks_mut(2 * SIZE);
     // As on the device, where it wraps sooner.
     let (start, frames) = (start as usize % (slots * SIZE), input.len() / channels);
-    for (channel, (spectra, recent)) in all_spectra.zip(all_recent).enumerate() {
+    for (channel, ((spectra, response), recent)) in own_arrays.into_iter().zip(all_recent).enumerate() {
         for (number, own) in crate::util::runs(start, frames, SIZE) {
             let places = own.clone().map(|at| (at, (number * SIZE + at - start) * channels + channel));
             places.clone().for_each(|(at, place)| recent[number % 2 * SIZE + at] = input[place]);
@@ -128,8 +171,7 @@ fn twin(shape: Shape, arrays: &mut Twin, start: u64) -> Result<()> {
             };
             spectra[number % slots] = fft::analyse(sample);
             let mut sum: Spectrum = [[0.0; 2]; SIZE];
-            for (age, weights) in response[channel * response_stride..][..partitions].iter().enumerate().rev()
-            {
+            for (age, weights) in response.iter().enumerate().rev() {
                 let (signal, first) = (&spectra[(number + slots - age) % slots], sum[0]);
                 for (sum, (a, b)) in sum.iter_mut().zip(signal.iter().zip(weights)) {
                     *sum = [sum[0] + (a[0] * b[0] - a[1] * b[1]), sum[1] + (a[0] * b[1] + a[1] * b[0])];
