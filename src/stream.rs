@@ -9,7 +9,7 @@ use std::time::Duration;
 use rtrb::{Consumer, Producer, RingBuffer};
 
 use crate::util::{no_thread, thread_named};
-use crate::{Error, Instance, Priority, Result};
+use crate::{Error, Instance, Result};
 
 /// Input is kept for this long while the device does not answer, which covers a recovery.
 const BACKLOG: Duration = Duration::from_secs(4);
@@ -52,7 +52,7 @@ impl StreamBuilder {
         }
         let [(input_name, ins), (output_name, outs)] = instance.procedure().signal()?;
         let own = instance.engine_mut().clone();
-        *instance.engine_mut() = own.priority(Priority::RealTime);
+        *instance.engine_mut() = own.for_a_stream();
         let slack = Duration::from_secs_f64((block * (latency - 1).max(1)) as f64 / f64::from(rate));
         let limit = own.limit_slices(slack / SLICES_A_DEADLINE)?;
         // Once through now, so that the first block finds the state on the device and its kernels measured.

@@ -117,10 +117,7 @@ fn a_checkpoint_that_cannot_be_written_is_an_error_and_leaves_the_last_one_good(
     cancel_after(0.05, start);
     // A folder in the place of the draft makes every write fail.
     std::fs::create_dir(folder.path().join("draft.gpuslice-tmp")).unwrap();
-    let job = start();
-    while job.progress().fraction < 0.3 && !job.ends_within(Duration::from_micros(100)) {}
-    job.cancel();
-    assert_eq!(job.wait().unwrap_err().kind(), ErrorKind::Io);
+    assert_eq!(interrupt(0.3, start).kind(), ErrorKind::Io);
     std::fs::remove_dir(folder.path().join("draft.gpuslice-tmp")).unwrap();
     let job = start();
     assert!(job.report().resumed_fraction > 0.05);

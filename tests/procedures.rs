@@ -38,7 +38,7 @@ fn calls_keep_their_order_and_settings_through_any_fault_with_a_small_state_or_a
         let (mut calls, mut expected) = (Vec::new(), [1_u32; 3]);
         for turn in 0..450_u32 {
             let (which, factor) = (turn as usize % 3, 3 + 2 * (turn % 5));
-            instances[which].set("factor", factor);
+            instances[which].set("factor", factor).unwrap();
             expected[which] = expected[which].wrapping_mul(factor).wrapping_add(turn);
             calls.push((
                 instances[which].call().input("x", &[turn, 0]).spawn().unwrap(),
@@ -115,9 +115,10 @@ fn bad_calls_and_states_are_refused_and_change_nothing() {
         engine.instantiate(&pairs).unwrap().call().input("input", &[0.0_f32; 3]).run(),
         "not 2 frames of 2",
     );
-    instance.set("factor", -1);
+    assert_refused(instance.set("fcator", 3), "`fcator`");
+    instance.set("factor", -1).unwrap();
     assert_refused(mix(&mut instance, 1), "cannot hold -1");
-    instance.set("factor", 3);
+    instance.set("factor", 3).unwrap();
 
     let saved = |procedure| engine.instantiate(procedure).unwrap().save().unwrap();
     assert_refused(instance.restore(&saved(&pairs)), "saved from `biquads`, and this is `mixer`");
@@ -127,6 +128,19 @@ fn bad_calls_and_states_are_refused_and_change_nothing() {
     assert_refused(SavedState::from_bytes(&bytes[..bytes.len() - 1]), "damaged");
     assert!(instance.call().input::<u32>("x", &[]).run().unwrap().take::<u32>("y").unwrap().is_empty());
     assert_eq!(mix(&mut instance, 1).unwrap(), [4, 1]);
+}
+
+#[cfg(feature = "cpu")]
+#[test]
+fn a_call_that_finds_the_queue_full_changes_nothing_on_the_cpu() {
+    let engine =
+        Engine::builder().device("cpu").queue_limit(1).build().unwrap().when_full(gpuslice::WhenFull::Refuse);
+    let mut instance = engine.instantiate(&Procedure::fir(&[1.0], 1, 1).unwrap()).unwrap();
+    let burn = engine.burn(Duration::from_secs(3600)).spawn().unwrap();
+    assert_eq!(instance.call().input("input", &[1.0_f32]).spawn().unwrap_err().kind(), ErrorKind::QueueFull);
+    burn.cancel();
+    burn.wait().unwrap_err();
+    assert_eq!(instance.save().unwrap().frames(), 0);
 }
 
 /// Calls of 100,000 bytes make a snapshot of this state due at every sixteenth.

@@ -180,6 +180,43 @@ fn a_stream_runs_through_the_server() {
     assert!(stream.close().unwrap().save().unwrap().frames() >= 128);
 }
 
+#[cfg(feature = "stream")]
+#[test]
+fn a_stream_goes_on_while_other_jobs_fill_the_queue() {
+    let own = Engine::builder().queue_limit(256).build().unwrap();
+    let served = Served::new(&own, AMPLE);
+    for engine in [served.client(), Engine::builder().queue_limit(256).build().unwrap()] {
+        let engine = engine.when_full(gpuslice::WhenFull::Refuse);
+        let instance = engine.instantiate(&Procedure::fir(&[0.5], 1, 1).unwrap()).unwrap();
+        let mut stream = gpuslice::Stream::builder(48_000).block(64).open(instance).unwrap();
+        let paused = || engine.burn(Duration::from_secs(600)).spawn().inspect(|job| job.pause()).ok();
+        let others: Vec<_> = std::iter::from_fn(paused).collect();
+        stream.process(&[4.0; 640], &mut [0.0; 640]);
+        let mut instance = stream.close().unwrap();
+        assert_eq!(others.len(), 256);
+        others.iter().for_each(|job| job.cancel());
+        assert!(
+            others.into_iter().all(|job| job.wait().is_err()) && instance.save().unwrap().frames() == 640
+        );
+    }
+}
+
+#[test]
+fn a_procedure_may_make_a_kernel_for_each_call() {
+    let stages = |frames: usize| {
+        let source = format!(
+            "@group(0) @binding(0) var<storage, read_write> y: array<u32>;
+            @compute @workgroup_size(1) fn main() {{ y[0] = {frames}u; }}"
+        );
+        vec![Kernel::new("frames.wgsl", &source).unwrap().workgroups([1])]
+    };
+    let mut instance =
+        both()[1].instantiate(&Procedure::new("frames").output::<u32>("y", 1).stages_for(stages)).unwrap();
+    for frames in 1..4 {
+        assert_eq!(instance.call().frames(frames).run().unwrap().take::<u32>("y").unwrap()[0], frames as u32);
+    }
+}
+
 #[test]
 fn a_kernel_is_barred_at_its_second_loss_and_others_go_on() {
     let own = Engine::new().unwrap();

@@ -3,7 +3,7 @@
 
 use std::io::Write;
 
-use gpuslice::{Descriptors, Engine, ErrorKind, Kernel};
+use gpuslice::{Descriptors, Engine, ErrorKind, Kernel, Matrix, Procedure};
 use serde_json::{Value, json};
 
 use crate::common::server::{Raw, Served, eventually, frame, status};
@@ -23,16 +23,65 @@ fn rubbish_closes_the_connection_with_its_cause() {
         (b"\x03\0\0\0abc".to_vec(), "not a JSON object"),
         (frame(&json!({"op": "status", "arrays": [{"type": "f31", "length": 1}]}), &[]), "`arrays` is wrong"),
         (frame(&json!({"op": "status"}), &[]), "must be `hello`"),
-        (
-            frame(&json!({"op": "hello", "version": 2}), &[]),
-            "version 2 of the protocol, and the server 1 to 1",
-        ),
+        (frame(&json!({"op": "hello", "version": 0}), &[]), "versions start at 1"),
     ] {
         let mut raw = Raw::silent(&served.path());
         raw.0.write_all(&rubbish).unwrap();
         raw.expect_error("closed", cause);
     }
     mixed::run_checked(&served.client(), 0);
+}
+
+#[test]
+fn a_later_client_is_told_which_version_to_speak() {
+    let served = Served::new(engine(), LIMIT);
+    let mut raw = Raw::silent(&served.path());
+    raw.send(json!({"op": "hello", "version": 99}), &[]);
+    assert_eq!(raw.receive().0["server"]["version"], 1);
+}
+
+#[test]
+fn a_call_that_the_server_refuses_is_refused_by_spawn_and_changes_nothing() {
+    let served = Served::new(engine(), LIMIT);
+    let mut delay = served.client().instantiate(&Procedure::fir(&[0.0, 1.0], 1, 1).unwrap()).unwrap();
+    let mut call = |samples: &[f32]| delay.call().input("input", samples).spawn();
+    let first = call(&[2.0]).unwrap();
+    assert_eq!(call(&vec![7.0; 1 << 20]).unwrap_err().kind(), ErrorKind::OutOfMemory);
+    let next: Vec<f32> = call(&[0.0]).unwrap().wait().unwrap().take("output").unwrap();
+    assert!(first.wait().is_ok() && (next[0] - 2.0).abs() < 1e-5);
+}
+
+#[test]
+fn what_a_client_has_dropped_is_free_for_its_next_job() {
+    let served = Served::new(engine(), LIMIT);
+    let (client, column) = (served.client(), Matrix::from_fn(600, 1, |_, _| 2.0));
+    for _ in 0..20 {
+        drop(client.zeros::<u8>(7 << 20).unwrap());
+        assert_eq!(client.matmul(&column, &column).transpose_b().run().unwrap()[(599, 599)], 4.0);
+    }
+}
+
+#[test]
+fn the_large_call_of_a_client_that_reads_nothing_still_ends() {
+    let own = Engine::new().unwrap();
+    let served = Served::new(&own, 4 * LIMIT);
+    let (mut raw, floats) =
+        (Raw::new(&served.path()), |length| json!([{"name": "input", "type": "f32", "length": length}]));
+    raw.succeed(
+        json!({"op": "fir", "handle": 1, "response": 0, "channels": 1, "arrays": floats(1)}),
+        &[0; 4],
+    );
+    raw.succeed(json!({"op": "instantiate", "handle": 2, "procedure": 1}), &[]);
+    // No socket holds the first answer.
+    for id in 0..3 {
+        raw.send(
+            json!({"id": id, "op": "call", "instance": 2, "arrays": floats(1 << 19)}),
+            &vec![0; 4 << 19],
+        );
+    }
+    let jobs = || status(&served.path())["clients"][0]["jobs"].as_array().unwrap().clone();
+    eventually(|| jobs().len() == 2 && jobs().iter().all(|job| job["fraction"] == 1.0));
+    eventually(|| own.load()[0].running == 0);
 }
 
 #[test]
@@ -51,6 +100,7 @@ fn a_wrong_request_is_refused_and_the_next_is_served() {
         (json!({"op": "buffer", "handle": 1, "bytes": 4}), "handle 1 is in use"),
         (json!({"op": "launch"}), "unknown variant `launch`"),
         (json!({"op": "burn", "ms": 1, "seconds": 1}), "unknown field `seconds`"),
+        (json!({"op": "status", "all": true}), "unknown field `all`"),
         (json!({"op": "burn", "ms": -1}), "-1 ms is no time"),
         (json!({"op": "write", "buffer": 1, "from": {"array": 0}}), "there is no array 0"),
         (json!({"op": "buffer", "handle": 2, "bytes": LIMIT}), "holds 4 of the 8388608"),
@@ -109,7 +159,8 @@ fn handles_and_the_matches_within_a_radius_have_limits() {
         (served.client(), Descriptors::new((0..1000).map(|at| at as f32).collect::<Vec<_>>(), 1).unwrap());
     let error = client.nearest(&rows, &rows).radius(1e9).run().unwrap_err();
     assert!(error.kind() == ErrorKind::OutOfMemory && error.message().contains("matches"), "{error}");
-    assert_eq!(client.nearest(&rows, &rows).radius(1.0).run().unwrap().len(), 2998);
+    let queued: Vec<_> = (0..20).map(|_| client.nearest(&rows, &rows).radius(1.0).spawn().unwrap()).collect();
+    assert!(queued.into_iter().all(|job| job.wait().unwrap().len() == 2998));
 }
 
 #[test]

@@ -35,6 +35,7 @@ impl Recipient {
                 let _ = asker.send(outcome.and_then(|(mut done, _)| done.outcome().map(|()| done)));
             }
             Self::Job(link) => {
+                let has_started = outcome.as_ref().is_ok_and(|(done, _)| done.report.is_some());
                 let outcome =
                     outcome.map_err(|error| error.about(&link.status.name)).and_then(|(mut done, arrays)| {
                         let report =
@@ -43,6 +44,12 @@ impl Recipient {
                         done.outcome()
                             .map(|()| link.post(Errand::Receive(Box::new(Arrival { part: None, arrays }))))
                     });
+                outcome
+                    .as_ref()
+                    .err()
+                    .filter(|_| !has_started)
+                    .into_iter()
+                    .for_each(|error| link.status.fail(error.clone()));
                 link.finish(outcome);
             }
         }

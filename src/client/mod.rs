@@ -14,7 +14,7 @@ use crate::protocol::{
     Array, Done, Element, Limits, Order, Parcel, Part, Request, Source, Urgency, VERSION, milliseconds,
 };
 use crate::util::unique_id;
-use crate::{Data, DeviceInfo, Error, ErrorKind, Load, Result};
+use crate::{Data, DeviceInfo, Error, ErrorKind, Load, Priority, Result};
 
 /// Some of a job's result. Without a part, these are the arrays that came with its end.
 pub(crate) struct Arrival {
@@ -51,13 +51,14 @@ pub(crate) struct Client {
     pub devices: Vec<DeviceInfo>,
     pub limits: Limits,
     line: Arc<Line>,
-    /// Sends what needs no answer, so that dropping something never waits for the socket.
-    postman: Lane,
+    /// Sends what needs no answer, so that dropping something never waits for the socket. Each such request
+    /// holds this until it is sent.
+    postman: Arc<Lane>,
 }
 
 impl Client {
     pub fn connect(path: &Path) -> Result<Self> {
-        let (postman, line) = (Lane::start("postman")?, Line::open(path)?);
+        let (postman, line) = (Arc::new(Lane::start("postman")?), Line::open(path)?);
         let limits = Limits { header_bytes: 0, memory_bytes: u64::MAX, handles: 0, jobs: 0 };
         let mut client = Self { engine: unique_id(), devices: Vec::new(), limits, line, postman };
         let program = std::env::current_exe().unwrap_or_default();
@@ -92,6 +93,9 @@ impl Client {
         let is_watched = !host.is_awaited();
         let order =
             Order { request, priority: Urgency(status.priority), progress: is_watched, partials: is_watched };
+        if status.priority != Priority::RealTime {
+            self.send_letters();
+        }
         self.line.start(&order, &parcel, link(), !is_watched);
         let (tell, job) = (self.teller(), status.job);
         status.steering.hand_to(move |request| {
@@ -104,9 +108,30 @@ impl Client {
         Ok(())
     }
 
+    /// Waits until the server has started a job or refused it, which it does in order.
+    pub fn confirm(&self, status: &Status) -> Result<()> {
+        self.line.ask(Request::Resume { job: status.job }, &Parcel::default())?;
+        status.failure().map_or(Ok(()), Err)
+    }
+
+    /// What has been dropped must be free before the server counts anything more.
+    fn send_letters(&self) {
+        if Arc::strong_count(&self.postman) > 1 {
+            self.postman.finish();
+        }
+    }
+
+    /// What it returns may outlive the connection, and keeps no part of it alive.
     fn teller(&self) -> impl Fn(Request) + Send + Sync + use<> {
-        let (postman, line) = (self.postman.clone(), Arc::downgrade(&self.line));
-        move |request| line.upgrade().map_or((), |line| postman.run(move || line.tell(request)))
+        let (postman, line) = (Arc::downgrade(&self.postman), Arc::downgrade(&self.line));
+        move |request| {
+            if let Some((postman, line)) = postman.upgrade().zip(line.upgrade()) {
+                Arc::clone(&postman).run(move || {
+                    line.tell(request);
+                    drop(postman)
+                })
+            }
+        }
     }
 
     /// Has the server make something, which it keeps until the result is dropped.
@@ -118,8 +143,7 @@ impl Client {
     ) -> Result<Arc<Resident>> {
         let tell = self.teller();
         let made = Resident::new(self.engine, bytes, move |handle| tell(Request::Free { handle }));
-        // What has been dropped must be free before the server counts this.
-        self.postman.finish();
+        self.send_letters();
         self.ask(request(made.id), parcel).map(|_| Arc::new(made))
     }
 
@@ -160,7 +184,7 @@ impl Client {
     }
 
     pub fn status(&self) -> Result<serde_json::Value> {
-        self.ask(Request::Status, &Parcel::default())?.status.ok_or_else(misfit)
+        self.ask(Request::Status {}, &Parcel::default())?.status.ok_or_else(misfit)
     }
 
     /// That of an idle device, if the server has gone.
@@ -188,6 +212,6 @@ impl Client {
 impl Drop for Client {
     /// The server then closes its end, which ends the thread that reads ours.
     fn drop(&mut self) {
-        self.teller()(Request::Bye);
+        self.teller()(Request::Bye {});
     }
 }

@@ -16,6 +16,8 @@ pub enum Backend {
     Dx12,
     /// None: the CPU twins of the operations.
     Cpu,
+    /// One that a server of a later release has.
+    Unknown,
 }
 
 impl Backend {
@@ -26,6 +28,7 @@ impl Backend {
             Self::Vulkan => "vulkan",
             Self::Dx12 => "dx12",
             Self::Cpu => "cpu",
+            Self::Unknown => "unknown",
         }
     }
 }

@@ -35,7 +35,23 @@ impl<T: 'static, P: 'static> Background<T, P> {
 
 impl Engine {
     pub(crate) fn spawn<H: Host + Send + 'static>(&self, host: H) -> Result<Job<H::Output, H::Part>> {
+        self.spawn_after(host, |_| Ok(()))
+    }
+
+    /// Does something `first`, once the job has its place in the queue.
+    pub(crate) fn spawn_after<H: Host + Send + 'static>(
+        &self,
+        mut host: H,
+        first: impl FnOnce(&mut H) -> Result<()>,
+    ) -> Result<Job<H::Output, H::Part>> {
         let (course, fleet) = (self.course(&host)?, &self.core.fleet);
+        first(&mut host)?;
+        // Later jobs may build on what this one leaves on the server, so its caller must know of a refusal now.
+        #[cfg(feature = "server")]
+        let unconfirmed = self
+            .client()
+            .filter(|_| host.demand().reach == crate::job::Reach::Pinned)
+            .map(|client| (client, Arc::clone(&course.status)));
         let shared = Arc::new(Shared::new(Control { status: Arc::clone(&course.status) }, Box::new(host)));
         let is_real_time = self.is_real_time();
         let copier = if is_real_time { &fleet.courier } else { &fleet.copier };
@@ -55,6 +71,9 @@ impl Engine {
             Ok::<_, crate::Error>(())
         });
         departed.transpose()?;
+        #[cfg(feature = "server")]
+        unconfirmed.map_or(Ok(()), |(client, status)| client.confirm(&status))?;
+
         Ok(Job::new(shared, Arc::<Core>::clone(&self.core)))
     }
 }

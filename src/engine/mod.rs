@@ -84,7 +84,8 @@ impl Home for Core {
 pub struct Engine {
     core: Arc<Core>,
     priority: Priority,
-    when_full: WhenFull,
+    /// Without this, its jobs ignore the queue's limit.
+    when_full: Option<WhenFull>,
     /// As in a job's status.
     owner: u64,
     aside: Option<usize>,
@@ -110,7 +111,14 @@ impl Engine {
     }
 
     fn on(core: Arc<Core>, aside: Option<usize>) -> Self {
-        Self { core, priority: Priority::Normal, when_full: WhenFull::Block, owner: 0, aside, lane: None }
+        Self {
+            core,
+            priority: Priority::Normal,
+            when_full: aside.is_none().then_some(WhenFull::Block),
+            owner: 0,
+            aside,
+            lane: None,
+        }
     }
 
     /// A clone whose jobs have another priority.
@@ -133,7 +141,13 @@ impl Engine {
     /// A clone that deals with a full queue in another way.
     #[must_use]
     pub fn when_full(&self, when_full: WhenFull) -> Self {
-        Self { when_full, ..self.clone() }
+        Self { when_full: Some(when_full), ..self.clone() }
+    }
+
+    /// A clone for calls with a deadline, which other jobs must not keep out of the queue.
+    #[cfg(any(feature = "stream", feature = "server"))]
+    pub(crate) fn for_a_stream(&self) -> Self {
+        Self { priority: Priority::RealTime, when_full: None, ..self.clone() }
     }
 
     /// The device that it runs on. Of several, this is the fastest, which holds its [`Buffer`](crate::Buffer)s.
@@ -236,7 +250,7 @@ impl Engine {
 
     fn course(&self, host: &impl Host) -> Result<Course> {
         Ok(Course::new(
-            self.core.fleet.permit(Some(self.when_full).filter(|_| self.aside.is_none()))?,
+            self.core.fleet.permit(self.when_full)?,
             Status::new(host.name(), self.priority).owned_by(self.owner, self.aside),
         ))
     }

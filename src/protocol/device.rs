@@ -26,6 +26,8 @@ enum BackendName {
     Vulkan,
     Dx12,
     Cpu,
+    #[serde(other)]
+    Unknown,
 }
 
 #[derive(Serialize, Deserialize)]

@@ -61,8 +61,9 @@ pub(crate) enum Request {
         #[serde(default)]
         name: String,
     },
-    Bye,
-    Status,
+    // Without braces, these would take any field.
+    Bye {},
+    Status {},
     Free {
         handle: u64,
     },

@@ -152,8 +152,8 @@ impl Reader {
             _ if tenant.name.get().is_none() => {
                 return Ok(Next::Close(Some(Error::input("the first request must be `hello`"))));
             }
-            Request::Bye => return Ok(Next::Close(None)),
-            Request::Status => {
+            Request::Bye {} => return Ok(Next::Close(None)),
+            Request::Status {} => {
                 return Ok(Next::Answer(Done {
                     status: Some(status::of(&self.house, tenant)?),
                     ..Done::default()
@@ -166,7 +166,7 @@ impl Reader {
             Request::Restore { instance, state } => jobs::restore(instance, state, operands),
             request if making::handle_of(&request).is_some() => return Ok(Next::Make(request, operands)),
             request => {
-                tenant.check_room_for_job(id)?;
+                tenant.check_room_for_job(id, priority.0)?;
                 let ticket = Ticket { tenant, id, progress, partials, held: Held::new() };
                 return jobs::start(request, &tenant.engine()?.priority(priority.0), operands, ticket)
                     .map(|()| Next::Nothing);
@@ -176,15 +176,13 @@ impl Reader {
     }
 
     fn greet(&self, version: u32, name: &str) -> Result<Next> {
-        if !(1..=VERSION).contains(&version) {
-            let cause =
-                format!("the client speaks version {version} of the protocol, and the server 1 to {VERSION}");
-            return Ok(Next::Close(Some(Error::input(cause))));
+        if version == 0 {
+            return Ok(Next::Close(Some(Error::input("the protocol's versions start at 1"))));
         }
         self.tenant.name.get_or_init(|| status::shown(name));
         let devices = self.tenant.engine()?.devices().cloned().map(Into::into).collect();
         Ok(Next::Answer(Done {
-            server: Some(Hello { version, devices, limits: self.house.limits }),
+            server: Some(Hello { version: version.min(VERSION), devices, limits: self.house.limits }),
             ..Done::default()
         }))
     }

@@ -5,12 +5,15 @@ use std::sync::{Arc, Mutex};
 
 use super::making::{Live, state_bytes};
 use super::operands::Operands;
-use super::quota::product;
+use super::quota::{Charge, product};
 use super::stages::stages;
 use super::task::Ticket;
 use super::tenant::Notice;
 use crate::link::Lane;
+use crate::ops::matching::Room;
 use crate::protocol::{self, Element, Parcel, Part, Real, Request, Source, duration, with_element};
+
+use crate::scheduler::SMALL_BYTES;
 use crate::util::lock;
 use crate::{
     BufferPart, Chain, Descriptors, Engine, Error, Match, MatchPart, Matches, MatrixPart, Nearest, Outputs,
@@ -46,7 +49,7 @@ pub(super) fn start(request: Request, engine: &Engine, mut from: Operands, ticke
             let live = from.thing::<Mutex<Live>>(instance, "an instance")?;
             let live = &mut *lock(&live.value);
             from.reserve("the saved state", live.instance.procedure().sizes().state)?;
-            from.held.push(Arc::<super::quota::Charge>::clone(&live.state));
+            from.held.push(Arc::<Charge>::clone(&live.state));
             *live.instance.engine_mut() = engine.clone();
             let job = live.instance.spawn_save()?;
             ticket.holding(from).track_whole(job, outputs)
@@ -110,10 +113,10 @@ fn nearest(request: &protocol::Nearest, engine: &Engine, mut from: Operands, tic
     let most = pairs
         .iter()
         .map(|(queries, train)| product([queries.len(), each.min(train.len()), size_of::<Match>()]));
-    // What lies within a radius is not known beforehand, so such a search may fill half of what is left.
-    let room = if radius.is_some() { from.tenant.quota.left() / 2 } else { u64::MAX };
-    let bytes = most.fold(0, u64::saturating_add).min(room);
-    from.reserve("the result", bytes)?;
+    // What lies within a radius is not known beforehand, and is counted as it is found.
+    let bytes = if radius.is_some() { 0 } else { most.fold(0, u64::saturating_add) };
+    let room = Arc::new(from.tenant.quota.charge("the result", bytes)?);
+    from.held.push(Arc::<Charge>::clone(&room));
 
     let search = engine.nearest_pairs(pairs.iter().map(|(queries, train)| (queries, train)));
     let search =
@@ -123,13 +126,18 @@ fn nearest(request: &protocol::Nearest, engine: &Engine, mut from: Operands, tic
     let search = request.ratio.into_iter().fold(search, Nearest::ratio);
     let search = if request.cross_check { search.cross_check() } else { search };
     let mask = request.mask.map(|mask| from.array(mask)?.data()).transpose()?;
-    let job =
-        search.for_a_client(mask, (bytes == room).then_some(bytes as usize / size_of::<Match>()))?.spawn()?;
+    let job = search.for_a_client(mask, radius.map(|_| room as _))?.spawn()?;
     let part = |MatchPart { pair, queries, matches }| {
         (Part { pair: Some(pair), ..Part::of(&queries) }, found(vec![matches]))
     };
     let whole = ticket.unless_in_parts(found);
     ticket.holding(from).track(job, part, whole)
+}
+
+impl Room for Charge {
+    fn hold(&self, matches: usize) -> bool {
+        self.grow_to(product([matches, size_of::<Match>()]))
+    }
 }
 
 fn found(pairs: Vec<Matches>) -> Parcel<'static> {
@@ -201,17 +209,23 @@ fn outputs(outputs: Outputs) -> Parcel<'static> {
 fn call(request: protocol::Call, engine: &Engine, mut from: Operands, ticket: Ticket) -> Result<()> {
     let live = from.thing::<Mutex<Live>>(request.instance, "an instance")?;
     let Live { instance, sketches, state } = &mut *lock(&live.value);
-    from.held.push(Arc::<super::quota::Charge>::clone(state));
+    from.held.push(Arc::<Charge>::clone(state));
     let sketches = request
         .stages
         .map(|stages| from.sketch(engine, stages).map(Arc::from))
         .transpose()?
         .or(sketches.clone());
-    *instance.engine_mut() = engine.clone();
-    let outbox = from.tenant.outbox.clone();
-    instance.engine_mut().lane = Some(Lane::through(move |chore| drop(outbox.send(Notice::Chore(chore)))));
-    let (per_frame, before) = (instance.procedure().sizes().frame_out, Arc::clone(instance.settings_mut()));
-    request.set.get()?.into_iter().for_each(|(name, value)| instance.set(&name, value));
+    *instance.engine_mut() = if engine.is_real_time() { engine.for_a_stream() } else { engine.clone() };
+    let (sizes, before) = (instance.procedure().sizes(), Arc::clone(instance.settings_mut()));
+    let brought: u64 = from.arrays.iter().map(|array| array.label.bytes()).sum();
+    let frames = request.frames.map_or(brought / sizes.frame_in.max(1), |frames| frames as u64).max(1);
+    // The thread that writes stops when the client does. A large call would then keep memory that others wait for.
+    if brought.max(sizes.frame_out.saturating_mul(frames)) <= SMALL_BYTES {
+        let outbox = from.tenant.outbox.clone();
+        instance.engine_mut().lane =
+            Some(Lane::through(move |chore| drop(outbox.send(Notice::Chore(chore)))));
+    }
+    request.set.get()?.into_iter().for_each(|(name, value)| instance.set_unchecked(&name, value));
     let start = || {
         let mut call = request.frames.into_iter().fold(instance.call(), crate::Call::frames);
         for array in &from.arrays {
@@ -219,7 +233,7 @@ fn call(request: protocol::Call, engine: &Engine, mut from: Operands, ticket: Ti
                 with_element!(array.label.element, T => call.input(&array.label.name, array.values::<T>()?));
         }
         call.spawn_with(|frames| {
-            from.reserve("the outputs", per_frame.saturating_mul(frames as u64))?;
+            from.reserve("the outputs", sizes.frame_out.saturating_mul(frames as u64))?;
             sketches.map(|sketches| stages(&sketches, Some(frames), &mut 0.0)).transpose()
         })
     };

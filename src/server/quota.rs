@@ -5,20 +5,30 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use crate::{Error, ErrorKind, Result};
 
+#[derive(Clone, Debug)]
 pub(super) struct Quota {
     limit: u64,
     used: Arc<AtomicU64>,
 }
 
 /// Counts against a quota until it is dropped.
+#[derive(Debug)]
 pub(super) struct Charge {
-    bytes: u64,
-    used: Arc<AtomicU64>,
+    bytes: AtomicU64,
+    quota: Quota,
+}
+
+impl Charge {
+    /// Says whether there was room. One thread at a time may do this.
+    pub fn grow_to(&self, bytes: u64) -> bool {
+        let more = bytes.saturating_sub(self.bytes.load(Ordering::Relaxed));
+        self.quota.take(more).inspect(|_| _ = self.bytes.fetch_add(more, Ordering::Relaxed)).is_ok()
+    }
 }
 
 impl Drop for Charge {
     fn drop(&mut self) {
-        self.used.fetch_sub(self.bytes, Ordering::Relaxed);
+        self.quota.used.fetch_sub(*self.bytes.get_mut(), Ordering::Relaxed);
     }
 }
 
@@ -31,14 +41,14 @@ impl Quota {
         self.used.load(Ordering::Relaxed)
     }
 
-    pub fn left(&self) -> u64 {
-        self.limit.saturating_sub(self.used())
+    /// Either way, it returns what was used before.
+    fn take(&self, bytes: u64) -> std::result::Result<u64, u64> {
+        let add = |used: u64| used.checked_add(bytes).filter(|&sum| sum <= self.limit);
+        self.used.fetch_update(Ordering::Relaxed, Ordering::Relaxed, add)
     }
 
     pub fn charge(&self, what: &str, bytes: u64) -> Result<Charge> {
-        let add = |used: u64| used.checked_add(bytes).filter(|&sum| sum <= self.limit);
-        let used = self.used.fetch_update(Ordering::Relaxed, Ordering::Relaxed, add);
-        used.map(|_| Charge { bytes, used: Arc::clone(&self.used) }).map_err(|used| {
+        self.take(bytes).map(|_| Charge { bytes: bytes.into(), quota: self.clone() }).map_err(|used| {
             let limit = self.limit;
             let message = format!(
                 "{what} needs {bytes} bytes, and this client holds {used} of the {limit} that it may"

@@ -10,7 +10,7 @@ use super::task::Task;
 use super::{MAX_HANDLES, MAX_JOBS};
 use crate::protocol::{Parcel, Reply};
 use crate::util::{lock, unique_id};
-use crate::{Engine, Error, ErrorKind, Result};
+use crate::{Engine, Error, ErrorKind, Priority, Result};
 
 /// What must stay counted against a client, or alive, while something else is.
 pub(super) type Held = Vec<Arc<dyn Any + Send + Sync>>;
@@ -107,8 +107,12 @@ impl Tenant {
         freed?.map(drop).ok_or_else(|| no_handle(handle))
     }
 
-    pub fn check_room_for_job(&self, id: u64) -> Result<()> {
-        match self.with(|own| (own.jobs.contains_key(&id), own.jobs.len()))? {
+    /// Real-time jobs are counted apart from the others.
+    pub fn check_room_for_job(&self, id: u64, priority: Priority) -> Result<()> {
+        let is_alike = |task: &&Task| {
+            (task.control.status.priority == Priority::RealTime) == (priority == Priority::RealTime)
+        };
+        match self.with(|own| (own.jobs.contains_key(&id), own.jobs.values().filter(is_alike).count()))? {
             (true, _) => Err(Error::input(format!("job {id} has not ended, so its id is in use"))),
             (_, MAX_JOBS..) => {
                 Err(Error::new(ErrorKind::QueueFull, format!("a client may have {MAX_JOBS} jobs at once"))

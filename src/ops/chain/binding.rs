@@ -92,14 +92,18 @@ impl Recipe<'_> {
                     .with_hint(format!("no stage uses `{name}`: name it as its variable, or `bind` it")));
             }
         }
+        self.check_settings()
+    }
+
+    pub(super) fn check_settings(&self) -> Result<()> {
         match self
             .settings
             .iter()
             .find(|(name, _)| !self.kernels().any(|(kernel, _)| has_setting(kernel.source(), name)))
         {
-            Some((name, _)) => Err(first.map_or_else(
+            Some((name, _)) => Err(self.kernels().next().map_or_else(
                 || Error::input(format!("`{name}` is set, but the chain has no kernel")),
-                |kernel| no_such_setting(kernel.source(), name),
+                |(kernel, _)| no_such_setting(kernel.source(), name),
             )),
             None => Ok(()),
         }

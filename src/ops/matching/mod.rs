@@ -28,6 +28,8 @@ use host::MatchHost;
 pub use matches::{Match, MatchPart, Matches};
 pub use metric::Metric;
 use problem::Problem;
+#[cfg(feature = "server")]
+pub(crate) use problem::Room;
 pub use values::Component;
 
 use crate::{Checkpoint, Data, Engine, Job, Result};

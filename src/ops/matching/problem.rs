@@ -11,6 +11,12 @@ use crate::job::{Demand, Reach};
 use crate::util::hash;
 use crate::{Data, Error, Result};
 
+/// The memory that a server's client has for a search's result.
+pub(crate) trait Room: std::fmt::Debug + Send + Sync {
+    /// Takes enough for so many matches in all, and says whether it could.
+    fn hold(&self, matches: usize) -> bool;
+}
+
 #[derive(Clone, Debug, Default)]
 pub(super) struct Problem<'a> {
     /// Each the queries, and the train set.
@@ -22,8 +28,7 @@ pub(super) struct Problem<'a> {
     pub cross_check: bool,
     /// Only with a single pair.
     pub mask: Option<Data<'a, u8>>,
-    /// What a server's client has room for.
-    pub most_matches: Option<usize>,
+    pub room: Option<Arc<dyn Room>>,
     /// The screen that a check is for. Nothing falls back then.
     pub forced: Option<super::cooperative::Cooperative>,
 }
@@ -131,8 +136,9 @@ impl<'a> Problem<'a> {
     }
 
     pub fn check_count(&self, found: impl FnOnce() -> usize) -> Result<()> {
-        self.most_matches.filter(|&most| found() > most).map_or(Ok(()), |most| {
-            let message = format!("there are more than the {most} matches that this client has memory for");
+        let excess = self.room.as_ref().and_then(|room| Some(found()).filter(|&found| !room.hold(found)));
+        excess.map_or(Ok(()), |found| {
+            let message = format!("there are {found} matches so far, which this client has no memory for");
             Err(Error::new(crate::ErrorKind::OutOfMemory, message)
                 .with_hint("use a smaller radius, or fewer queries"))
         })

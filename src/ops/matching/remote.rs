@@ -22,12 +22,16 @@ impl Descriptors<'_> {
 }
 
 impl<'a, T> Nearest<'a, T> {
-    /// The search fails once it has found more than the `most` matches.
-    pub(crate) fn for_a_client(mut self, mask: Option<Data<'a, u8>>, most: Option<usize>) -> Result<Self> {
+    /// The search fails once it has found more matches than it has `room` for.
+    pub(crate) fn for_a_client(
+        mut self,
+        mask: Option<Data<'a, u8>>,
+        room: Option<std::sync::Arc<dyn super::Room>>,
+    ) -> Result<Self> {
         if mask.is_some() && self.problem.pairs.len() != 1 {
             return Err(Error::input("a mask needs a single pair"));
         }
-        (self.problem.mask, self.problem.most_matches) = (mask, most);
+        (self.problem.mask, self.problem.room) = (mask, room);
         Ok(self)
     }
 }

@@ -116,7 +116,14 @@ impl<'i> Call<'i> {
             inputs.push(values);
         }
         let frames = frames.unwrap_or(1);
-        Ok(self.host_of(inputs, frames, stages(frames)?))
+        // A kernel that was made for this call alone must stay on the server until that has been sent.
+        let Home { procedure, on_server, .. } = &*self.instance.home;
+        let is_sent = on_server.is_some() && procedure.filter.is_none() && frames > 0;
+        Ok(self.host_of(
+            inputs,
+            frames,
+            stages(frames)?.or_else(|| is_sent.then(|| procedure.stages_of(frames))),
+        ))
     }
 
     fn host_of(&self, inputs: Vec<Values>, frames: usize, stages: Option<Vec<Stage>>) -> CallHost {
@@ -170,11 +177,8 @@ pub(super) struct CallHost {
 }
 
 impl CallHost {
-    fn spawn(mut self, engine: &Engine) -> Result<Job<Outputs>> {
-        if self.home.is_on_cpu {
-            self.run_twin()?;
-        }
-        engine.spawn(self)
+    fn spawn(self, engine: &Engine) -> Result<Job<Outputs>> {
+        engine.spawn_after(self, |host| if host.home.is_on_cpu { host.run_twin() } else { Ok(()) })
     }
 
     fn chain_for(&self, entry: &Arc<Entry>, returns_state: bool) -> ChainHost<'static> {
@@ -282,13 +286,15 @@ impl Host for CallHost {
 
     fn restoring_plan(&mut self) -> Option<Plan> {
         let (history, mut plan) = (lock(&self.home.history), Plan::new(self.name()));
+        self.replay = history.before(self.entry.number)?;
+
         for (state, values) in self.home.state.iter().zip(&history.snapshot.1) {
             let to = plan.resident(state);
             plan.tasks.push(Task::Write { bytes: Arc::new(StoreBytes(Arc::clone(values))), to });
             plan.replayed.push(to.buffer);
             plan.buffers[to.buffer].replaced = true;
         }
-        (self.replay, plan.continues) = (history.before(self.entry.number), true);
+        plan.continues = true;
         Some(plan)
     }
 
@@ -314,6 +320,10 @@ impl Host for CallHost {
     }
 
     fn end(&mut self, well: bool) -> Result<()> {
+        if !well && self.entry.frames > 0 {
+            lock(&self.home.history).break_at(self.entry.number);
+        }
+
         if well && self.outputs.is_none() {
             let outputs = self.outputs.insert(self.chain.take_output());
             if self.takes_snapshot {

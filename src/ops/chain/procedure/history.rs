@@ -30,6 +30,9 @@ pub(super) struct History {
     /// The state after so many calls.
     pub snapshot: (u64, Vec<Values>),
     since: VecDeque<Arc<Entry>>,
+    /// The first call that failed. None from there on is kept, as no state follows from it.
+    broken_at: u64,
+
     /// The calls that have been started, and their frames.
     pub calls: u64,
     pub frames: u64,
@@ -46,7 +49,7 @@ impl History {
         // Instances that start together would otherwise all take their snapshots in the same block.
         let head_start = hash(unique_id()) % MAX_CALLS;
         let unsaved = (head_start, (SNAPSHOT_PACE * bytes(&state)) / MAX_CALLS * head_start);
-        Self { snapshot: (0, state), since: VecDeque::new(), calls: 0, frames, unsaved }
+        Self { snapshot: (0, state), since: VecDeque::new(), broken_at: u64::MAX, calls: 0, frames, unsaved }
     }
 
     /// Whether the next call should bring the state back.
@@ -77,7 +80,12 @@ impl History {
             true => (0, 0),
             false => (calls + 1, moved + CALL_BYTES + bytes(&entry.inputs)),
         };
-        self.since.push_back(Arc::clone(entry));
+        self.since.extend((entry.number < self.broken_at).then(|| Arc::clone(entry)));
+    }
+
+    pub fn break_at(&mut self, number: u64) {
+        self.broken_at = self.broken_at.min(number);
+        self.since.retain(|entry| entry.number < number);
     }
 
     /// Takes in the state after so many calls, and returns the one that is of no more use. Calls end on several
@@ -90,8 +98,31 @@ impl History {
         std::mem::replace(&mut self.snapshot, (calls, state)).1
     }
 
-    /// The calls that lead from the snapshot to the one with this number.
-    pub fn before(&self, number: u64) -> VecDeque<Arc<Entry>> {
-        self.since.iter().take_while(|entry| entry.number < number).cloned().collect()
+    /// The calls that lead from the snapshot to the one with this number, unless one of them failed.
+    pub fn before(&self, number: u64) -> Option<VecDeque<Arc<Entry>>> {
+        (number <= self.broken_at)
+            .then(|| self.since.iter().take_while(|entry| entry.number < number).cloned().collect())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_call_after_a_failed_one_is_kept_or_run_again() {
+        let mut history = History::new(Vec::new(), 0);
+        for number in 0..50 {
+            let (inputs, settings) = Default::default();
+            history.add(
+                &Arc::new(Entry { number, start: number, frames: 1, inputs, settings, stages: None }),
+                false,
+            );
+            if number >= 5 {
+                history.break_at(number - 2);
+            }
+        }
+        assert_eq!(history.since.len(), 3);
+        assert_eq!([2, 4].map(|number| history.before(number).map(|calls| calls.len())), [Some(2), None]);
     }
 }

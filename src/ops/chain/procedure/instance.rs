@@ -9,6 +9,7 @@ use super::shadow::Shadow;
 use super::{Call, Procedure, Role, SavedState};
 use crate::data::Place;
 use crate::ops::chain::buffers::StoreBytes;
+use crate::ops::chain::{Recipe, Section};
 use crate::plan::Resident;
 use crate::util::{list, lock};
 use crate::{Data, Engine, Error, Result, Value};
@@ -22,7 +23,6 @@ pub(super) struct Home {
     pub history: Mutex<History>,
     pub is_on_cpu: bool,
     /// Its handle, if a server has it.
-    #[cfg_attr(not(feature = "server"), expect(dead_code))]
     pub on_server: Option<Arc<Resident>>,
 }
 
@@ -158,11 +158,23 @@ impl Instance {
         Call::new(self)
     }
 
-    /// Sets an override or a uniform's field for the calls that are started from now on.
-    pub fn set(&mut self, name: &str, value: impl Into<Value>) {
+    /// Sets an override or a uniform's field for the calls that are started from now on. A name that no kernel has is
+    /// refused here, and a value that does not fit by the next call.
+    pub fn set(&mut self, name: &str, value: impl Into<Value>) -> Result<()> {
+        let value = value.into();
+        if self.settings.iter().all(|(other, _)| other != name) {
+            let sections = vec![Section { stages: self.procedure().stages_of(1), rounds: 1, until: None }];
+            Recipe { sections, settings: vec![(name.into(), value.clone())], ..Recipe::default() }
+                .check_settings()?;
+        }
+        self.set_unchecked(name, value);
+        Ok(())
+    }
+
+    pub(crate) fn set_unchecked(&mut self, name: &str, value: Value) {
         let settings = Arc::make_mut(&mut self.settings);
         settings.retain(|(other, _)| other != name);
-        settings.push((name.into(), value.into()));
+        settings.push((name.into(), value));
     }
 
     /// The state, once the calls that have been started have ended. What has been [set](Self::set) is not a

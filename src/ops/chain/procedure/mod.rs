@@ -86,7 +86,6 @@ pub struct Procedure {
     stages: Vec<Stages>,
     twin: Option<TwinFn>,
     /// Unless an array or a stage has been added since.
-    #[cfg_attr(not(feature = "server"), expect(dead_code))]
     filter: Option<Arc<Filter>>,
 }
 

@@ -9,33 +9,45 @@ use crate::ops::chain::Recipe;
 use crate::ops::chain::buffers::Start;
 use crate::plan::Resident;
 use crate::protocol::{self, Label, Parcel, ProcedureName, Request, Settings, Slot, Source};
-use crate::{Outputs, Result};
+use crate::{Outputs, Result, Stage};
 
 /// The bytes of a procedure's arrays.
 pub(crate) struct Sizes {
     pub state: u64,
     pub constants: u64,
-    /// One frame of all its outputs.
+    /// One frame of all its inputs, and of all its outputs.
+    pub frame_in: u64,
+
     pub frame_out: u64,
 }
 
 impl Procedure {
     pub(crate) fn sizes(&self) -> Sizes {
         let bytes = |role| self.ports(role).map(|port| port.model.bytes()).fold(0, u64::saturating_add);
-        Sizes { state: bytes(Role::State), constants: bytes(Role::Constant), frame_out: bytes(Role::Output) }
+        Sizes {
+            state: bytes(Role::State),
+            constants: bytes(Role::Constant),
+            frame_in: bytes(Role::Input),
+            frame_out: bytes(Role::Output),
+        }
     }
 
-    fn stages_for_server(&self, frames: usize, client: &Client) -> Result<Vec<protocol::Stage>> {
+    fn stages_for_server(
+        &self,
+        stages: &[Stage],
+        frames: usize,
+        client: &Client,
+    ) -> Result<Vec<protocol::Stage>> {
         let buffer = |Port { role, model, .. }: &Port| {
             let frames = if matches!(role, Role::Input | Role::Output) { frames } else { 1 };
             model.resized(model.len.saturating_mul(frames), Start::Zeros, false)
         };
         let recipe = Recipe { buffers: self.ports.iter().map(buffer).collect(), ..Recipe::default() };
-        recipe.stages_for_server(&self.stages_of(frames), client)
+        recipe.stages_for_server(stages, client)
     }
 
     pub(super) fn instantiate_on(&self, client: &Client) -> Result<Arc<Resident>> {
-        let mut parcel = Parcel::default();
+        let (mut parcel, stages) = (Parcel::default(), self.stages_of(1));
         let mut request = match self.filter.as_deref() {
             Some(&Filter::Fir { ref response, response_channels, channels }) => {
                 Request::Fir { handle: 0, response: parcel.add("", response), response_channels, channels }
@@ -43,7 +55,7 @@ impl Procedure {
             Some(&Filter::Biquads { ref sections, channels }) => {
                 Request::Biquads { handle: 0, sections: parcel.add("", sections), channels }
             }
-            None => Request::Procedure(Box::new(self.definition(client, &mut parcel)?)),
+            None => Request::Procedure(Box::new(self.definition(&stages, client, &mut parcel)?)),
         };
         let named = |own| {
             match &mut request {
@@ -58,7 +70,12 @@ impl Procedure {
         client.make(|handle| Request::Instantiate { handle, procedure }, &Parcel::default(), 0)
     }
 
-    fn definition<'s>(&'s self, client: &Client, parcel: &mut Parcel<'s>) -> Result<protocol::Procedure> {
+    fn definition<'s>(
+        &'s self,
+        stages: &[Stage],
+        client: &Client,
+        parcel: &mut Parcel<'s>,
+    ) -> Result<protocol::Procedure> {
         let label = |Port { model, .. }: &Port| Label {
             name: model.name.clone(),
             element: model.element(),
@@ -86,7 +103,7 @@ impl Procedure {
             state: self.ports(Role::State).map(&mut slot).collect(),
             constants: self.ports(Role::Constant).map(&mut slot).collect(),
             set: Settings::of(&self.settings),
-            stages: self.stages_for_server(1, client)?,
+            stages: self.stages_for_server(stages, 1, client)?,
         })
     }
 }
@@ -108,8 +125,11 @@ impl Remote for CallHost {
         for (Port { model, .. }, values) in procedure.ports(Role::Input).zip(&entry.inputs) {
             parcel.add_bytes(&model.name, model.element(), values.bytes());
         }
-        let has_stages = procedure.filter.is_none() && entry.frames > 0;
-        let stages = has_stages.then(|| procedure.stages_for_server(entry.frames, client)).transpose()?;
+        let stages = entry
+            .stages
+            .as_ref()
+            .map(|stages| procedure.stages_for_server(stages, entry.frames, client))
+            .transpose()?;
         Ok(Request::Call(protocol::Call {
             instance,
             frames: Some(entry.frames),
