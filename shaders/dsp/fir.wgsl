@@ -21,7 +21,7 @@ struct Call {
 struct Part {
     // Where it lies within the call.
     offset: u32,
-        frames: u32,
+    frames: u32,
     // That of its group.
     first_channel: u32,
 }

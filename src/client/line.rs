@@ -44,12 +44,9 @@ impl Recipient {
                         done.outcome()
                             .map(|()| link.post(Errand::Receive(Box::new(Arrival { part: None, arrays }))))
                     });
-                outcome
-                    .as_ref()
-                    .err()
-                    .filter(|_| !has_started)
-                    .into_iter()
-                    .for_each(|error| link.status.fail(error.clone()));
+                if !has_started && let Err(refusal) = &outcome {
+                    link.status.fail(refusal.clone());
+                }
                 link.finish(outcome);
             }
         }

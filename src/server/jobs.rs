@@ -12,7 +12,6 @@ use super::tenant::Notice;
 use crate::link::Lane;
 use crate::ops::matching::Room;
 use crate::protocol::{self, Element, Parcel, Part, Real, Request, Source, duration, with_element};
-
 use crate::scheduler::SMALL_BYTES;
 use crate::util::lock;
 use crate::{

@@ -32,7 +32,6 @@ pub(super) struct History {
     since: VecDeque<Arc<Entry>>,
     /// The first call that failed. None from there on is kept, as no state follows from it.
     broken_at: u64,
-
     /// The calls that have been started, and their frames.
     pub calls: u64,
     pub frames: u64,

@@ -17,7 +17,6 @@ pub(crate) struct Sizes {
     pub constants: u64,
     /// One frame of all its inputs, and of all its outputs.
     pub frame_in: u64,
-
     pub frame_out: u64,
 }
 
