@@ -244,7 +244,6 @@ impl Plan {
             skipped: 0.0,
             continues: false,
             later: 0.0,
-
             replayed: Vec::new(),
             ahead: Vec::new(),
             checkpoints: false,

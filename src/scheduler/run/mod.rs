@@ -9,7 +9,6 @@ use std::sync::Arc;
 use super::device::{Device, SMALL_BYTES};
 use super::feed::{CHUNKS_AHEAD, Feed};
 use super::marks::Marks;
-
 use super::slice::{Manifest, Recipient, SMALL_TOTAL};
 use crate::kernel::Program;
 use crate::link::{Errand, Link, Readback};
