@@ -90,7 +90,7 @@ impl Queue {
     /// `epoch` is when the scheduler's clock read zero.
     pub fn wait(&mut self, timeout: Duration, epoch: Instant) -> Result<Option<Receipt>> {
         if let Some(oldest) = self.flights.front().filter(|flight| flight.news.landed.get().is_none()) {
-            self.waiter.wait(&oldest.ticket, timeout)?;
+            self.waiter.wait(&oldest.ticket, timeout, || oldest.news.landed.get().is_some())?;
         }
         // After a loss, a map can still succeed.
         self.context.probe()?;

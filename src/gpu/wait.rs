@@ -4,7 +4,7 @@
 //! runs the same callbacks and reports a loss only through the lost callback, but cannot wait with a
 //! timeout. So the waiting is done on a semaphore of our own.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::context::Context;
 use super::vulkan::Timeline;
@@ -12,6 +12,9 @@ use crate::Result;
 
 /// The sleep between probes, where nothing can wake us.
 const NAP: Duration = Duration::from_micros(250);
+/// The sleep after a wait that has ended too soon. A driver may signal our semaphore before wgpu's, and the thread
+/// that it wakes would then spin on the core which the driver needs to signal the other.
+const LAG: Duration = Duration::from_micros(30);
 
 enum Means {
     Timeline(Box<Timeline>),
@@ -54,8 +57,10 @@ impl Waiter {
         Ticket { serial, index }
     }
 
-    /// Returns by the time that the submission has ended or `timeout` has passed, and perhaps sooner.
-    pub fn wait(&self, ticket: &Ticket, timeout: Duration) -> Result<()> {
+    /// Returns by the time that the submission `has_landed` or `timeout` has passed. It may return sooner, but only
+    /// after a sleep.
+    pub fn wait(&self, ticket: &Ticket, timeout: Duration, has_landed: impl Fn() -> bool) -> Result<()> {
+        let began = Instant::now();
         match &self.means {
             Means::Timeline(timeline) => timeline.wait(ticket.serial, timeout)?,
             Means::Poll(device) => {
@@ -68,6 +73,26 @@ impl Waiter {
             Means::Nap => std::thread::sleep(timeout.min(NAP)),
         }
         self.context.run_callbacks();
+        if !has_landed() && !matches!(self.means, Means::Nap) {
+            std::thread::sleep(timeout.saturating_sub(began.elapsed()).min(LAG));
+        }
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::DeviceChoice;
+
+    #[test]
+    fn a_wait_sleeps_while_wgpu_has_yet_to_see_that_a_submission_has_ended() {
+        const WAITS: u32 = 1000;
+        let ((context, queue), _) =
+            crate::gpu::open_own(|devices| DeviceChoice::Fastest.pick(devices), false).unwrap();
+        let waiter = Waiter::new(&context, &queue);
+        let (ticket, began) = (waiter.submit(1, || queue.submit([])), Instant::now());
+        (0..WAITS).for_each(|_| waiter.wait(&ticket, Duration::from_secs(60), || false).unwrap());
+        assert!(began.elapsed() >= LAG * WAITS, "{:?}", began.elapsed());
     }
 }
