@@ -12,7 +12,7 @@ use std::time::Duration;
 
 use super::Arrival;
 use crate::link::{Errand, Link};
-use crate::protocol::socket::{self, Stream};
+use crate::protocol::socket::{self, BUFFER_BYTES, Stream};
 use crate::protocol::{
     Array, Done, Header, MAX_HEADER_BYTES, Order, Parcel, Reply, Request, duration, write_message,
 };
@@ -21,7 +21,6 @@ use crate::{Error, ErrorKind, Result};
 
 /// Whatever does not answer a greeting in this time is not a server.
 const GREETING_PATIENCE: Duration = Duration::from_secs(10);
-const BUFFER_BYTES: usize = 64 << 10;
 
 enum Recipient {
     Job(Link),

@@ -1,6 +1,7 @@
 //! A job whose errands are done on the engine's own threads.
 
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use super::course::Course;
 use super::{Core, Engine};
@@ -66,7 +67,9 @@ impl Engine {
             // The scheduler's thread wakes while the first slice runs.
             course.drives = is_real_time;
             course.depart(host, &post)?;
-            course.drive(|| true);
+            if self.lane.is_none() {
+                course.drive(|| Duration::ZERO);
+            }
             course.drives = false;
             Ok::<_, crate::Error>(())
         });

@@ -60,14 +60,10 @@ impl Course {
         if self.drives { inbox.leave(event) } else { inbox.send(event) }
     }
 
-    /// Has the scheduler take what has been left for it: on this thread if it can, until that `is_wanted`.
-    pub fn drive(&mut self, is_wanted: impl FnMut() -> bool) {
-        let at = self.visited.last().filter(|_| std::mem::take(&mut self.has_left_word));
-        if let Some(Processor::Gpu { inbox, desk, paced, .. }) =
-            at.map(|&at| &self.fleet.members[at].processor)
-            && (*paced || !desk.drive(is_wanted))
-        {
-            inbox.ring();
+    /// Has the scheduler take what has been left for it, if anything has.
+    pub fn drive(&mut self, time_left: impl FnMut() -> Duration) {
+        if let Some(&at) = self.visited.last().filter(|_| std::mem::take(&mut self.has_left_word)) {
+            self.fleet.members[at].processor.drive(time_left);
         }
     }
 
@@ -217,7 +213,7 @@ impl Course {
         let mut served = Served::Nothing;
         // The device must not wait while this thread copies more.
         let is_urgent = match &errand {
-            Errand::Drain(_, data) => (**data).as_ref().len() as u64 > PREFILLED_BYTES,
+            Errand::Drain { data, .. } => (**data).as_ref().len() as u64 > PREFILLED_BYTES,
             errand => matches!(errand, Errand::Fill { .. }),
         };
         let event = match errand {
@@ -225,12 +221,15 @@ impl Course {
                 host.fill(source, offset, bytes, staging.as_mut());
                 Event::Filled { job, staging }
             }
-            Errand::Drain(delivery, data) => {
+            Errand::Drain { delivery, data, is_awaited } => {
                 if host.accept(delivery, (*data).as_ref())? {
                     self.status.delivered();
                     served = Served::Part;
                 }
                 self.status.can_move.fetch_and(host.can_move(), Ordering::Relaxed);
+                if !is_awaited {
+                    return Ok(served);
+                }
                 Event::Drained { job }
             }
             Errand::Test { test, rounds, data } => {

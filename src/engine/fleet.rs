@@ -2,6 +2,7 @@
 
 use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::thread;
+use std::time::Duration;
 
 use super::WhenFull;
 use super::balance::Account;
@@ -25,6 +26,17 @@ pub(super) enum Processor {
     Cpu(Cpu),
     #[cfg(feature = "server")]
     Server(Box<crate::client::Client>),
+}
+
+impl Processor {
+    /// Has a scheduler take what has been left for it: on this thread if it can, while that has `time_left`.
+    pub fn drive(&self, time_left: impl FnMut() -> Duration) {
+        if let Self::Gpu { inbox, desk, paced, .. } = self
+            && (*paced || !desk.drive(time_left))
+        {
+            inbox.ring();
+        }
+    }
 }
 
 pub(super) struct Member {

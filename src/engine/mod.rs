@@ -89,7 +89,8 @@ pub struct Engine {
     /// As in a job's status.
     owner: u64,
     aside: Option<usize>,
-    /// Does the errands of its jobs in the background, in place of the engine's own threads.
+    /// Does the errands of its jobs in the background, in place of the engine's own threads. Whoever starts a
+    /// real-time job with one must then drive the engine.
     pub(crate) lane: Option<Lane>,
 }
 
@@ -237,7 +238,7 @@ impl Engine {
             if next.is_none() {
                 course.drive(|| {
                     next = next.take().or_else(|| errands.try_recv().ok());
-                    next.is_some()
+                    next.as_ref().map_or(Duration::MAX, |_| Duration::ZERO)
                 });
             }
             let errand = next.map_or_else(|| errands.recv(), Ok);

@@ -2,6 +2,7 @@
 
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::Engine;
 use super::fleet::{Fleet, Member, Processor};
@@ -30,6 +31,11 @@ impl Engine {
         } else {
             None
         }
+    }
+
+    /// Has the first device take the jobs that have been left for it.
+    pub(crate) fn drive(&self, time_left: impl FnMut() -> Duration) {
+        self.core.fleet.members[0].processor.drive(time_left);
     }
 
     /// A clone for one of a server's clients.

@@ -62,8 +62,8 @@ pub(crate) struct Delivery {
 pub(crate) enum Errand {
     /// Write `bytes` of a source, from `offset`, and send the memory back.
     Fill { source: usize, offset: u64, bytes: u64, staging: Box<dyn Staging> },
-    /// Take in a part of a sink.
-    Drain(Delivery, Readback),
+    /// Take in a part of a sink, and say so if that `is_awaited`. After a plan's last slice it is not.
+    Drain { delivery: Delivery, data: Readback, is_awaited: bool },
     /// Say whether to stop, after so many rounds have left `data`.
     Test { test: usize, rounds: u64, data: Readback },
     /// A state that the job could go on from.

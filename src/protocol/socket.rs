@@ -10,6 +10,8 @@ pub(crate) use native::default_path;
 
 use crate::{Error, ErrorKind, Result};
 
+pub(crate) const BUFFER_BYTES: usize = 64 << 10;
+
 fn failure(path: &Path, what: &str, cause: io::Error) -> Error {
     Error::new(ErrorKind::Server, format!("{what} {}: {cause}", path.display()))
 }
@@ -34,6 +36,23 @@ pub(crate) fn peer(stream: &Stream) -> io::Result<Option<u32>> {
         return Err(io::Error::new(io::ErrorKind::PermissionDenied, "it belongs to another user"));
     }
     Ok(peer.pid().and_then(|pid| i64::from(pid).try_into().ok()))
+}
+
+/// Writes as many of `bytes` as the socket takes without a wait, and returns how many. A failure shows in the next
+/// write that may wait.
+#[cfg(any(target_os = "linux", target_os = "android"))]
+#[allow(unsafe_code)]
+pub(crate) fn write_at_once(Stream::UdSocket(stream): &Stream, bytes: &[u8]) -> usize {
+    use std::os::fd::AsRawFd;
+    let (socket, flags) = (stream.inner().as_raw_fd(), libc::MSG_DONTWAIT | libc::MSG_NOSIGNAL);
+    // SAFETY: the socket is open while `stream` is borrowed, and the pointer and the length are those of `bytes`.
+    unsafe { libc::send(socket, bytes.as_ptr().cast(), bytes.len(), flags) }.max(0) as usize
+}
+
+/// Elsewhere, a single write cannot be told not to wait.
+#[cfg(not(any(target_os = "linux", target_os = "android")))]
+pub(crate) fn write_at_once(_: &Stream, _: &[u8]) -> usize {
+    0
 }
 
 /// Makes a connection that a listener will wake for, and says whether it could.

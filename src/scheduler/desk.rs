@@ -69,15 +69,15 @@ where
         }
     }
 
-    /// Drives the scheduler, unless another thread does, until this one `is_wanted` elsewhere. Says whether the
+    /// Drives the scheduler, unless another thread does, until this one has no `time_left`. Says whether the
     /// scheduler's thread can sleep on.
-    pub fn drive(&self, mut is_wanted: impl FnMut() -> bool) -> bool {
+    pub fn drive(&self, mut time_left: impl FnMut() -> Duration) -> bool {
         let Ok(mut place) = self.0.try_lock() else { return false };
         let Some(mut seat) = place.take() else { return false };
         let is_busy = loop {
-            let is_last = is_wanted();
-            let is_busy = seat.step(if is_last { Duration::ZERO } else { WAIT });
-            if is_last || !is_busy {
+            let timeout = time_left().min(WAIT);
+            let is_busy = seat.step(timeout);
+            if timeout.is_zero() || !is_busy {
                 break is_busy;
             }
         };

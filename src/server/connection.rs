@@ -1,28 +1,25 @@
-//! One client's socket: the thread that reads its requests, and the one that writes its replies.
+//! One client's socket, and the thread that reads its requests.
 
-use std::io::{self, BufReader, BufWriter, Write};
+use std::cell::RefCell;
+use std::io::{self, BufReader, Read};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
-use std::sync::mpsc::{Receiver, RecvTimeoutError, SyncSender, channel, sync_channel};
-use std::time::{Duration, Instant};
+use std::sync::mpsc::{SyncSender, sync_channel};
 
 use super::operands::Operands;
-use super::task::{Task, Ticket};
-use super::tenant::{Held, Notice, Outgoing, Tenant};
+use super::outbox::{Notice, Outbox, Outgoing};
+use super::task::Ticket;
+use super::tenant::{Held, Tenant};
+use super::writer::{Writer, say_goodbye};
 use super::{House, jobs, making, status};
 use crate::link::Lane;
-use crate::protocol::socket::{self, Stream};
-use crate::protocol::{
-    Done, Header, Hello, MAX_HEADER_BYTES, Order, Parcel, Reply, Request, VERSION, write_message,
-};
+use crate::protocol::socket::{self, BUFFER_BYTES, Stream};
+use crate::protocol::{Done, Header, Hello, MAX_HEADER_BYTES, Order, Parcel, Reply, Request, VERSION};
 use crate::util::{no_thread, thread_named};
 use crate::{Control, Engine, Error, Result};
 
 /// With this many answers unwritten, a client's requests are not read.
 const MAX_UNANSWERED: usize = 256;
-/// How often progress and parts are sent.
-const TICK: Duration = Duration::from_millis(25);
-const BUFFER_BYTES: usize = 64 << 10;
 /// A header takes this many times its text's memory while it is kept. One no longer than `FREE_TEXT_BYTES`, with
 /// no arrays, is read even from a client that is at its limit, which can then free something.
 const PARSED_GROWTH: u64 = 16;
@@ -33,36 +30,34 @@ pub(super) fn open(stream: Stream, house: &Arc<House>, engine: &Engine) {
     else {
         return;
     };
-    let ((outbox, notices), (places, unanswered)) = (channel(), sync_channel(MAX_UNANSWERED));
+    let ((outbox, notices, bell), (places, unanswered)) = (Outbox::new(), sync_channel(MAX_UNANSWERED));
     let (tenant, stream) =
         (Arc::new(Tenant::new(engine, pid, house.limits.memory_bytes, outbox)), Arc::new(stream));
     if let Err(error) = house.admit(&tenant) {
         // A new socket has room for this much.
         return drop(say_goodbye(&mut &*stream, error));
     }
+    let writer = Arc::new(Writer::new(Arc::clone(&tenant), Arc::clone(&stream), notices, unanswered));
     let start = || {
-        let (own, socket) = (Arc::clone(&tenant), Arc::clone(&stream));
+        let (own, own_writer) = (Arc::clone(&tenant), Arc::clone(&writer));
         let write = move || {
-            let out = BufWriter::with_capacity(BUFFER_BYTES, &*socket);
-            let _ =
-                catch_unwind(AssertUnwindSafe(|| Writer { tenant: &own, out }.work(&notices, &unanswered)));
+            let _ = catch_unwind(AssertUnwindSafe(|| own_writer.work(&bell)));
+            own_writer.close();
             own.evict(None);
         };
         thread_named("replies").spawn(write).map_err(no_thread)?;
         let reader = Reader {
             tenant: Arc::clone(&tenant),
             house: Arc::clone(house),
+            stream,
+            writer,
             maker: Lane::start("maker")?,
             places,
+            calls: RefCell::default(),
         };
-        thread_named("requests").spawn(move || reader.work(&stream)).map_err(no_thread)
+        thread_named("requests").spawn(move || reader.work()).map_err(no_thread)
     };
     start().err().into_iter().for_each(|error| tenant.evict(Some(error)));
-}
-
-fn say_goodbye(to: &mut impl Write, reason: Error) -> io::Result<()> {
-    write_message(to, (0, &Reply::Closed { error: reason.into() }, &Parcel::default()), usize::MAX)?;
-    to.flush()
 }
 
 /// A request that brings the server down would harm every client.
@@ -73,15 +68,27 @@ fn guarded<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
 fn answer(tenant: &Tenant, id: u64, done: Done) {
     let outgoing =
         Outgoing { id, reply: Reply::Done(Box::new(done)), parcel: Parcel::default(), _held: Held::new() };
-    let _ = tenant.outbox.send(Notice::Answer(outgoing));
+    tenant.outbox.send(Notice::Answer(outgoing));
 }
 
 struct Reader {
     tenant: Arc<Tenant>,
     house: Arc<House>,
+    stream: Arc<Stream>,
+    writer: Arc<Writer>,
     maker: Lane,
     /// Takes one for each answer, which the writer gives back.
     places: SyncSender<()>,
+    /// Short real-time calls, which wait for this thread to run them. Those that came together so go together.
+    calls: RefCell<Vec<u64>>,
+}
+
+/// The socket is read only when all that came before has been dealt with.
+impl Read for &Reader {
+    fn read(&mut self, bytes: &mut [u8]) -> io::Result<usize> {
+        self.run_calls();
+        (&*self.stream).read(bytes)
+    }
 }
 
 /// What is left to do for a request that has been read.
@@ -93,8 +100,8 @@ enum Next {
 }
 
 impl Reader {
-    fn work(self, stream: &Stream) {
-        let mut from = BufReader::with_capacity(BUFFER_BYTES, stream);
+    fn work(&self) {
+        let mut from = BufReader::with_capacity(BUFFER_BYTES, self);
         let reason = loop {
             match self.serve_one(&mut from) {
                 Ok(None) => {}
@@ -108,8 +115,17 @@ impl Reader {
         self.tenant.evict(reason);
     }
 
+    fn run_calls(&self) {
+        let calls = self.calls.take();
+        let run = || self.tenant.engine().map(|engine| self.writer.stand_in(&engine, &calls));
+        if !calls.is_empty() && guarded(run).is_err() {
+            self.tenant.evict(None);
+            self.tenant.outbox.ring();
+        }
+    }
+
     /// Returns something once the connection is to close: the reason to give, if any.
-    fn serve_one(&self, from: &mut impl io::Read) -> io::Result<Option<Option<Error>>> {
+    fn serve_one(&self, from: &mut impl Read) -> io::Result<Option<Option<Error>>> {
         let mut header = Header::read(from, MAX_HEADER_BYTES)?;
         let text = if header.text_bytes > FREE_TEXT_BYTES { PARSED_GROWTH * header.text_bytes } else { 0 };
         let charge = self.tenant.quota.charge("the message", header.array_bytes().saturating_add(text));
@@ -138,11 +154,15 @@ impl Reader {
     }
 
     fn reserve_answer(&self) -> io::Result<()> {
+        self.run_calls();
         self.places.send(()).map_err(|_| io::ErrorKind::BrokenPipe.into())
     }
 
     fn dispatch(&self, id: u64, order: Order, operands: Operands) -> Result<Next> {
         let (tenant, Order { request, priority, progress, partials }) = (&*self.tenant, order);
+        if !matches!(request, Request::Call(_)) {
+            self.run_calls();
+        }
         // A job may have ended on its way here, which is nobody's mistake.
         let steer = |job, how: fn(&Control)| {
             tenant.with(|own| own.jobs.get(&job).map_or((), |task| how(&task.control)))
@@ -168,8 +188,15 @@ impl Reader {
             request => {
                 tenant.check_room_for_job(id, priority.0)?;
                 let ticket = Ticket { tenant, id, progress, partials, held: Held::new() };
-                return jobs::start(request, &tenant.engine()?.priority(priority.0), operands, ticket)
-                    .map(|()| Next::Nothing);
+                let engine = tenant.engine()?.priority(priority.0);
+                match request {
+                    Request::Call(call) => {
+                        let is_left = jobs::call(call, &engine, operands, ticket)?;
+                        self.calls.borrow_mut().extend(is_left.then_some(id));
+                    }
+                    request => jobs::start(request, &engine, operands, ticket)?,
+                }
+                return Ok(Next::Nothing);
             }
         };
         Ok(Next::Answer(Done::of(outcome)))
@@ -185,70 +212,5 @@ impl Reader {
             server: Some(Hello { version: version.min(VERSION), devices, limits: self.house.limits }),
             ..Done::default()
         }))
-    }
-}
-
-struct Writer<'t, W> {
-    tenant: &'t Tenant,
-    out: W,
-}
-
-impl<W: Write> Writer<'_, W> {
-    /// It has a timer only while a job is watched, and otherwise sleeps until there is something to say.
-    fn work(mut self, notices: &Receiver<Notice>, unanswered: &Receiver<()>) -> io::Result<()> {
-        let mut next_tick: Option<Instant> = None;
-        loop {
-            let notice = match notices.try_recv() {
-                Ok(notice) => Ok(notice),
-                Err(_) => {
-                    self.out.flush()?;
-                    notices.recv_timeout(next_tick.map_or(Duration::MAX, |tick| tick - Instant::now()))
-                }
-            };
-            match notice {
-                Ok(Notice::Answer(outgoing)) => self.write(outgoing).map(|()| _ = unanswered.try_recv())?,
-                Ok(Notice::Chore(chore)) => chore(),
-                Ok(Notice::Watch) => _ = next_tick.get_or_insert_with(|| Instant::now() + TICK),
-                Ok(Notice::Ended(id)) => {
-                    while self.write_about(id, Task::part)? {}
-                    let task = self.tenant.with(|own| own.jobs.remove(&id)).ok().flatten();
-                    task.map_or(Ok(()), |task| self.write(task.end(id)))?;
-                }
-                Ok(Notice::Close(Some(reason))) => return say_goodbye(&mut self.out, reason),
-                Ok(Notice::Close(None)) | Err(RecvTimeoutError::Disconnected) => return self.out.flush(),
-                Err(RecvTimeoutError::Timeout) => {}
-            }
-            if next_tick.is_some_and(|tick| tick <= Instant::now()) {
-                next_tick = self.tick()?.then(|| Instant::now() + TICK);
-            }
-        }
-    }
-
-    /// Sends progress and parts. Says whether any job is watched.
-    fn tick(&mut self) -> io::Result<bool> {
-        /// So that one job's parts cannot keep another's end waiting.
-        const MOST_PARTS: usize = 64;
-        let watched = self.tenant.with(|own| {
-            own.jobs.iter().filter(|(_, task)| task.is_watched()).map(|(&id, _)| id).collect::<Vec<_>>()
-        });
-        for &id in watched.iter().flatten() {
-            self.write_about(id, Task::progress)?;
-            for _ in 0..MOST_PARTS {
-                if !self.write_about(id, Task::part)? {
-                    break;
-                }
-            }
-        }
-        Ok(watched.is_ok_and(|watched| !watched.is_empty()))
-    }
-
-    /// Says whether there was something to write.
-    fn write_about(&mut self, id: u64, news: fn(&mut Task, u64) -> Option<Outgoing>) -> io::Result<bool> {
-        let outgoing = self.tenant.with(|own| news(own.jobs.get_mut(&id)?, id)).ok().flatten();
-        outgoing.map_or(Ok(false), |outgoing| self.write(outgoing).map(|()| true))
-    }
-
-    fn write(&mut self, outgoing: Outgoing) -> io::Result<()> {
-        write_message(&mut self.out, (outgoing.id, &outgoing.reply, &outgoing.parcel), u32::MAX as usize)
     }
 }

@@ -5,10 +5,10 @@ use std::sync::{Arc, Mutex};
 
 use super::making::{Live, state_bytes};
 use super::operands::Operands;
+use super::outbox::Notice;
 use super::quota::{Charge, product};
 use super::stages::stages;
 use super::task::Ticket;
-use super::tenant::Notice;
 use crate::link::Lane;
 use crate::ops::matching::Room;
 use crate::protocol::{self, Element, Parcel, Part, Real, Request, Source, duration, with_element};
@@ -43,7 +43,6 @@ pub(super) fn start(request: Request, engine: &Engine, mut from: Operands, ticke
         Request::Spmv(request) => spmv(&request, engine, from, ticket),
         Request::Nearest(request) => nearest(&request, engine, from, ticket),
         Request::Chain(request) => chain(request, engine, from, ticket),
-        Request::Call(request) => call(request, engine, from, ticket),
         Request::Save { instance } => {
             let live = from.thing::<Mutex<Live>>(instance, "an instance")?;
             let live = &mut *lock(&live.value);
@@ -205,7 +204,13 @@ fn outputs(outputs: Outputs) -> Parcel<'static> {
     parcel
 }
 
-fn call(request: protocol::Call, engine: &Engine, mut from: Operands, ticket: Ticket) -> Result<()> {
+/// Says whether the call has been left for this thread to [`drive`](Engine::drive).
+pub(super) fn call(
+    request: protocol::Call,
+    engine: &Engine,
+    mut from: Operands,
+    ticket: Ticket,
+) -> Result<bool> {
     let live = from.thing::<Mutex<Live>>(request.instance, "an instance")?;
     let Live { instance, sketches, state } = &mut *lock(&live.value);
     from.held.push(Arc::<Charge>::clone(state));
@@ -219,10 +224,10 @@ fn call(request: protocol::Call, engine: &Engine, mut from: Operands, ticket: Ti
     let brought: u64 = from.arrays.iter().map(|array| array.label.bytes()).sum();
     let frames = request.frames.map_or(brought / sizes.frame_in.max(1), |frames| frames as u64).max(1);
     // The thread that writes stops when the client does. A large call would then keep memory that others wait for.
-    if brought.max(sizes.frame_out.saturating_mul(frames)) <= SMALL_BYTES {
+    let is_small = brought.max(sizes.frame_out.saturating_mul(frames)) <= SMALL_BYTES;
+    if is_small {
         let outbox = from.tenant.outbox.clone();
-        instance.engine_mut().lane =
-            Some(Lane::through(move |chore| drop(outbox.send(Notice::Chore(chore)))));
+        instance.engine_mut().lane = Some(Lane::through(move |chore| outbox.send(Notice::Chore(chore))));
     }
     request.set.get()?.into_iter().for_each(|(name, value)| instance.set_unchecked(&name, value));
     let start = || {
@@ -237,7 +242,7 @@ fn call(request: protocol::Call, engine: &Engine, mut from: Operands, ticket: Ti
         })
     };
     let job = start().inspect_err(|_| *instance.settings_mut() = before)?;
-    ticket.holding(from).track_whole(job, outputs)
+    ticket.holding(from).track_whole(job, outputs).map(|()| is_small && engine.is_real_time())
 }
 
 /// Without a state, it resets.

@@ -5,11 +5,13 @@ mod connection;
 mod jobs;
 mod making;
 mod operands;
+mod outbox;
 mod quota;
 mod stages;
 mod status;
 mod task;
 mod tenant;
+mod writer;
 
 use std::fmt;
 use std::path::{Path, PathBuf};

@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use super::tenant::{Held, Notice, Outgoing, Tenant};
+use super::outbox::{Notice, Outgoing};
+use super::tenant::{Held, Tenant};
 use crate::protocol::{Done, Parcel, Part, Reply, Summary, milliseconds};
 use crate::{Control, Job, Result};
 
@@ -61,12 +62,12 @@ impl Ticket<'_> {
         let (outbox, Self { tenant, id, progress, partials, held }) = (self.tenant.outbox.clone(), self);
         tenant.with(|own| {
             let was_watching = own.jobs.values().any(Task::is_watched);
-            job.on_end(move || drop(outbox.send(Notice::Ended(id))));
+            job.on_end(move || outbox.send(Notice::Ended(id)));
             let (control, replies) =
                 (job.control(), Box::new(Packer { job, part, result: Box::new(result) }));
             own.jobs.insert(id, Task { control, replies, told: progress.then_some(0.0), partials, held });
             if (progress || partials) && !was_watching {
-                let _ = tenant.outbox.send(Notice::Watch);
+                tenant.outbox.send(Notice::Watch);
             }
         })
     }

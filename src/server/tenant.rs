@@ -2,37 +2,17 @@
 
 use std::any::Any;
 use std::collections::{BTreeMap, HashMap};
-use std::sync::mpsc::Sender;
 use std::sync::{Arc, Mutex, OnceLock};
 
+use super::outbox::{Notice, Outbox};
 use super::quota::Quota;
 use super::task::Task;
 use super::{MAX_HANDLES, MAX_JOBS};
-use crate::protocol::{Parcel, Reply};
 use crate::util::{lock, unique_id};
 use crate::{Engine, Error, ErrorKind, Priority, Result};
 
 /// What must stay counted against a client, or alive, while something else is.
 pub(super) type Held = Vec<Arc<dyn Any + Send + Sync>>;
-
-pub(super) struct Outgoing {
-    pub id: u64,
-    pub reply: Reply,
-    pub parcel: Parcel<'static>,
-    pub _held: Held,
-}
-
-/// To the thread that writes.
-pub(super) enum Notice {
-    /// For a request that has started no job.
-    Answer(Outgoing),
-    /// A job has started whose progress or parts are wanted.
-    Watch,
-    Ended(u64),
-    /// An errand of a call, which saves its answer the way through another thread.
-    Chore(Box<dyn FnOnce() + Send>),
-    Close(Option<Error>),
-}
 
 /// What a handle names.
 pub(super) struct Thing<T> {
@@ -54,13 +34,13 @@ pub(super) struct Tenant {
     /// Set by its greeting.
     pub name: OnceLock<String>,
     pub quota: Quota,
-    pub outbox: Sender<Notice>,
+    pub outbox: Outbox,
     /// Gone once it has left. Threads that are stuck on its socket then hold nothing.
     belongings: Mutex<Option<Belongings>>,
 }
 
 impl Tenant {
-    pub fn new(engine: &Engine, pid: Option<u32>, memory: u64, outbox: Sender<Notice>) -> Self {
+    pub fn new(engine: &Engine, pid: Option<u32>, memory: u64, outbox: Outbox) -> Self {
         let (number, (handles, types, jobs)) = (unique_id(), Default::default());
         let belongings =
             Mutex::new(Some(Belongings { engine: engine.owned_by(number), handles, types, jobs }));
@@ -78,7 +58,7 @@ impl Tenant {
     /// Cancels its jobs and frees its memory.
     pub fn evict(&self, reason: Option<Error>) {
         // The reason goes ahead of the errors of what is cancelled.
-        let _ = self.outbox.send(Notice::Close(reason));
+        self.outbox.send(Notice::Close(reason));
         let belongings = lock(&self.belongings).take();
         belongings.into_iter().for_each(|own| drop(own.jobs));
     }

@@ -246,7 +246,7 @@ impl<D: Device> Run<D> {
                     }
                     self.reading_bytes -= bytes;
                     self.draining.push_back(bytes);
-                    self.link.post(Errand::Drain(delivery, data));
+                    self.link.post(Errand::Drain { delivery, data, is_awaited: !self.is_complete() });
                 }
                 Recipient::Save(buffer) => {
                     self.reading_bytes -= bytes;

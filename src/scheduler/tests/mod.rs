@@ -102,7 +102,8 @@ impl Rig {
                     match errand {
                         Errand::Fill { staging, .. } => self.scheduler.handle(Event::Filled { job, staging }),
                         Errand::Test { .. } => self.scheduler.handle(Event::Verdict { job, stop: false }),
-                        Errand::Drain(..) => self.scheduler.handle(Event::Drained { job }),
+                        Errand::Drain { is_awaited: false, .. } => {}
+                        Errand::Drain { .. } => self.scheduler.handle(Event::Drained { job }),
                         Errand::Finish(outcome) => started.outcome = Some(outcome),
                         _ => unreachable!(),
                     }
