@@ -31,6 +31,8 @@ pub(super) struct Flight {
     turn: u64,
     serial: u64,
     pub submitted: f64,
+    /// When its end was first waited for.
+    pub looked: Option<f64>,
     pub is_guess: bool,
     /// The scheduler's own time on it so far.
     effort: f64,
@@ -204,8 +206,15 @@ impl<D: Device> Scheduler<D> {
             Some(Part { job, epoch: run.epoch, manifest, expected })
         };
         let parts = jobs.iter().zip(manifests).filter_map(part).collect();
-        let mut flight =
-            Flight { parts, turn, serial: self.serial, submitted: self.device.now(), is_guess, effort: 0.0 };
+        let mut flight = Flight {
+            parts,
+            turn,
+            serial: self.serial,
+            submitted: self.device.now(),
+            looked: None,
+            is_guess,
+            effort: 0.0,
+        };
         let submitted = self.device.submit(submission);
         flight.effort = self.device.now() - began;
         match submitted {
@@ -237,10 +246,11 @@ impl<D: Device> Scheduler<D> {
         };
         self.last_seen = self.device.now();
         let (proof, submitted) = (flight.check(&receipt), flight.submitted);
-        let [began, ended] = receipt
-            .observed
-            .map_or([submitted, self.last_seen], |[began, ended]| [began.max(submitted), ended]);
-        let reading = self.stopwatch.read(began, ended, receipt.stamps.filter(|_| proof.is_ok()));
+        let times = match receipt.observed {
+            Some([began, ended]) => [began.max(submitted), submitted, ended],
+            None => [submitted, flight.looked.unwrap_or(submitted), self.last_seen],
+        };
+        let reading = self.stopwatch.read(times, receipt.stamps.filter(|_| proof.is_ok()));
         if flight.parts.is_empty() {
             return self.splitter.record_empty_slice(reading.seconds);
         }
@@ -260,8 +270,11 @@ impl<D: Device> Scheduler<D> {
 
         let (charge, mut reads) =
             (reading.seconds.max(flight.effort) / flight.parts.len() as f64, receipt.reads.into_iter());
-        for Part { job, manifest, expected, .. } in flight.parts {
-            let reads = reads.by_ref().take(manifest.reads.len()).collect();
+        let with_reads = |part: Part| (reads.by_ref().take(part.manifest.reads.len()).collect(), part);
+        let mut parts: Vec<(Vec<_>, _)> = flight.parts.into_iter().map(with_reads).collect();
+        // A client's jobs end together, so that its thread is woken once.
+        parts.sort_by_cached_key(|(_, part)| self.active.get(&part.job).map(|run| run.link.status.owner));
+        for (reads, Part { job, manifest, expected, .. }) in parts {
             if let Some(run) = self.active.get_mut(&job).filter(|_| current.contains(&job)) {
                 (run.in_flight, run.expected) = (run.in_flight - 1, run.expected - expected);
                 let (computed, fraction) = (!manifest.programs.is_empty(), manifest.fraction);

@@ -34,6 +34,7 @@ use probation::Probation;
 use recovery::Health;
 use residents::Residents;
 use run::Run;
+pub(crate) use slice::SMALL_TOTAL;
 
 use crate::link::{Errand, Event, Request};
 use crate::monitor::Monitor;
@@ -203,9 +204,10 @@ impl<D: Device> Scheduler<D> {
 
     /// Waits up to `timeout` for the oldest slice. Says whether it is in flight no more.
     fn collect(&mut self, timeout: Duration) -> bool {
-        let Some(oldest) = self.flights.front() else {
+        let Some(oldest) = self.flights.front_mut() else {
             return false;
         };
+        oldest.looked.get_or_insert_with(|| self.device.now());
         let since = oldest.submitted.max(self.last_seen);
         match self.device.wait(timeout) {
             Ok(Some(receipt)) => self.retire(receipt),

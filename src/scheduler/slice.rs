@@ -10,7 +10,7 @@ use crate::plan::{Cursor, Stage};
 use crate::splitter::{Load, Patch, Splitter, Work};
 
 /// The most small transfers in a slice, each counted as at least `COMMAND_BYTES`.
-pub(super) const SMALL_TOTAL: u64 = 1 << 20;
+pub(crate) const SMALL_TOTAL: u64 = 1 << 20;
 const COMMAND_BYTES: u64 = 4 << 10;
 /// Transfers are cut at multiples of this.
 const GRAIN: u64 = 64 << 10;

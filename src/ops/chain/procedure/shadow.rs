@@ -9,8 +9,8 @@ use crate::job::{Demand, Host, Reach};
 use crate::link::{Delivery, Staging};
 use crate::ops::chain::buffers::Store;
 use crate::plan::{Plan, Resident, Task, Workshop};
-use crate::scheduler::SMALL_BYTES;
-use crate::util::{hash, lock, place};
+use crate::scheduler::{SMALL_BYTES, SMALL_TOTAL};
+use crate::util::{hash, lock, pieces, place};
 use crate::{Job, Priority, Result, WhenFull};
 
 #[derive(Default)]
@@ -88,14 +88,21 @@ impl Host for Snapshot {
 
     fn plan(&mut self, _: &Arc<Workshop>) -> Result<Plan> {
         let mut plan = Plan::new(self.name());
+        // The next call waits for the copy, which in small pieces needs no submission of its own.
+        let bytes: u64 = self.shadow.iter().map(|own| own.bytes).sum();
+        let piece = if bytes <= SMALL_TOTAL { SMALL_BYTES } else { bytes };
         for (sink, (state, shadow)) in self.home.state.iter().zip(&self.shadow).enumerate() {
             let shadow = plan.resident(shadow);
             plan.buffers[shadow.buffer].replaced = self.stores.is_none();
-            let task = match self.stores {
-                None => Task::Copy { from: plan.resident(state), to: shadow },
-                Some(_) => Task::Read { from: shadow, sink, is_final: true },
-            };
-            plan.tasks.push(task);
+            if self.stores.is_some() {
+                plan.tasks.push(Task::Read { from: shadow, sink, is_final: true });
+                continue;
+            }
+            let state = plan.resident(state);
+            plan.tasks.extend(pieces(0..state.bytes as usize, piece as usize).map(|own| {
+                let [from, to] = [state, shadow].map(|whole| whole.part(own.start as u64, own.len() as u64));
+                Task::Copy { from, to }
+            }));
         }
         Ok(plan)
     }
