@@ -94,7 +94,7 @@ impl Course {
             #[cfg(feature = "server")]
             Processor::Server(client) => match host.remote()? {
                 Some(host) => client.start(host, &self.status, || self.link(post))?,
-                None => post(Errand::Finish(Ok(()))),
+                None => post(Errand::Finish(Ok(()), None)),
             },
         }
         Ok(())
@@ -164,7 +164,11 @@ impl Course {
         let fleet = Arc::clone(&self.fleet);
         let processor = self.visited.last().map(|&at| &fleet.members[at].processor);
         match (errand, processor) {
-            (Errand::Finish(outcome), _) => self.finish(host, outcome, post),
+            (Errand::Finish(outcome, plan), _) => {
+                // It holds buffers, whose memory the caller may need as soon as it hears of the end.
+                drop(plan);
+                self.finish(host, outcome, post)
+            }
             (Errand::Compute { cpu, .. }, _) => self.compute(host, cpu, post),
             #[cfg(feature = "server")]
             (Errand::Receive(arrival), _) if self.status.failure().is_none() => {

@@ -80,7 +80,8 @@ pub(crate) enum Errand {
     #[cfg(feature = "server")]
     Receive(Box<dyn Any + Send>),
     /// The last errand from a device.
-    Finish(Result<()>),
+    /// Freeing the plan is left to the host side, as it would take a tenth of the scheduler's time on a short job.
+    Finish(Result<()>, Option<Arc<Plan>>),
 }
 
 /// Sends an errand to whichever thread does the job's.
@@ -159,11 +160,13 @@ pub(crate) struct Link {
     pub status: Arc<Status>,
     post: Box<dyn Fn(Errand) + Send>,
     outcome: Option<Result<()>>,
+    /// The job's last plan.
+    pub remains: Option<Arc<Plan>>,
 }
 
 impl Link {
     pub fn new(status: Arc<Status>, post: impl Fn(Errand) + Send + 'static) -> Self {
-        Self { status, post: Box::new(post), outcome: None }
+        Self { status, post: Box::new(post), outcome: None, remains: None }
     }
 
     pub fn post(&self, errand: Errand) {
@@ -179,6 +182,6 @@ impl Drop for Link {
     fn drop(&mut self) {
         let outcome =
             self.outcome.take().unwrap_or_else(|| Err(Error::internal("the engine's thread has stopped")));
-        self.post(Errand::Finish(outcome));
+        (self.post)(Errand::Finish(outcome, self.remains.take()));
     }
 }

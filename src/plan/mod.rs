@@ -229,7 +229,7 @@ pub(crate) struct Plan {
     pub checkpoints: bool,
     /// The contents of the first buffer.
     uniforms: Vec<u8>,
-    uniform_offsets: HashMap<Vec<u8>, u64>,
+    known_uniforms: HashMap<Vec<u8>, Region>,
 }
 
 impl Plan {
@@ -248,7 +248,7 @@ impl Plan {
             ahead: Vec::new(),
             checkpoints: false,
             uniforms: Vec::new(),
-            uniform_offsets: HashMap::new(),
+            known_uniforms: HashMap::new(),
         }
     }
 
@@ -292,22 +292,26 @@ impl Plan {
         self.whole(buffer)
     }
 
-    /// A region that holds `bytes` from the start of the job.
+    /// A region that holds `bytes` from the start of the job. Equal ones are the same.
     pub fn uniform(&mut self, bytes: Vec<u8>) -> Region {
-        let len = (bytes.len() as u64).next_multiple_of(16);
-        let offset = *self.uniform_offsets.entry(bytes).or_insert_with_key(|bytes| {
-            let offset = self.uniforms.len();
-            self.uniforms.extend(bytes);
-            self.uniforms.resize(self.uniforms.len().next_multiple_of(BINDING_ALIGNMENT as usize), 0);
-            offset as u64
-        });
+        self.known_uniforms.get(&bytes).copied().unwrap_or_else(|| {
+            let region = self.beside_uniforms(&bytes);
+            *self.known_uniforms.entry(bytes).or_insert(region)
+        })
+    }
+
+    /// A new region of that kind, which no stage may write.
+    pub fn beside_uniforms(&mut self, bytes: &[u8]) -> Region {
+        let offset = self.uniforms.len() as u64;
+        self.uniforms.extend_from_slice(bytes);
+        self.uniforms.resize(self.uniforms.len().next_multiple_of(BINDING_ALIGNMENT as usize), 0);
         self.buffers[0].bytes = self.uniforms.len() as u64;
-        Region { buffer: 0, offset, bytes: len }
+        Region { buffer: 0, offset, bytes: (bytes.len() as u64).next_multiple_of(16) }
     }
 
     /// Ends the planning: the first task now writes the uniforms, and the last ones keep small results.
     pub fn seal(&mut self) {
-        self.uniform_offsets = HashMap::new();
+        self.known_uniforms = HashMap::new();
         self.tasks[0] =
             Task::Write { bytes: Arc::new(std::mem::take(&mut self.uniforms)), to: self.whole(0) };
         self.start.cursor.done += self.skipped;

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use super::{Bytes, Cursor, Plan, Restore, Task};
+use super::{BufferSpec, Bytes, Cursor, Plan, Restore, Task};
 
 /// A place in a plan, with all that is needed to go on from there.
 #[derive(Clone, Default)]
@@ -28,7 +28,8 @@ impl Plan {
 
     /// Whether it changes a buffer of the application's own, and so can never go back.
     pub fn writes_foreign(&self) -> bool {
-        self.tasks.iter().flat_map(Task::writes).any(|region| self.buffers[region.buffer].is_foreign())
+        self.buffers.iter().any(BufferSpec::is_foreign)
+            && self.tasks.iter().flat_map(Task::writes).any(|region| self.buffers[region.buffer].is_foreign())
     }
 
     /// The buffers that a mark must hold. With none, a mark can follow any final readback.

@@ -4,8 +4,10 @@
 //! next. A new job starts at the count that all would have if time were shared perfectly. Each of a server's
 //! clients has places of its own, and its jobs of one priority share one weight.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
 
 use super::feed::staging_memory;
 use super::run::Run;
@@ -84,6 +86,8 @@ impl<D: Device> Scheduler<D> {
         let room = (buffer_memory(self.settings.memory_limit) + staging_memory(self.settings.memory_limit))
             .saturating_sub(self.residents.bytes());
         let has_large = self.active.values().any(|run| !run.is_small && run.own_bytes > 0);
+        let mut in_use = InUse::default();
+        self.active.values().for_each(|run| note_use(&mut in_use, run));
         for priority in Priority::ALL {
             // For each owner, the places that are taken, and the jobs that have been passed over.
             let (mut owners, mut after) = (BTreeMap::<u64, ([usize; 2], usize)>::new(), 0);
@@ -112,7 +116,7 @@ impl<D: Device> Scheduler<D> {
                     continue;
                 } else if taken[size] >= [MAX_ACTIVE, MAX_ACTIVE_SMALL][size]
                     || is_behind && !may_overtake
-                    || self.must_follow(job, run)
+                    || self.must_follow(job, run, &in_use)
                 {
                     *passed += 1;
                 } else if held > 0 && needed > 0 && held + needed > room {
@@ -124,6 +128,7 @@ impl<D: Device> Scheduler<D> {
                 } else if let Some(mut run) = self.waiting.remove(&key) {
                     taken[size] += 1;
                     (held, run.served) = (held + needed, run.served.max(self.clock));
+                    note_use(&mut in_use, &run);
                     self.activate(job, run);
                 }
             }
@@ -131,11 +136,11 @@ impl<D: Device> Scheduler<D> {
     }
 
     /// Whether an earlier job shares a buffer with it, which one of them writes.
-    fn must_follow(&self, job: u64, run: &Run<D>) -> bool {
-        let waiting =
+    fn must_follow(&self, job: u64, run: &Run<D>, in_use: &InUse) -> bool {
+        let mut waiting =
             Priority::ALL.iter().flat_map(|&priority| self.waiting.range((priority, 0)..(priority, job)));
-        let mut earlier = self.active.values().chain(waiting.map(|(_, run)| run));
-        !run.residents.is_empty() && earlier.any(|other| run.conflicts_with(other))
+        run.residents.iter().any(|own| in_use.get(&own.id).is_some_and(|&writes| writes || own.writes))
+            || !run.residents.is_empty() && waiting.any(|(_, other)| run.conflicts_with(other))
     }
 
     /// Takes the memory of a paused job that can go back to its last mark. Says whether there was one.
@@ -153,7 +158,7 @@ impl<D: Device> Scheduler<D> {
 
     /// Divides each client's weight among its jobs.
     pub(super) fn share_out(&mut self) {
-        let mut counts = HashMap::<_, f64>::new();
+        let mut counts = FxHashMap::<_, f64>::default();
         for team in self.active.values().filter(|run| !run.paused).filter_map(|run| team(run)) {
             *counts.entry(team).or_default() += 1.0;
         }
@@ -168,7 +173,7 @@ impl<D: Device> Scheduler<D> {
     pub(super) fn turns(&self) -> Vec<u64> {
         let running = || self.active.iter().filter(|(_, run)| !run.paused);
         let had = |run: &Run<D>| run.served + run.expected / run.weight;
-        let mut means = HashMap::<_, f64>::new();
+        let mut means = FxHashMap::<_, f64>::default();
         for (team, run) in running().filter_map(|(_, run)| Some((team(run)?, run))) {
             *means.entry(team).or_default() += had(run) * run.weight / run.priority().weight();
         }
@@ -199,6 +204,13 @@ impl<D: Device> Scheduler<D> {
         self.clock =
             (self.clock + seconds / weights.max(1.0)).max(if least.is_finite() { least } else { 0.0 });
     }
+}
+
+/// The buffers of the active jobs that stay on the device, and whether any writes each.
+type InUse = FxHashMap<u64, bool>;
+
+fn note_use<D: Device>(in_use: &mut InUse, run: &Run<D>) {
+    run.residents.iter().for_each(|used| *in_use.entry(used.id).or_default() |= used.writes);
 }
 
 /// What the jobs of one client at one priority have in common.

@@ -15,7 +15,7 @@ const BYTES_A_SECOND: f64 = 1e9;
 pub(super) struct Marks {
     pub last: Mark,
     /// The buffers that a snapshot holds.
-    state: Vec<usize>,
+    pub state: Vec<usize>,
     /// Buffers as they come in, for a snapshot or for a backup.
     incoming: HashMap<usize, Vec<u8>>,
     /// When the last snapshot was taken. `None` before the job's first slice.

@@ -44,6 +44,8 @@ use crate::{Error, ErrorKind, Result, Watchdog};
 
 /// One leaves the GPU idle between slices. More would only delay a cancel.
 const MAX_IN_FLIGHT: usize = 2;
+/// Small real-time jobs take longer to record than to run, so that goes on while other slices are ahead of them.
+const MAX_WITH_URGENT: usize = 4;
 /// The time from one job's end to the next is averaged over about this many.
 const TURNOVER_MEMORY: f64 = 64.0;
 
@@ -195,7 +197,7 @@ impl<D: Device> Scheduler<D> {
     /// can bring more to do.
     fn step(&mut self, timeout: Duration) -> bool {
         self.is_held = self.held_for() != Some(0.0);
-        while !self.is_held && self.flights.len() < MAX_IN_FLIGHT && self.submit_next(1.0) {}
+        while !self.is_held && self.flights.len() < MAX_WITH_URGENT && self.submit_next(1.0, MAX_IN_FLIGHT) {}
         self.publish();
         let is_busy = !self.flights.is_empty();
         self.collect(timeout);
@@ -255,10 +257,9 @@ impl<D: Device> Scheduler<D> {
         }
         run.settle(outcome.is_ok(), &mut self.residents);
         run.release(&mut self.device);
-        let Run { link, plan, .. } = *run;
+        let Run { mut link, plan, .. } = *run;
         let outcome = outcome.map_err(|error| error.about(&plan.name));
-        // The plan holds buffers, whose memory the caller may need as soon as it hears of the end.
-        drop(plan);
+        link.remains = Some(plan);
         link.finish(outcome);
     }
 }

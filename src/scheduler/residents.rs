@@ -1,6 +1,6 @@
 //! The buffers that stay on the device between jobs.
 
-use std::collections::HashMap;
+use rustc_hash::FxHashMap;
 
 use super::Device;
 use crate::plan::{Bytes, Region, Resident};
@@ -24,7 +24,7 @@ pub(super) struct Kit<D: Device> {
     /// The size of each buffer and, if it stays on the device, its id.
     pub fits: Vec<(u64, Option<u64>)>,
     pub buffers: Vec<Option<D::Buffer>>,
-    pub bound: HashMap<u64, HashMap<Vec<Region>, D::Bound>>,
+    pub bound: FxHashMap<u64, FxHashMap<Vec<Region>, D::Bound>>,
 }
 
 /// What a job must do before it uses a buffer.
@@ -35,11 +35,11 @@ pub(super) enum Needs {
     Filling,
 }
 
-pub(super) struct Residents<D: Device>(HashMap<u64, Stored<D>>);
+pub(super) struct Residents<D: Device>(FxHashMap<u64, Stored<D>>);
 
 impl<D: Device> Residents<D> {
     pub fn new() -> Self {
-        Self(HashMap::new())
+        Self(FxHashMap::default())
     }
 
     pub fn bytes(&self) -> u64 {

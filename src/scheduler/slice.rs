@@ -1,7 +1,8 @@
 //! One submission as it is filled: what may share it, and what it must prove.
 
-use std::collections::HashMap;
 use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
 
 use super::device::{Command, Device, MAX_WINDOWS, SMALL_BYTES, Span, Submission};
 use crate::kernel::{COUNTERS, Program, ROW, WHOLE, Window};
@@ -77,7 +78,7 @@ pub(super) struct Manifest {
 pub(super) struct Slice<D: Device> {
     commands: Vec<Command<D>>,
     windows: Vec<Window>,
-    window_places: HashMap<Window, usize>,
+    window_places: FxHashMap<Window, usize>,
     small_bytes: u64,
     dispatches: usize,
     passes: usize,
@@ -87,9 +88,9 @@ pub(super) struct Slice<D: Device> {
 impl<D: Device> Slice<D> {
     /// It will take up to a `share` of the budget.
     pub fn new(share: f64) -> Self {
-        let (commands, windows, window_places) = Default::default();
+        let (windows, window_places) = Default::default();
         Self {
-            commands,
+            commands: Vec::with_capacity(8),
             windows,
             window_places,
             small_bytes: 0,
@@ -207,8 +208,12 @@ impl<D: Device> Slice<D> {
     /// One submission for the slices of jobs that share no buffer which one writes. Their first transfers
     /// come first and their last ones last, so that they have one compute pass between them.
     pub fn seal(slices: Vec<Self>, serial: u64) -> (Submission<D>, Vec<Manifest>) {
-        let (mut phases, mut windows, mut manifests) =
-            ([Vec::new(), Vec::new(), Vec::new()], Vec::new(), Vec::new());
+        let commands = slices.iter().map(|slice| slice.commands.len()).sum();
+        let (mut phases, mut windows, mut manifests) = (
+            [commands, slices.len(), slices.len()].map(Vec::with_capacity),
+            Vec::new(),
+            Vec::with_capacity(slices.len()),
+        );
         for slice in slices {
             let is_dispatch = |command: &Command<D>| matches!(command, Command::Dispatch { .. });
             // Readbacks keep the order of their jobs.
@@ -226,10 +231,9 @@ impl<D: Device> Slice<D> {
             windows.extend(slice.windows);
             manifests.push(slice.manifest);
         }
-        (
-            Submission { serial, echo: serial, commands: phases.into_iter().flatten().collect(), windows },
-            manifests,
-        )
+        let [mut commands, middle, last] = phases;
+        commands.extend(middle.into_iter().chain(last));
+        (Submission { serial, echo: serial, commands, windows }, manifests)
     }
 }
 

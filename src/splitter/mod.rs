@@ -6,9 +6,8 @@ mod model;
 mod stopwatch;
 mod sweep;
 
-use std::collections::HashMap;
-
 use model::Model;
+use rustc_hash::FxHashMap;
 pub(crate) use stopwatch::{Reading, Stopwatch};
 pub(crate) use sweep::{Extent, Patch, Sweep};
 
@@ -33,7 +32,7 @@ pub(crate) struct Work {
 /// The work in one slice.
 #[derive(Debug, Default)]
 pub(crate) struct Load {
-    units: HashMap<Work, u64>,
+    units: FxHashMap<Work, u64>,
     /// The time expected beyond the fixed cost; infinite once the slice holds work never measured.
     expected: f64,
     /// The share of the budget that it must leave to other slices.
@@ -63,13 +62,13 @@ pub(crate) struct Splitter {
     empty_slice: Option<f64>,
     /// The shortest slice so far.
     shortest: Option<f64>,
-    models: HashMap<Work, Model>,
+    models: FxHashMap<Work, Model>,
 }
 
 impl Splitter {
     /// An infinite budget turns slicing off.
     pub fn new(budget: f64) -> Self {
-        Self { budget, is_strict: false, empty_slice: None, shortest: None, models: HashMap::new() }
+        Self { budget, is_strict: false, empty_slice: None, shortest: None, models: FxHashMap::default() }
     }
 
     pub fn strict(budget: f64) -> Self {
@@ -148,7 +147,7 @@ impl Splitter {
 
     /// A submission of several slices only bounds the time of each. If it ran long, each is measured afresh.
     pub fn record_shared<'a>(&mut self, loads: impl Iterator<Item = &'a Load>, time: f64) {
-        let mut seen = HashMap::new();
+        let mut seen = FxHashMap::default();
         for (&work, &units) in loads.flat_map(|load| &load.units) {
             let (least, count) = seen.entry(work).or_insert((units, 0.0));
             (*least, *count) = (units.min(*least), *count + 1.0);

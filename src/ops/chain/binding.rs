@@ -41,6 +41,15 @@ impl Recipe<'_> {
         })
     }
 
+    /// Whether any kernel declares a variable for writing that could be bound to the buffer.
+    pub(super) fn may_write(&self, buffer: &str) -> bool {
+        self.kernels().any(|(kernel, options)| {
+            let is_alias = |name: &str| options.aliases.iter().any(|(own, to)| own == name && to == buffer);
+            let mut written = kernel.source().variables.iter().filter(|own| own.access == Access::ReadWrite);
+            written.any(|variable| variable.name == buffer || is_alias(&variable.name))
+        })
+    }
+
     pub(super) fn name(&self) -> String {
         let first = || self.kernels().next().map_or("chain", |(kernel, _)| &kernel.source().name);
         self.name.as_deref().unwrap_or_else(first).into()

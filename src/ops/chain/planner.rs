@@ -17,6 +17,8 @@ use crate::{Error, Result};
 
 /// The most that is read back between rounds.
 const MAX_TESTED_BYTES: u64 = 64 << 10;
+/// A call's input up to this size travels with its uniforms.
+const MAX_PACKED_BYTES: u64 = 4 << 10;
 /// Leaves each step a thousand loop iterations under old lavapipe's cap.
 const CAPPED_MAX_STEPS: usize = 64;
 /// A user's workgroups may be small, so a wave is this many times what fills the device with ours.
@@ -81,6 +83,14 @@ impl Planner<'_, '_> {
             self.regions.push(match &buffer.start {
                 Start::Device(resident) => self.plan.resident(resident).part(0, bytes),
                 Start::Zeros => self.plan.zeros(bytes, Restore::Source),
+                // That saves a short call a buffer and a copy.
+                Start::Host(contents)
+                    if self.chain.is_call
+                        && (1..=MAX_PACKED_BYTES).contains(&bytes)
+                        && !self.chain.may_write(name) =>
+                {
+                    self.plan.beside_uniforms(contents.bytes()).part(0, bytes)
+                }
                 Start::Host(_) => {
                     let to = self.plan.buffer(bytes, Restore::Source);
                     self.plan.tasks.push(Task::Upload { source, to });

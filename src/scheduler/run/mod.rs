@@ -3,8 +3,10 @@
 mod buffers;
 mod rewind;
 
-use std::collections::{HashMap, HashSet, VecDeque};
+use std::collections::VecDeque;
 use std::sync::Arc;
+
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::device::{Device, SMALL_BYTES};
 use super::feed::{CHUNKS_AHEAD, Feed};
@@ -85,7 +87,7 @@ pub(super) struct Run<D: Device> {
     /// The sizes of the readbacks that the host side has yet to take in.
     draining: VecDeque<u64>,
     /// The work that this job has run some of.
-    pub tried: HashSet<Work>,
+    pub tried: FxHashSet<Work>,
     /// The time and the progress of the last snapshot for the caller.
     last_snapshot: Option<(f64, f64)>,
 
@@ -94,7 +96,7 @@ pub(super) struct Run<D: Device> {
     has_stages: bool,
     uncompiled: Vec<Arc<Program>>,
     buffers: Vec<Option<D::Buffer>>,
-    bound: HashMap<u64, HashMap<Vec<Region>, D::Bound>>,
+    bound: FxHashMap<u64, FxHashMap<Vec<Region>, D::Bound>>,
 }
 
 impl<D: Device> Run<D> {
@@ -116,7 +118,8 @@ impl<D: Device> Run<D> {
             .sum();
         let recurs =
             plan.snapshots.is_some() || plan.tasks.iter().any(|task| matches!(task, Task::Repeat(_)));
-        let saved: u64 = plan.state().iter().map(|&buffer| plan.buffers[buffer].bytes).sum();
+        let marks = Marks::new(&plan);
+        let saved: u64 = marks.state.iter().map(|&buffer| plan.buffers[buffer].bytes).sum();
         let small_bytes = small_bytes(&plan);
         let residents = plan.buffers.iter().enumerate().filter_map(used);
         let (has_stages, total) = (plan.stages().next().is_some(), plan.weight());
@@ -132,7 +135,7 @@ impl<D: Device> Run<D> {
             has_submitted: false,
             fallback: None,
             stopping: false,
-            marks: Marks::new(&plan),
+            marks,
             marking: false,
             epoch: 0,
             strikes: 0,
@@ -149,19 +152,23 @@ impl<D: Device> Run<D> {
             feed: Feed::new(memory_limit, moved),
             reading_bytes: 0,
             draining: VecDeque::new(),
-            tried: HashSet::new(),
+            tried: FxHashSet::default(),
             last_snapshot: None,
             total,
             has_stages,
             uncompiled: plan.programs(),
             buffers: Vec::new(),
-            bound: HashMap::new(),
+            bound: FxHashMap::default(),
             plan: Arc::new(plan),
         }
     }
 
     pub fn priority(&self) -> Priority {
         self.link.status.priority
+    }
+
+    pub fn is_urgent(&self) -> bool {
+        self.is_small && self.priority() == Priority::RealTime
     }
 
     /// The same job, at the start of another plan.

@@ -104,7 +104,7 @@ impl Rig {
                         Errand::Test { .. } => self.scheduler.handle(Event::Verdict { job, stop: false }),
                         Errand::Drain { is_awaited: false, .. } => {}
                         Errand::Drain { .. } => self.scheduler.handle(Event::Drained { job }),
-                        Errand::Finish(outcome) => started.outcome = Some(outcome),
+                        Errand::Finish(outcome, _) => started.outcome = Some(outcome),
                         _ => unreachable!(),
                     }
                 }
