@@ -79,8 +79,8 @@ pub(crate) enum Errand {
     /// Take in an `Arrival` from a server.
     #[cfg(feature = "server")]
     Receive(Box<dyn Any + Send>),
-    /// The last errand from a device.
-    /// Freeing the plan is left to the host side, as it would take a tenth of the scheduler's time on a short job.
+    /// The last errand from a device. It brings the plan, as freeing that would take a tenth of the scheduler's
+    /// time on a short job.
     Finish(Result<()>, Option<Arc<Plan>>),
 }
 

@@ -12,7 +12,7 @@ use crate::{Error, ErrorKind, Fault, Result};
 /// The most jobs in one submission. Recording more would leave the GPU idle meanwhile.
 const MAX_SHARERS: usize = 96;
 /// Real-time jobs go in smaller groups, so that the first are on their way back while the last are recorded.
-const MAX_URGENT_SHARERS: usize = 24;
+const MAX_URGENT_SHARERS: usize = 32;
 /// Their transfers are not timed, so they are bounded together: by this, and by a part of the memory limit.
 const MAX_SHARED_BYTES: u64 = 8 << 20;
 const SHARED_IN_MEMORY: u64 = 16;
@@ -87,16 +87,11 @@ impl Flight {
 
 impl<D: Device> Scheduler<D> {
     /// Submits up to a `share` of the budget for the job whose turn it is, or ends a job. Returns false if
-    /// there was nothing to do. Only an urgent job goes past the `most_in_flight`.
-    pub(super) fn submit_next(&mut self, share: f64, most_in_flight: usize) -> bool {
+    /// there was nothing to do.
+    pub(super) fn submit_next(&mut self, share: f64) -> bool {
         let began = self.device.now();
         self.is_resting = began < self.health.rest_until;
         if self.is_resting || self.flights.iter().any(|flight| flight.is_guess) {
-            return false;
-        }
-        let is_full = self.flights.len() >= most_in_flight;
-        let is_waiting = self.waiting.values().next().is_some_and(|run| run.is_urgent());
-        if is_full && !is_waiting && !self.active.values().any(|run| run.is_urgent() && !run.has_submitted) {
             return false;
         }
         self.admit();
@@ -112,9 +107,6 @@ impl<D: Device> Scheduler<D> {
             // A job that was in flight at a failure runs alone, so that the guilty one shows.
             let is_apart = |other| other != job && (suspects.contains(&other) || suspects.contains(&job));
             if !suspects.is_empty() && self.flights.iter().flat_map(Flight::jobs).any(is_apart) {
-                return false;
-            }
-            if is_full && !self.active[&job].is_urgent() {
                 return false;
             }
             let alone = self.small_cost(job);

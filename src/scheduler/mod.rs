@@ -44,8 +44,6 @@ use crate::{Error, ErrorKind, Result, Watchdog};
 
 /// One leaves the GPU idle between slices. More would only delay a cancel.
 const MAX_IN_FLIGHT: usize = 2;
-/// Small real-time jobs take longer to record than to run, so that goes on while other slices are ahead of them.
-const MAX_WITH_URGENT: usize = 4;
 /// The time from one job's end to the next is averaged over about this many.
 const TURNOVER_MEMORY: f64 = 64.0;
 
@@ -197,7 +195,7 @@ impl<D: Device> Scheduler<D> {
     /// can bring more to do.
     fn step(&mut self, timeout: Duration) -> bool {
         self.is_held = self.held_for() != Some(0.0);
-        while !self.is_held && self.flights.len() < MAX_WITH_URGENT && self.submit_next(1.0, MAX_IN_FLIGHT) {}
+        while !self.is_held && self.flights.len() < MAX_IN_FLIGHT && self.submit_next(1.0) {}
         self.publish();
         let is_busy = !self.flights.is_empty();
         self.collect(timeout);

@@ -77,7 +77,7 @@ impl<D: Device> Scheduler<D> {
         while self.flights.len() < MAX_IN_FRAME {
             let left = budget.as_secs_f64() - self.flights.iter().map(Flight::expected).sum::<f64>();
             if left < LEAST_SHARE * budget.as_secs_f64()
-                || !self.submit_next((left / self.splitter.budget()).min(1.0), MAX_IN_FRAME)
+                || !self.submit_next((left / self.splitter.budget()).min(1.0))
             {
                 break;
             }

@@ -100,6 +100,16 @@ fn small_jobs_share_submissions_within_the_budget_and_all_survive_a_failed_one()
 }
 
 #[test]
+fn real_time_jobs_share_submissions_in_smaller_groups() {
+    for (priority, most) in [(Priority::Normal, 96), (Priority::RealTime, 32)] {
+        let mut rig = Rig::new(Traits { step: 1e-5, ..Traits::default() });
+        (0..500).for_each(|_| _ = rig.start_at(priority, tiny()));
+        rig.run_until(f64::INFINITY);
+        assert_eq!(rig.log().iter().map(|ran| ran.units).max(), Some(most));
+    }
+}
+
+#[test]
 fn a_first_use_compile_does_not_keep_small_jobs_from_sharing() {
     let mut rig = Rig::new(Traits { step: 1e-5, compile: 3e-3, ..Traits::default() });
     (0..2000).for_each(|_| _ = rig.start(tiny()));
