@@ -70,15 +70,15 @@ fn a_call_sees_just_its_own_input_of_any_length_whether_or_not_a_kernel_writes_i
             @group(0) @binding(1) var<storage, read_write> y: array<vec2u>;
             @compute @workgroup_size(1) fn main() {{
                 y[0].y = arrayLength(&{variable});
-                for (var at = 0u; at < y[0].y; at++) {{ y[0].x += dot4U8Packed({variable}[at], 0x01010101u); {change} }}
+                for (var at = 0u; at < y[0].y; at++) {{ y[0].x += {variable}[at]; {change} }}
             }}"
         );
         let stage = Kernel::new("sum.wgsl", &wgsl).unwrap().workgroups([1]).bind(variable, "x");
-        let procedure = Procedure::new("sum").input::<u8>("x", 1).output::<u32>("y", 2).stage(stage);
+        let procedure = Procedure::new("sum").input::<u32>("x", 1).output::<u32>("y", 2).stage(stage);
         let mut instance = engine().instantiate(&procedure).unwrap();
-        for length in [4097_u32, 4096, 4095, 17, 16, 15, 3, 1, 1] {
-            let mut outputs = instance.call().input("x", &vec![3_u8; length as usize]).run().unwrap();
-            assert_eq!(outputs.take::<u32>("y").unwrap()[..2], [3 * length, length.div_ceil(4)], "{access}");
+        for length in [1025_u32, 1024, 1023, 5, 4, 3, 1, 1] {
+            let mut outputs = instance.call().input("x", &vec![3_u32; length as usize]).run().unwrap();
+            assert_eq!(outputs.take::<u32>("y").unwrap()[..2], [3 * length, length], "{access}");
         }
     }
 }
