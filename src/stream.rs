@@ -2,13 +2,14 @@
 
 use std::fmt;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
-use std::thread::{self, JoinHandle};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::mpsc::{Receiver, channel};
+use std::thread::{self, Thread};
 use std::time::Duration;
 
 use rtrb::{Consumer, Producer, RingBuffer};
 
-use crate::util::{no_thread, thread_named};
+use crate::util::{CLOSE_TIMEOUT, no_thread, thread_named};
 use crate::{Error, Instance, Result};
 
 /// Input is kept for this long while the device does not answer, which covers a recovery.
@@ -65,11 +66,13 @@ impl StreamBuilder {
         let ((input, mut blocks), (mut results, output)) =
             (RingBuffer::new(room * ins), RingBuffer::new(2 * room * outs));
         push(&mut results, std::iter::repeat_n(0.0, block * latency * outs));
+        let is_dropped = Arc::new(AtomicBool::new(false));
+        let must_stop = Arc::clone(&is_dropped);
         let work = move || {
             let mut samples = silence;
             loop {
                 let is_closed = blocks.is_abandoned();
-                if blocks.slots() >= samples.len() {
+                if blocks.slots() >= samples.len() && !must_stop.load(Ordering::Acquire) {
                     pop(&mut blocks, &mut samples);
                     push(
                         &mut results,
@@ -84,12 +87,12 @@ impl StreamBuilder {
                 }
             }
         };
-        let worker = thread_named("stream").spawn(work).map_err(no_thread)?;
+        let (send, outcome) = channel();
+        let thread = thread_named("stream").spawn(move || drop(send.send(work()))).map_err(no_thread)?;
         Ok(Stream {
             input,
             output,
-            alarm: Alarm(worker.thread().clone()),
-            worker,
+            worker: Worker { thread: thread.thread().clone(), is_dropped, outcome },
             channels: [ins, outs],
             block,
             latency: block * latency,
@@ -115,12 +118,26 @@ fn pop(ring: &mut Consumer<f32>, samples: &mut [f32]) {
         .for_each(|(sample, slot)| *slot = sample);
 }
 
-/// Wakes the worker when dropped, to find its input gone.
-struct Alarm(thread::Thread);
+/// The thread that calls the procedure. It ends once it wakes to find its input gone.
+struct Worker {
+    thread: Thread,
+    /// Has it skip the blocks that are left.
+    is_dropped: Arc<AtomicBool>,
+    outcome: Receiver<Result<Instance>>,
+}
 
-impl Drop for Alarm {
+impl Worker {
+    fn end(&self, timeout: Duration) -> Option<Result<Instance>> {
+        self.thread.unpark();
+        self.outcome.recv_timeout(timeout).ok()
+    }
+}
+
+impl Drop for Worker {
+    // The instance may have the last handle of an engine, which must close before the process can exit.
     fn drop(&mut self) {
-        self.0.unpark();
+        self.is_dropped.store(true, Ordering::Release);
+        drop(self.end(CLOSE_TIMEOUT));
     }
 }
 
@@ -136,7 +153,7 @@ impl LateBlocks {
 }
 
 /// An [`Instance`] that an audio callback can use. While it is open, other jobs' slices shrink to fit its
-/// deadline.
+/// deadline. Dropping it waits for the block that is being computed, so that is not for the audio thread.
 ///
 /// ```
 /// use gpuslice::{Engine, Procedure, Stream};
@@ -151,9 +168,8 @@ impl LateBlocks {
 pub struct Stream {
     input: Producer<f32>,
     output: Consumer<f32>,
-    /// Declared after `input`, so that the worker wakes once that has gone.
-    alarm: Alarm,
-    worker: JoinHandle<Result<Instance>>,
+    /// Declared after `input`, so that it wakes once that has gone.
+    worker: Worker,
     /// Of the input and of the output.
     channels: [usize; 2],
     block: usize,
@@ -200,7 +216,7 @@ impl Stream {
         push(&mut self.input, input[..sent * ins].iter().copied());
         self.owed[0] += frames - sent;
         self.owed[0] -= silent;
-        self.alarm.0.unpark();
+        self.worker.thread.unpark();
 
         let stale = self.owed[1].min(self.output.slots() / outs);
         let _ = self.output.read_chunk(stale * outs).map(|chunk| chunk.commit_all());
@@ -223,8 +239,8 @@ impl Stream {
     /// Waits for the whole blocks that it has been given, and returns the instance, or why it has failed. This
     /// is not for the audio thread.
     pub fn close(self) -> Result<Instance> {
-        drop((self.input, self.alarm));
-        self.worker.join().unwrap_or_else(|_| Err(Error::internal("the stream's thread panicked")))
+        drop(self.input);
+        self.worker.end(Duration::MAX).unwrap_or_else(|| Err(Error::internal("the stream's thread panicked")))
     }
 }
 

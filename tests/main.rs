@@ -1,5 +1,5 @@
-//! One program for all these files, as each program takes seconds to build. `stream.rs` counts allocations, and so
-//! is one of its own.
+//! One program for all these files, as each program takes seconds to build. `stream.rs` counts allocations and
+//! `closing.rs` watches the driver, so each is one of its own.
 
 mod chains;
 mod checkpoints;

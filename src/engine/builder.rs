@@ -183,13 +183,14 @@ impl EngineBuilder {
             paced,
             monitor: Arc::clone(&monitor),
         };
+        let absence = gpu.absence.clone();
         let desk = Desk::start(Scheduler::new(gpu, settings), events)?;
         let scheduler = inbox.clone();
         let release = move |resident| scheduler.send(Event::Release { resident });
         let tuning = if self.no_tuning || cfg!(test) { Tuning::default() } else { Tuning::of(&info) };
         let vetting = Vetting::new(self.optional.unwrap_or_else(Optional::from_env));
         let workshop = Arc::new(Workshop::new(info.clone(), memory_limit, release).with(vetting, tuning));
-        Ok(Member::new(info, monitor, Processor::Gpu { workshop, inbox, desk, paced }))
+        Ok(Member::new(info, monitor, Processor::Gpu { workshop, inbox, desk, paced, absence }))
     }
 
     fn finish(self, members: Vec<Member>, recorder: Arc<Recorder>) -> Result<Engine> {

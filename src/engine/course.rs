@@ -41,8 +41,8 @@ pub(super) struct Course {
 }
 
 impl Course {
-    pub fn new(permit: Permit, status: Status) -> Self {
-        let (fleet, status) = (Arc::clone(&permit.0), Arc::new(status));
+    pub fn new(permit: Permit) -> Self {
+        let (fleet, status) = (Arc::clone(&permit.fleet), Arc::clone(&permit.status));
         Self {
             fleet,
             permit: Some(permit),
@@ -318,6 +318,7 @@ impl Course {
             }
         };
         self.permit = None;
+        self.fleet.wait_if_over();
         self.status.ended(outcome.is_ok());
         Served::End(outcome)
     }

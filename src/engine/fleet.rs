@@ -1,18 +1,22 @@
 //! The devices of an engine, and what its jobs share.
 
+use std::any::Any;
+use std::sync::atomic::Ordering;
 use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
+
+use rustc_hash::FxHashMap;
 
 use super::WhenFull;
 use super::balance::Account;
 use crate::cpu::Cpu;
-use crate::gpu::Gpu;
-use crate::link::{Event, Inbox, Lane};
+use crate::gpu::{Absence, Gpu};
+use crate::link::{Event, Inbox, Lane, Status};
 use crate::monitor::{Monitor, Recorder};
 use crate::plan::Workshop;
 use crate::scheduler::Desk;
-use crate::util::lock;
+use crate::util::{CLOSE_TIMEOUT, lock};
 use crate::{DeviceInfo, Error, ErrorKind, Result};
 
 pub(super) enum Processor {
@@ -22,6 +26,7 @@ pub(super) enum Processor {
         inbox: Inbox,
         desk: Arc<Desk<Gpu>>,
         paced: bool,
+        absence: Absence,
     },
     Cpu(Cpu),
     #[cfg(feature = "server")]
@@ -63,21 +68,34 @@ pub(super) struct Fleet {
     /// The same for real-time jobs, which must not wait for another's bytes.
     pub courier: Lane,
     pub callbacks: Lane,
-    /// The jobs that have not ended, and the callers that wait for one to.
-    queue: Mutex<(usize, usize)>,
+    /// The types of procedure that have been registered.
+    pub procedures: Mutex<Vec<Box<dyn Any + Send>>>,
+    queue: Mutex<Queue>,
     queue_limit: usize,
     room: Condvar,
 }
 
+#[derive(Default)]
+struct Queue {
+    /// Those that have not ended.
+    jobs: FxHashMap<u64, Arc<Status>>,
+    /// The callers that wait for one to.
+    blocked: usize,
+    is_closed: bool,
+}
+
 /// A job's place in the bounded queue.
-pub(super) struct Permit(pub Arc<Fleet>);
+pub(super) struct Permit {
+    pub fleet: Arc<Fleet>,
+    pub status: Arc<Status>,
+}
 
 impl Drop for Permit {
     fn drop(&mut self) {
-        let mut queue = lock(&self.0.queue);
-        queue.0 -= 1;
-        if queue.1 > 0 {
-            self.0.room.notify_one();
+        let mut queue = lock(&self.fleet.queue);
+        queue.jobs.remove(&self.status.job);
+        if queue.blocked > 0 {
+            self.fleet.room.notify_one();
         }
     }
 }
@@ -109,35 +127,70 @@ impl Fleet {
             copier,
             courier,
             callbacks,
+            procedures: Mutex::default(),
             queue: Mutex::default(),
             queue_limit,
             room: Condvar::new(),
         })
     }
 
-    pub fn inboxes(&self) -> impl Iterator<Item = &Inbox> {
+    fn gpus(&self) -> impl Iterator<Item = (&Inbox, &Absence)> {
         self.members.iter().filter_map(|member| match &member.processor {
-            Processor::Gpu { inbox, .. } => Some(inbox),
+            Processor::Gpu { inbox, absence, .. } => Some((inbox, absence)),
             _ => None,
         })
     }
 
-    /// Without a `when_full`, the job ignores the limit.
-    pub fn permit(self: &Arc<Self>, when_full: Option<WhenFull>) -> Result<Permit> {
+    /// Has each device close once it has no job left, and waits for that unless a detached job goes on.
+    pub fn close(&self) {
+        let goes_on =
+            |job: &Arc<Status>| job.is_detached.load(Ordering::Acquire) && !job.steering.is_cancelled();
+        let jobs: Vec<_> = {
+            let mut queue = lock(&self.queue);
+            queue.is_closed = true;
+            queue.jobs.values().cloned().collect()
+        };
+        self.gpus().for_each(|(inbox, _)| inbox.send(Event::Close));
+        if !jobs.iter().any(goes_on) {
+            self.wait_for_devices();
+        }
+    }
+
+    /// For a job that is ending. Whoever hears of the last one's end may exit, so the devices close first.
+    pub fn wait_if_over(&self) {
+        let queue = lock(&self.queue);
+        if queue.is_closed && queue.jobs.is_empty() {
+            drop(queue);
+            self.wait_for_devices();
+        }
+    }
+
+    fn wait_for_devices(&self) {
+        let deadline = Instant::now() + CLOSE_TIMEOUT;
+        self.gpus().for_each(|(_, absence)| absence.wait(deadline));
+    }
+
+    /// Without a `when_full`, the job ignores the limit. Its `status` is made after any wait, as that starts its clock.
+    pub fn permit(
+        self: &Arc<Self>,
+        when_full: Option<WhenFull>,
+        status: impl FnOnce() -> Status,
+    ) -> Result<Permit> {
         let (mut queue, limit) = (lock(&self.queue), self.queue_limit);
-        if queue.0 >= limit && when_full.is_some() {
+        if queue.jobs.len() >= limit && when_full.is_some() {
             if when_full == Some(WhenFull::Refuse) {
                 let message = format!("the engine has {limit} jobs that have not ended, which is its limit");
                 return Err(Error::new(ErrorKind::QueueFull, message).with_hint("try again once one has"));
             }
             let _blocked = self.blocked();
-            queue.1 += 1;
-            queue =
-                self.room.wait_while(queue, |queue| queue.0 >= limit).unwrap_or_else(PoisonError::into_inner);
-            queue.1 -= 1;
+            queue.blocked += 1;
+            let waited = self.room.wait_while(queue, |queue| queue.jobs.len() >= limit);
+            queue = waited.unwrap_or_else(PoisonError::into_inner);
+            queue.blocked -= 1;
         }
-        queue.0 += 1;
-        Ok(Permit(Arc::clone(self)))
+        let status = Arc::new(status());
+        queue.jobs.insert(status.job, Arc::clone(&status));
+        Ok(Permit { fleet: Arc::clone(self), status })
     }
 
     /// While the result lives, a paced scheduler knows that this thread is waiting for it.

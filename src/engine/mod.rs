@@ -24,9 +24,6 @@ use crate::link::{Event, Inbox, Lane, Post, Status};
 use crate::plan::Workshop;
 use crate::{DeviceInfo, Error, Fault, Load, Priority, Result, Trace};
 
-/// The longest that dropping an engine waits for a device to close.
-const CLOSE_TIMEOUT: Duration = Duration::from_secs(2);
-
 /// Every device that can run compute kernels. `WGPU_BACKEND` narrows the list.
 pub fn devices() -> Vec<DeviceInfo> {
     crate::gpu::list()
@@ -46,17 +43,21 @@ pub enum WhenFull {
 /// Closes the devices when the last engine or job handle has gone. Detached jobs hold only the fleet.
 struct Core {
     fleet: Arc<Fleet>,
-    /// The types of procedure that have been registered.
-    procedures: Mutex<Vec<Box<dyn Any + Send>>>,
+    /// Whether it is for a thread of ours, which closes nothing: the process could exit in the middle of that.
+    is_guest: bool,
+}
+
+impl Core {
+    fn guest(fleet: Arc<Fleet>) -> Arc<Self> {
+        Arc::new(Self { fleet, is_guest: true })
+    }
 }
 
 impl Drop for Core {
-    // A process that exits while a thread is inside the driver can crash.
     fn drop(&mut self) {
-        let (closer, closed) = channel();
-        self.fleet.inboxes().for_each(|inbox| inbox.send(Event::Close(closer.clone())));
-        drop(closer);
-        let _ = closed.recv_timeout(CLOSE_TIMEOUT);
+        if !self.is_guest {
+            self.fleet.close();
+        }
     }
 }
 
@@ -71,6 +72,9 @@ impl Home for Core {
 }
 
 /// One or more devices, and the threads that feed them. It is cheap to clone, and any thread may use it.
+///
+/// Drop it before the process exits, as a driver that is still at work then can crash. The drop of the last clone,
+/// job, instance, stream or server closes the devices, and waits for that.
 ///
 /// ```
 /// use gpuslice::{Engine, Matrix};
@@ -106,9 +110,9 @@ impl Engine {
     }
 
     fn of(fleet: Fleet) -> Self {
-        let core = Arc::new(Core { fleet: Arc::new(fleet), procedures: Mutex::default() });
-        aside::allow(&core);
-        Self::on(core, None)
+        let fleet = Arc::new(fleet);
+        aside::allow(&fleet);
+        Self::on(Arc::new(Core { fleet, is_guest: false }), None)
     }
 
     fn on(core: Arc<Core>, aside: Option<usize>) -> Self {
@@ -202,7 +206,7 @@ impl Engine {
     }
 
     pub(crate) fn procedures(&self) -> &Mutex<Vec<Box<dyn Any + Send>>> {
-        &self.core.procedures
+        &self.core.fleet.procedures
     }
 
     /// Holds the slices on the first device to `budget`, until the result is dropped.
@@ -250,10 +254,9 @@ impl Engine {
     }
 
     fn course(&self, host: &impl Host) -> Result<Course> {
-        Ok(Course::new(
-            self.core.fleet.permit(self.when_full)?,
-            Status::new(host.name(), self.priority).owned_by(self.owner, self.aside),
-        ))
+        let name = host.name();
+        let status = || Status::new(name, self.priority).owned_by(self.owner, self.aside);
+        self.core.fleet.permit(self.when_full, status).map(Course::new)
     }
 }
 

@@ -4,8 +4,8 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::Engine;
 use super::fleet::{Fleet, Member, Processor};
+use super::{Core, Engine};
 use crate::Result;
 use crate::client::Client;
 use crate::monitor::Monitor;
@@ -36,6 +36,11 @@ impl Engine {
     /// Has the first device take the jobs that have been left for it.
     pub(crate) fn drive(&self, time_left: impl FnMut() -> Duration) {
         self.core.fleet.members[0].processor.drive(time_left);
+    }
+
+    /// A clone for a server's threads, which does not keep the devices open.
+    pub(crate) fn as_guest(&self) -> Self {
+        Self { core: Core::guest(Arc::clone(&self.core.fleet)), ..self.clone() }
     }
 
     /// A clone for one of a server's clients.

@@ -7,6 +7,7 @@ use wgpu::ErrorFilter;
 
 use super::adapters::demands;
 use super::lent::Lent;
+use super::presence::Presence;
 use crate::util::lock;
 use crate::{Error, ErrorKind, Result};
 
@@ -17,6 +18,7 @@ pub(super) struct Context {
     lost: Arc<AtomicBool>,
     /// Only on an application's device, whose lost callback is not ours: a buffer that is mapped to find out.
     canary: Option<Arc<Mutex<wgpu::Buffer>>>,
+    pub presence: Presence,
 }
 
 pub(super) fn lost() -> Error {
@@ -34,6 +36,7 @@ impl Context {
         instance: wgpu::Instance,
         adapter: &wgpu::Adapter,
         baseline: bool,
+        presence: Presence,
     ) -> Result<(Self, wgpu::Queue)> {
         let (required_features, required_limits) = demands(adapter, baseline);
         let descriptor = wgpu::DeviceDescriptor {
@@ -55,12 +58,12 @@ impl Context {
         });
         // Only clean-up after a failure runs outside a scope. wgpu's own handler would panic.
         device.on_uncaptured_error(Arc::new(|error| log::debug!("{error}")));
-        Ok((Self { device, instance, lost, canary: None }, queue))
+        Ok((Self { device, instance, lost, canary: None, presence }, queue))
     }
 
-    pub fn borrow(lent: &Lent) -> Result<Self> {
+    pub fn borrow(lent: &Lent, presence: Presence) -> Result<Self> {
         let (device, instance) = (lent.device.clone(), lent.instance.clone());
-        let context = Self { device, instance, lost: Arc::default(), canary: None };
+        let context = Self { device, instance, lost: Arc::default(), canary: None, presence };
         let canary = context.buffer(4, wgpu::BufferUsages::MAP_READ | wgpu::BufferUsages::COPY_DST)?;
         let context = Self { canary: Some(Arc::new(Mutex::new(canary))), ..context };
         context.probe().map(|()| context)

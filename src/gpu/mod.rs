@@ -6,6 +6,7 @@ mod idle;
 mod lent;
 mod memory;
 mod pipelines;
+mod presence;
 mod queue;
 mod record;
 mod staging;
@@ -22,6 +23,8 @@ use context::Context;
 use idle::Idle;
 pub(crate) use lent::{Foreign, Lent};
 use pipelines::{Bound, Pipelines};
+pub(crate) use presence::Absence;
+use presence::Presence;
 use queue::Queue;
 
 use crate::kernel::Program;
@@ -69,18 +72,22 @@ enum Origin {
 fn open_own(
     pick: impl FnOnce(&[DeviceInfo]) -> Result<&DeviceInfo>,
     baseline: bool,
+    presence: &Presence,
 ) -> Result<((Context, wgpu::Queue), DeviceInfo)> {
     let (instance, adapter, info) = adapters::find(pick, baseline)?;
-    Ok((Context::open(instance, &adapter, baseline).map_err(|error| error.about(&info.name))?, info))
+    let opened = Context::open(instance, &adapter, baseline, presence.clone());
+    Ok((opened.map_err(|error| error.about(&info.name))?, info))
 }
 
 pub(crate) struct Gpu {
     pub info: DeviceInfo,
+    pub absence: Absence,
     origin: Origin,
     memory_limit: Option<u64>,
     session: Option<Session>,
     inbox: Inbox,
     epoch: Instant,
+    presence: Presence,
 }
 
 impl Gpu {
@@ -90,15 +97,17 @@ impl Gpu {
         memory_limit: Option<u64>,
         inbox: Inbox,
     ) -> Result<Self> {
-        let (device, info) = open_own(|devices| choice.pick(devices), baseline)?;
+        let (presence, absence) = Presence::new();
+        let (device, info) = open_own(|devices| choice.pick(devices), baseline, &presence)?;
         let (origin, session) = (Origin::Own { baseline }, Some(Session::new(device, &info, memory_limit)?));
-        Ok(Self { info, origin, memory_limit, session, inbox, epoch: Instant::now() })
+        Ok(Self { info, absence, origin, memory_limit, session, inbox, epoch: Instant::now(), presence })
     }
 
     #[cfg(feature = "wgpu30")]
     pub fn borrow(lent: Lent, memory_limit: Option<u64>, inbox: Inbox) -> Result<Self> {
         let (info, origin) = (lent.describe()?, Origin::Lent(Some(lent)));
-        let mut gpu = Self { info, origin, memory_limit, session: None, inbox, epoch: Instant::now() };
+        let ((presence, absence), epoch) = (Presence::new(), Instant::now());
+        let mut gpu = Self { info, absence, origin, memory_limit, session: None, inbox, epoch, presence };
         gpu.session()?;
         Ok(gpu)
     }
@@ -118,11 +127,11 @@ impl Gpu {
     fn reopen(&mut self) -> Result<(Context, wgpu::Queue)> {
         match &mut self.origin {
             Origin::Own { baseline } => {
-                Ok(open_own(|devices| same_device(&self.info, devices), *baseline)?.0)
+                Ok(open_own(|devices| same_device(&self.info, devices), *baseline, &self.presence)?.0)
             }
             Origin::Lent(lent) => {
-                let device =
-                    lent.as_ref().and_then(|lent| Some((Context::borrow(lent).ok()?, lent.queue.clone())));
+                let borrow = |lent| Context::borrow(lent, self.presence.clone()).ok();
+                let device = lent.as_ref().and_then(|lent| Some((borrow(lent)?, lent.queue.clone())));
                 lent.take_if(|_| device.is_none());
                 device.ok_or_else(|| {
                     Error::new(

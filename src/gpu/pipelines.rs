@@ -57,6 +57,7 @@ impl Pipelines {
                         _ => error,
                     }
                 }));
+                drop((slot, context));
                 wake();
             }
         };

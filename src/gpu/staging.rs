@@ -7,6 +7,7 @@ use wgpu::{BufferUsages, WriteOnly};
 
 use super::context::Context;
 use super::idle::Idle;
+use super::presence::Presence;
 use crate::link::Staging;
 use crate::util::{COPY_SHARE, copy_in_parallel, lock};
 use crate::{Error, Result};
@@ -49,6 +50,7 @@ impl Pools {
         Ok(Outgoing {
             view: buffer.get_mapped_range_mut(..).map_err(|cause| unmapped(context, cause))?,
             buffer,
+            _presence: context.presence.clone(),
         })
     }
 
@@ -105,6 +107,7 @@ fn unmapped(context: &Context, cause: wgpu::MapRangeError) -> Error {
 pub(super) struct Outgoing {
     view: wgpu::BufferViewMut,
     buffer: wgpu::Buffer,
+    _presence: Presence,
 }
 
 impl Outgoing {

@@ -84,12 +84,14 @@ impl Waiter {
 mod tests {
     use super::*;
     use crate::DeviceChoice;
+    use crate::gpu::Presence;
 
     #[test]
     fn a_wait_sleeps_while_wgpu_has_yet_to_see_that_a_submission_has_ended() {
         const WAITS: u32 = 1000;
         let ((context, queue), _) =
-            crate::gpu::open_own(|devices| DeviceChoice::Fastest.pick(devices), false).unwrap();
+            crate::gpu::open_own(|devices| DeviceChoice::Fastest.pick(devices), false, &Presence::new().0)
+                .unwrap();
         let waiter = Waiter::new(&context, &queue);
         let (ticket, began) = (waiter.submit(1, || queue.submit([])), Instant::now());
         (0..WAITS).for_each(|_| waiter.wait(&ticket, Duration::from_secs(60), || false).unwrap());

@@ -3,6 +3,7 @@
 use std::any::Any;
 use std::fmt;
 use std::pin::Pin;
+use std::sync::atomic::Ordering;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::task::{Context, Poll, Waker};
 use std::time::Duration;
@@ -127,14 +128,13 @@ impl<T, P> Shared<T, P> {
 #[must_use = "dropping a job cancels it"]
 pub struct Job<T, P = ()> {
     shared: Arc<Shared<T, P>>,
-    detached: bool,
     /// Declared last, so that the job is cancelled before the engine closes.
     engine: Arc<dyn Home>,
 }
 
 impl<T, P> Job<T, P> {
     pub(crate) fn new(shared: Arc<Shared<T, P>>, engine: Arc<dyn Home>) -> Self {
-        Self { shared, detached: false, engine }
+        Self { shared, engine }
     }
 
     fn waiting<R>(&self, timeout: Duration, wait: impl FnOnce(&Shared<T, P>, Duration) -> R) -> R {
@@ -212,9 +212,10 @@ impl<T, P> Job<T, P> {
         }
     }
 
-    /// Lets the job run on without a handle, even after its engine is dropped.
-    pub fn detach(mut self) -> Control {
-        self.detached = true;
+    /// Lets the job run on without a handle, even after its engine is dropped. The process should not exit before
+    /// it has ended, or has been cancelled ahead of that drop.
+    pub fn detach(self) -> Control {
+        self.shared.control.status.is_detached.store(true, Ordering::Release);
         self.control()
     }
 
@@ -255,7 +256,7 @@ impl<T, P> Future for Job<T, P> {
 impl<T, P> Drop for Job<T, P> {
     fn drop(&mut self) {
         let has_ended = lock(&self.shared.state).outcome.is_some();
-        match (self.detached, has_ended) {
+        match (self.shared.control.status.is_detached.load(Ordering::Acquire), has_ended) {
             (true, _) => {}
             (false, true) => *lock(&self.shared.host) = None,
             (false, false) => self.cancel(),

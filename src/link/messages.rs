@@ -151,8 +151,8 @@ pub(crate) enum Event {
     Adopt(Box<dyn Any + Send>),
     /// A kernel has been compiled.
     Wake,
-    /// No more jobs will come. The sender is dropped once there is nothing left to wait for.
-    Close(Sender<()>),
+    /// No more jobs will come.
+    Close,
 }
 
 /// The scheduler's end of a job. However it goes, it ends the job, so no caller waits for ever.

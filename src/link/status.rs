@@ -37,6 +37,8 @@ pub(crate) struct Status {
     pub steering: Steering,
     /// Whether another device would take it over, so that it need not wait for its own to rest.
     pub can_move: AtomicBool,
+    /// Whether it may outlive its engine.
+    pub is_detached: AtomicBool,
     started: Instant,
     record: Mutex<Record>,
 }
@@ -85,7 +87,7 @@ impl Status {
     }
 
     pub fn new(name: String, priority: Priority) -> Self {
-        let (steering, can_move, record) = Default::default();
+        let (steering, can_move, is_detached, record) = Default::default();
         Self {
             job: unique_id(),
             name: name.into(),
@@ -94,6 +96,7 @@ impl Status {
             aside: None,
             steering,
             can_move,
+            is_detached,
             started: Instant::now(),
             record,
         }

@@ -21,7 +21,6 @@ mod tests;
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
-use std::sync::mpsc::Sender;
 use std::time::Duration;
 
 use admission::Waiting;
@@ -85,9 +84,8 @@ pub(crate) struct Scheduler<D: Device> {
     is_resting: bool,
     is_held: bool,
     closed: bool,
+    /// Declared last, so that whoever waits for it to go has waited for its buffers too.
     device: D,
-    /// Declared last, so that whoever waits for the close waits for the device to be dropped.
-    closer: Option<Sender<()>>,
 }
 
 impl<D: Device> Scheduler<D> {
@@ -118,7 +116,6 @@ impl<D: Device> Scheduler<D> {
             is_held: false,
             closed: false,
             device,
-            closer: None,
         }
     }
 
@@ -183,11 +180,7 @@ impl<D: Device> Scheduler<D> {
             Event::Deadline { budget, is } => self.note_deadline(budget, is),
             Event::Adopt(device) => self.adopt(device),
             Event::Wake => {}
-            Event::Close(closer) => {
-                self.closed = true;
-                // Detached jobs go on, and nobody waits for them.
-                self.closer = (self.active.is_empty() && self.waiting.is_empty()).then_some(closer);
-            }
+            Event::Close => self.closed = true,
         }
     }
 

@@ -64,13 +64,13 @@ impl ServerBuilder {
         let limits =
             Limits { header_bytes: MAX_HEADER_BYTES, memory_bytes, handles: MAX_HANDLES, jobs: MAX_JOBS };
         let house = Arc::new(House { limits, tenants: Mutex::default(), is_closed: AtomicBool::new(false) });
-        let (listener, engine, own) =
-            (socket::listen(&path)?, engine.when_full(WhenFull::Refuse), Arc::clone(&house));
+        let (listener, guest, own) =
+            (socket::listen(&path)?, engine.as_guest().when_full(WhenFull::Refuse), Arc::clone(&house));
         let accept = move || {
             loop {
                 match socket::accept(&listener) {
                     _ if own.is_closed.load(Ordering::Acquire) => return,
-                    Ok(stream) => connection::open(stream, &own, &engine),
+                    Ok(stream) => connection::open(stream, &own, &guest),
                     Err(cause) => {
                         log::warn!("cannot accept a client: {cause}");
                         std::thread::sleep(ACCEPT_REST);
@@ -78,7 +78,8 @@ impl ServerBuilder {
                 }
             }
         };
-        Ok(Server { path, house, acceptor: Some(thread_named("server").spawn(accept).map_err(no_thread)?) })
+        let acceptor = Some(thread_named("server").spawn(accept).map_err(no_thread)?);
+        Ok(Server { path, house, acceptor, _engine: engine.clone() })
     }
 }
 
@@ -131,6 +132,8 @@ pub struct Server {
     path: PathBuf,
     house: Arc<House>,
     acceptor: Option<JoinHandle<()>>,
+    /// Keeps the devices open for its threads, which are only guests.
+    _engine: Engine,
 }
 
 impl Server {

@@ -88,9 +88,21 @@ impl Record {
         if self.interrupted.replace(Instant::now()).is_some() || running.is_none() && !self.saving {
             let failure = Failure::interrupted();
             let _ = self.write_report(Some(&failure)).map_err(|unwritten| unwritten.announce());
-            std::process::exit(failure.announce().into());
+            exit_now(failure.announce().into());
         }
     }
+}
+
+/// Skips the driver's exit handlers, which can crash while other threads are in the driver. Windows stops those first.
+#[allow(unsafe_code)]
+fn exit_now(status: i32) -> ! {
+    #[cfg(unix)]
+    // SAFETY: it only ends the process.
+    unsafe {
+        libc::_exit(status)
+    }
+    #[cfg(not(unix))]
+    std::process::exit(status)
 }
 
 fn lock(record: &Mutex<Record>) -> MutexGuard<'_, Record> {
