@@ -2,10 +2,15 @@
 //! driver must have too. Only a process with no other engine shows that, which is why this is a single test.
 #![cfg(target_os = "linux")]
 
+#[allow(dead_code, reason = "other tests use the rest")]
+#[path = "common/server.rs"]
+mod server;
+
 use std::sync::mpsc::channel;
 use std::time::Duration;
 
-use gpuslice::{Engine, Fault, Job, Matrix, Priority, Procedure, Server, Stream};
+use gpuslice::{Engine, Fault, Job, Matrix, Priority, Procedure, Stream};
+use server::{Raw, Served};
 
 fn has_driver() -> bool {
     std::fs::read_to_string("/proc/self/maps").unwrap().contains("/libvulkan.so")
@@ -53,6 +58,15 @@ fn a_callback_after_the_engine(engine: Engine) {
     assert!(!called.recv().unwrap());
 }
 
+fn a_detached_job_that_outlives_dropped_ones(engine: Engine) {
+    let (send, called) = channel();
+    let job = endless(&engine).on_done(move |_| send.send(()).unwrap());
+    let others: Vec<_> = (0..20).map(|_| endless(&engine)).collect();
+    drop((others, engine));
+    job.cancel();
+    called.recv().unwrap();
+}
+
 fn a_stream_that_is_behind(engine: Engine) {
     let instance = engine.instantiate(&Procedure::fir(&[0.5], 1, 1).unwrap()).unwrap();
     let mut stream = Stream::builder(48_000).block(16).open(instance).unwrap();
@@ -61,17 +75,23 @@ fn a_stream_that_is_behind(engine: Engine) {
 }
 
 fn a_server_after_its_client(engine: Engine) {
-    let folder = tempfile::tempdir().unwrap();
-    let server = Server::builder().socket(folder.path().join("s")).start(&engine).unwrap();
+    let served = Served::new(&engine, 1 << 28);
     drop(engine);
-    drop(endless(&Engine::connect(server.socket()).unwrap()));
+    drop(endless(&served.client()));
+}
+
+fn a_server_whose_client_does_not_read(engine: Engine) {
+    let served = Served::new(&engine, 1 << 28);
+    let _client = Raw::behind(&served.path());
+    drop((engine, served));
+    assert!(!has_driver());
 }
 
 fn a_server_before_its_client_and_without_its_socket(engine: Engine) {
-    let folder = tempfile::tempdir().unwrap();
-    let server = Server::builder().socket(folder.path().join("s")).start(&engine).unwrap();
-    let job = endless(&Engine::connect(server.socket()).unwrap());
-    drop((engine, folder, server));
+    let served = Served::new(&engine, 1 << 28);
+    let job = endless(&served.client());
+    std::fs::remove_file(served.path()).unwrap();
+    drop((engine, served));
     assert!(!has_driver() && job.wait().is_err());
 }
 
@@ -88,8 +108,10 @@ fn whatever_is_dropped_last_closes_the_driver_before_it_returns() {
         a_call_that_outlives_its_instance,
         a_detached_job_that_is_cancelled,
         a_callback_after_the_engine,
+        a_detached_job_that_outlives_dropped_ones,
         a_stream_that_is_behind,
         a_server_after_its_client,
+        a_server_whose_client_does_not_read,
         a_server_before_its_client_and_without_its_socket
     ];
     for (name, case) in cases {

@@ -7,7 +7,7 @@ use std::io::Write;
 use gpuslice::{Descriptors, Engine, ErrorKind, Kernel, Matrix, Procedure};
 use serde_json::{Value, json};
 
-use crate::common::server::{Raw, Served, eventually, frame, status};
+use crate::common::server::{CALLS, FRAMES, Raw, Served, copy_call, eventually, frame, status};
 use crate::common::{engine, kernel_text, mixed};
 
 const LIMIT: u64 = 8 << 20;
@@ -87,35 +87,9 @@ fn the_large_call_of_a_client_that_reads_nothing_still_ends() {
 
 #[test]
 fn short_calls_are_answered_whole_to_a_client_that_reads_late_or_sends_half_a_message() {
-    const FRAMES: usize = 2048;
-    const CALLS: usize = 200;
     let served = Served::new(&Engine::new().unwrap(), 4 * LIMIT);
-    let mut raw = Raw::new(&served.path());
-    let source = "@group(0) @binding(0) var<storage, read> input: array<u32>;
-        @group(0) @binding(1) var<storage, read_write> output: array<u32>;
-        @compute @workgroup_size(64) fn main(@builtin(global_invocation_id) at: vec3u) { output[at.x] = input[at.x]; }";
-    let text = bytes(source.len() as u64);
-    raw.succeed(json!({"op": "kernel", "handle": 1, "wgsl": 0, "arrays": text}), source.as_bytes());
-    let [inputs, outputs] =
-        ["input", "output"].map(|name| json!([{"name": name, "type": "u32", "length": 1}]));
-    let stages = json!([{"kernel": 1, "grid": {"workgroups": [FRAMES / 64]}}]);
-    raw.succeed(
-        json!({"op": "procedure", "handle": 2, "type_id": "copy", "stages": stages, "inputs": inputs, "outputs": outputs}),
-        &[],
-    );
-    raw.succeed(json!({"op": "instantiate", "handle": 3, "procedure": 2}), &[]);
-    let call = |id: usize| {
-        let arrays = json!([{"name": "input", "type": "u32", "length": FRAMES}]);
-        let header =
-            json!({"id": id, "op": "call", "instance": 3, "priority": "real_time", "arrays": arrays});
-        frame(&header, &[id as u8; 4 * FRAMES])
-    };
-    // No socket holds these answers. The pause lets most calls end before the next comes.
-    for id in 0..CALLS {
-        raw.0.write_all(&call(id)).unwrap();
-        std::thread::sleep(std::time::Duration::from_millis(2));
-    }
-    raw.0.write_all(&[call(CALLS), call(CALLS + 1)].concat()[..6 * FRAMES]).unwrap();
+    let mut raw = Raw::behind(&served.path());
+    raw.0.write_all(&[copy_call(CALLS), copy_call(CALLS + 1)].concat()[..6 * FRAMES]).unwrap();
     let mut due: BTreeSet<_> = (0..=CALLS as u64).collect();
     while !due.is_empty() {
         let (reply, arrays) = raw.receive();

@@ -117,7 +117,7 @@ impl Client {
     /// What has been dropped must be free before the server counts anything more.
     fn send_letters(&self) {
         if Arc::strong_count(&self.postman) > 1 {
-            self.postman.finish();
+            self.postman.finish(Duration::MAX);
         }
     }
 

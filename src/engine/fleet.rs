@@ -94,7 +94,9 @@ impl Drop for Permit {
     fn drop(&mut self) {
         let mut queue = lock(&self.fleet.queue);
         queue.jobs.remove(&self.status.job);
-        if queue.blocked > 0 {
+        if queue.is_closed {
+            self.fleet.room.notify_all();
+        } else if queue.blocked > 0 {
             self.fleet.room.notify_one();
         }
     }
@@ -141,18 +143,26 @@ impl Fleet {
         })
     }
 
-    /// Has each device close once it has no job left, and waits for that unless a detached job goes on.
+    /// Has each device close once it has no job left. Waits for all but the detached jobs that go on, and if there
+    /// are none, for the devices.
     pub fn close(&self) {
+        if self.gpus().next().is_none() {
+            return;
+        }
+        let deadline = Instant::now() + CLOSE_TIMEOUT;
         let goes_on =
             |job: &Arc<Status>| job.is_detached.load(Ordering::Acquire) && !job.steering.is_cancelled();
-        let jobs: Vec<_> = {
-            let mut queue = lock(&self.queue);
-            queue.is_closed = true;
-            queue.jobs.values().cloned().collect()
-        };
         self.gpus().for_each(|(inbox, _)| inbox.send(Event::Close));
-        if !jobs.iter().any(goes_on) {
-            self.wait_for_devices();
+        let mut queue = lock(&self.queue);
+        queue.is_closed = true;
+        let is_mixed =
+            |queue: &mut Queue| queue.jobs.values().any(goes_on) && !queue.jobs.values().all(goes_on);
+        let waited = self.room.wait_timeout_while(queue, CLOSE_TIMEOUT, is_mixed);
+        let has_jobs = waited.unwrap_or_else(PoisonError::into_inner).0.jobs.values().any(goes_on);
+        if !has_jobs {
+            self.gpus().for_each(|(_, absence)| absence.wait(deadline));
+            // A job that has just ended may hold the last of an application's buffers.
+            [&self.copier, &self.courier].iter().for_each(|lane| lane.finish(deadline - Instant::now()));
         }
     }
 
@@ -161,13 +171,9 @@ impl Fleet {
         let queue = lock(&self.queue);
         if queue.is_closed && queue.jobs.is_empty() {
             drop(queue);
-            self.wait_for_devices();
+            let deadline = Instant::now() + CLOSE_TIMEOUT;
+            self.gpus().for_each(|(_, absence)| absence.wait(deadline));
         }
-    }
-
-    fn wait_for_devices(&self) {
-        let deadline = Instant::now() + CLOSE_TIMEOUT;
-        self.gpus().for_each(|(_, absence)| absence.wait(deadline));
     }
 
     /// Without a `when_full`, the job ignores the limit. Its `status` is made after any wait, as that starts its clock.

@@ -229,7 +229,14 @@ impl<T, P> Job<T, P> {
         P: 'static,
     {
         let (shared, lane) = (Arc::clone(&self.shared), self.engine.callbacks().clone());
-        self.on_end(move || lane.run(move || shared.take_result(Duration::ZERO).map_or((), callback)));
+        let call = move || {
+            let result = shared.take_result(Duration::ZERO);
+            *lock(&shared.host) = None;
+            if let Some(result) = result {
+                callback(result);
+            }
+        };
+        self.on_end(move || lane.run(call));
         self.detach()
     }
 

@@ -1,11 +1,12 @@
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::sync::mpsc::channel;
+use std::time::Duration;
 
 use crate::Result;
 use crate::util::{no_thread, thread_named};
 
-type Chore = Box<dyn FnOnce() + Send>;
+pub(crate) type Chore = Box<dyn FnOnce() + Send>;
 
 /// A thread that runs closures in order, for work that must not hold up the scheduler. It ends with its
 /// last handle.
@@ -31,12 +32,11 @@ impl Lane {
         Self(Arc::new(send))
     }
 
-    /// Waits for the chores that it has been given.
-    #[cfg(feature = "server")]
-    pub fn finish(&self) {
+    /// Waits up to `timeout` for the chores that it has been given.
+    pub fn finish(&self, timeout: Duration) {
         let (done, finished) = channel::<()>();
         self.run(move || drop(done));
-        let _ = finished.recv();
+        let _ = finished.recv_timeout(timeout);
     }
 
     pub fn run(&self, chore: impl FnOnce() + Send + 'static) {

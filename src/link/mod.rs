@@ -9,6 +9,8 @@ mod status;
 mod steering;
 
 pub(crate) use inbox::{Inbox, Mail};
+#[cfg(feature = "server")]
+pub(crate) use lane::Chore;
 pub(crate) use lane::Lane;
 pub(crate) use messages::{Delivery, Errand, Event, Link, Post, Readback, Request, Staging};
 pub use priority::Priority;

@@ -5,7 +5,6 @@ use std::sync::{Arc, Mutex};
 
 use super::making::{Live, state_bytes};
 use super::operands::Operands;
-use super::outbox::Notice;
 use super::quota::{Charge, product};
 use super::stages::stages;
 use super::task::Ticket;
@@ -227,7 +226,7 @@ pub(super) fn call(
     let is_small = brought.max(sizes.frame_out.saturating_mul(frames)) <= SMALL_BYTES;
     if is_small {
         let outbox = from.tenant.outbox.clone();
-        instance.engine_mut().lane = Some(Lane::through(move |chore| outbox.send(Notice::Chore(chore))));
+        instance.engine_mut().lane = Some(Lane::through(move |chore| outbox.send_chore(chore)));
     }
     request.set.get()?.into_iter().for_each(|(name, value)| instance.set_unchecked(&name, value));
     let start = || {

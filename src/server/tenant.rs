@@ -61,6 +61,7 @@ impl Tenant {
         self.outbox.send(Notice::Close(reason));
         let belongings = lock(&self.belongings).take();
         belongings.into_iter().for_each(|own| drop(own.jobs));
+        self.outbox.drop_chores();
     }
 
     pub fn get<T: Any + Send + Sync>(&self, handle: u64, what: &str) -> Result<Arc<Thing<T>>> {

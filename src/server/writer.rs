@@ -81,7 +81,7 @@ impl Writer {
                     Some(Notice::Answer(outgoing)) => {
                         write(out, outgoing).map(|()| _ = backlog.unanswered.try_recv())?
                     }
-                    Some(Notice::Chore(chore)) => chore(),
+                    Some(Notice::Chore) => self.tenant.outbox.do_chore(),
                     Some(Notice::Watch) => _ = next_tick.get_or_insert_with(|| Instant::now() + TICK),
                     Some(Notice::Ended(id)) => self.write_end(out, id)?,
                     Some(Notice::Close(Some(reason))) => return say_goodbye(out, reason),
@@ -110,7 +110,7 @@ impl Writer {
         engine.drive(|| backlog.peek().map_or_else(|| deadline - Instant::now(), |_| Duration::ZERO));
         loop {
             match backlog.pop() {
-                Some(Notice::Chore(chore)) => chore(),
+                Some(Notice::Chore) => self.tenant.outbox.do_chore(),
                 Some(Notice::Ended(id)) if calls.contains(&id) && backlog.bytes.len() < BUFFER_BYTES => {
                     _ = self.write_end(&mut backlog.bytes, id)
                 }

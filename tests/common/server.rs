@@ -51,6 +51,17 @@ pub fn frame(header: &Value, arrays: &[u8]) -> Vec<u8> {
     [&(text.len() as u32).to_le_bytes(), text.as_bytes(), arrays].concat()
 }
 
+/// No socket holds the answers to so many calls of so many frames.
+pub const CALLS: usize = 200;
+pub const FRAMES: usize = 2048;
+
+/// A call for a client that is [`Raw::behind`]. Each byte of its answer is its id.
+pub fn copy_call(id: usize) -> Vec<u8> {
+    let arrays = json!([{"name": "input", "type": "u32", "length": FRAMES}]);
+    let header = json!({"id": id, "op": "call", "instance": 3, "priority": "real_time", "arrays": arrays});
+    frame(&header, &[id as u8; 4 * FRAMES])
+}
+
 pub struct Raw(pub UnixStream);
 
 impl Raw {
@@ -63,6 +74,30 @@ impl Raw {
     pub fn new(socket: &Path) -> Self {
         let mut raw = Self::silent(socket);
         raw.succeed(json!({"op": "hello", "version": 1}), &[]);
+        raw
+    }
+
+    /// One that has made [`CALLS`] calls, and read no answer.
+    pub fn behind(socket: &Path) -> Self {
+        let mut raw = Self::new(socket);
+        let source = "@group(0) @binding(0) var<storage, read> input: array<u32>;
+            @group(0) @binding(1) var<storage, read_write> output: array<u32>;
+            @compute @workgroup_size(64) fn main(@builtin(global_invocation_id) at: vec3u) { output[at.x] = input[at.x]; }";
+        let text = json!([{"type": "u8", "length": source.len()}]);
+        raw.succeed(json!({"op": "kernel", "handle": 1, "wgsl": 0, "arrays": text}), source.as_bytes());
+        let [inputs, outputs] =
+            ["input", "output"].map(|name| json!([{"name": name, "type": "u32", "length": 1}]));
+        let stages = json!([{"kernel": 1, "grid": {"workgroups": [FRAMES / 64]}}]);
+        raw.succeed(
+            json!({"op": "procedure", "handle": 2, "type_id": "copy", "stages": stages, "inputs": inputs, "outputs": outputs}),
+            &[],
+        );
+        raw.succeed(json!({"op": "instantiate", "handle": 3, "procedure": 2}), &[]);
+        // The pause lets most calls end before the next comes.
+        for id in 0..CALLS {
+            raw.0.write_all(&copy_call(id)).unwrap();
+            std::thread::sleep(Duration::from_millis(2));
+        }
         raw
     }
 
