@@ -143,6 +143,10 @@ impl Fleet {
         })
     }
 
+    fn wait_for_devices(&self, deadline: Instant) {
+        self.gpus().for_each(|(_, absence)| absence.wait(deadline));
+    }
+
     /// Has each device close once it has no job left. Waits for all but the detached jobs that go on, and if there
     /// are none, for the devices.
     pub fn close(&self) {
@@ -160,7 +164,7 @@ impl Fleet {
         let waited = self.room.wait_timeout_while(queue, CLOSE_TIMEOUT, is_mixed);
         let has_jobs = waited.unwrap_or_else(PoisonError::into_inner).0.jobs.values().any(goes_on);
         if !has_jobs {
-            self.gpus().for_each(|(_, absence)| absence.wait(deadline));
+            self.wait_for_devices(deadline);
             // A job that has just ended may hold the last of an application's buffers.
             [&self.copier, &self.courier].iter().for_each(|lane| lane.finish(deadline - Instant::now()));
         }
@@ -171,8 +175,7 @@ impl Fleet {
         let queue = lock(&self.queue);
         if queue.is_closed && queue.jobs.is_empty() {
             drop(queue);
-            let deadline = Instant::now() + CLOSE_TIMEOUT;
-            self.gpus().for_each(|(_, absence)| absence.wait(deadline));
+            self.wait_for_devices(Instant::now() + CLOSE_TIMEOUT);
         }
     }
 
