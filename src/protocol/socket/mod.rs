@@ -1,12 +1,15 @@
 //! A Unix socket or a named pipe that only one user can open.
 
-use std::io;
-use std::path::{Path, PathBuf};
+#[cfg_attr(unix, path = "unix.rs")]
+#[cfg_attr(windows, path = "windows.rs")]
+mod native;
 
+use std::io;
+use std::path::Path;
+
+pub(crate) use interprocess::local_socket::Stream;
 use interprocess::local_socket::prelude::*;
-use interprocess::local_socket::{GenericFilePath, ListenerOptions};
-pub(crate) use interprocess::local_socket::{Listener, Stream};
-pub(crate) use native::default_path;
+pub(crate) use native::{Listener, accept, default_path};
 
 use crate::{Error, ErrorKind, Result};
 
@@ -16,12 +19,12 @@ fn failure(path: &Path, what: &str, cause: io::Error) -> Error {
     Error::new(ErrorKind::Server, format!("{what} {}: {cause}", path.display()))
 }
 
-fn open(path: &Path) -> io::Result<Stream> {
-    Stream::connect(path.to_fs_name::<GenericFilePath>()?)
+fn taken() -> io::Error {
+    io::Error::new(io::ErrorKind::AddrInUse, "another server is running there")
 }
 
 pub(crate) fn connect(path: &Path) -> Result<Stream> {
-    let stream = open(path).map_err(|cause| {
+    let stream = native::open(path).map_err(|cause| {
         failure(path, "cannot reach a server at", cause).with_hint("`gpuslice serve` starts one")
     })?;
     peer(&stream).map_err(|cause| failure(path, "will not use the server at", cause))?;
@@ -30,12 +33,10 @@ pub(crate) fn connect(path: &Path) -> Result<Stream> {
 
 /// The process at the other end, where the system tells. It fails if that is another user's.
 pub(crate) fn peer(stream: &Stream) -> io::Result<Option<u32>> {
-    let peer = stream.peer_creds()?;
-    #[cfg(unix)]
-    if peer.euid() != Some(native::user()) {
+    if !native::is_this_users(stream)? {
         return Err(io::Error::new(io::ErrorKind::PermissionDenied, "it belongs to another user"));
     }
-    Ok(peer.pid().and_then(|pid| i64::from(pid).try_into().ok()))
+    Ok(stream.peer_creds()?.pid().and_then(|pid| i64::from(pid).try_into().ok()))
 }
 
 /// Writes as many of `bytes` as the socket takes without a wait, and returns how many. A failure shows in the next
@@ -57,109 +58,10 @@ pub(crate) fn write_at_once(_: &Stream, _: &[u8]) -> usize {
 
 /// Makes a connection that a listener will wake for, and says whether it could.
 pub(crate) fn wake(path: &Path) -> bool {
-    open(path).is_ok()
-}
-
-pub(crate) fn accept(listener: &Listener) -> io::Result<Stream> {
-    listener.accept()
+    native::open(path).is_ok()
 }
 
 /// Dropping the listener removes its socket.
 pub(crate) fn listen(path: &Path) -> Result<Listener> {
-    let listen = || {
-        let _turn = native::Turn::take(path)?;
-        match open(path) {
-            Ok(_) => return Err(io::Error::new(io::ErrorKind::AddrInUse, "another server is running there")),
-            Err(cause) => native::clear(path, &cause)?,
-        }
-        native::bind(ListenerOptions::new().name(path.to_fs_name::<GenericFilePath>()?), path)
-    };
-    listen().map_err(|cause| failure(path, "cannot serve at", cause))
-}
-
-#[cfg(unix)]
-mod native {
-    use std::fs::{self, File, Permissions};
-    use std::os::unix::fs::{FileTypeExt, OpenOptionsExt, PermissionsExt};
-
-    use super::*;
-
-    #[allow(unsafe_code)]
-    pub fn user() -> libc::uid_t {
-        // SAFETY: it takes nothing, and cannot fail.
-        unsafe { libc::geteuid() }
-    }
-
-    pub fn default_path() -> PathBuf {
-        let runtime = std::env::var_os("XDG_RUNTIME_DIR").filter(|folder| !folder.is_empty());
-        runtime.map_or_else(std::env::temp_dir, PathBuf::from).join(format!("gpuslice-{}.sock", user()))
-    }
-
-    /// Keeps two servers that start together from clearing each other's socket.
-    pub struct Turn(PathBuf, #[expect(dead_code, reason = "it holds the lock")] File);
-
-    impl Turn {
-        pub fn take(socket: &Path) -> io::Result<Self> {
-            let mut path = socket.as_os_str().to_owned();
-            path.push(".gpuslice-lock");
-            let mut options = File::options();
-            let file =
-                options.append(true).create(true).mode(0o600).custom_flags(libc::O_NOFOLLOW).open(&path)?;
-            file.try_lock().map_err(|_| io::Error::other("another server is starting there"))?;
-            Ok(Self(path.into(), file))
-        }
-    }
-
-    impl Drop for Turn {
-        fn drop(&mut self) {
-            let _ = fs::remove_file(&self.0);
-        }
-    }
-
-    /// Removes a socket that nobody listens on, as the `refusal` to connect shows, and nothing else.
-    pub fn clear(path: &Path, refusal: &io::Error) -> io::Result<()> {
-        match fs::symlink_metadata(path) {
-            Ok(file) if !file.file_type().is_socket() => {
-                Err(io::Error::other("that is a file, and not a socket"))
-            }
-            Ok(_) if refusal.kind() == io::ErrorKind::ConnectionRefused => fs::remove_file(path),
-            _ => Ok(()),
-        }
-    }
-
-    /// Whoever connects before the mode is set is turned away by the check of the user.
-    pub fn bind(options: ListenerOptions, path: &Path) -> io::Result<Listener> {
-        let listener = options.create_sync()?;
-        fs::set_permissions(path, Permissions::from_mode(0o600)).map(|()| listener)
-    }
-}
-
-#[cfg(windows)]
-mod native {
-    use interprocess::os::windows::local_socket::ListenerOptionsExt;
-    use interprocess::os::windows::security_descriptor::SecurityDescriptor;
-
-    use super::*;
-
-    pub fn default_path() -> PathBuf {
-        format!(r"\\.\pipe\gpuslice-{}", std::env::var("USERNAME").unwrap_or_default()).into()
-    }
-
-    /// Only one server can make a pipe's first instance, and none outlives its process.
-    pub struct Turn;
-
-    impl Turn {
-        pub fn take(_: &Path) -> io::Result<Self> {
-            Ok(Self)
-        }
-    }
-
-    pub fn clear(_: &Path, _: &io::Error) -> io::Result<()> {
-        Ok(())
-    }
-
-    pub fn bind(options: ListenerOptions, _: &Path) -> io::Result<Listener> {
-        let only_the_owner = SecurityDescriptor::deserialize(widestring::u16cstr!("D:P(A;;GA;;;OW)"))?;
-        options.security_descriptor(only_the_owner).create_sync()
-    }
+    native::listen(path).map_err(|cause| failure(path, "cannot serve at", cause))
 }
