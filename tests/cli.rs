@@ -142,3 +142,15 @@ fn selftest_names_the_device_and_passes_every_check() {
     let text = stdout(&Folder::new().succeed("selftest --device cpu"));
     assert!(text.ends_with("\n8 passed, 0 failed, 6 skipped\n"), "{text}");
 }
+
+/// Windows renames no file over one that another program has open.
+#[cfg(windows)]
+#[test]
+fn a_result_whose_file_is_open_elsewhere_is_kept_beside_it() {
+    use std::os::windows::fs::OpenOptionsExt;
+
+    let folder = Folder::new().with("a.csv", "3\n").with("c.csv", "old");
+    let _open = std::fs::File::options().read(true).share_mode(1).open(folder.path("c.csv")).unwrap();
+    folder.fail("matmul a.csv a.csv -o c.csv", 1, "c.kept-1.csv");
+    assert_eq!([folder.read("c.csv"), folder.read("c.kept-1.csv")], [&b"old"[..], b"9\n"]);
+}

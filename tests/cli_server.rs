@@ -1,15 +1,14 @@
 //! `gpuslice serve`, `top` and `--server`, with clients in processes of their own.
-#![cfg(all(unix, feature = "cli"))]
+#![cfg(feature = "cli")]
 
 use std::io::{BufRead, BufReader, Write};
-use std::os::unix::fs::PermissionsExt;
 use std::process::{Child, Command, Stdio};
 use std::time::Duration;
 
 use gpuslice::{Engine, ErrorKind, Kernel, Procedure};
 use serde_json::json;
 
-use crate::common::command::{Folder, stderr, stdout};
+use crate::common::command::{Folder, stdout};
 use crate::common::server::{Raw, Served, eventually, frame, status};
 use crate::common::{engine, kernel_text, random};
 
@@ -31,7 +30,26 @@ fn serve(mut command: Command) -> Process {
 }
 
 #[test]
-fn a_server_owns_its_socket_from_start_to_sigterm() {
+fn a_second_server_is_refused_and_a_killed_one_fails_its_jobs_and_frees_its_socket() {
+    let folder = Folder::new();
+    let (socket, name) = (folder.socket(), folder.socket().display().to_string());
+    let killed = serve(folder.command(&format!("serve --socket {name}")));
+    folder.fail(&format!("serve --socket {name}"), 1, "another server is running there");
+    let job = Engine::connect(&socket).unwrap().burn(Duration::from_secs(600)).spawn().unwrap();
+    eventually(|| stdout(&folder.succeed(&format!("top --socket {name}"))).contains("burning 600000 ms"));
+    drop(killed);
+    let error = job.wait().unwrap_err();
+    assert!(error.kind() == ErrorKind::Server && error.message().contains("has gone"), "{error}");
+    folder.fail(&format!("top --socket {name}"), 1, "cannot reach a server");
+    let server = serve(folder.command(&format!("serve --socket {name}")));
+    assert_eq!(status(&socket)["pid"], server.0.id());
+}
+
+#[cfg(unix)]
+#[test]
+fn a_server_owns_its_default_socket_from_start_to_sigterm() {
+    use std::os::unix::fs::PermissionsExt;
+
     let folder = Folder::new().with("notes", "keep me");
     let in_folder = |arguments| {
         let mut command = folder.command(arguments);
@@ -44,21 +62,10 @@ fn a_server_owns_its_socket_from_start_to_sigterm() {
             .map(|entry| entry.unwrap().path())
             .filter(|path| !path.ends_with("notes"))
     };
-    let killed = serve(in_folder("serve"));
+    let mut server = serve(in_folder("serve"));
     let socket = sockets().next().unwrap();
     assert_eq!(socket.metadata().unwrap().permissions().mode() & 0o777, 0o600);
-    folder.fail(&format!("serve --socket {}", socket.display()), 1, "another server is running there");
     folder.fail("serve --socket notes", 1, "not a socket");
-
-    let client = Engine::connect(&socket).unwrap();
-    let job = client.burn(Duration::from_secs(600)).spawn().unwrap();
-    eventually(|| stdout(&in_folder("top").output().unwrap()).contains("burning 600000 ms"));
-    drop(killed);
-    let error = job.wait().unwrap_err();
-    assert!(error.kind() == ErrorKind::Server && error.message().contains("has gone"), "{error}");
-    assert!(stderr(&in_folder("top").output().unwrap()).contains("cannot reach a server"));
-
-    let mut server = serve(in_folder("serve"));
     let job = Engine::connect(&socket).unwrap().burn(Duration::from_secs(600)).spawn().unwrap();
     let status: serde_json::Value =
         serde_json::from_slice(&in_folder("top --json").output().unwrap().stdout).unwrap();
@@ -81,7 +88,9 @@ fn every_computing_command_writes_the_same_through_the_server() {
         .with("f.csv", "1,2,1,1,0,0.25");
     let mut sound = gpuslice::formats::WavWriter::new(folder.path("in.wav"), 48_000, 2, 800).unwrap();
     sound.write(random(40, 40, 3).values()).and_then(|()| sound.finish()).unwrap();
-    let _server = serve(folder.command("serve --socket s"));
+    let socket = folder.socket().display().to_string();
+    let (_server, through) =
+        (serve(folder.command(&format!("serve --socket {socket}"))), format!("--server {socket}"));
     for (command, output) in [
         ("matmul a.npy a.npy -o out.npy", "out.npy"),
         ("match a.npy a.npy -k 3 -o out.csv", "out.csv"),
@@ -90,7 +99,7 @@ fn every_computing_command_writes_the_same_through_the_server() {
         ("filter in.wav --sos f.csv --block 100 -o out.wav", "out.wav"),
         ("filter in.wav --convolve in.wav -o out.wav", "out.wav"),
     ] {
-        let [local, remote] = ["", "--server s"].map(|server| {
+        let [local, remote] = ["", &through].map(|server| {
             folder.succeed(&format!("{command} {server} --report r.json"));
             let (written, report) = (folder.read(output), folder.json("r.json"));
             std::fs::remove_file(folder.path(output)).unwrap();
@@ -99,7 +108,7 @@ fn every_computing_command_writes_the_same_through_the_server() {
         });
         assert!(local == remote, "{command}");
     }
-    assert!(stdout(&folder.succeed("demo --seconds 1 --server s")).contains("Checked all"));
+    assert!(stdout(&folder.succeed(&format!("demo --seconds 1 {through}"))).contains("Checked all"));
     folder.fail("matmul a.npy a.npy --server nowhere", 1, "cannot reach a server at nowhere");
     folder.fail("matmul a.npy a.npy --server s --device cpu", 2, "cannot be used with");
 }
@@ -139,12 +148,13 @@ fn a_clients_own_procedure_keeps_its_state() {
 #[test]
 fn twelve_clients_get_right_answers_while_one_is_killed_and_one_stalls() {
     let folder = Folder::new().with("k.wgsl", kernel_text("increment"));
-    let (_server, socket) = (serve(folder.command("serve --socket s")), folder.path("s"));
+    let socket = folder.socket();
+    let _server = serve(folder.command(&format!("serve --socket {}", socket.display())));
     let mut stalled = Raw::new(&socket);
     let message = frame(&json!({"op": "status", "arrays": [{"type": "u8", "length": 1000}]}), &[0; 1000]);
     stalled.0.write_all(&message[..500]).unwrap();
-    let endless = "run k.wgsl --count 100000 --shape values=100000 --repeat 1000000000 --quiet --server s";
-    let doomed = Process(folder.command(endless).stderr(Stdio::null()).spawn().unwrap());
+    let endless = "run k.wgsl --count 100000 --shape values=100000 --repeat 1000000000 --quiet --server";
+    let doomed = Process(folder.command(endless).arg(&socket).stderr(Stdio::null()).spawn().unwrap());
     let clients = || status(&socket)["clients"].as_array().unwrap().clone();
     eventually(|| clients().iter().any(|client| client["jobs"][0]["fraction"].as_f64() > Some(0.0)));
 
@@ -166,14 +176,16 @@ fn twelve_clients_get_right_answers_while_one_is_killed_and_one_stalls() {
     assert!(stalled.receive().0["status"].is_object());
 }
 
+#[cfg(unix)]
 #[test]
 #[ignore = "needs Python"]
 fn the_python_client_gets_right_answers() {
     let served = Served::new(engine(), 8 << 20);
     let output = Command::new("python3").arg("examples/client.py").arg(served.path()).output().unwrap();
-    assert!(output.status.success() && stdout(&output).contains("gain of 2"), "{}", stderr(&output));
+    assert!(output.status.success() && stdout(&output).contains("gain of 2"), "{output:?}");
 }
 
+#[cfg(target_os = "linux")]
 #[test]
 #[ignore = "needs ../shared"]
 fn a_kernel_that_the_watchdog_kills_twice_is_barred_and_the_engine_need_not_rest() {

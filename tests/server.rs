@@ -1,5 +1,5 @@
 //! An engine that is connected to a server does what a local one does.
-#![cfg(all(unix, feature = "server"))]
+#![cfg(feature = "server")]
 
 use std::sync::LazyLock;
 use std::time::Duration;

@@ -1,5 +1,5 @@
 //! A client that is wrong, greedy or stuck harms only itself.
-#![cfg(all(unix, feature = "server"))]
+#![cfg(feature = "server")]
 
 use std::collections::BTreeSet;
 use std::io::Write;
@@ -8,7 +8,7 @@ use gpuslice::{Descriptors, Engine, ErrorKind, Kernel, Matrix, Procedure};
 use serde_json::{Value, json};
 
 use crate::common::server::{CALLS, FRAMES, Raw, Served, copy_call, eventually, frame, status};
-use crate::common::{engine, kernel_text, mixed};
+use crate::common::{engine, kernel_text};
 
 const LIMIT: u64 = 8 << 20;
 
@@ -30,7 +30,7 @@ fn rubbish_closes_the_connection_with_its_cause() {
         raw.0.write_all(&rubbish).unwrap();
         raw.expect_error("closed", cause);
     }
-    mixed::run_checked(&served.client(), 0);
+    crate::common::mixed::run_checked(&served.client(), 0);
 }
 
 #[test]
@@ -139,15 +139,19 @@ fn a_wrong_request_is_refused_and_the_next_is_served() {
     assert_eq!(status(&served.path())["clients"][1]["job_count"], 1);
 }
 
+/// A named pipe has no timeout, by which this finds that the server has stopped reading.
+#[cfg(unix)]
 #[test]
 fn a_flood_that_is_never_read_leaves_others_served_and_is_freed_with_its_client() {
+    use interprocess::local_socket::traits::Stream;
+
     let own = Engine::new().unwrap();
     let served = Served::new(&own, LIMIT);
     let mut raw = Raw::new(&served.path());
     raw.succeed(json!({"op": "buffer", "handle": 1, "bytes": 1 << 20}), &[]);
     (0..256).for_each(|id| raw.send(json!({"id": id, "op": "burn", "ms": 1e6}), &[]));
     raw.fail(json!({"id": 256, "op": "burn", "ms": 1}), &[], "may have 256 jobs");
-    raw.0.set_write_timeout(Some(std::time::Duration::from_millis(200))).unwrap();
+    raw.0.set_send_timeout(Some(std::time::Duration::from_millis(200))).unwrap();
     let flood = frame(&json!({"op": "nonsense"}), &[]).repeat(100);
     assert!((0..10_000).any(|_| raw.0.write_all(&flood).is_err()), "the server kept every answer");
 

@@ -4,8 +4,8 @@
 use crate::common;
 use crate::common::command::{Folder, shared};
 use crate::common::sparse::{KERNELS, assert_sparse_product};
-use crate::common::{assert_product, bits, engine, random, transposed};
-use gpuslice::formats::{read_array, read_matrix, read_sparse};
+use crate::common::{assert_product, audio, bits, engine, random, transposed};
+use gpuslice::formats::{WavReader, WavWriter, read_array, read_matrix, read_sparse};
 use gpuslice::{Matrix, SparseMatrix};
 
 fn files(folder: &str) -> Vec<(String, std::path::PathBuf)> {
@@ -202,4 +202,65 @@ fn the_sparse_reader_takes_and_refuses_the_same_forms_as_the_dense_one() {
     for (name, path) in files("data/mtx-forms/bad") {
         assert!(read_sparse(&path).is_err_and(|error| error.message().contains("line")), "{name}");
     }
+}
+
+#[test]
+#[ignore = "needs ../shared"]
+fn the_spmv_command_multiplies_a_real_matrix_within_the_bound() {
+    let (folder, paths) =
+        (Folder::new(), ["fidapm05.mtx", "fidapm05_rhs1.mtx"].map(|name| shared("data/sparse").join(name)));
+    assert!(folder.command("spmv -o y.npy").args(&paths).status().unwrap().success());
+    let (a, x) = (read_sparse(&paths[0]).unwrap(), read_array(&paths[1]).unwrap().values);
+    assert_sparse_product(&read_array(folder.path("y.npy")).unwrap().values, (1.0, a.triplets(), &x), None);
+}
+
+/// The data has no sound, so SIFT descriptors stand in for a stereo signal and for a response.
+#[test]
+#[ignore = "needs ../shared"]
+fn the_filter_command_matches_float64_on_real_data() {
+    let values = read_matrix(shared("data/features/sift_left.npy")).unwrap().into_values();
+    let (mut signal, response) = (values[..40_000].to_vec(), &values[40_000..41_000]);
+    let rows = audio::LOW_PASS.map(|section| section.map(|value| format!("{value:e}")).join(","));
+    let folder = Folder::new().with("sos.csv", rows.join("\n"));
+    for (name, channels, samples) in [("in.wav", 2, &signal[..]), ("ir.wav", 1, response)] {
+        let mut file = WavWriter::new(folder.path(name), 48_000, channels, samples.len() / channels).unwrap();
+        file.write(samples).and_then(|()| file.finish()).unwrap();
+    }
+    let filtered = |option| {
+        folder.succeed(&format!("filter in.wav {option} -o out.wav"));
+        WavReader::open(folder.path("out.wav")).unwrap().read(usize::MAX).unwrap()
+    };
+    audio::assert_filtered(&filtered("--sos sos.csv"), &audio::cascaded(&signal, 2, &audio::LOW_PASS));
+    signal.resize(40_000 + 2 * 999, 0.0);
+    audio::assert_filtered(&filtered("--convolve ir.wav"), &audio::convolved(&signal, 2, response, 1));
+}
+
+#[test]
+#[ignore = "needs ../shared"]
+fn a_users_kernel_with_barriers_under_a_condition_sums_real_rows_exactly() {
+    let wgsl = "@group(0) @binding(0) var<storage, read> rows: array<f32>;
+        @group(0) @binding(1) var<storage, read_write> sums: array<f32>;
+        var<workgroup> partial: array<f32, 128>;
+        @compute @workgroup_size(128)
+        fn main(@builtin(workgroup_id) row: vec3u, @builtin(local_invocation_index) index: u32) {
+            if row.x % 2u == 0u {
+                partial[index] = rows[128u * row.x + index];
+                for (var half = 64u; half > 0u; half /= 2u) {
+                    workgroupBarrier();
+                    if index < half { partial[index] += partial[index + half]; }
+                }
+                if index == 0u { sums[row.x] = partial[0]; }
+            }
+        }";
+    let (folder, path) = (Folder::new().with("k.wgsl", wgsl), shared("data/features/sift_left.npy"));
+    let rows = read_matrix(&path).unwrap();
+    let mut command = folder
+        .command(&format!("run k.wgsl --workgroups {0} --shape sums={0} --out sums=s.npy", rows.rows()));
+    assert!(command.arg("--in").arg(format!("rows={}", path.display())).status().unwrap().success());
+    let exact = rows
+        .values()
+        .chunks(128)
+        .enumerate()
+        .map(|(at, row)| if at % 2 == 0 { row.iter().sum() } else { 0.0 });
+    assert!(exact.eq(read_array::<f32>(folder.path("s.npy")).unwrap().values));
 }

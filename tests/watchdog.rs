@@ -1,5 +1,5 @@
 //! Slices as the layer in `../shared/watchdog` sees them. Run with `--ignored --test-threads 1`, on lavapipe.
-#![cfg(feature = "cli")]
+#![cfg(all(target_os = "linux", feature = "cli"))]
 
 use crate::common;
 use crate::common::command::{Folder, stderr};

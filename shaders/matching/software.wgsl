@@ -53,14 +53,20 @@ fn main(@builtin(workgroup_id) tile: vec3u, @builtin(local_invocation_index) lan
             var top = query_block(query, quad);
             var bottom = query_block(query + 4u, quad);
             for (var value = 0u; value < 4u; value++) {
-                strips[0] = add_strip(strips[0], top[0], bottom[0], four_rows(own[0], 0u, row, quad, value));
-                strips[1] = add_strip(strips[1], top[0], bottom[0], four_rows(own[0], 1u, row, quad, value));
-                strips[2] = add_strip(strips[2], top[0], bottom[0], four_rows(own[0], 2u, row, quad, value));
-                strips[3] = add_strip(strips[3], top[0], bottom[0], four_rows(own[0], 3u, row, quad, value));
-                strips[4] = add_strip(strips[4], top[0], bottom[0], four_rows(own[0], 4u, row, quad, value));
-                strips[5] = add_strip(strips[5], top[0], bottom[0], four_rows(own[0], 5u, row, quad, value));
-                strips[6] = add_strip(strips[6], top[0], bottom[0], four_rows(own[0], 6u, row, quad, value));
-                strips[7] = add_strip(strips[7], top[0], bottom[0], four_rows(own[0], 7u, row, quad, value));
+                if UNROLLS {
+                    strips[0] = add_strip(strips[0], top[0], bottom[0], four_rows(own[0], 0u, row, quad, value));
+                    strips[1] = add_strip(strips[1], top[0], bottom[0], four_rows(own[0], 1u, row, quad, value));
+                    strips[2] = add_strip(strips[2], top[0], bottom[0], four_rows(own[0], 2u, row, quad, value));
+                    strips[3] = add_strip(strips[3], top[0], bottom[0], four_rows(own[0], 3u, row, quad, value));
+                    strips[4] = add_strip(strips[4], top[0], bottom[0], four_rows(own[0], 4u, row, quad, value));
+                    strips[5] = add_strip(strips[5], top[0], bottom[0], four_rows(own[0], 5u, row, quad, value));
+                    strips[6] = add_strip(strips[6], top[0], bottom[0], four_rows(own[0], 6u, row, quad, value));
+                    strips[7] = add_strip(strips[7], top[0], bottom[0], four_rows(own[0], 7u, row, quad, value));
+                } else {
+                    for (var turn = 0u; turn < 8u; turn++) {
+                        strips[turn] = add_strip(strips[turn], top[0], bottom[0], four_rows(own[0], turn, row, quad, value));
+                    }
+                }
                 own = moved_up(own);
                 top = moved_up(top);
                 bottom = moved_up(bottom);

@@ -121,7 +121,11 @@ fn main(@builtin(workgroup_id) tile: vec3u, @builtin(local_invocation_index) ind
             totals = add_blocks(totals, top_left);
             top_left = Block();
         }
-        if computes {
+        if !UNROLLS && computes {
+            for (var layer = 0u; layer < LAYERS; layer++) {
+                add_layer(x, y, quad, layer);
+            }
+        } else if UNROLLS && computes {
             add_layer(x, y, quad, 0u);
             add_layer(x, y, quad, 1u);
             add_layer(x, y, quad, 2u);

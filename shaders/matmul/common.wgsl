@@ -28,6 +28,8 @@ struct Shape {
     alpha: f32,
     // Where B's notes start, for cooperative.wgsl.
     b_notes: u32,
+    // 1 while cooperative.wgsl is being checked on a known answer.
+    is_check: u32,
 }
 
 @group(0) @binding(0) var<uniform> shape: Shape;

@@ -26,14 +26,20 @@ fn main(@builtin(workgroup_id) tile: vec3u, @builtin(local_invocation_index) lan
             let own = a_quad(row + 4u * lane, k);
             let left = b_quad(column, k);
             let right = b_quad(column + 4u, k);
-            strips[0] = add_strip(strips[0], four_rows(own, 0u, row, k), left, right);
-            strips[1] = add_strip(strips[1], four_rows(own, 1u, row, k), left, right);
-            strips[2] = add_strip(strips[2], four_rows(own, 2u, row, k), left, right);
-            strips[3] = add_strip(strips[3], four_rows(own, 3u, row, k), left, right);
-            strips[4] = add_strip(strips[4], four_rows(own, 4u, row, k), left, right);
-            strips[5] = add_strip(strips[5], four_rows(own, 5u, row, k), left, right);
-            strips[6] = add_strip(strips[6], four_rows(own, 6u, row, k), left, right);
-            strips[7] = add_strip(strips[7], four_rows(own, 7u, row, k), left, right);
+            if UNROLLS {
+                strips[0] = add_strip(strips[0], four_rows(own, 0u, row, k), left, right);
+                strips[1] = add_strip(strips[1], four_rows(own, 1u, row, k), left, right);
+                strips[2] = add_strip(strips[2], four_rows(own, 2u, row, k), left, right);
+                strips[3] = add_strip(strips[3], four_rows(own, 3u, row, k), left, right);
+                strips[4] = add_strip(strips[4], four_rows(own, 4u, row, k), left, right);
+                strips[5] = add_strip(strips[5], four_rows(own, 5u, row, k), left, right);
+                strips[6] = add_strip(strips[6], four_rows(own, 6u, row, k), left, right);
+                strips[7] = add_strip(strips[7], four_rows(own, 7u, row, k), left, right);
+            } else {
+                for (var turn = 0u; turn < 8u; turn++) {
+                    strips[turn] = add_strip(strips[turn], four_rows(own, turn, row, k), left, right);
+                }
+            }
         }
         // The strips move up one place a turn, as a variable index would put them in slow memory.
         let flush = flush_of(tile.z, step_start);

@@ -119,7 +119,12 @@ fn main(@builtin(workgroup_id) tile: vec3u, @builtin(local_invocation_index) ind
                 fetched = b_fetch(line, own_k + DEPTH);
             }
             workgroupBarrier();
-            if computes {
+            if !UNROLLS && computes {
+                for (var pair = 0u; pair < 2u * LAYERS; pair++) {
+                    multiply_one(x, y, pair / 2u, pair % 2u * 2u);
+                    multiply_one(x, y, pair / 2u, pair % 2u * 2u + 1u);
+                }
+            } else if UNROLLS && computes {
                 for (var layer = 0u; layer < LAYERS; layer += 4u) {
                     multiply_layer(x, y, layer);
                     multiply_layer(x, y, layer + 1u);

@@ -99,6 +99,8 @@ pub(crate) struct Fragments {
     pub lanes: usize,
     /// Whether they can be loaded from an array of vectors, which Metal's cannot.
     pub in_vectors: bool,
+    /// Whether they are a software device's, whose compiler takes minutes over more than a few.
+    pub are_emulated: bool,
 }
 
 /// A device as [`devices`](crate::devices) lists it.
@@ -125,6 +127,8 @@ pub struct DeviceInfo {
     pub watchdog: Watchdog,
     /// How much of its memory this process may use, where the driver tells.
     pub(crate) budget_bytes: Option<u64>,
+    /// Storage and uniform bindings together in one kernel, which Metal limits besides each kind.
+    pub(crate) buffer_bindings: u32,
     pub(crate) fragments: Option<Fragments>,
     /// What naga may accept in a shader for it.
     pub(crate) capabilities: naga::valid::Capabilities,
@@ -148,6 +152,16 @@ impl DeviceInfo {
     /// Whether the driver may end a shader's loops early without a word, as old lavapipe does.
     pub(crate) fn may_cap_loops(&self) -> bool {
         self.driver.starts_with("llvmpipe")
+    }
+
+    /// Whether a kernel's first dispatch includes compiling it. Under Wine, lavapipe passes for an integrated GPU.
+    pub(crate) fn compiles_in_first_dispatch(&self) -> bool {
+        self.kind == DeviceKind::Software || self.name.starts_with("llvmpipe")
+    }
+
+    /// Whether its shaders may go through FXC, whose time grows with about the square of a kernel's length.
+    pub(crate) fn may_use_fxc(&self) -> bool {
+        self.backend == Backend::Dx12 && !self.features.contains(&"subgroups")
     }
 
     /// The CPU twins. Limits mean nothing to them.
@@ -179,6 +193,7 @@ impl DeviceInfo {
             features: Vec::new(),
             memory_bytes: None,
             budget_bytes: None,
+            buffer_bindings: 28,
             fragments: None,
             watchdog: Watchdog::expected("linux", kind, ""),
             capabilities: naga::valid::Capabilities::default(),

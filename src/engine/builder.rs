@@ -19,6 +19,8 @@ const DEFAULT_BUDGET: Duration = Duration::from_millis(12);
 const PATIENCE: f64 = 30.0;
 /// The same for a job that is not sliced.
 const UNSLICED_PATIENCE: f64 = 3600.0;
+/// What a software device gets on top of that, to compile a kernel during its first dispatch.
+const COMPILE_PATIENCE: f64 = 3600.0;
 const LEAST_MEMORY_LIMIT: u64 = 4 << 20;
 const DEFAULT_QUEUE_LIMIT: usize = 4096;
 
@@ -178,6 +180,8 @@ impl EngineBuilder {
         let settings = Settings {
             budget,
             timeout,
+            first_dispatch_timeout: timeout
+                + if info.compiles_in_first_dispatch() { COMPILE_PATIENCE } else { 0.0 },
             memory_limit,
             watchdog: info.watchdog.clone(),
             paced,

@@ -2,7 +2,7 @@
 
 use wgpu::Features;
 
-use super::vulkan;
+use super::{apple, holders, vulkan};
 use crate::device::{FEATURES, Fragments};
 use crate::{Backend, DeviceInfo, DeviceKind, Limits, Result, Watchdog};
 
@@ -41,7 +41,7 @@ pub(super) fn demands(adapter: &wgpu::Adapter, baseline: bool) -> (Features, wgp
     if baseline {
         (Features::empty(), wgpu::Limits::default().or_worse_values_from(&adapter.limits()))
     } else {
-        (adapter.features() & WANTED, adapter.limits())
+        (apple::features(&adapter.get_info(), adapter.features()) & WANTED, adapter.limits())
     }
 }
 
@@ -67,6 +67,7 @@ fn instance() -> wgpu::Instance {
 }
 
 fn enumerate(instance: &wgpu::Instance, baseline: bool) -> (Vec<wgpu::Adapter>, Vec<DeviceInfo>) {
+    holders::release_lost_devices();
     let adapters = pollster::block_on(instance.enumerate_adapters(wgpu::Backends::all()));
     let (mut usable, mut devices) = (Vec::new(), Vec::new());
     for adapter in adapters {
@@ -88,6 +89,7 @@ pub(super) fn describe(
     features: Features,
 ) -> Option<DeviceInfo> {
     let info = adapter.get_info();
+    let [opened_with, features] = [opened_with, features].map(|offered| apple::features(&info, offered));
     let backend = match info.backend {
         wgpu::Backend::Vulkan => Backend::Vulkan,
         wgpu::Backend::Metal => Backend::Metal,
@@ -124,7 +126,7 @@ pub(super) fn describe(
                 limits.max_compute_workgroup_size_y,
                 limits.max_compute_workgroup_size_z,
             ],
-            subgroup_size: [info.subgroup_min_size, info.subgroup_max_size],
+            subgroup_size: apple::subgroup_size(&info),
         },
         features: NAMED_FEATURES
             .into_iter()
@@ -133,6 +135,7 @@ pub(super) fn describe(
             .collect(),
         memory_bytes,
         budget_bytes: budget_bytes.flatten(),
+        buffer_bindings: limits.max_buffers_and_acceleration_structures_per_shader_stage,
         fragments: fragments(adapter, &info).filter(|_| opened_with.contains(FOR_FRAGMENTS)),
         watchdog: Watchdog::expected(std::env::consts::OS, kind, &driver),
         capabilities: wgpu_naga_bridge::features_to_naga_capabilities(
@@ -152,13 +155,13 @@ fn fragments(adapter: &wgpu::Adapter, info: &wgpu::AdapterInfo) -> Option<Fragme
             ([one.m_size, one.n_size, one.k_size], one.ab_type, one.cr_type) == ([side; 3], F16, F32)
         })
     };
-    // wgpu gives a range on Metal, but only Apple's own GPUs have the feature there.
     let is_metal = info.backend == wgpu::Backend::Metal;
-    let lanes = if is_metal { 32 } else { info.subgroup_max_size as usize };
+    let lanes = apple::subgroup_size(info)[1] as usize;
     let side = [16, 8].into_iter().find(has)? as usize;
     matches!((side, lanes), (16, 32 | 64) | (8, 8 | 32)).then_some(Fragments {
         side,
         lanes,
         in_vectors: !is_metal,
+        are_emulated: info.device_type == wgpu::DeviceType::Cpu,
     })
 }

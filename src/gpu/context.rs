@@ -31,6 +31,18 @@ fn experimental() -> wgpu::ExperimentalFeatures {
     unsafe { wgpu::ExperimentalFeatures::enabled() }
 }
 
+/// On DX12 every wait succeeds once the device has been removed, and wgpu reports nothing until a later call fails.
+#[cfg(windows)]
+#[allow(unsafe_code)]
+fn is_removed(device: &wgpu::Device) -> bool {
+    // SAFETY: the handle is only asked a question, while `device` keeps it alive.
+    unsafe {
+        device
+            .as_hal::<wgpu::hal::api::Dx12>()
+            .is_some_and(|hal| hal.raw_device().GetDeviceRemovedReason().is_err())
+    }
+}
+
 impl Context {
     pub fn open(
         instance: wgpu::Instance,
@@ -80,6 +92,8 @@ impl Context {
 
     /// Finds out whether the device is lost. On one that is, a new request to map fails at once.
     pub fn probe(&self) -> Result<()> {
+        #[cfg(windows)]
+        self.lost.fetch_or(is_removed(&self.device), Ordering::AcqRel);
         if let Some(canary) = &self.canary {
             let (canary, failed) = (lock(canary), Arc::new(AtomicBool::new(false)));
             let flag = Arc::clone(&failed);

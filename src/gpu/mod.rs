@@ -1,7 +1,9 @@
 //! The scheduler's device, on wgpu. No other module names wgpu, but for `wgpu30`, which only takes its handles.
 
 mod adapters;
+mod apple;
 mod context;
+mod holders;
 mod idle;
 mod lent;
 mod memory;
@@ -10,6 +12,9 @@ mod presence;
 mod queue;
 mod record;
 mod staging;
+#[cfg(test)]
+mod tests;
+mod timestamps;
 mod vulkan;
 mod wait;
 
@@ -20,6 +25,7 @@ use std::time::{Duration, Instant};
 
 pub(crate) use adapters::list;
 use context::Context;
+use holders::Holder;
 use idle::Idle;
 pub(crate) use lent::{Foreign, Lent};
 use pipelines::{Bound, Pipelines};
@@ -31,7 +37,7 @@ use crate::kernel::Program;
 use crate::link::{Event, Inbox, Staging};
 use crate::scheduler::{Device, Receipt, Span, Submission};
 use crate::util::thread_named;
-use crate::{DeviceChoice, DeviceInfo, Error, ErrorKind, Result};
+use crate::{Backend, DeviceChoice, DeviceInfo, Error, ErrorKind, Result};
 
 /// The most memory of ended jobs that is kept for later ones. Until the device has been idle for a while, it may
 /// be a part of the memory limit, up to `BUSY_SPARE_BYTES`.
@@ -45,6 +51,9 @@ struct Session {
     pipelines: Pipelines,
     queue: Queue,
     context: Context,
+    /// Declared last, so that whoever waits for it to go has waited for the rest.
+    #[cfg_attr(not(test), expect(dead_code, reason = "it keeps the session listed"))]
+    holder: Arc<Holder>,
 }
 
 impl Session {
@@ -52,12 +61,15 @@ impl Session {
         (context, queue): (Context, wgpu::Queue),
         info: &DeviceInfo,
         memory_limit: Option<u64>,
+        inbox: &Inbox,
     ) -> Result<Self> {
         // Under a limit that the caller has set, idle memory stays within the part that is for staging.
-        let queue = Queue::new(&context, queue, memory_limit.map_or(u64::MAX, |limit| limit / 10))?;
+        let queue =
+            Queue::new(&context, queue, info.backend, memory_limit.map_or(u64::MAX, |limit| limit / 10))?;
         let most = (memory::default_limit(info) / SPARES_IN_MEMORY).clamp(SPARE_BYTES, BUSY_SPARE_BYTES);
         let spare = Idle::new(if memory_limit.is_some() { 0 } else { most });
-        Ok(Self { spare, pipelines: Pipelines::default(), queue, context })
+        let holder = Holder::new(&context, Some(inbox.clone()));
+        Ok(Self { spare, pipelines: Pipelines::default(), queue, context, holder })
     }
 }
 
@@ -99,7 +111,8 @@ impl Gpu {
     ) -> Result<Self> {
         let (presence, absence) = Presence::new();
         let (device, info) = open_own(|devices| choice.pick(devices), baseline, &presence)?;
-        let (origin, session) = (Origin::Own { baseline }, Some(Session::new(device, &info, memory_limit)?));
+        let (origin, session) =
+            (Origin::Own { baseline }, Some(Session::new(device, &info, memory_limit, &inbox)?));
         Ok(Self { info, absence, origin, memory_limit, session, inbox, epoch: Instant::now(), presence })
     }
 
@@ -119,7 +132,7 @@ impl Gpu {
     fn session(&mut self) -> Result<&mut Session> {
         let session = match self.session.take() {
             Some(session) => session,
-            None => Session::new(self.reopen()?, &self.info, self.memory_limit)?,
+            None => Session::new(self.reopen()?, &self.info, self.memory_limit, &self.inbox)?,
         };
         Ok(self.session.insert(session))
     }
@@ -228,6 +241,18 @@ impl Device for Gpu {
     fn wait(&mut self, timeout: Duration) -> Result<Option<Receipt>> {
         let epoch = self.epoch;
         self.session()?.queue.wait(timeout, epoch)
+    }
+
+    fn probe(&self) -> Result<()> {
+        self.session.as_ref().map_or(Ok(()), |session| session.context.probe())
+    }
+
+    fn can_reopen(&self) -> bool {
+        matches!(self.origin, Origin::Own { .. })
+    }
+
+    fn waits_for_a_compile(&self) -> bool {
+        self.info.backend == Backend::Dx12 && holders::is_compiling_for_a_lost_device()
     }
 
     fn abandon(&mut self, hung: bool) {

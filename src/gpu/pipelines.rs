@@ -6,6 +6,7 @@ use std::sync::{Arc, OnceLock, Weak};
 use std::task::Poll;
 
 use super::context::Context;
+use super::holders::Holder;
 use crate::kernel::{Access, Program, compiler_thread};
 use crate::scheduler::Span;
 use crate::util::no_thread;
@@ -44,20 +45,19 @@ impl Pipelines {
         self.0.retain(|_, (program, _)| program.strong_count() > 0);
         let slot = Slot::default();
         let work = {
-            let (context, program, slot) = (context.clone(), Arc::clone(program), Arc::clone(&slot));
+            let (holder, program, slot) =
+                (Holder::new(context, None), Arc::clone(program), Arc::clone(&slot));
             move || {
+                let context = &holder.context;
                 let build =
                     std::panic::AssertUnwindSafe(|| context.scoped(|| build(&context.device, &program)));
                 let built =
                     std::panic::catch_unwind(build).unwrap_or_else(|_| Err(Error::internal("it panicked")));
-                let _ = slot.set(built.map_err(|error| {
-                    match error.kind() {
-                        ErrorKind::Internal => Error::new(ErrorKind::Kernel, error.message())
-                            .about(format_args!("the driver's compiler refused kernel {}", program.name)),
-                        _ => error,
-                    }
+                let _ = slot.set(built.map_err(|error| match error.kind() {
+                    ErrorKind::Internal => refusal(&program, error.message()),
+                    _ => error,
                 }));
-                drop((slot, context));
+                drop((slot, holder));
                 wake();
             }
         };
@@ -101,6 +101,17 @@ impl Pipelines {
     }
 }
 
+/// Why a pipeline could not be made, from wgpu's `report`.
+fn refusal(program: &Program, report: &str) -> Error {
+    #[cfg(windows)]
+    if let Some(error) = crate::kernel::explain_hlsl_error(program, report) {
+        log::debug!("{report}");
+        return error;
+    }
+    Error::new(ErrorKind::Kernel, report)
+        .about(format_args!("the driver's compiler refused kernel {}", program.name))
+}
+
 /// The group, binding and access of each variable and then of the window and the proof, and whether its
 /// offset is dynamic.
 fn slots(program: &Program) -> impl Iterator<Item = (u32, u32, Access, bool)> {
@@ -142,7 +153,7 @@ fn build(device: &wgpu::Device, program: &Program) -> Compiled {
         entry_point: Some(Program::ENTRY),
         compilation_options: wgpu::PipelineCompilationOptions {
             constants: &[],
-            zero_initialize_workgroup_memory: !program.built_in,
+            zero_initialize_workgroup_memory: program.needs_zeroing,
         },
         cache: None,
     });
@@ -155,10 +166,9 @@ fn shader(
     descriptor: wgpu::ShaderModuleDescriptor<'_>,
     program: &Program,
 ) -> wgpu::ShaderModule {
-    // Tests are debug builds, so every shape that they cover has run with the checks on.
-    let checks = match program.is_trusted && !cfg!(debug_assertions) {
-        true => wgpu::ShaderRuntimeChecks::unchecked(),
-        false => wgpu::ShaderRuntimeChecks {
+    let checks = match program.has_bounds_checks() {
+        false => wgpu::ShaderRuntimeChecks::unchecked(),
+        true => wgpu::ShaderRuntimeChecks {
             force_loop_bounding: !program.built_in,
             ..wgpu::ShaderRuntimeChecks::checked()
         },

@@ -9,12 +9,12 @@ use wgpu::MapMode;
 
 use super::Gpu;
 use super::context::{Context, lost};
-use super::record::{Cargo, Recorder, Return, read_proof};
+use super::record::{Cargo, Encoded, Recorder, Return, read_proof};
 use super::staging::{Incoming, Pools};
 use super::wait::{Ticket, Waiter};
-use crate::Result;
 use crate::link::Readback;
 use crate::scheduler::{Receipt, Submission};
+use crate::{Backend, Result};
 
 /// What wgpu's callbacks have said of a submission.
 #[derive(Default)]
@@ -50,11 +50,11 @@ pub(super) struct Queue {
 }
 
 impl Queue {
-    pub fn new(context: &Context, queue: wgpu::Queue, idle_bytes: u64) -> Result<Self> {
+    pub fn new(context: &Context, queue: wgpu::Queue, backend: Backend, idle_bytes: u64) -> Result<Self> {
         Ok(Self {
             flights: VecDeque::new(),
             pools: Pools::new(context, idle_bytes),
-            recorder: Recorder::new(context)?,
+            recorder: Recorder::new(context, backend)?,
             waiter: Waiter::new(context, &queue),
             queue,
             context: context.clone(),
@@ -62,8 +62,14 @@ impl Queue {
     }
 
     pub fn submit(&mut self, submission: Submission<Gpu>) -> Result<()> {
-        let (news, serial) = (Arc::new(News::default()), submission.serial);
-        let (commands, cargo) = self.context.scoped(|| self.recorder.record(&self.pools, submission))??;
+        let serial = submission.serial;
+        let (calls, cargo) = self.context.scoped(|| self.recorder.list(&self.pools, submission))??;
+        self.submit_calls(serial, &calls, cargo)
+    }
+
+    pub fn submit_calls(&mut self, serial: u64, calls: &[Encoded], cargo: Cargo) -> Result<()> {
+        let news = Arc::new(News::default());
+        let commands = self.context.scoped(|| self.recorder.encode(&self.context.device, calls))?;
         let ticket = self.context.scoped(|| {
             if self.context.is_lent() {
                 let news = Arc::clone(&news);
@@ -111,8 +117,10 @@ impl Queue {
             Return::WithProof(range) => Ok(Box::new(Excerpt(Arc::clone(&proof), range)) as Readback),
         };
         let reads = cargo.returns.into_iter().map(open).collect::<Result<_>>()?;
-        let ((serial, tally, stamps), tick) =
-            (read_proof((*proof).as_ref()), f64::from(self.queue.get_timestamp_period()) * 1e-9);
+        let ((serial, tally, stamps), tick) = (
+            read_proof((*proof).as_ref(), cargo.serials),
+            f64::from(self.queue.get_timestamp_period()) * 1e-9,
+        );
         Ok(Receipt {
             serial,
             tally,

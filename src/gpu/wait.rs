@@ -16,10 +16,17 @@ const NAP: Duration = Duration::from_micros(250);
 /// that it wakes would then spin on the core which the driver needs to signal the other.
 const LAG: Duration = Duration::from_micros(30);
 
+/// On DX12, wgpu takes the time already spent off a timeout and rounds the rest down to whole milliseconds. Any shorter
+/// wait than this would return at once.
+const SHORTEST_DX12_WAIT: Duration = Duration::from_millis(2);
+
 enum Means {
     Timeline(Box<Timeline>),
     /// Metal and DX12, whose `poll` does not fail on a lost device.
-    Poll(wgpu::Device),
+    Poll {
+        device: wgpu::Device,
+        shortest: Duration,
+    },
     /// Vulkan before 1.2, and an application's device, where a wait in `poll` would stall its other threads.
     Nap,
 }
@@ -40,10 +47,12 @@ impl Waiter {
         let device = &context.device;
         let means = match (!context.is_lent()).then(|| Timeline::new(device, queue)) {
             Some(Some(timeline)) => Means::Timeline(Box::new(timeline)),
-            Some(None) if device.adapter_info().backend != wgpu::Backend::Vulkan => {
-                Means::Poll(device.clone())
-            }
-            _ => Means::Nap,
+            Some(None) => match device.adapter_info().backend {
+                wgpu::Backend::Vulkan => Means::Nap,
+                wgpu::Backend::Dx12 => Means::Poll { device: device.clone(), shortest: SHORTEST_DX12_WAIT },
+                _ => Means::Poll { device: device.clone(), shortest: Duration::ZERO },
+            },
+            None => Means::Nap,
         };
         Self { means, context: context.clone() }
     }
@@ -63,17 +72,21 @@ impl Waiter {
         let began = Instant::now();
         match &self.means {
             Means::Timeline(timeline) => timeline.wait(ticket.serial, timeout)?,
-            Means::Poll(device) => {
+            Means::Poll { device, shortest } if timeout >= *shortest => {
                 // A timeout shows in the callbacks that have not run.
                 let _ = device.poll(wgpu::PollType::Wait {
                     submission_index: Some(ticket.index.clone()),
                     timeout: Some(timeout),
                 });
             }
-            Means::Nap => std::thread::sleep(timeout.min(NAP)),
+            Means::Poll { .. } | Means::Nap => {
+                std::thread::sleep(timeout.min(NAP));
+                self.context.run_callbacks();
+                return Ok(());
+            }
         }
         self.context.run_callbacks();
-        if !has_landed() && !matches!(self.means, Means::Nap) {
+        if !has_landed() {
             std::thread::sleep(timeout.saturating_sub(began.elapsed()).min(LAG));
         }
         Ok(())
@@ -86,15 +99,33 @@ mod tests {
     use crate::DeviceChoice;
     use crate::gpu::Presence;
 
-    #[test]
-    fn a_wait_sleeps_while_wgpu_has_yet_to_see_that_a_submission_has_ended() {
-        const WAITS: u32 = 1000;
+    /// The least time that a wait takes, of many for a submission that wgpu has yet to see the end of.
+    fn shortest_wait(timeout: Duration, adjust: impl FnOnce(&mut Waiter)) -> Duration {
         let ((context, queue), _) =
             crate::gpu::open_own(|devices| DeviceChoice::Fastest.pick(devices), false, &Presence::new().0)
                 .unwrap();
-        let waiter = Waiter::new(&context, &queue);
-        let (ticket, began) = (waiter.submit(1, || queue.submit([])), Instant::now());
-        (0..WAITS).for_each(|_| waiter.wait(&ticket, Duration::from_secs(60), || false).unwrap());
-        assert!(began.elapsed() >= LAG * WAITS, "{:?}", began.elapsed());
+        let mut waiter = Waiter::new(&context, &queue);
+        adjust(&mut waiter);
+        let ticket = waiter.submit(1, || queue.submit([]));
+        let wait = |_| {
+            let began = Instant::now();
+            waiter.wait(&ticket, timeout, || false).unwrap();
+            began.elapsed()
+        };
+        (0..200).map(wait).min().unwrap()
+    }
+
+    #[test]
+    fn a_wait_sleeps_while_wgpu_has_yet_to_see_that_a_submission_has_ended() {
+        assert!(shortest_wait(Duration::from_secs(60), |_| ()) >= LAG);
+    }
+
+    #[test]
+    fn a_wait_that_dx12_would_round_down_to_nothing_sleeps() {
+        let as_on_dx12 = |waiter: &mut Waiter| {
+            waiter.means =
+                Means::Poll { device: waiter.context.device.clone(), shortest: SHORTEST_DX12_WAIT };
+        };
+        assert!(shortest_wait(Duration::from_millis(1), as_on_dx12) >= NAP);
     }
 }

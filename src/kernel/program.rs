@@ -1,15 +1,16 @@
 //! One entry point, made ready for one device.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use naga::back::pipeline_constants::{PipelineConstantError, process_overrides};
 use naga::compact::{KeepUnused, compact};
 use naga::{AddressSpace, Module, ShaderStage, Statement, TypeInner};
 
+use super::passes::{self, ENTRY, Rewrite};
 use super::reflect::{Access, Variable, variables};
-use super::rewrite::{ENTRY, Rewrite};
-use super::source::{STEPS, Source, free_bindings, on_large_stack};
-use super::statements::{contains, mend_subgroup_barriers};
+use super::source::{STEPS, Source, Text, free_bindings, on_large_stack};
+use super::statements::contains;
 use crate::util::unique_id;
 use crate::{Backend, DeviceInfo, Error, ErrorKind, Result};
 
@@ -35,6 +36,9 @@ pub(crate) struct Program {
     pub id: u64,
     pub name: String,
     pub module: Module,
+    /// The WGSL that the module's spans point into.
+    #[cfg_attr(not(any(windows, test)), expect(dead_code))]
+    pub(super) text: Arc<Text>,
     /// The buffers that the kernel uses. A stage binds them in this order.
     pub variables: Vec<Variable>,
     /// The binding numbers, in group 0, of the window and the proof.
@@ -42,6 +46,8 @@ pub(crate) struct Program {
     pub window_access: Access,
     pub built_in: bool,
     pub is_trusted: bool,
+    /// Whether wgpu has yet to make it zero its workgroup memory.
+    pub needs_zeroing: bool,
     pub on_probation: Option<u128>,
     pub workgroup_size: [u32; 3],
     pub has_steps: bool,
@@ -55,6 +61,11 @@ pub(crate) struct Program {
 
 impl Program {
     pub const ENTRY: &str = ENTRY;
+
+    /// Tests are debug builds, so every shape that they cover has run with the checks on.
+    pub fn has_bounds_checks(&self) -> bool {
+        !self.is_trusted || cfg!(debug_assertions)
+    }
 
     pub fn build(source: &Source, options: &Options, device: &DeviceInfo) -> Result<Self> {
         on_large_stack(|| {
@@ -92,8 +103,20 @@ impl Program {
             let has_room = variables.len() - uniforms + 2 <= device.limits.storage_bindings as usize;
             let window_in_storage = device.may_cap_loops() && uniforms >= 3 && has_room;
             Rewrite { bindings: hidden, window_in_storage, guard, steps, check_loops }.apply(&mut module)?;
-            if device.backend == Backend::Vulkan {
-                mend_subgroup_barriers(&mut module);
+            passes::merge_aliases(&mut module);
+            // Vulkan's drivers can zero workgroup memory themselves.
+            let is_vulkan = device.backend == Backend::Vulkan;
+            if is_vulkan {
+                passes::mend_subgroup_barriers(&mut module);
+            } else if !options.built_in {
+                passes::zero_workgroup_memory(&mut module)?;
+            }
+            if device.backend == Backend::Dx12 {
+                let info = source.validate(&module, device.capabilities)?;
+                passes::store_matrices_by_columns(&mut module, &info);
+                if has_barriers {
+                    passes::remove_early_returns(&mut module);
+                }
             }
             source.validate(&module, device.capabilities)?;
             Ok(Self {
@@ -101,6 +124,8 @@ impl Program {
                 name: options.name.clone(),
                 built_in: options.built_in,
                 is_trusted: options.is_trusted,
+                needs_zeroing: is_vulkan && !options.built_in,
+                text: Arc::clone(&source.text),
                 on_probation: options.on_probation,
                 has_steps: steps.is_some(),
                 module,
@@ -172,6 +197,11 @@ fn check_limits(module: &Module, variables: &[Variable], device: &DeviceInfo) ->
             "storage bindings, one of them for the proof that it ran",
         ),
         (uniforms + 1, limits.uniform_bindings, "uniform bindings, one of them for the slice's offset"),
+        (
+            variables.len() as u64 + 2,
+            device.buffer_bindings,
+            "storage and uniform bindings together, two of them for the proof and the slice's offset",
+        ),
     ];
     match checks.into_iter().find(|&(needed, limit, _)| needed > limit.into()) {
         Some((needed, limit, what)) => Err(Error::new(

@@ -1,5 +1,6 @@
 //! WGSL text, parsed and validated, with errors that quote it.
 
+use std::sync::Arc;
 use std::thread;
 
 use naga::valid::{Capabilities, ModuleInfo, ValidationFlags, Validator};
@@ -30,12 +31,19 @@ pub(super) fn on_large_stack<T: Send>(work: impl FnOnce() -> Result<T> + Send) -
     })
 }
 
+/// A kernel's WGSL, kept so that an error can quote it.
+pub(super) struct Text {
+    #[cfg_attr(not(any(windows, test)), expect(dead_code))]
+    pub file: String,
+    pub wgsl: String,
+}
+
 /// A valid WGSL module. What we add to the text goes at its end, which keeps every line number, as
 /// declarations may come in any order.
 pub(crate) struct Source {
     /// The file's name, for messages.
     pub name: String,
-    text: String,
+    pub(super) text: Arc<Text>,
     pub(super) module: Module,
     pub(super) info: ModuleInfo,
     /// Whether it reads `steps` without declaring it.
@@ -64,6 +72,7 @@ impl Source {
             }
             let module = parsed.map_err(|error| quoted(&error.emit_to_string_with_path(&text, name)))?;
             let info = validate(&module, Capabilities::all(), &text, name)?;
+            let text = Arc::new(Text { file: name.into(), wgsl: text });
             Ok(Self { name: name.into(), text, variables: variables(&module), module, info, has_steps })
         })
     }
@@ -79,11 +88,11 @@ impl Source {
         if !self.module.functions.iter().any(|(_, function)| fits(function)) {
             return Err(self.error("a loop nest needs `fn body(index: vec4u, count: vec4u)`"));
         }
-        let name = unused_name(&self.text);
+        let name = unused_name(&self.text.wgsl);
         let entry = LOOPS
             .replace("HIDDEN", &name)
             .replace("BINDING", &free_bindings::<1>(&self.module)[0].to_string());
-        Ok((Self::parse_screened(&self.name, format!("{}\n{entry}", self.text), self.has_steps)?, name))
+        Ok((Self::parse_screened(&self.name, format!("{}\n{entry}", self.text.wgsl), self.has_steps)?, name))
     }
 
     /// The compute entry points, and whether each reads `steps`.
@@ -115,11 +124,11 @@ impl Source {
 
     /// Validates a module made from this one against what a device can do.
     pub(super) fn validate(&self, module: &Module, capabilities: Capabilities) -> Result<ModuleInfo> {
-        validate(module, capabilities, &self.text, &self.name)
+        validate(module, capabilities, &self.text.wgsl, &self.name)
     }
 
     pub(super) fn quote(&self, invalid: &naga::WithSpan<naga::valid::ValidationError>) -> Error {
-        quoted(&invalid.emit_to_string_with_path(&self.text, &self.name))
+        quoted(&invalid.emit_to_string_with_path(&self.text.wgsl, &self.name))
     }
 
     pub fn error(&self, message: impl Into<String>) -> Error {
@@ -127,7 +136,7 @@ impl Source {
     }
 
     pub(super) fn line_of(&self, span: naga::Span) -> u32 {
-        span.location(&self.text).line_number
+        span.location(&self.text.wgsl).line_number
     }
 }
 

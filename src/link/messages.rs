@@ -149,6 +149,8 @@ pub(crate) enum Event {
     /// An application's device is lost, and this is the next.
     #[cfg_attr(not(feature = "wgpu30"), expect(dead_code))]
     Adopt(Box<dyn Any + Send>),
+    /// The device seems to be lost, and another engine cannot open one until this one has let go.
+    Probe,
     /// A kernel has been compiled.
     Wake,
     /// No more jobs will come.

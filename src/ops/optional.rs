@@ -34,15 +34,10 @@ fn exchanges(workshop: &Workshop, call: &str, flipped: u32) -> Result<bool> {
 }
 
 impl Fragments {
-    /// Whether they are a software device's, whose compiler takes minutes over more than a few.
-    pub(super) fn are_emulated(self) -> bool {
-        self.lanes < 32
-    }
-
     /// A whole shader from a `kernel` and its constants. `unrolled (i < COUNT) { .. }` is written out, as a fragment
     /// in an array stays in registers only if its index is a constant.
     pub(super) fn wgsl(self, kernel: &str, constants: &[(&str, usize)]) -> String {
-        let Self { side, lanes, in_vectors } = self;
+        let Self { side, lanes, in_vectors, .. } = self;
         let (cell, cell_of, spilt, spilt_quad) = match in_vectors {
             true => ("vec4<f16>", "four_halves(select(word.xy, word.zw, cell == 1u))", "vec4f", "spill[at]"),
             false => (
@@ -70,6 +65,8 @@ impl Fragments {
             text += &format!("fn spilt_quad(at: u32) -> vec4f {{ return {spilt_quad}; }}\n");
         }
         text.extend(constants.iter().map(|(name, value)| format!("const {name} = {value}u;\n")));
+        #[cfg(test)]
+        let text = crate::portability::simulate_subgroups(self, text);
         text
     }
 
@@ -87,37 +84,10 @@ impl Fragments {
             Some((before, index, count, self.unrolled(&rest[..end], constants), &rest[end + 1..]))
         };
         let Some((before, index, count, body, after)) = parts() else { return text.into() };
-        let blocks = match self.are_emulated() {
+        let blocks = match self.are_emulated {
             true => format!("for (var {index} = 0u; {index} < {count}u; {index}++) {{{body}}}"),
             false => (0..count).map(|value| format!("{{ const {index} = {value}u;{body}}}")).collect(),
         };
         format!("{before}{blocks}{}", self.unrolled(after, constants))
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use crate::device::Fragments;
-    use crate::{Descriptors, Engine, Matrix};
-
-    /// Metal loads fragments from scalars, and some drivers choose the size of a subgroup for each kernel.
-    #[test]
-    #[ignore = "needs cooperative matrices"]
-    fn cooperative_kernels_are_right_on_scalars_and_with_unexpected_subgroups() {
-        let a = Matrix::from_fn(70, 70, |row, column| crate::util::hash((row, column)) as u8 as f32);
-        let exact =
-            Matrix::from_fn(70, 70, |row, column| (0..70).map(|at| a[(row, at)] * a[(at, column)]).sum());
-        let rows = Descriptors::new(a.values().to_vec(), 10).unwrap();
-        let changes: [(fn(&mut Fragments), _); 2] =
-            [(|own| own.in_vectors = false, true), (|own| own.lanes *= 2, false)];
-        for (change, screens) in changes {
-            let engine =
-                Engine::builder().build_with(|device| change(device.fragments.as_mut().unwrap())).unwrap();
-            let job = engine.matmul(a.clone(), a.clone()).spawn().unwrap();
-            assert!(job.report().kernels.concat().contains("split") && job.wait().unwrap() == exact);
-            let job = engine.nearest(&rows, &rows).spawn().unwrap();
-            assert_eq!(job.report().kernels.concat().contains("cooperative"), screens);
-            assert!(job.wait().unwrap().iter().map(|found| found.train).eq(0..490));
-        }
     }
 }

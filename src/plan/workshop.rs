@@ -130,7 +130,8 @@ impl Workshop {
         })
     }
 
-    /// A built-in kernel, made once. Its `name` must tell it from every other variant.
+    /// A built-in kernel, made once. Its `name` must tell it from every other variant. It may read the constant
+    /// `UNROLLS`, which is false where writing a loop out would take the compiler many seconds.
     pub fn built_in(&self, name: String, wgsl: impl FnOnce() -> String) -> Result<Arc<Program>> {
         self.make(name, false, wgsl)
     }
@@ -158,7 +159,8 @@ impl Workshop {
             is_trusted,
             ..Options::default()
         };
-        let program = Arc::new(Program::build(&Source::parse(&name, &wgsl())?, &options, &self.device)?);
+        let wgsl = format!("{} const UNROLLS = {};", wgsl(), !self.device.may_use_fxc());
+        let program = Arc::new(Program::build(&Source::parse(&name, &wgsl)?, &options, &self.device)?);
         Ok(Arc::clone(known.entry(name).or_insert(program)))
     }
 }

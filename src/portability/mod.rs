@@ -1,11 +1,19 @@
 //! What can be checked of other systems and devices from this one.
 
 mod devices;
+#[cfg(windows)]
+mod hlsl;
+mod msl;
+mod programs;
+mod rewrites;
+mod subgroups;
 mod tour;
 mod translation;
 
 use std::collections::BTreeSet;
 use std::path::Path;
+
+pub(crate) use subgroups::simulate_subgroups;
 
 /// Each shader with an entry point, and how the names of its kernels start.
 const PLAIN: [(&str, &str); 19] = [

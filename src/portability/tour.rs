@@ -93,8 +93,14 @@ impl Tour {
 
 /// Returns the kernels that ran, planned as if for a GPU and for a software device.
 fn tour(settings: &EngineBuilder) -> Vec<String> {
+    tour_on(settings, |_| ())
+}
+
+/// The same on a device whose description is changed first.
+pub(super) fn tour_on(settings: &EngineBuilder, describe: impl Fn(&mut DeviceInfo)) -> Vec<String> {
     let on = |kind| {
         let adjust = |device: &mut DeviceInfo| {
+            describe(device);
             (device.kind, device.limits.binding_bytes) = (kind, 256 << 10);
             // Some drivers cannot even unpack f16, which only input of that type may need.
             device

@@ -1,109 +1,33 @@
-//! Every variant of every shader, after the rewrite, is valid and can be written as MSL, HLSL and SPIR-V with the
-//! options that wgpu gives naga. The SPIR-V must pass `spirv-val`.
+//! Every variant of every shader, after the rewrite, is valid and can be written as SPIR-V with the options
+//! that wgpu gives naga. The SPIR-V must pass `spirv-val`.
 
 use std::collections::BTreeSet;
 use std::io::Write;
 use std::process::{Command, Stdio};
 use std::sync::{Arc, Mutex};
 
-use naga::back::{hlsl, msl, spv};
+use naga::back::spv;
 use naga::proc::{BoundsCheckPolicies, BoundsCheckPolicy};
 use naga::valid::{Capabilities, ModuleInfo, ValidationFlags, Validator};
 use naga::{ResourceBinding, ShaderStage};
 
+use super::programs::built_in;
 use super::{COOPERATIVE, PLAIN, assert_covered, devices};
-use crate::kernel::{Access, Options, Program, Source};
-use crate::plan::{Optional, Tuning, Vetting, Workshop};
+use crate::DeviceInfo;
+use crate::kernel::{Access, Program};
 use crate::util::{hash, in_parallel, lock};
-use crate::{DeviceInfo, Result, ops};
-
-fn programs(device: &DeviceInfo) -> Result<Vec<Arc<Program>>> {
-    let workshop =
-        Workshop::new(device.clone(), 1 << 30, drop).with(Vetting::new(Optional::Always), Tuning::default());
-    ops::matmul::variants::build(&workshop)?;
-    ops::matching::variants::build(&workshop)?;
-    ops::spmv::variants::build(&workshop)?;
-    ops::burn::program(&workshop)?;
-
-    // These go the way of a user's kernel.
-    let mut programs = workshop.take_programs();
-    let body = "@group(0) @binding(0) var<storage, read_write> x: array<u32>;
-        fn body(index: vec4u, count: vec4u) { x[index.x] = count.y + steps.end; }";
-    let (nest, entry) = Source::parse("nest", body)?.with_loops()?;
-    let filters =
-        [include_str!("../../shaders/dsp/fir.wgsl"), include_str!("../../shaders/dsp/biquads.wgsl")];
-    for source in [nest, Source::parse("fir", filters[0])?, Source::parse("biquads", filters[1])?] {
-        for (own, guard) in source.entry_points().flat_map(|(own, _)| [(own, false), (own, true)]) {
-            let name = if own == entry { "body" } else { own }.into();
-            let options = Options { name, entry: own.into(), guard, ..Options::default() };
-            programs.push(Arc::new(Program::build(&source, &options, device)?));
-        }
-    }
-    Ok(programs)
-}
 
 /// Each binding with a number of its own, and whether it is written.
-fn slots(program: &Program) -> impl Iterator<Item = (ResourceBinding, u8, bool)> {
+pub(super) fn slots(program: &Program) -> impl Iterator<Item = (ResourceBinding, u8, bool)> {
     let own = program.variables.iter().map(|own| (own.group, own.binding, own.access == Access::ReadWrite));
     let all = own.chain([(0, program.hidden[0], false), (0, program.hidden[1], true)]);
     all.zip(0..)
         .map(|((group, binding, is_written), slot)| (ResourceBinding { group, binding }, slot, is_written))
 }
 
-fn policies(is_checked: bool) -> BoundsCheckPolicies {
+pub(super) fn policies(is_checked: bool) -> BoundsCheckPolicies {
     let policy = if is_checked { BoundsCheckPolicy::Restrict } else { BoundsCheckPolicy::Unchecked };
     BoundsCheckPolicies { index: policy, buffer: policy, image_load: policy, ..Default::default() }
-}
-
-fn entry_point() -> Option<(ShaderStage, String)> {
-    Some((ShaderStage::Compute, Program::ENTRY.into()))
-}
-
-fn to_msl(program: &Program, info: &ModuleInfo, is_checked: bool) -> String {
-    let target =
-        |(at, slot, mutable)| (at, msl::BindTarget { buffer: Some(slot), mutable, ..Default::default() });
-    let resources = msl::EntryPointResources {
-        resources: slots(program).map(target).collect(),
-        sizes_buffer: Some(slots(program).count() as u8),
-        immediates_buffer: None,
-    };
-    let options = msl::Options {
-        // That of macOS 11, the first for Apple's own GPUs.
-        lang_version: (2, 3),
-        per_entry_point_map: [(Program::ENTRY.into(), resources)].into(),
-        fake_missing_bindings: false,
-        bounds_check_policies: policies(is_checked),
-        zero_initialize_workgroup_memory: !program.built_in,
-        force_loop_bounding: !program.built_in,
-        emit_int_div_checks: is_checked,
-        ..Default::default()
-    };
-    let pipeline = msl::PipelineOptions { entry_point: entry_point(), ..Default::default() };
-    let (text, mut written) =
-        msl::write_string(&program.module, info, &options, &pipeline).expect(&program.name);
-    written.entry_point_names.remove(0).map(|_| text).expect(&program.name)
-}
-
-fn to_hlsl(
-    program: &Program,
-    info: &ModuleInfo,
-    is_checked: bool,
-    shader_model: hlsl::ShaderModel,
-) -> String {
-    let target =
-        |(at, slot, _): (_, u8, _)| (at, hlsl::BindTarget { register: slot.into(), ..Default::default() });
-    let options = hlsl::Options {
-        shader_model,
-        binding_map: slots(program).map(target).collect(),
-        fake_missing_bindings: false,
-        restrict_indexing: is_checked,
-        zero_initialize_workgroup_memory: !program.built_in,
-        force_loop_bounding: !program.built_in,
-        ..Default::default()
-    };
-    let (mut text, pipeline) = (String::new(), hlsl::PipelineOptions { entry_point: entry_point() });
-    let written = hlsl::Writer::new(&mut text, &options, &pipeline).write(&program.module, info, None);
-    written.expect(&program.name).entry_point_names.remove(0).map(|_| text).expect(&program.name)
 }
 
 fn to_spirv(program: &Program, info: &ModuleInfo, is_checked: bool, lang_version: (u8, u8)) -> Vec<u32> {
@@ -116,9 +40,9 @@ fn to_spirv(program: &Program, info: &ModuleInfo, is_checked: bool, lang_version
         binding_map: slots(program).map(target).collect(),
         fake_missing_bindings: false,
         bounds_check_policies: policies(is_checked),
-        zero_initialize_workgroup_memory: match program.built_in {
-            true => spv::ZeroInitializeWorkgroupMemoryMode::None,
-            false => spv::ZeroInitializeWorkgroupMemoryMode::Polyfill,
+        zero_initialize_workgroup_memory: match program.needs_zeroing {
+            false => spv::ZeroInitializeWorkgroupMemoryMode::None,
+            true => spv::ZeroInitializeWorkgroupMemoryMode::Polyfill,
         },
         force_loop_bounding: !program.built_in,
         emit_int_div_checks: is_checked,
@@ -152,9 +76,9 @@ fn assert_valid(name: &str, words: &[u32], environment: &str) {
 fn translate(devices: &[DeviceInfo]) -> Vec<String> {
     let validated = Mutex::new(BTreeSet::new());
     let on = |device: &DeviceInfo| {
-        let (model, version, environment) = match device.capabilities.contains(Capabilities::SUBGROUP) {
-            true => (hlsl::ShaderModel::V6_0, (1, 6), "vulkan1.3"),
-            false => (hlsl::ShaderModel::V5_1, (1, 0), "vulkan1.0"),
+        let (version, environment) = match device.capabilities.contains(Capabilities::SUBGROUP) {
+            true => ((1, 6), "vulkan1.3"),
+            false => ((1, 0), "vulkan1.0"),
         };
         let translate = |program: Arc<Program>| {
             let mut validator = Validator::new(ValidationFlags::all(), device.capabilities);
@@ -162,12 +86,6 @@ fn translate(devices: &[DeviceInfo]) -> Vec<String> {
             // A debug build keeps the checks that a release build drops.
             for is_checked in [true, false].into_iter().filter(|&is_checked| is_checked || program.is_trusted)
             {
-                assert!(to_msl(&program, &info, is_checked).contains("kernel void"));
-                // DX12 has no cooperative matrices.
-                assert!(
-                    device.fragments.is_some()
-                        || to_hlsl(&program, &info, is_checked, model).contains("numthreads")
-                );
                 let words = with_device_scope(to_spirv(&program, &info, is_checked, version));
                 if lock(&validated).insert(hash(&words)) {
                     assert_valid(&program.name, &words, environment);
@@ -175,7 +93,7 @@ fn translate(devices: &[DeviceInfo]) -> Vec<String> {
             }
             program.name.clone()
         };
-        programs(device).unwrap().into_iter().map(translate).collect::<Vec<_>>()
+        built_in(device).into_iter().map(translate).collect::<Vec<_>>()
     };
     let kernels = in_parallel(devices, on).concat();
     println!("{} kernels, and {} modules of SPIR-V", kernels.len(), lock(&validated).len());

@@ -13,6 +13,10 @@ use crate::plan::Bytes;
 /// The most windows in one submission.
 pub(crate) const MAX_WINDOWS: usize = 1024;
 
+/// The most compute passes in one submission. Metal loses the device at 4,096 unsubmitted command buffers, and a pass
+/// takes up to three. Only a job that is not sliced has more than one pass.
+pub(crate) const MAX_PASSES: usize = 1024;
+
 /// A transfer up to this size is too short to time, and may share a slice with anything.
 pub(crate) const SMALL_BYTES: u64 = 256 << 10;
 
@@ -51,7 +55,7 @@ pub(crate) enum Command<D: Device + ?Sized> {
 pub(crate) struct Submission<D: Device + ?Sized> {
     /// Larger than that of any submission before.
     pub serial: u64,
-    /// What the GPU copies back after the last command: the serial number, unless a fault is simulated.
+    /// What the GPU copies back after its transfers: the serial number, unless a fault is simulated.
     pub echo: u64,
     pub commands: Vec<Command<D>>,
     pub windows: Vec<Window>,
@@ -109,6 +113,17 @@ pub(crate) trait Device {
 
     /// Sleeps until the oldest submission ends, for at most `timeout`.
     fn wait(&mut self, timeout: Duration) -> Result<Option<Receipt>>;
+
+    /// Fails if the device is lost, even with nothing in flight.
+    fn probe(&self) -> Result<()>;
+
+    /// False for an application's device, which stays the same one after `abandon` unless it is lost.
+    fn can_reopen(&self) -> bool {
+        true
+    }
+
+    /// Whether it cannot be opened again until a compile on the lost device has ended.
+    fn waits_for_a_compile(&self) -> bool;
 
     /// Lets go of a device that is lost or `hung`, and of all in flight. The next call opens it afresh.
     fn abandon(&mut self, hung: bool);

@@ -36,6 +36,7 @@ pub(super) struct Flight {
     /// When its end was first waited for.
     pub looked: Option<f64>,
     pub is_guess: bool,
+    pub has_first_dispatch: bool,
     /// The scheduler's own time on it so far.
     effort: f64,
 }
@@ -202,6 +203,7 @@ impl<D: Device> Scheduler<D> {
         }
         let is_guess =
             jobs.is_empty() || manifests.iter().any(|manifest| self.splitter.is_guess(&manifest.load));
+        let has_first_dispatch = self.note_dispatched(&manifests);
         let part = |(&job, manifest): (&u64, Manifest)| {
             let (run, expected) = (self.active.get_mut(&job)?, self.splitter.expected(&manifest.load));
             (run.in_flight, run.expected, run.has_submitted) =
@@ -216,6 +218,7 @@ impl<D: Device> Scheduler<D> {
             submitted: self.device.now(),
             looked: None,
             is_guess,
+            has_first_dispatch,
             effort: 0.0,
         };
         let submitted = self.device.submit(submission);
@@ -241,6 +244,19 @@ impl<D: Device> Scheduler<D> {
             Err(error) => self.end(turn, Err(error)),
         }
         true
+    }
+
+    /// Says whether any of their kernels is new to the device.
+    fn note_dispatched(&mut self, manifests: &[Manifest]) -> bool {
+        let mut is_new = false;
+        for program in manifests.iter().flat_map(|manifest| &manifest.programs) {
+            if !self.dispatched.contains_key(&program.id) {
+                self.dispatched.retain(|_, known| known.strong_count() > 0);
+                self.dispatched.insert(program.id, Arc::downgrade(program));
+                is_new = true;
+            }
+        }
+        is_new
     }
 
     pub(super) fn retire(&mut self, receipt: Receipt) {

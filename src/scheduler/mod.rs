@@ -20,12 +20,12 @@ mod slice;
 mod tests;
 
 use std::collections::{BTreeMap, VecDeque};
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use admission::Waiting;
 pub(crate) use desk::Desk;
-pub(crate) use device::{Command, Device, MAX_WINDOWS, Receipt, SMALL_BYTES, Span, Submission};
+pub(crate) use device::{Command, Device, MAX_PASSES, MAX_WINDOWS, Receipt, SMALL_BYTES, Span, Submission};
 use faults::Faults;
 use flight::Flight;
 use pace::Pace;
@@ -33,8 +33,10 @@ use probation::Probation;
 use recovery::Health;
 use residents::Residents;
 use run::Run;
+use rustc_hash::FxHashMap;
 pub(crate) use slice::SMALL_TOTAL;
 
+use crate::kernel::Program;
 use crate::link::{Errand, Event, Request};
 use crate::monitor::Monitor;
 use crate::plan::Plan;
@@ -51,6 +53,8 @@ pub(crate) struct Settings {
     pub budget: f64,
     /// Seconds after which a submission is given up for hung.
     pub timeout: f64,
+    /// The same for one with a kernel's first dispatch, in which a software device compiles the kernel.
+    pub first_dispatch_timeout: f64,
     pub watchdog: Watchdog,
     pub memory_limit: u64,
     /// Whether it waits for an application's frames.
@@ -78,6 +82,8 @@ pub(crate) struct Scheduler<D: Device> {
     residents: Residents<D>,
     flights: VecDeque<Flight>,
     serial: u64,
+    /// The kernels that have been dispatched since the device was opened.
+    dispatched: FxHashMap<u64, Weak<Program>>,
     /// When the last slice was seen to end.
     last_seen: f64,
     /// Whether the last step was held back by a rest, or for a frame.
@@ -111,6 +117,7 @@ impl<D: Device> Scheduler<D> {
             residents: Residents::new(),
             flights: VecDeque::new(),
             serial: 0,
+            dispatched: FxHashMap::default(),
             last_seen: 0.0,
             is_resting: false,
             is_held: false,
@@ -179,6 +186,7 @@ impl<D: Device> Scheduler<D> {
             }
             Event::Deadline { budget, is } => self.note_deadline(budget, is),
             Event::Adopt(device) => self.adopt(device),
+            Event::Probe => self.device.probe().unwrap_or_else(|error| self.lose(&error, None, true)),
             Event::Wake => {}
             Event::Close => self.closed = true,
         }
@@ -200,11 +208,13 @@ impl<D: Device> Scheduler<D> {
         let Some(oldest) = self.flights.front_mut() else {
             return false;
         };
-        oldest.looked.get_or_insert_with(|| self.device.now());
-        let since = oldest.submitted.max(self.last_seen);
+        let looked = *oldest.looked.get_or_insert_with(|| self.device.now());
+        let Settings { timeout: usual, first_dispatch_timeout: first, .. } = self.settings;
+        let patience = if oldest.has_first_dispatch { first } else { usual };
         match self.device.wait(timeout) {
             Ok(Some(receipt)) => self.retire(receipt),
-            Ok(None) if self.device.now() - since < self.settings.timeout => return false,
+            // A driver may compile inside `submit`, so the time until the first look does not count.
+            Ok(None) if self.device.now() - looked < patience => return false,
             Ok(None) => self.lose(&Error::new(ErrorKind::Timeout, "the GPU stopped answering"), None, true),
             Err(error) => self.lose(&error, None, true),
         }

@@ -18,6 +18,9 @@ const MAX_LOSSES: usize = 3;
 const LOSS_WINDOW: f64 = 60.0;
 /// A job that fails this often without getting any further is given up.
 const MAX_STRIKES: u32 = 5;
+/// After repeated faults, Metal ignores a queue and reports success for all that is sent to it. So after this many
+/// failed proofs in a row the device is opened again, which gives it a new queue.
+const MAX_FAILED_PROOFS: u32 = 3;
 /// No known watchdog kills a slice shorter than this, so its loss had another cause.
 pub(super) const SUSPECT_SECONDS: f64 = 0.25;
 /// The budget doubles again in about this much time on the device.
@@ -33,6 +36,8 @@ pub(super) struct Health {
     pub rest_until: f64,
     /// Since when the device has failed to open.
     missing_since: Option<f64>,
+    /// The proofs that have failed since one last held.
+    failed_proofs: u32,
     /// What the budget grows back to, unless frames or deadlines allow less.
     ceiling: f64,
     frame: f64,
@@ -44,6 +49,7 @@ impl Health {
             losses: VecDeque::new(),
             rest_until: 0.0,
             missing_since: None,
+            failed_proofs: 0,
             ceiling: budget,
             frame: f64::INFINITY,
         }
@@ -64,7 +70,7 @@ impl Health {
 impl<D: Device> Scheduler<D> {
     /// A slice that took `seconds` has been proved.
     pub(super) fn regain_confidence(&mut self, seconds: f64) {
-        self.health.missing_since = None;
+        (self.health.missing_since, self.health.failed_proofs) = (None, 0);
         let grown = self.splitter.budget() * (seconds / REGROWTH_SECONDS).exp2();
         self.splitter.set_budget(grown.min(self.health.ceiling).min(self.health.frame));
     }
@@ -107,6 +113,7 @@ impl<D: Device> Scheduler<D> {
             ErrorKind::DeviceLost => self.lose(&error, Some(job), true),
             ErrorKind::NoDevice => {
                 let now = self.device.now();
+                self.health.missing_since.take_if(|_| self.device.waits_for_a_compile());
                 if now - *self.health.missing_since.get_or_insert(now) < REOPEN_PATIENCE {
                     self.health.rest_until = now + REOPEN_INTERVAL;
                 } else {
@@ -135,12 +142,39 @@ impl<D: Device> Scheduler<D> {
 
     /// A slice of some `jobs` failed its proof on a device that lives.
     pub(super) fn disprove(&mut self, jobs: &[u64], seconds: f64, error: &Error) {
-        if error.kind() != ErrorKind::ProofFailed || self.splitter.is_off() {
+        if error.kind() != ErrorKind::ProofFailed || jobs.is_empty() {
+            return jobs.iter().for_each(|&job| self.end(job, Err(error.clone())));
+        }
+        self.lose_confidence(seconds);
+        self.health.failed_proofs += 1;
+        let seems_ignored = self.health.failed_proofs >= MAX_FAILED_PROOFS;
+        let error = &match seems_ignored && !self.device.can_reopen() {
+            true => {
+                error.clone().with_hint("after repeated faults Metal ignores a queue: hand over a new device")
+            }
+            false => error.clone(),
+        };
+        if self.splitter.is_off() {
             jobs.iter().for_each(|&job| self.end(job, Err(error.clone())));
-        } else if !jobs.is_empty() {
-            self.lose_confidence(seconds);
+        }
+        if seems_ignored && self.device.can_reopen() {
+            log::warn!("{MAX_FAILED_PROOFS} proofs have failed in a row, so the device is opened again");
+            self.forget_device();
+            for job in self.active.keys().copied().collect::<Vec<_>>() {
+                self.go_back(job, error, jobs.contains(&job));
+            }
+            self.device.abandon(false);
+        } else {
             jobs.iter().for_each(|&job| self.go_back(job, error, true));
         }
+    }
+
+    /// Voids all that was on the device, which is about to be abandoned.
+    fn forget_device(&mut self) {
+        self.flights.clear();
+        self.dispatched.clear();
+        self.residents.lose_all();
+        (self.stopwatch, self.health.failed_proofs) = (Stopwatch::default(), 0);
     }
 
     /// The device is gone, or hung. `caller` is the job whose call found that out.
@@ -154,7 +188,7 @@ impl<D: Device> Scheduler<D> {
         // A simulated loss strikes the slice that has just been submitted.
         let running = if real { self.flights.front() } else { self.flights.back() };
         running.into_iter().for_each(|flight| self.probation.blame(flight, now));
-        self.flights.clear();
+        self.forget_device();
         let hung = cause.kind() == ErrorKind::Timeout;
         let too_many = real && self.health.count_loss(now);
         if too_many {
@@ -164,8 +198,6 @@ impl<D: Device> Scheduler<D> {
             ));
         }
         self.lose_confidence(if real { ran } else { 0.0 });
-        self.stopwatch = Stopwatch::default();
-        self.residents.lose_all();
         for job in self.active.keys().copied().collect::<Vec<_>>() {
             match suspects.contains(&job) {
                 true if hung && !is_shared || too_many || self.splitter.is_off() => {

@@ -33,6 +33,8 @@ pub(super) enum Fault {
     Hang,
     /// A loss after which the device never opens again.
     Vanish,
+    /// As on Metal, this and every later submission runs nothing and reports success, until the device is reopened.
+    Ignore,
 }
 
 /// How a simulated GPU behaves. Times are in seconds.
@@ -46,6 +48,9 @@ pub(super) struct Traits {
     pub fixed: f64,
     /// Added to the first dispatch.
     pub compile: f64,
+    /// A compile that holds the lost device ends at this time, and only then does a device that has vanished return.
+    pub held_until: Option<f64>,
+    pub can_reopen: bool,
     /// From this time on, everything takes this many times as long.
     pub slowdown: (f64, f64),
     pub stamps: Stamps,
@@ -62,6 +67,8 @@ impl Default for Traits {
             width: 64,
             fixed: 50e-6,
             compile: 0.0,
+            held_until: None,
+            can_reopen: true,
             slowdown: (f64::INFINITY, 1.0),
             stamps: Stamps::Honest,
             watchdog: 2.0,
@@ -89,6 +96,9 @@ pub(super) struct Simulated {
     queue: VecDeque<(f64, Result<Receipt>)>,
     pub log: Vec<Ran>,
     is_gone: bool,
+    is_ignoring: bool,
+    /// How often it has been abandoned.
+    pub abandoned: usize,
 }
 
 struct Nowhere;
@@ -103,11 +113,20 @@ impl Simulated {
     }
 
     pub fn new(traits: Traits) -> Self {
-        Self { traits, clock: 0.0, queue: VecDeque::new(), log: Vec::new(), is_gone: false }
+        Self {
+            traits,
+            clock: 0.0,
+            queue: VecDeque::new(),
+            log: Vec::new(),
+            is_gone: false,
+            is_ignoring: false,
+            abandoned: 0,
+        }
     }
 
     fn open(&self) -> Result<()> {
-        if self.is_gone { Err(Error::new(ErrorKind::NoDevice, "it has not come back")) } else { Ok(()) }
+        let is_gone = self.is_gone && self.traits.held_until.is_none_or(|end| self.clock < end);
+        if is_gone { Err(Error::new(ErrorKind::NoDevice, "it has not come back")) } else { Ok(()) }
     }
 }
 
@@ -196,6 +215,8 @@ impl Device for Simulated {
         };
         let fault = self.traits.faults.iter().find(|(at, _)| *at == self.log.len()).map(|(_, fault)| *fault);
         let fault = fault.or((seconds > self.traits.watchdog).then_some(Fault::Lose));
+        self.is_ignoring |= fault == Some(Fault::Ignore);
+        let fault = if self.is_ignoring { Some(Fault::Drop) } else { fault };
         let end = if fault == Some(Fault::Hang) {
             f64::INFINITY
         } else {
@@ -222,7 +243,21 @@ impl Device for Simulated {
         if end > deadline { Ok(None) } else { self.queue.pop_front().map(|(_, outcome)| outcome).transpose() }
     }
 
+    fn probe(&self) -> Result<()> {
+        Ok(())
+    }
+
+    fn can_reopen(&self) -> bool {
+        self.traits.can_reopen
+    }
+
+    fn waits_for_a_compile(&self) -> bool {
+        self.traits.held_until.is_some_and(|end| self.clock < end)
+    }
+
     fn abandon(&mut self, _: bool) {
+        self.abandoned += 1;
+        self.is_ignoring &= !self.traits.can_reopen;
         self.is_gone =
             self.traits.faults.iter().any(|&(at, fault)| at <= self.log.len() && fault == Fault::Vanish);
         self.queue.clear();

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
-use super::device::{Command, Device, MAX_WINDOWS, SMALL_BYTES, Span, Submission};
+use super::device::{Command, Device, MAX_PASSES, MAX_WINDOWS, SMALL_BYTES, Span, Submission};
 use crate::kernel::{COUNTERS, Program, ROW, WHOLE, Window};
 use crate::link::Delivery;
 use crate::plan::{Cursor, Stage};
@@ -17,9 +17,6 @@ const COMMAND_BYTES: u64 = 4 << 10;
 const GRAIN: u64 = 64 << 10;
 /// A run of tiny stages is cut here, so that the GPU starts on it while the rest is recorded.
 const MAX_DISPATCHES: usize = 1024;
-/// Metal loses the device at 4,096 unsubmitted command buffers, and a compute pass takes two. Only a job that is not
-/// sliced has more than one.
-const MAX_PASSES: usize = 1024;
 /// Every device allows this many workgroups in each dimension of a dispatch.
 const MAX_DISPATCH_SIDE: u32 = 65_535;
 

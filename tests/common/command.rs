@@ -50,6 +50,10 @@ impl Folder {
         self.0.path().join(name)
     }
 
+    pub fn socket(&self) -> PathBuf {
+        super::server::socket_in(self.0.path())
+    }
+
     pub fn read(&self, name: &str) -> Vec<u8> {
         std::fs::read(self.path(name)).unwrap()
     }

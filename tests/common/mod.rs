@@ -8,10 +8,10 @@ pub mod command;
 pub mod mixed;
 pub mod raw;
 pub mod search;
-#[cfg(all(unix, feature = "server"))]
+#[cfg(feature = "server")]
 pub mod server;
 pub mod sparse;
-#[cfg(feature = "cli")]
+#[cfg(all(target_os = "linux", feature = "cli"))]
 pub mod watchdog;
 
 use std::sync::LazyLock;

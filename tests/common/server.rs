@@ -1,15 +1,24 @@
 //! A server in a folder of its own, and a client that speaks the protocol by hand.
 
 use std::io::{Read, Write};
-use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use gpuslice::{Engine, Server};
+use interprocess::local_socket::prelude::*;
+use interprocess::local_socket::{GenericFilePath, Stream};
 use serde_json::{Value, json};
 
 /// Only a test that is failing waits this long.
 const PATIENCE: Duration = Duration::from_secs(120);
+
+/// A socket in a test's own folder, or on Windows a pipe that is named after the folder.
+pub fn socket_in(folder: &Path) -> PathBuf {
+    match cfg!(windows) {
+        true => format!(r"\\.\pipe\gpuslice-test{}", folder.file_name().unwrap().display()).into(),
+        false => folder.join("s"),
+    }
+}
 
 pub struct Served {
     pub server: Server,
@@ -19,7 +28,7 @@ pub struct Served {
 impl Served {
     pub fn new(engine: &Engine, client_memory: u64) -> Self {
         let folder = tempfile::tempdir().unwrap();
-        let server = Server::builder().socket(folder.path().join("s")).client_memory(client_memory);
+        let server = Server::builder().socket(socket_in(folder.path())).client_memory(client_memory);
         Self { server: server.start(engine).unwrap(), _folder: folder }
     }
 
@@ -62,12 +71,14 @@ pub fn copy_call(id: usize) -> Vec<u8> {
     frame(&header, &[id as u8; 4 * FRAMES])
 }
 
-pub struct Raw(pub UnixStream);
+pub struct Raw(pub Stream);
 
 impl Raw {
     pub fn silent(socket: &Path) -> Self {
-        let stream = UnixStream::connect(socket).unwrap();
-        stream.set_read_timeout(Some(PATIENCE)).unwrap();
+        let stream = Stream::connect(socket.to_fs_name::<GenericFilePath>().unwrap()).unwrap();
+        // A named pipe has no timeouts.
+        #[cfg(unix)]
+        stream.set_recv_timeout(Some(PATIENCE)).unwrap();
         Self(stream)
     }
 

@@ -1,15 +1,16 @@
 //! Gives a kernel a new entry point, which runs the original on a part of the grid and counts itself.
 
 use naga::{
-    Binding, Block, BuiltIn, Expression, Function, FunctionArgument, Handle, Module, ResourceBinding, Span,
+    Binding, BuiltIn, Expression, Function, FunctionArgument, Handle, Module, ResourceBinding, Span,
     Statement, Type, TypeInner,
 };
 
+use super::builder::{Builder, Value};
 use super::link::link;
-use super::window::{COUNTER_STRIDE, COUNTERS, ROW, WHOLE};
+use crate::kernel::window::{COUNTER_STRIDE, COUNTERS, ROW, WHOLE};
 use crate::{Error, Result};
 
-const LIBRARY: &str = include_str!("../../shaders/common/slice.wgsl");
+const LIBRARY: &str = include_str!("../../../shaders/common/slice.wgsl");
 
 /// The name of every rewritten entry point.
 pub(crate) const ENTRY: &str = "gpuslice_main";
@@ -22,7 +23,7 @@ const INSIDE: u32 = 3;
 const STEP_BEGIN: u32 = 4;
 const STEP_END: u32 = 5;
 
-pub(super) struct Rewrite {
+pub(in crate::kernel) struct Rewrite {
     /// Free binding numbers in group 0, for the window and the proof.
     pub bindings: [u32; 2],
     pub window_in_storage: bool,
@@ -54,33 +55,38 @@ impl Rewrite {
         original.arguments.iter_mut().for_each(|argument| argument.binding = None);
         let original = module.functions.append(original, Span::UNDEFINED);
 
-        let mut entry = Entry::default();
+        let mut function = Function::default();
+        let mut entry =
+            Entry { arguments: &mut function.arguments, body: Builder::new(&mut function.expressions) };
         let [vec3u, u32] = [0, 1].map(|at| module.functions[leave].arguments[at].ty);
         let slot = entry.built_in(BuiltIn::WorkGroupId, vec3u);
         let local = entry.built_in(BuiltIn::LocalInvocationId, vec3u);
         let index = entry.built_in(BuiltIn::LocalInvocationIndex, u32);
-        let place = entry.given(Expression::CallResult(enter));
-        entry.push(Statement::Call { function: enter, arguments: vec![slot, local], result: Some(place) });
+        let body = &mut entry.body;
+        let place = body.given(Expression::CallResult(enter));
+        body.push(Statement::Call { function: enter, arguments: vec![slot, local], result: Some(place) });
         if let Some((global, ty)) = steps {
-            let pointer = entry.given(Expression::GlobalVariable(global));
-            let components = vec![entry.member(place, STEP_BEGIN), entry.member(place, STEP_END)];
-            let value = entry.emit(Expression::Compose { ty, components });
-            entry.push(Statement::Store { pointer, value });
+            let pointer = body.given(Expression::GlobalVariable(global));
+            let components = vec![body.member(place, STEP_BEGIN), body.member(place, STEP_END)];
+            let value = body.emit(Expression::Compose { ty, components });
+            body.store(pointer, value);
         }
         let arguments = wanted
             .iter()
             .map(|argument| entry.argument(module, place, argument.ty, &argument.binding))
             .collect();
-        let mut call = Statement::Call { function: original, arguments, result: None };
+        let (call, mut body) = (Statement::Call { function: original, arguments, result: None }, entry.body);
         if self.guard {
-            let condition = entry.member(place, INSIDE);
-            call = Statement::If { condition, accept: Block::from_vec(vec![call]), reject: Block::new() };
+            let is_inside = body.member(place, INSIDE);
+            body.when(is_inside, |inner| inner.push(call));
+        } else {
+            body.push(call);
         }
-        entry.push(call);
-        entry.push(Statement::Call { function: leave, arguments: vec![slot, index], result: None });
+        body.push(Statement::Call { function: leave, arguments: vec![slot, index], result: None });
+        function.body = body.block;
 
         module.entry_points[0].name = ENTRY.into();
-        module.entry_points[0].function = entry.0;
+        module.entry_points[0].function = function;
         Ok(())
     }
 
@@ -100,62 +106,45 @@ impl Rewrite {
 }
 
 /// The new entry point, as it is built.
-#[derive(Default)]
-struct Entry(Function);
+struct Entry<'a> {
+    arguments: &'a mut Vec<FunctionArgument>,
+    body: Builder<'a>,
+}
 
-impl Entry {
-    fn push(&mut self, statement: Statement) {
-        self.0.body.push(statement, Span::UNDEFINED);
-    }
-
-    /// An expression that needs no evaluating.
-    fn given(&mut self, expression: Expression) -> Handle<Expression> {
-        self.0.expressions.append(expression, Span::UNDEFINED)
-    }
-
-    fn emit(&mut self, expression: Expression) -> Handle<Expression> {
-        let handle = self.given(expression);
-        self.push(Statement::Emit(naga::Range::new_from_bounds(handle, handle)));
-        handle
-    }
-
-    fn member(&mut self, base: Handle<Expression>, index: u32) -> Handle<Expression> {
-        self.emit(Expression::AccessIndex { base, index })
-    }
-
+impl Entry<'_> {
     /// A built-in as the hardware gives it. Each may be declared only once.
-    fn built_in(&mut self, which: BuiltIn, ty: Handle<Type>) -> Handle<Expression> {
+    fn built_in(&mut self, which: BuiltIn, ty: Handle<Type>) -> Value {
         let binding = Some(Binding::BuiltIn(which));
         let at =
-            self.0.arguments.iter().position(|argument| argument.binding == binding).unwrap_or_else(|| {
-                self.0.arguments.push(FunctionArgument { name: None, ty, binding });
-                self.0.arguments.len() - 1
+            self.arguments.iter().position(|argument| argument.binding == binding).unwrap_or_else(|| {
+                self.arguments.push(FunctionArgument { name: None, ty, binding });
+                self.arguments.len() - 1
             });
-        self.0.expressions.fetch_or_append(Expression::FunctionArgument(at as u32), Span::UNDEFINED)
+        self.body.expressions.fetch_or_append(Expression::FunctionArgument(at as u32), Span::UNDEFINED)
     }
 
     /// One of the original's arguments, as a dispatch of the whole grid would give it.
     fn argument(
         &mut self,
         module: &Module,
-        place: Handle<Expression>,
+        place: Value,
         ty: Handle<Type>,
         binding: &Option<Binding>,
-    ) -> Handle<Expression> {
+    ) -> Value {
         match (binding, &module.types[ty].inner) {
-            (Some(Binding::BuiltIn(BuiltIn::WorkGroupId)), _) => self.member(place, WORKGROUP),
-            (Some(Binding::BuiltIn(BuiltIn::GlobalInvocationId)), _) => self.member(place, INVOCATION),
-            (Some(Binding::BuiltIn(BuiltIn::NumWorkGroups)), _) => self.member(place, GRID),
+            (Some(Binding::BuiltIn(BuiltIn::WorkGroupId)), _) => self.body.member(place, WORKGROUP),
+            (Some(Binding::BuiltIn(BuiltIn::GlobalInvocationId)), _) => self.body.member(place, INVOCATION),
+            (Some(Binding::BuiltIn(BuiltIn::NumWorkGroups)), _) => self.body.member(place, GRID),
             (Some(Binding::BuiltIn(other)), _) => self.built_in(*other, ty),
             (_, TypeInner::Struct { members, .. }) => {
                 let components = members
                     .iter()
                     .map(|member| self.argument(module, place, member.ty, &member.binding))
                     .collect();
-                self.emit(Expression::Compose { ty, components })
+                self.body.emit(Expression::Compose { ty, components })
             }
             // Validation lets a compute entry point have nothing else.
-            _ => self.given(Expression::ZeroValue(ty)),
+            _ => self.body.given(Expression::ZeroValue(ty)),
         }
     }
 }

@@ -37,6 +37,14 @@ pub struct Kernel(Arc<Inner>);
 /// The engine, the entry point, the guard and the bits of the overrides.
 type Variant = (u64, String, bool, Vec<(String, u64)>);
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Author {
+    User,
+    #[cfg_attr(not(feature = "server"), expect(dead_code))]
+    Client,
+    BuiltIn,
+}
+
 struct Inner {
     /// A hash of the text, which checkpoints keep.
     digest: u128,
@@ -44,8 +52,7 @@ struct Inner {
     /// The source with an entry point for a loop nest, and that entry point's name.
     looped: OnceLock<Result<(Source, String)>>,
     programs: Mutex<HashMap<Variant, Arc<Program>>>,
-    /// Whether a server's client has sent it.
-    is_a_clients: bool,
+    author: Author,
     #[cfg(feature = "server")]
     remote: (String, crate::plan::Cached),
 }
@@ -77,18 +84,23 @@ pub struct Declaration {
 impl Kernel {
     /// Parses and validates up to 4 MiB of WGSL. Errors quote it under `name`, usually its file's.
     pub fn new(name: &str, wgsl: &str) -> Result<Self> {
-        Self::parse(name, wgsl, false)
+        Self::parse(name, wgsl, Author::User)
     }
 
     /// One that is barred if it keeps losing the device.
     #[cfg(feature = "server")]
     pub(crate) fn of_a_client(name: &str, wgsl: &str) -> Result<Self> {
-        Self::parse(name, wgsl, true)
+        Self::parse(name, wgsl, Author::Client)
     }
 
-    fn parse(name: &str, wgsl: &str, is_a_clients: bool) -> Result<Self> {
+    /// One of ours, which ends its loops and writes workgroup memory before it reads it.
+    pub(crate) fn built_in(name: &str, wgsl: &str) -> Result<Self> {
+        Self::parse(name, wgsl, Author::BuiltIn)
+    }
+
+    fn parse(name: &str, wgsl: &str, author: Author) -> Result<Self> {
         Ok(Self(Arc::new(Inner {
-            is_a_clients,
+            author,
             #[cfg(feature = "server")]
             remote: (wgsl.into(), Default::default()),
             digest: xxhash_rust::xxh3::xxh3_128(wgsl.as_bytes()),
@@ -218,8 +230,8 @@ impl Kernel {
             entry: actual.into(),
             overrides,
             guard,
-            built_in: false,
-            on_probation: self.0.is_a_clients.then_some(self.0.digest),
+            built_in: self.0.author == Author::BuiltIn,
+            on_probation: (self.0.author == Author::Client).then_some(self.0.digest),
         };
         let program = Arc::new(Program::build(source, &options, &workshop.device)?);
         if programs.len() >= MAX_PROGRAMS {

@@ -15,7 +15,7 @@ const RUN: usize = 512;
 const PROBES: usize = 64;
 
 static KERNEL: LazyLock<Result<Kernel>> =
-    LazyLock::new(|| Kernel::new("biquads.wgsl", include_str!("../../../shaders/dsp/biquads.wgsl")));
+    LazyLock::new(|| Kernel::built_in("biquads.wgsl", include_str!("../../../shaders/dsp/biquads.wgsl")));
 
 /// The shader documents the fields.
 #[derive(Clone, Copy, Pod, Zeroable)]

@@ -18,7 +18,7 @@ const SHORT: usize = SIZE;
 const GROUP_BYTES: usize = 128 << 20;
 
 static KERNEL: LazyLock<Result<Kernel>> =
-    LazyLock::new(|| Kernel::new("fir.wgsl", include_str!("../../../shaders/dsp/fir.wgsl")));
+    LazyLock::new(|| Kernel::built_in("fir.wgsl", include_str!("../../../shaders/dsp/fir.wgsl")));
 
 #[derive(Clone, Copy)]
 struct Shape {

@@ -50,7 +50,7 @@ fn suited(workshop: &Workshop, problem: &Problem, block: &Block) -> Option<Coope
     let own = Cooperative::new(workshop, problem.metric, train)?;
     let can = k <= MAX_LISTED && problem.mask.is_none() && matches!(block.rows, Rows::Run(_));
     let is_faster = || {
-        !own.fragments.are_emulated()
+        !own.fragments.are_emulated
             && queries.len() >= LEAST_QUERIES
             && queries.len().saturating_mul(train.len()) >= LEAST_PAIRS
             && train.len() / GROUP >= LEAST_GROUPS_FOR_EACH_MEASURED * screened_groups(k)

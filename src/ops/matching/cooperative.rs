@@ -27,7 +27,7 @@ impl Cooperative {
         let fragments =
             workshop.device.fragments.filter(|_| matches!(metric, Metric::L2 | Metric::SqEuclidean))?;
         let width = WIDTHS.into_iter().find(|&width| width >= train.width())?;
-        let subgroups = if fragments.are_emulated() { 4 } else { 256 / fragments.lanes };
+        let subgroups = if fragments.are_emulated { 4 } else { 256 / fragments.lanes };
         let fits = |own: &Self| {
             let spill = subgroups * fragments.side * (fragments.lanes + 8) * 4;
             own.rows * (2 * width + 24) + spill + 16 <= workshop.device.limits.workgroup_bytes as usize
@@ -37,7 +37,7 @@ impl Cooperative {
 
     /// The queries and the train rows of one workgroup.
     pub fn tile(self) -> [usize; 2] {
-        [self.subgroups * self.fragments.lanes, if self.fragments.are_emulated() { 256 } else { 2048 }]
+        [self.subgroups * self.fragments.lanes, if self.fragments.are_emulated { 256 } else { 2048 }]
     }
 
     /// The rows that one workgroup packs.

@@ -31,7 +31,7 @@ impl Cooperative {
         let Some(fragments) = workshop.device.fragments else { return Vec::new() };
         let planes = if precision == Precision::F32 { 2 } else { 1 };
         // Fragments of 8 run on the units that do plain f32, where three products cannot gain.
-        let has_gain = !fragments.are_emulated() && (planes == 1 || fragments.side == 16);
+        let has_gain = !fragments.are_emulated && (planes == 1 || fragments.side == 16);
         let is_large =
             m.min(n).min(k) >= 128 * planes && m as f64 * n as f64 * k as f64 >= f64::from(1 << 29);
         let (large, small) = ([[2, 2 * planes], [4, 4 / planes]], [[2, 2], [2, 2]]);
@@ -39,7 +39,7 @@ impl Cooperative {
         let own = if fills_device { [large, small] } else { [small, large] };
         let tilings: &[_] = match (fragments.side, fragments.lanes, planes) {
             _ if !workshop.vetting.wants(has_gain && is_large) => &[],
-            _ if fragments.are_emulated() => &[[[2, 2], [2, 2]], [[1, 2], [2, 2]]],
+            _ if fragments.are_emulated => &[[[2, 2], [2, 2]], [[1, 2], [2, 2]]],
             (8, ..) => &[[[2, 2], [4, 4]], [[2, 4], [4, 2]]],
             (_, 64, _) => &[[[2, 2], [4, 4]], [[2, 2], [2, 2]]],
             _ => &own,
@@ -59,7 +59,7 @@ impl Cooperative {
     /// Each step ends with a pass over the tile's sums. One plane has no scales to keep local, and half the time.
     pub fn step(self) -> usize {
         match self.planes {
-            _ if self.fragments.are_emulated() => 256,
+            _ if self.fragments.are_emulated => 256,
             2 => 4096,
             _ => 8192,
         }
@@ -124,7 +124,7 @@ impl Cooperative {
 
     /// The kernel that packs an operand, and the lines and the length of K that one workgroup takes.
     pub fn packer(self, workshop: &Workshop, load: Load) -> Result<(Arc<Program>, [usize; 2])> {
-        let invocations = if self.fragments.are_emulated() { 32 } else { 256 };
+        let invocations = if self.fragments.are_emulated { 32 } else { 256 };
         // Neighbours read neighbouring memory. Two planes read a step twice, which must stay in the cache meanwhile.
         let quads = match (load.is_along_k(), self.planes) {
             (true, 2) => 1,

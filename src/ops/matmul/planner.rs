@@ -175,6 +175,7 @@ impl Planner<'_> {
             ("resume", usize::from(!ks.start.is_multiple_of(segment))),
             ("alpha", float(alpha)),
             ("b_notes", b_notes / 16),
+            ("is_check", usize::from(self.problem.forced.is_some())),
         ];
         let buffers = [
             ("a", a.region),

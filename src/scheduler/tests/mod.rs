@@ -1,5 +1,6 @@
 //! The scheduler and the splitter together, against the simulated GPU.
 
+mod platforms;
 mod sharing;
 
 use std::sync::mpsc::{Receiver, channel};
@@ -59,6 +60,7 @@ impl Rig {
         let settings = Settings {
             budget: BUDGET,
             timeout: 30.0,
+            first_dispatch_timeout: 30.0,
             memory_limit: 1 << 40,
             paced: false,
             monitor: Arc::new(Monitor::new(0, &Arc::default(), None, None)),

@@ -1,0 +1,63 @@
+//! Adds expressions and statements to a function.
+
+use naga::{Arena, BinaryOperator, Block, Expression, Handle, Literal, Span, Statement};
+
+pub(super) type Value = Handle<Expression>;
+
+/// A block as it is written, with the expressions of the function that it is for.
+pub(super) struct Builder<'a> {
+    pub expressions: &'a mut Arena<Expression>,
+    pub block: Block,
+}
+
+impl<'a> Builder<'a> {
+    pub fn new(expressions: &'a mut Arena<Expression>) -> Self {
+        Self { expressions, block: Block::new() }
+    }
+
+    pub fn push(&mut self, statement: Statement) {
+        self.block.push(statement, Span::UNDEFINED);
+    }
+
+    /// An expression that naga does not evaluate: a literal, a variable, an argument, or a statement's result.
+    pub fn given(&mut self, expression: Expression) -> Value {
+        self.expressions.append(expression, Span::UNDEFINED)
+    }
+
+    /// An expression that is evaluated at this point of the block.
+    pub fn emit(&mut self, expression: Expression) -> Value {
+        let handle = self.given(expression);
+        self.push(Statement::Emit(naga::Range::new_from_bounds(handle, handle)));
+        handle
+    }
+
+    pub fn member(&mut self, base: Value, index: u32) -> Value {
+        self.emit(Expression::AccessIndex { base, index })
+    }
+
+    pub fn load(&mut self, pointer: Value) -> Value {
+        self.emit(Expression::Load { pointer })
+    }
+
+    pub fn store(&mut self, pointer: Value, value: Value) {
+        self.push(Statement::Store { pointer, value });
+    }
+
+    /// An operator between a `u32` and a constant.
+    pub fn with_constant(&mut self, left: Value, op: BinaryOperator, constant: u32) -> Value {
+        let right = self.given(Expression::Literal(Literal::U32(constant)));
+        self.emit(Expression::Binary { op, left, right })
+    }
+
+    /// A block to put inside a statement of this one.
+    pub fn nested(&mut self, write: impl FnOnce(&mut Builder)) -> Block {
+        let mut inner = Builder::new(self.expressions);
+        write(&mut inner);
+        inner.block
+    }
+
+    pub fn when(&mut self, condition: Value, write: impl FnOnce(&mut Builder)) {
+        let accept = self.nested(write);
+        self.push(Statement::If { condition, accept, reject: Block::new() });
+    }
+}
