@@ -20,7 +20,7 @@ fn endless(engine: &Engine) -> Matmul<'static> {
     engine.matmul(&ones, &ones).transpose_b()
 }
 
-/// A result of several blocks on any device.
+/// A result of 90 MB.
 fn operands() -> (Arc<Matrix>, Arc<Matrix>) {
     (Arc::new(random(2500, 3, 1)), Arc::new(random(3, 9000, 2)))
 }
@@ -43,7 +43,9 @@ fn wait_for_a_slice<T, P>(job: &Job<T, P>) {
 #[test]
 fn the_parts_cover_the_result_once_and_progress_only_grows() {
     let (a, b) = operands();
-    let job = engine().matmul(a.clone(), b.clone()).spawn().unwrap();
+    // A GPU with more memory would take all of the result as one block.
+    let engine = Engine::builder().memory_limit(64 << 20).build().unwrap();
+    let job = engine.matmul(a.clone(), b.clone()).spawn().unwrap();
     let (mut pasted, mut fraction) = (Matrix::from_fn(a.rows(), b.columns(), |_, _| f32::NAN), 0.0);
     for part in job.partials() {
         paste(&mut pasted, &part);

@@ -8,7 +8,7 @@ use gpuslice::{Descriptors, Engine, ErrorKind, Kernel, Matrix, Procedure};
 use serde_json::{Value, json};
 
 use crate::common::server::{CALLS, FRAMES, Raw, Served, copy_call, eventually, frame, status};
-use crate::common::{engine, kernel_text};
+use crate::common::{engine, kernel_text, mixed};
 
 const LIMIT: u64 = 8 << 20;
 
@@ -30,7 +30,7 @@ fn rubbish_closes_the_connection_with_its_cause() {
         raw.0.write_all(&rubbish).unwrap();
         raw.expect_error("closed", cause);
     }
-    crate::common::mixed::run_checked(&served.client(), 0);
+    mixed::run_checked(&served.client(), 0);
 }
 
 #[test]

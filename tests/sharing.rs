@@ -155,11 +155,13 @@ fn a_burn_goes_on_until_its_slices_add_up_to_its_time() {
 #[cfg(feature = "cli")]
 #[test]
 fn a_trace_has_a_track_for_the_device_and_the_job_with_slices_and_transfers() {
-    let folder = common::command::Folder::new().with_matrix("a \"1\".npy", &random(700, 700, 1));
+    // Windows allows no quote in a file's name.
+    let name = if cfg!(windows) { "a 1.npy" } else { "a \"1\".npy" };
+    let folder = common::command::Folder::new().with_matrix(name, &random(700, 700, 1));
     let mut command = folder.command("matmul -o c.npy --trace t.json --report r.json");
     // Checking an optional kernel would be a second job.
     command.env("GPUSLICE_OPTIONAL_KERNELS", "0");
-    assert!(command.args(["a \"1\".npy"; 2]).status().unwrap().success());
+    assert!(command.args([name; 2]).status().unwrap().success());
     let (trace, report) = (folder.json("t.json"), folder.json("r.json"));
     let events = trace["traceEvents"].as_array().unwrap();
     let named = |name: &str| {

@@ -117,7 +117,11 @@ fn the_lengths_of_the_rows_choose_the_kernel() {
         ([90; 100], "spmv_lanes"),
         (std::array::from_fn(|row| 900 / (row + 1).pow(2)), "spmv_balanced"),
     ] {
-        let job = engine().spmv(&sparse(lengths, 9999), vector(9999)).spawn().unwrap();
+        // Neighbouring rows have neighbouring columns, as a GPU takes the balanced kernel for any others.
+        let band = |row: usize| (0..lengths[row]).map(move |at| (row, row + at, 1.0));
+        let a =
+            SparseMatrix::from_triplets([100, 9999], &(0..100).flat_map(band).collect::<Vec<_>>()).unwrap();
+        let job = engine().spmv(&a, vector(9999)).spawn().unwrap();
         assert!(job.report().kernels[0].starts_with(kernel), "{:?}", job.report().kernels);
     }
 }

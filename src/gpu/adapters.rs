@@ -41,7 +41,14 @@ pub(super) fn demands(adapter: &wgpu::Adapter, baseline: bool) -> (Features, wgp
     if baseline {
         (Features::empty(), wgpu::Limits::default().or_worse_values_from(&adapter.limits()))
     } else {
-        (apple::features(&adapter.get_info(), adapter.features()) & WANTED, adapter.limits())
+        let info = adapter.get_info();
+        let mut features = apple::features(&info, adapter.features()) & WANTED;
+        // wgpu offers them wherever the driver has the extension, and panics if it then lacks the feature, as lavapipe
+        // does with subgroups of 4.
+        if fragments(adapter, &info).is_none() {
+            features.remove(Features::EXPERIMENTAL_COOPERATIVE_MATRIX);
+        }
+        (features, adapter.limits())
     }
 }
 

@@ -66,6 +66,9 @@ fn complaints(shaders: &[(String, String)]) -> String {
         .expect("c++");
     let mut input = compiler.stdin.take().unwrap();
     let wrapped = |(at, (name, text)): (usize, &(String, String))| {
+        // naga overloads one helper by address space alone, which C++ must see as another type of pointer.
+        let text = text
+            .replace("NagaCooperativeLoad(const device half*", "NagaCooperativeLoad(const volatile half*");
         format!("namespace shader_{at} {{\n#line 1 \"{name}\"\n{}\n}}\n", text.replace("#include", "// "))
     };
     let text: String = shaders.iter().enumerate().map(wrapped).collect();

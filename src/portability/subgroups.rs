@@ -19,16 +19,16 @@ fn cooperative_kernels(describe: impl Fn(&mut DeviceInfo)) -> [bool; 3] {
 }
 
 /// `LP_NATIVE_VECTOR_WIDTH` sets the bits in a subgroup of lavapipe's: 128, 256 or 512.
-fn actual_size() -> usize {
+fn actual_size() -> u32 {
     let size = std::env::var("LP_NATIVE_VECTOR_WIDTH").unwrap().parse::<u32>().unwrap() / 32;
     assert_eq!(Engine::new().unwrap().device().limits.subgroup_size, [size; 2]);
-    size as usize
+    size
 }
 
 #[test]
 #[ignore = "needs lavapipe and LP_NATIVE_VECTOR_WIDTH"]
 fn at_this_width_every_operation_is_right_whatever_size_the_driver_reports() {
-    let actual = actual_size() as u32;
+    let actual = actual_size();
     for reported in [actual, 8].into_iter().take(if actual == 8 { 1 } else { 2 }) {
         let kernels = tour_on(&with_every_optional_kernel(), |device| {
             (device.limits.subgroup_size, device.fragments) = ([reported; 2], None);
@@ -37,15 +37,11 @@ fn at_this_width_every_operation_is_right_whatever_size_the_driver_reports() {
     }
 }
 
+/// Lavapipe's cooperative matrices work only with subgroups of 8, so here it is the expected size that differs.
 #[test]
-#[ignore = "needs lavapipe with cooperative matrices, and LP_NATIVE_VECTOR_WIDTH"]
-fn at_this_width_cooperative_kernels_run_only_if_it_is_the_expected_one() {
-    let actual = actual_size();
-    for lanes in [8, 16] {
-        let expected = Fragments { side: 8, lanes, in_vectors: true, are_emulated: true };
-        let used = cooperative_kernels(|device| device.fragments = Some(expected));
-        assert_eq!(used, [lanes == actual; 3], "with {lanes} lanes expected");
-    }
+#[ignore = "needs lavapipe with cooperative matrices"]
+fn cooperative_kernels_are_rejected_if_the_subgroup_size_is_not_the_expected_one() {
+    assert_eq!(cooperative_kernels(|device| device.fragments.as_mut().unwrap().lanes *= 2), [false; 3]);
 }
 
 /// A driver may give the expected size to the kernel that was checked, and another to the next one.

@@ -19,7 +19,10 @@ pub struct Dispatch {
 impl Raw {
     /// Opens the adapter that an engine has.
     pub fn open(like: &gpuslice::DeviceInfo) -> Outcome<Self> {
-        let instance = wgpu::Instance::new(wgpu::InstanceDescriptor::new_without_display_handle_from_env());
+        let mut descriptor = wgpu::InstanceDescriptor::new_without_display_handle();
+        // On DX12 a debug build's flags turn off optimisation, which changes how floats are rounded.
+        descriptor.flags = wgpu::InstanceFlags::empty();
+        let instance = wgpu::Instance::new(descriptor.with_env());
         let adapters = pollster::block_on(instance.enumerate_adapters(wgpu::Backends::all()));
         let adapter =
             adapters.iter().find(|adapter| adapter.get_info().name == like.name).ok_or("no such adapter")?;
@@ -54,7 +57,11 @@ impl Raw {
             cache: None,
         });
         let group = |(index, buffers): (u32, &&[&wgpu::Buffer])| {
-            let resources = buffers.iter().map(|buffer| buffer.as_entire_binding());
+            // Without a size, `arrayLength` on DX12 counts the padding of a buffer that can also be a uniform.
+            let resources = buffers.iter().map(|buffer| {
+                let size = wgpu::BufferSize::new(buffer.size());
+                wgpu::BindingResource::Buffer(wgpu::BufferBinding { buffer, offset: 0, size })
+            });
             let entries: Vec<_> = (0..)
                 .zip(resources)
                 .map(|(binding, resource)| wgpu::BindGroupEntry { binding, resource })

@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use super::Precision;
 use super::kernels::{COMMON, Load};
-use crate::Result;
 use crate::device::Fragments;
 use crate::kernel::Program;
 use crate::plan::Workshop;
+use crate::{Backend, Result};
 
 const KERNEL: &str = include_str!("../../../shaders/matmul/cooperative.wgsl");
 const PACK: &str = include_str!("../../../shaders/matmul/pack.wgsl");
@@ -38,6 +38,8 @@ impl Cooperative {
         let fills_device = m.div_ceil(128) * n.div_ceil(128) >= workshop.device.fill() as usize / 8;
         let own = if fills_device { [large, small] } else { [small, large] };
         let tilings: &[_] = match (fragments.side, fragments.lanes, planes) {
+            // Two planes need a sum of fragments, which Metal does not have.
+            (.., 2) if workshop.device.backend == Backend::Metal => &[],
             _ if !workshop.vetting.wants(has_gain && is_large) => &[],
             _ if fragments.are_emulated => &[[[2, 2], [2, 2]], [[1, 2], [2, 2]]],
             (8, ..) => &[[[2, 2], [4, 4]], [[2, 4], [4, 2]]],
