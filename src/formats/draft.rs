@@ -33,6 +33,8 @@ impl Draft {
                 }
                 std::thread::sleep(PATIENCE / 100);
             }
+            // Windows may keep a removed file's name for as long as the file is open.
+            drop(old);
             // Its owner may have published it meanwhile. If it is still there, creating ours fails.
             let _ = fs::remove_file(&path);
         }
@@ -92,12 +94,13 @@ mod tests {
     fn a_draft_waits_for_a_dying_writer_and_refuses_a_live_one() {
         let folder = tempfile::tempdir().unwrap();
         let target = folder.path().join("c.npy");
-        let first = Draft::new(&target).unwrap();
+        let mut first = Draft::new(&target).unwrap();
         assert!(Draft::new(&target).unwrap_err().to_string().contains("another process"));
         std::thread::scope(|scope| {
             let second = scope.spawn(|| Draft::new(&target)?.publish());
-            // Wine unlocks, and then reports an error.
-            let _ = first.file.unlock();
+            // A process that dies closes the file and leaves it there.
+            first.path = None;
+            drop(first);
             second.join().unwrap().unwrap();
         });
         assert!(target.exists());
