@@ -102,3 +102,18 @@ fn the_filters_go_on_from_saved_states() {
         );
     }
 }
+
+/// The first release computed this filter in f32. Its state was saved after the first 300 frames.
+#[test]
+fn a_filter_that_now_has_more_precision_goes_on_from_its_saved_state() {
+    let (sections, signal) =
+        ([[1.0, 2.0, 1.0, 1.0, 1.998, 0.998002]], (0..600).map(value).collect::<Vec<_>>());
+    let mut instance = engine().instantiate(&Procedure::biquads(&sections, 1).unwrap()).unwrap();
+    assert!(instance.save().unwrap().get::<f32>("remainders").is_ok());
+    instance
+        .restore(&SavedState::from_bytes(&std::fs::read(fixture("nyquist.state")).unwrap()).unwrap())
+        .unwrap();
+    let heard = instance.call().input("input", &signal[300..]).run().unwrap().take::<f32>("output").unwrap();
+    let exact = crate::common::audio::cascaded(&signal, 1, &sections);
+    assert!(heard.iter().zip(&exact[300..]).all(|(&got, exact)| (f64::from(got) - exact).abs() < 1e-3));
+}

@@ -1,7 +1,7 @@
 //! The built-in procedures.
 
 use crate::common::audio::{
-    HIGH_PASS, LOW_PASS, NOTCH, assert_filtered, cascaded, convolved, decaying, noise,
+    HIGH_PASS, LOW_PASS, NOTCH, assert_filtered, cascaded, cascaded_exactly, convolved, decaying, noise,
 };
 use crate::common::{assert_refused, engine};
 use gpuslice::{Engine, Fault, Instance, Procedure};
@@ -163,4 +163,36 @@ fn bad_filters_are_refused_with_the_cause() {
         "section 1 (counting from 0) is not stable",
     );
     assert_refused(Procedure::biquads(&[[1.0, 0.0, 0.0, 0.0, 0.0, 0.0]], 1), "a0 of zero");
+}
+
+/// Butterworth, both Chebyshev, elliptic and Bessel designs of every band type, from `scripts/designs.py`.
+#[cfg(feature = "formats")]
+#[test]
+fn every_classic_design_is_within_90_db_on_each_device() {
+    let path = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/data/designs.npy");
+    let (rows, engines) = (gpuslice::formats::read_array::<f64>(path).unwrap().values, engines());
+    let designs: Vec<_> = rows.as_chunks::<7>().0.chunk_by(|one, next| one[0] == next[0]).collect();
+    assert_eq!(designs.len(), 170);
+    let mut worst = f64::MIN;
+    for (number, design) in designs.into_iter().enumerate() {
+        let sections: Vec<[f64; 6]> = design.iter().map(|row| row[1..].try_into().unwrap()).collect();
+        let procedure =
+            Procedure::biquads(&sections, 1).unwrap_or_else(|error| panic!("design {number}: {error}"));
+        for engine in &engines {
+            // The CPU has time for the ringing of the lowest filters.
+            let frames = if engine.device().kind == gpuslice::DeviceKind::Cpu { 96_000 } else { 6000 };
+            let signal = noise(frames, number as u64);
+            let got = filter(&mut engine.instantiate(&procedure).unwrap(), &signal, &[5000], drop);
+            println!("design {number} on {}", engine.device().name);
+            worst = worst.max(assert_filtered(&got, &cascaded_exactly(&signal, &sections)));
+        }
+    }
+    println!("the worst error is {worst:.1} dB");
+}
+
+#[test]
+fn a_cascade_that_no_precision_can_compute_is_refused() {
+    let ringing = [1.0, 0.0, 0.0, 1.0, 1.0, 1.0 - 1e-14];
+    assert_refused(Procedure::biquads(&[ringing], 1), "cannot be computed to -90 dB");
+    assert_refused(Procedure::biquads(&[[1e30, 0.0, 0.0, 1.0, 0.0, 0.0]; 2], 1), "beyond the range of f32");
 }

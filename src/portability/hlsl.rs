@@ -90,6 +90,8 @@ fn dxc(hlsl: &str) -> Result<(), String> {
     }
 }
 
+const RETIMED: usize = 6;
+
 /// Compiles the chosen kernels with DXC, and those of devices without subgroups with FXC too.
 fn compile(choose: fn(Vec<Arc<Program>>) -> Vec<Arc<Program>>) {
     let mut shaders = Vec::new();
@@ -109,21 +111,24 @@ fn compile(choose: fn(Vec<Arc<Program>>) -> Vec<Arc<Program>>) {
         }
     }
     let shaders = distinct(shaders, |(compiler, _, hlsl)| (*compiler, hlsl.clone()));
+    let one = |(compiler, name, hlsl): &(Compiler, String, String)| {
+        let began = Instant::now();
+        let outcome = if *compiler == Compiler::Fxc { fxc(hlsl) } else { dxc(hlsl) };
+        (*compiler, name.clone(), began.elapsed(), outcome)
+    };
     let compile_share = |first: usize| {
-        let one = |(compiler, name, hlsl): &(Compiler, String, String)| {
-            let began = Instant::now();
-            let outcome = if *compiler == Compiler::Fxc { fxc(hlsl) } else { dxc(hlsl) };
-            (*compiler, name.clone(), began.elapsed(), outcome)
-        };
-        shaders.iter().skip(first).step_by(cores()).map(one).collect::<Vec<_>>()
+        (first..shaders.len()).step_by(cores()).map(|at| (at, one(&shaders[at]))).collect::<Vec<_>>()
     };
     let mut done = in_parallel(0..cores(), compile_share).concat();
-    done.sort_by_key(|&(_, _, time, _)| Duration::MAX - time);
+    done.sort_by_key(|&(_, (_, _, time, _))| Duration::MAX - time);
+    // Compiles that run side by side slow each other down, so the slowest are timed again, one at a time.
+    done.iter_mut().take(RETIMED).for_each(|(at, timed)| *timed = one(&shaders[*at]));
+    let done: Vec<_> = done.into_iter().map(|(_, timed)| timed).collect();
     for compiler in [Compiler::Fxc, Compiler::Dxc] {
         let own: Vec<_> = done.iter().filter(|(own, ..)| *own == compiler).collect();
         assert_covered(&PLAIN, &own.iter().map(|(_, name, ..)| name.clone()).collect::<Vec<_>>());
         let slowest: Vec<_> =
-            own.iter().take(12).map(|(_, name, time, _)| format!("{name} {time:.1?}")).collect();
+            own.iter().take(RETIMED).map(|(_, name, time, _)| format!("{name} {time:.1?}")).collect();
         println!("{compiler:?} compiled {} modules. The slowest: {}", own.len(), slowest.join(", "));
     }
     let refusal = |(compiler, name, _, outcome): (_, _, _, Result<_, _>)| {

@@ -16,10 +16,11 @@ use std::path::Path;
 pub(crate) use subgroups::simulate_subgroups;
 
 /// Each shader with an entry point, and how the names of its kernels start.
-const PLAIN: [(&str, &str); 19] = [
+const PLAIN: [(&str, &str); 20] = [
     ("burn", "burn"),
     ("common/loops", "body"),
     ("dsp/biquads", "biquads"),
+    ("dsp/extended", "extended_biquads"),
     ("dsp/fir", "synthesise"),
     ("matching/flag", "match_flag"),
     ("matching/measure", "match_measure"),

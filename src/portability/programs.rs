@@ -20,8 +20,11 @@ pub(super) fn built_in(device: &DeviceInfo) -> Vec<Arc<Program>> {
     ops::burn::program(&workshop).unwrap();
     let mut programs = workshop.take_programs();
 
-    for filter in [include_str!("../../shaders/dsp/fir.wgsl"), include_str!("../../shaders/dsp/biquads.wgsl")]
-    {
+    for filter in [
+        include_str!("../../shaders/dsp/fir.wgsl"),
+        include_str!("../../shaders/dsp/extended.wgsl"),
+        include_str!("../../shaders/dsp/biquads.wgsl"),
+    ] {
         let made = entry_points(&Source::parse("filter", filter).unwrap(), true, device);
         programs.extend(made.into_iter().map(Result::unwrap));
     }

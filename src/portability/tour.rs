@@ -81,6 +81,16 @@ impl Tour {
         Ok(())
     }
 
+    /// The first section's poles are so close to Nyquist that it needs pairs of f32s. The second undoes it.
+    fn extended_filter(&mut self) -> Result<()> {
+        let ([a1, a2], signal) = ([1.999, 0.9990004], integers(1, 700).into_values());
+        let sections = [[1.0, 0.0, 0.0, 1.0, a1, a2], [1.0, a1, a2, 1.0, 0.0, 0.0]];
+        let mut instance = self.engine.instantiate(&Procedure::biquads(&sections, 1)?)?;
+        let heard = self.finish(instance.call().input("input", &signal).spawn())?.take::<f32>("output")?;
+        assert!(heard.iter().zip(&signal).all(|(got, exact)| (got - exact).abs() < 1e-4));
+        Ok(())
+    }
+
     fn own_kernel(&mut self) -> Result<()> {
         let wgsl = "@group(0) @binding(0) var<storage, read_write> x: array<u32>;
             fn body(index: vec4u, count: vec4u) { x[index.x] += index.x * (steps.end - steps.begin); }";
@@ -108,7 +118,9 @@ pub(super) fn tour_on(settings: &EngineBuilder, describe: impl Fn(&mut DeviceInf
                 .set(naga::valid::Capabilities::SHADER_FLOAT16_IN_FLOAT32, device.fragments.is_some());
         };
         let mut tour = Tour { engine: settings.clone().build_with(adjust).unwrap(), kernels: Vec::new() };
-        for part in [Tour::matmul, Tour::matching, Tour::spmv, Tour::filters, Tour::own_kernel] {
+        for part in
+            [Tour::matmul, Tour::matching, Tour::spmv, Tour::filters, Tour::extended_filter, Tour::own_kernel]
+        {
             part(&mut tour).unwrap();
         }
         tour.kernels

@@ -80,6 +80,30 @@ pub fn cascaded(signal: &[f32], channels: usize, sections: &[[f64; 6]]) -> Vec<f
     result
 }
 
+/// The same for one channel, with each value as the sum of two f64s. In SciPy's order of the sections, a wide
+/// band-stop is too much even for f64.
+pub fn cascaded_exactly(signal: &[f32], sections: &[[f64; 6]]) -> Vec<f64> {
+    fn add([a, a_rest]: [f64; 2], [b, b_rest]: [f64; 2]) -> [f64; 2] {
+        let sum = a + b;
+        let rest = (a - (sum - (sum - a))) + (b - (sum - a)) + a_rest + b_rest;
+        [sum + rest, rest - (sum + rest - sum)]
+    }
+    fn times([a, rest]: [f64; 2], by: f64) -> [f64; 2] {
+        [a * by, a.mul_add(by, -(a * by)) + rest * by]
+    }
+    let mut result: Vec<_> = signal.iter().map(|&sample| [f64::from(sample), 0.0]).collect();
+    for &[b0, b1, b2, a0, a1, a2] in sections {
+        assert_eq!(a0, 1.0);
+        let mut state = [[0.0; 2]; 2];
+        for sample in &mut result {
+            let (x, y) = (*sample, add(times(*sample, b0), state[0]));
+            (*sample, state) =
+                (y, [add(add(times(x, b1), times(y, -a1)), state[1]), add(times(x, b2), times(y, -a2))]);
+        }
+    }
+    result.into_iter().map(|[value, _]| value).collect()
+}
+
 /// Returns the worst error in dB of the peak, which must be -90 or less.
 #[track_caller]
 pub fn assert_filtered(got: &[f32], exact: &[f64]) -> f64 {

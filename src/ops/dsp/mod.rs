@@ -5,6 +5,7 @@ mod biquads;
 mod fft;
 mod fir;
 
+pub(in crate::ops) use biquads::added_array;
 #[cfg(feature = "server")]
 pub(crate) use fir::most_fir_bytes;
 
