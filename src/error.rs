@@ -65,6 +65,33 @@ impl ErrorKind {
     }
 }
 
+/// Text that may quote a file, made safe for a terminal: control characters other than line breaks and tabs are escaped,
+/// and a very long word, line or text loses its middle.
+#[doc(hidden)]
+pub fn printable(text: &str) -> String {
+    fn shortened(text: String, most: usize) -> String {
+        let count = text.chars().count();
+        if count <= most {
+            return text;
+        }
+        let kept = most / 2 - 3;
+        text.chars().take(kept).chain(" ... ".chars()).chain(text.chars().skip(count - kept)).collect()
+    }
+    let is_unsafe = |c: char| {
+        c.is_control() && c != '\t' || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+    };
+    let word = |word: &str| {
+        let mut escaped = String::new();
+        word.chars()
+            .for_each(|c| if is_unsafe(c) { escaped.extend(c.escape_default()) } else { escaped.push(c) });
+        shortened(escaped, 300)
+    };
+    let line = |line: &str| {
+        shortened(line.trim_end_matches('\r').split(' ').map(word).collect::<Vec<_>>().join(" "), 1000)
+    };
+    shortened(text.split('\n').map(line).collect::<Vec<_>>().join("\n"), 4000)
+}
+
 /// A failure: its [kind](ErrorKind), a message that names the cause and, where there is one, the cure.
 #[derive(Clone, PartialEq, Eq)]
 pub struct Error {
@@ -75,7 +102,7 @@ pub struct Error {
 
 impl Error {
     pub(crate) fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
-        Self { kind, message: message.into(), hint: None }
+        Self { kind, message: printable(&message.into()), hint: None }
     }
 
     pub(crate) fn input(message: impl Into<String>) -> Self {
@@ -91,17 +118,17 @@ impl Error {
     }
 
     pub(crate) fn with_hint(self, hint: impl Into<String>) -> Self {
-        Self { hint: Some(hint.into()), ..self }
+        Self { hint: Some(printable(&hint.into())), ..self }
     }
 
     /// Puts the name of a job or a file before the message.
     pub(crate) fn about(self, subject: impl fmt::Display) -> Self {
-        Self { message: format!("{subject}: {}", self.message), ..self }
+        Self { message: printable(&format!("{subject}: {}", self.message)), ..self }
     }
 
     /// Adds to the end of the message.
     pub(crate) fn followed_by(self, more: impl fmt::Display) -> Self {
-        Self { message: format!("{}{more}", self.message), ..self }
+        Self { message: printable(&format!("{}{more}", self.message)), ..self }
     }
 
     /// What went wrong, for a program.

@@ -72,6 +72,8 @@ pub use checkpoint::Checkpoint;
 pub use data::{Buffer, Data, Matrix, MatrixView, MatrixViewMut};
 pub use device::{Backend, DeviceChoice, DeviceInfo, DeviceKind, Limits, Watchdog};
 pub use engine::{Engine, EngineBuilder, WhenFull, devices};
+#[doc(hidden)]
+pub use error::printable;
 pub use error::{Error, ErrorKind, Result};
 pub use fault::Fault;
 pub use half::f16;

@@ -104,7 +104,7 @@ pub(crate) fn place(whole: &mut [u8], offset: u64, data: &[u8]) {
 /// Names for a message: "`a`, `b` and `c`", or "none".
 pub(crate) fn list(names: impl IntoIterator<Item = impl std::fmt::Display>) -> String {
     const MOST: usize = 24;
-    let mut names: Vec<_> = names.into_iter().map(|name| format!("`{name}`")).collect();
+    let mut names: Vec<_> = names.into_iter().map(|name| format!("`{name}`").replace('\n', "\\n")).collect();
     if names.len() > MOST {
         names[MOST - 1] = format!("{} more", names.len() - MOST + 1);
         names.truncate(MOST);

@@ -25,7 +25,7 @@
 //! ```
 
 use std::sync::mpsc::channel;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
 use bytemuck::Pod;
@@ -62,6 +62,8 @@ pub struct Embedded {
     engine: Engine,
     /// Which lending of a device the engine has now.
     lending: Mutex<u64>,
+    /// The buffers that have been wrapped. Jobs keep their order on a buffer only if they know it by one identity.
+    wrapped: Mutex<Vec<Weak<Resident>>>,
 }
 
 impl Embedded {
@@ -87,6 +89,7 @@ impl Embedded {
         Ok(Self {
             engine: settings.build_on(|inbox| Gpu::borrow(lent, memory_limit, inbox), paced)?,
             lending,
+            wrapped: Mutex::default(),
         })
     }
 
@@ -123,9 +126,23 @@ impl Embedded {
                 "the buffer has {bytes} bytes, which must be a multiple of {sizes}"
             )));
         }
-        let mut resident = Resident::new(self.engine.gpu()?.0.engine, bytes, drop);
-        resident.foreign = Some(Box::new(Foreign { buffer: buffer.clone(), lending: *lock(&self.lending) }));
-        Ok(Buffer::new(Arc::new(resident), bytes as usize / size_of::<T>()))
+        let (lending, mut wrapped) = (*lock(&self.lending), lock(&self.wrapped));
+        wrapped.retain(|resident| resident.strong_count() > 0);
+        let is_same = |resident: &Arc<Resident>| {
+            let foreign = resident.foreign.as_ref().and_then(|foreign| foreign.downcast_ref::<Foreign>());
+            foreign.is_some_and(|foreign| foreign.lending == lending && foreign.buffer == *buffer)
+        };
+        let resident = match wrapped.iter().filter_map(Weak::upgrade).find(is_same) {
+            Some(known) => known,
+            None => {
+                let mut resident = Resident::new(self.engine.gpu()?.0.engine, bytes, drop);
+                resident.foreign = Some(Box::new(Foreign { buffer: buffer.clone(), lending }));
+                let resident = Arc::new(resident);
+                wrapped.push(Arc::downgrade(&resident));
+                resident
+            }
+        };
+        Ok(Buffer::new(resident, bytes as usize / size_of::<T>()))
     }
 
     /// Hands over a new device after the old one was lost. Jobs that did not use the application's buffers go

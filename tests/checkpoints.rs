@@ -1,11 +1,13 @@
 //! Checkpoints: saved by a cancel, resumed to the same bits, and refused when they are not the job's own.
+#![cfg(feature = "wgpu30")]
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use crate::common;
-use crate::common::{assert_product, engine, interrupt, kernel, random, words};
+use crate::common::app::{advance, interrupt, paced};
+use crate::common::{assert_product, engine, kernel, random, words};
 use gpuslice::{Chain, Checkpoint, Engine, ErrorKind, Job, Matrix};
 
 fn contents(folder: &Path) -> BTreeMap<PathBuf, Vec<u8>> {
@@ -13,8 +15,8 @@ fn contents(folder: &Path) -> BTreeMap<PathBuf, Vec<u8>> {
     paths.map(|path| (path.clone(), std::fs::read(path).unwrap())).collect()
 }
 
-fn cancel_after<T, P>(fraction: f64, start: impl Fn() -> Job<T, P>) {
-    assert_eq!(interrupt(fraction, start).kind(), ErrorKind::Cancelled);
+fn cancel_after<T, P>(fraction: f64, start: impl FnOnce(&Engine) -> Job<T, P>) {
+    assert_eq!(interrupt(Engine::builder(), fraction, start).kind(), ErrorKind::Cancelled);
 }
 
 fn operands() -> (Arc<Matrix>, Arc<Matrix>) {
@@ -23,8 +25,9 @@ fn operands() -> (Arc<Matrix>, Arc<Matrix>) {
 
 /// Leaves a part of the product in `folder`, in blocks of another size than the default engine's.
 fn interrupted_matmul(folder: &Path) {
-    let ((a, b), engine) = (operands(), Engine::builder().memory_limit(4 << 20).build().unwrap());
-    cancel_after(0.3, || engine.matmul(a.clone(), b.clone()).checkpoint(folder).spawn().unwrap());
+    let ((a, b), settings) = (operands(), Engine::builder().memory_limit(4 << 20));
+    let error = interrupt(settings, 0.3, |engine| engine.matmul(a, b).checkpoint(folder).spawn().unwrap());
+    assert_eq!(error.kind(), ErrorKind::Cancelled);
 }
 
 #[test]
@@ -40,7 +43,7 @@ fn a_matmul_resumes_with_other_blocks_and_success_removes_the_checkpoint() {
     );
 
     let job = engine().matmul(a.clone(), b.clone()).checkpoint(&folder).spawn().unwrap();
-    assert!(job.report().resumed_fraction > 0.15 || engine().device().kind != gpuslice::DeviceKind::Software);
+    assert!(job.report().resumed_fraction > 0.15);
     assert!(job.wait().unwrap() == engine().matmul(a, b).run().unwrap());
     assert!(!folder.exists());
 }
@@ -92,11 +95,9 @@ fn a_chain_resumes_again_and_again_to_the_same_bits() {
     let clean = chain(&engine, 300).run().unwrap().take::<u32>("values").unwrap();
     let mut reached = 0.0;
     for fraction in [0.05, 0.25, 0.45] {
-        cancel_after(fraction, || {
-            // A job that beat its cancel has removed the checkpoint.
-            let is_saved = folder.path().exists();
-            let job = chain(&engine, 300).checkpoint(folder.path()).spawn().unwrap();
-            assert!(job.report().resumed_fraction >= reached || !is_saved);
+        cancel_after(fraction, |engine| {
+            let job = chain(engine, 300).checkpoint(folder.path()).spawn().unwrap();
+            assert!(job.report().resumed_fraction >= reached);
             job
         });
         assert!(!contents(folder.path()).is_empty());
@@ -113,13 +114,48 @@ fn a_chain_resumes_again_and_again_to_the_same_bits() {
 #[test]
 fn a_checkpoint_that_cannot_be_written_is_an_error_and_leaves_the_last_one_good() {
     let (folder, engine) = (tempfile::tempdir().unwrap(), Engine::new().unwrap());
-    let start = || chain(&engine, 300).checkpoint(folder.path()).spawn().unwrap();
+    let start = |engine: &Engine| chain(engine, 300).checkpoint(folder.path()).spawn().unwrap();
     cancel_after(0.05, start);
     // A folder in the place of the draft makes every write fail.
-    std::fs::create_dir(folder.path().join("draft.gpuslice-tmp")).unwrap();
-    assert_eq!(interrupt(0.3, start).kind(), ErrorKind::Io);
-    std::fs::remove_dir(folder.path().join("draft.gpuslice-tmp")).unwrap();
-    let job = start();
+    let draft = folder.path().join("draft.gpuslice-tmp");
+    let error =
+        interrupt(Engine::builder(), 0.3, |engine| (start(engine), std::fs::create_dir(&draft).unwrap()).0);
+    assert_eq!(error.kind(), ErrorKind::Io);
+    // A later job finds that out before it does any work.
+    assert!(chain(&engine, 300).checkpoint(folder.path()).spawn().is_err());
+    std::fs::remove_dir(draft).unwrap();
+    let job = start(&engine);
     assert!(job.report().resumed_fraction > 0.05);
     assert_eq!(job.wait().unwrap().take::<u32>("values"), chain(&engine, 300).run().unwrap().take("values"));
+}
+
+#[test]
+fn a_folder_that_a_job_is_using_is_refused_to_another_until_that_ends() {
+    let (folder, gpu) = (tempfile::tempdir().unwrap(), paced(Engine::builder()));
+    let first = chain(gpu.engine(), 300).checkpoint(folder.path()).spawn().unwrap();
+    common::assert_refused(chain(engine(), 300).checkpoint(folder.path()).run(), "in use by another job");
+    advance(&gpu, &first, 0.05);
+    first.cancel();
+    assert_eq!(first.wait().unwrap_err().kind(), ErrorKind::Cancelled);
+    let second = chain(engine(), 300).checkpoint(folder.path()).spawn().unwrap();
+    assert!(second.report().resumed_fraction > 0.05);
+    assert_eq!(
+        second.wait().unwrap().take::<u32>("values"),
+        chain(engine(), 300).run().unwrap().take("values")
+    );
+}
+
+#[test]
+fn a_resumed_matmul_delivers_each_element_once() {
+    let ((a, b), folder) = (operands(), tempfile::tempdir().unwrap());
+    interrupted_matmul(folder.path());
+    let job = engine().matmul(a.clone(), b.clone()).checkpoint(folder.path()).spawn().unwrap();
+    let mut times = vec![0; a.rows() * b.columns()];
+    for part in job.partials() {
+        part.rows.for_each(|row| {
+            times[row * b.columns()..][part.columns.clone()].iter_mut().for_each(|count| *count += 1)
+        });
+    }
+    assert!(times.iter().all(|&count| count == 1));
+    assert_product(&job.wait().unwrap(), &a, &b);
 }

@@ -144,3 +144,33 @@ fn after_a_loss_jobs_go_on_with_a_new_device_unless_they_used_the_old_ones_buffe
         );
     }
 }
+
+#[test]
+fn jobs_on_two_wrappings_of_one_buffer_run_in_order() {
+    let app = App::open();
+    let (gpu, own) =
+        (Embedded::paced(Engine::builder(), app.handles.clone()).unwrap(), app.buffer(4000, Embedded::USAGE));
+    let chain = gpu.engine().chain().input("values", gpu.buffer::<u32>(&own).unwrap());
+    let job = chain.repeat(2000, [kernel("increment").count([1000])]).spawn().unwrap();
+    assert_eq!(gpu.engine().download(&gpu.buffer::<u32>(&own).unwrap()).unwrap(), [2000; 1000]);
+    job.wait().unwrap();
+}
+
+#[test]
+fn cancelling_a_job_that_never_ran_leaves_its_buffer_whole() {
+    let gpu = crate::common::app::paced(Engine::builder());
+    let values = gpu.engine().upload(vec![5_u32; 1000]).unwrap();
+    let add = || {
+        gpu.engine()
+            .chain()
+            .input("values", &values)
+            .stage(kernel("increment").count([1000]))
+            .spawn()
+            .unwrap()
+    };
+    let (first, second) = (add(), add());
+    second.cancel();
+    assert_eq!(second.wait().unwrap_err().kind(), ErrorKind::Cancelled);
+    first.wait().unwrap();
+    assert_eq!(gpu.engine().download(&values).unwrap(), [6; 1000]);
+}

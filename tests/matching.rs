@@ -331,3 +331,17 @@ fn bad_input_is_refused_with_its_cause() {
     assert_refused(search().ratio(0.8).radius(1.0).run(), "a radius");
     assert_refused(search().ratio(0.8).metric(Metric::Dot).run(), "dot products");
 }
+
+#[test]
+fn a_rows_cosine_distance_to_itself_is_zero_on_each_device() {
+    let cpu = cfg!(feature = "cpu").then(|| Engine::builder().device("cpu").build().unwrap());
+    for engine in cpu.iter().chain([engine()]) {
+        for (count, width) in [(1, 33), (90, 33), (90, 700)] {
+            let rows = Table::random(count, width, Kind::F32, 9999, 1).descriptors(Kind::F32);
+            let found = engine.nearest(&rows, &rows).metric(Metric::Cosine).run().unwrap();
+            assert!(
+                found.iter().map(|own| (own.train, own.distance)).eq((0..count as u32).map(|row| (row, 0.0)))
+            );
+        }
+    }
+}

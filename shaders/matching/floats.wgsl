@@ -21,13 +21,20 @@ fn norm_of(squares: f32) -> f32 {
         // place of the two norms' sum, and underflow by less than the constant.
         return squares * (1.0 - f32(16u * shape.quads + 32u) * 0x1p-23f) - 0x1p-100f;
     }
-    return select(0.0, inverseSqrt(max(squares, 0x1p-120f)), squares > 0.0);
+    return squares;
+}
+
+fn inverse_lengths(squares: Quad) -> Quad {
+    return select(Quad(), inverseSqrt(max(squares, Quad(0x1p-120f))), squares > Quad());
 }
 
 // A screen's score still lacks the query's norm, which changes no order within a group.
 fn scores_of(sums: Quad, query_norms: Quad, row_norms: Quad) -> Quad {
     if METRIC == COSINE {
-        return clamp(fma(-sums, query_norms * row_norms, Quad(1.0)), Quad(0.0), Quad(2.0));
+        let scales = inverse_lengths(query_norms) * inverse_lengths(row_norms);
+        // Against itself, a row has the same three sums, but its roots are rounded.
+        let is_same = (sums == query_norms) & (sums == row_norms) & (sums > Quad());
+        return select(clamp(fma(-sums, scales, Quad(1.0)), Quad(0.0), Quad(2.0)), Quad(), is_same);
     } else if METRIC == DOT {
         return -sums;
     } else if METRIC == SCREEN {

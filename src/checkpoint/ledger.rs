@@ -44,11 +44,9 @@ impl<'a> Ledger<'a> {
     }
 
     pub fn end(&mut self, well: bool) -> Result<()> {
-        if !well {
-            return self.save(true);
-        }
-        self.store.succeed();
-        Ok(())
+        let saved = if well { Ok(()) } else { self.save(true) };
+        self.store.close(well);
+        saved
     }
 
     fn save(&mut self, has_stopped: bool) -> Result<()> {

@@ -1,6 +1,7 @@
 //! A job's progress on disk.
 
 mod ledger;
+mod lock;
 mod record;
 mod store;
 
@@ -30,7 +31,7 @@ pub(crate) fn result_not_new() -> Error {
 /// A folder in which a job saves its progress, and from which the same job resumes, on any device.
 ///
 /// A job is known by the contents of its inputs, its kernels and its options. Another job's checkpoint, or
-/// a damaged one, is refused and left untouched. A cancel or a failure saves what is finished, and success
+/// a damaged one, is refused and left untouched, and so is a folder that another job is using. A cancel or a failure saves what is finished, and success
 /// removes the checkpoint.
 ///
 /// ```

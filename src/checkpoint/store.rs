@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use std::time::Instant;
 
 use super::Checkpoint;
+use super::lock::Lock;
 use super::record::{Fields, Writer};
 use crate::{Error, ErrorKind, Result};
 
@@ -27,6 +28,8 @@ const RECORD_BYTES: u64 = 256 << 20;
 
 pub(crate) struct Store {
     checkpoint: Checkpoint,
+    /// Held until the job ends.
+    lock: Option<Lock>,
     /// The job's fingerprint. It is only worked out once there is a record to read or write.
     job: Option<u128>,
     /// The number of the next record.
@@ -58,11 +61,26 @@ fn about(path: &Path, kind: ErrorKind, cause: impl std::fmt::Display) -> Error {
     Error::new(kind, format!("the checkpoint {} {cause}", path.display()))
 }
 
+fn lock(folder: &Path) -> Result<Lock> {
+    Lock::take(folder).map_err(|cause| match cause.kind() {
+        io::ErrorKind::WouldBlock => about(folder, ErrorKind::InvalidInput, "is in use by another job")
+            .with_hint("wait for that job to end, or name another folder"),
+        _ => about(folder, ErrorKind::InvalidInput, format_args!("cannot be used: {cause}")),
+    })
+}
+
+/// Refuses a folder that a job is using.
 pub(super) fn remove(folder: &Path) -> Result<()> {
+    if folder.exists() { remove_locked(folder, lock(folder)?) } else { Ok(()) }
+}
+
+fn remove_locked(folder: &Path, lock: Lock) -> Result<()> {
     let removed =
         records(folder).and_then(|records| records.iter().try_for_each(|(_, path)| fs::remove_file(path)));
     // The draft is seldom there, and the folder may hold the caller's own files.
-    let _ = (fs::remove_file(folder.join(DRAFT)), fs::remove_dir(folder));
+    let _ = fs::remove_file(folder.join(DRAFT));
+    drop(lock);
+    let _ = fs::remove_dir(folder);
     match removed {
         Err(cause) if cause.kind() != io::ErrorKind::NotFound => {
             Err(about(folder, ErrorKind::Io, format_args!("cannot be removed: {cause}")))
@@ -82,7 +100,10 @@ impl Store {
             about(path, ErrorKind::InvalidInput, format_args!("cannot be used: {cause}"))
         };
         let folder = &checkpoint.folder;
-        let records = fs::create_dir_all(folder)
+        fs::create_dir_all(folder).map_err(|cause| unusable(folder, cause))?;
+        let (lock, draft) = (lock(folder)?, folder.join(DRAFT));
+        // A folder that cannot be written is found now, and not when there is progress to lose.
+        let records = (File::create(&draft).and_then(|_| fs::remove_file(&draft)))
             .and_then(|()| records(folder))
             .map_err(|cause| unusable(folder, cause))?;
         let mut job = None;
@@ -97,6 +118,7 @@ impl Store {
         let (next, now) = (records.last().map_or(0, |(number, _)| number + 1), Instant::now());
         Ok(Self {
             checkpoint,
+            lock: Some(lock),
             job,
             next,
             started: now,
@@ -177,9 +199,11 @@ impl Store {
         Ok(())
     }
 
-    /// The job has succeeded, so a checkpoint that stays is no reason to fail it.
-    pub fn succeed(&self) {
-        if let Err(error) = if self.checkpoint.keep { Ok(()) } else { self.checkpoint.remove() } {
+    /// The job has ended, `well` or not, and another may have the folder. A checkpoint that cannot be removed is no
+    /// reason to fail the job.
+    pub fn close(&mut self, well: bool) {
+        let lock = self.lock.take().filter(|_| well && !self.checkpoint.keep);
+        if let Some(Err(error)) = lock.map(|lock| remove_locked(&self.checkpoint.folder, lock)) {
             log::warn!("{error}");
         }
     }

@@ -201,6 +201,7 @@ impl Client {
                 expected_wait: crate::protocol::duration(device["expected_wait_ms"].as_f64().unwrap_or(0.0))
                     .unwrap_or_default(),
                 memory_used: count("memory_used").unwrap_or(0),
+                peak_memory_used: count("peak_memory_used").unwrap_or(0),
                 memory_limit: count("memory_limit"),
                 memory_budget: count("memory_budget"),
             }

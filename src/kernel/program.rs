@@ -62,9 +62,28 @@ pub(crate) struct Program {
 impl Program {
     pub const ENTRY: &str = ENTRY;
 
-    /// Tests are debug builds, so every shape that they cover has run with the checks on.
+    /// Tests are debug builds, so every shape that they cover has run with the checks on. `GPUSLICE_AS_RELEASED` has
+    /// them run the same kernels as a release build.
     pub fn has_bounds_checks(&self) -> bool {
-        !self.is_trusted || cfg!(debug_assertions)
+        !self.is_trusted || cfg!(debug_assertions) && std::env::var_os("GPUSLICE_AS_RELEASED").is_none()
+    }
+
+    /// Refuses a count of invocations that would cut a workgroup whose invocations wait for each other.
+    pub fn check_count(&self, count: [u32; 3]) -> Result<()> {
+        let count = count.map(u64::from);
+        let whole: [u64; 3] =
+            std::array::from_fn(|axis| count[axis].next_multiple_of(self.workgroup_size[axis].into()));
+        if !self.has_barriers || whole == count || count.contains(&0) {
+            return Ok(());
+        }
+        let shown = whole.iter().rposition(|&side| side > 1).map_or(1, |axis| axis + 1);
+        let [whole, count] =
+            [whole, count].map(|sides| sides.map(|side| side.to_string())[..shown].join(" x "));
+        Err(Error::input(format!(
+            "`{}` has barriers, so whole workgroups must run: {whole} invocations, and not the count of {count}",
+            self.name
+        ))
+        .with_hint("give the grid in workgroups, and have the kernel itself skip the invocations past the end"))
     }
 
     pub fn build(source: &Source, options: &Options, device: &DeviceInfo) -> Result<Self> {
@@ -98,10 +117,12 @@ impl Program {
             });
             let (hidden, workgroup_size) = (free_bindings(&module), module.entry_points[0].workgroup_size);
             let (guard, check_loops) = (options.guard && !has_barriers, has_loops && device.may_cap_loops());
-            // Mesa 22's lavapipe overruns its stack if a fourth uniform steers a branch, as the window does.
+            // Mesa 22's lavapipe overruns its stack if a fourth uniform steers a branch, as the window does. It
+            // also leaks memory with each new window in a uniform, if that keeps invocations from running.
             let uniforms = variables.iter().filter(|variable| variable.access == Access::Uniform).count();
             let has_room = variables.len() - uniforms + 2 <= device.limits.storage_bindings as usize;
-            let window_in_storage = device.may_cap_loops() && uniforms >= 3 && has_room;
+            let window_in_storage =
+                device.may_cap_loops() && (uniforms >= 3 || !options.built_in || guard) && has_room;
             Rewrite { bindings: hidden, window_in_storage, guard, steps, check_loops }.apply(&mut module)?;
             passes::merge_aliases(&mut module);
             // Vulkan's drivers can zero workgroup memory themselves.

@@ -49,6 +49,8 @@ pub(crate) struct Variable {
     pub scalar: Option<Scalar>,
     /// Whether those are in threes, each with the room of four.
     pub in_threes: bool,
+    /// The scalars in each of its vectors, if it is made of vectors.
+    pub vector_width: Option<usize>,
     /// A uniform's scalars.
     pub fields: Vec<Field>,
 }
@@ -85,9 +87,27 @@ impl Variable {
         if access == Access::Uniform && least_bytes <= MAX_FIELD_BYTES {
             flatten(module, global.ty, name.clone(), 0, &mut fields);
         }
-        let (scalar, in_threes) = element(module, global.ty).unzip();
-        let (group, binding, in_threes) = (at.group, at.binding, in_threes.unwrap_or(false));
-        Some(Self { name, group, binding, access, least_bytes, stride, scalar, in_threes, fields })
+        let (group, binding, element) = (at.group, at.binding, element(module, global.ty));
+        let (scalar, in_threes, vector_width) = match element {
+            Some(&TypeInner::Vector { size, scalar }) => {
+                (Some(scalar), size == VectorSize::Tri, Some(size as usize))
+            }
+            Some(&TypeInner::Matrix { rows, scalar, .. }) => (Some(scalar), rows == VectorSize::Tri, None),
+            Some(&(TypeInner::Scalar(scalar) | TypeInner::Atomic(scalar))) => (Some(scalar), false, None),
+            _ => (None, false, None),
+        };
+        Some(Self {
+            name,
+            group,
+            binding,
+            access,
+            least_bytes,
+            stride,
+            scalar,
+            in_threes,
+            vector_width,
+            fields,
+        })
     }
 
     /// The bytes of a uniform, from settings that between them cover every field. A later setting wins.
@@ -128,21 +148,17 @@ impl Variable {
     }
 }
 
-/// The scalar that a type is made of, and whether it comes in padded threes.
-fn element(module: &Module, mut ty: Handle<Type>) -> Option<(Scalar, bool)> {
+/// The one scalar, vector or matrix that a type is made of.
+fn element(module: &Module, mut ty: Handle<Type>) -> Option<&TypeInner> {
     loop {
         ty = match module.types[ty].inner {
-            TypeInner::Scalar(scalar) | TypeInner::Atomic(scalar) => return Some((scalar, false)),
-            TypeInner::Vector { size: rows, scalar } | TypeInner::Matrix { rows, scalar, .. } => {
-                return Some((scalar, rows == VectorSize::Tri));
-            }
             TypeInner::Array { base, .. } => base,
             // A struct around one member is only a wrapper, unless an attribute pads it.
             TypeInner::Struct { ref members, span } => match &members[..] {
                 [only] if module.types[only.ty].inner.size(module.to_ctx()) == span => only.ty,
                 _ => return None,
             },
-            _ => return None,
+            ref innermost => return Some(innermost),
         };
     }
 }

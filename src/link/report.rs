@@ -48,8 +48,12 @@ pub struct Report {
     pub kernels: Vec<String>,
     /// The clock that timed most of its compute slices.
     pub timing: Timing,
-    /// The time of each submission that carried its work, transfers included, in order; on the CPU, of each turn.
+    /// How many submissions carried its work, transfers included; on the CPU, how many turns it had.
+    pub slices: u64,
+    /// The time of each of those in order, but only of the last [`KEPT_SLICES`](Self::KEPT_SLICES).
     pub slice_times: Vec<Duration>,
+    /// The longest of them all.
+    pub longest_slice: Duration,
     /// From the first slice submitted to the last one proved.
     pub compute: Duration,
     /// From the start to the end.
@@ -67,8 +71,15 @@ pub struct Report {
 }
 
 impl Report {
-    /// The time that `share` (0 to 1) of the slices took no longer than, or zero if there are none.
+    /// The most times that a report keeps, which is about 13 minutes of slices.
+    pub const KEPT_SLICES: usize = 1 << 16;
+
+    /// The time that `share` (0 to 1) of the kept slices took no longer than, or zero if there are none. For a share
+    /// of 1 it is the longest of all the slices.
     pub fn slice_quantile(&self, share: f64) -> Duration {
+        if share >= 1.0 {
+            return self.longest_slice;
+        }
         let mut sorted = self.slice_times.clone();
         sorted.sort_unstable();
         let rank = (share * sorted.len() as f64).ceil() as usize;

@@ -1,5 +1,6 @@
 //! A job's running record, which the scheduler writes and any thread may read.
 
+use std::collections::VecDeque;
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
@@ -54,7 +55,10 @@ struct Record {
     computing: Duration,
     fraction: f64,
     paused: bool,
-    slices: Vec<Duration>,
+    /// The times of the last slices, how many there have been, and the longest.
+    slices: VecDeque<Duration>,
+    count: u64,
+    longest: Duration,
     /// Compute slices timed by timestamps, less those timed by the wall clock.
     timestamp_lead: i64,
     first_submitted: Option<f64>,
@@ -150,7 +154,11 @@ impl Status {
     pub fn proved(&self, slice: &Proved) {
         let mut record = lock(&self.record);
         let length = Duration::from_secs_f64(slice.reading.seconds);
-        record.slices.push(length);
+        if record.slices.len() == Report::KEPT_SLICES {
+            record.slices.pop_front();
+        }
+        record.slices.push_back(length);
+        (record.count, record.longest) = (record.count + 1, record.longest.max(length));
         (record.spent, record.charged) = (record.spent + length, record.charged + slice.charge);
         // Each device has a clock of its own.
         let seen = self.started.elapsed().as_secs_f64();
@@ -187,7 +195,9 @@ impl Status {
     #[cfg(feature = "server")]
     pub fn adopt(&self, report: Report) {
         let record = &mut *lock(&self.record);
-        (record.device, record.kernels, record.slices) = (report.device, report.kernels, report.slice_times);
+        (record.device, record.kernels, record.slices) =
+            (report.device, report.kernels, report.slice_times.into());
+        (record.count, record.longest) = (report.slices, report.longest_slice);
         (record.first_submitted, record.last_seen) = (Some(0.0), report.compute.as_secs_f64());
         (record.recoveries, record.peak_bytes) = (report.recoveries, report.peak_device_bytes);
         record.timestamp_lead = (report.timing == Timing::Timestamps).into();
@@ -252,7 +262,9 @@ impl Status {
             device: record.device,
             kernels: record.kernels.clone(),
             timing: if record.timestamp_lead > 0 { Timing::Timestamps } else { Timing::Wall },
-            slice_times: record.slices.clone(),
+            slices: record.count,
+            slice_times: record.slices.iter().copied().collect(),
+            longest_slice: record.longest,
             compute: Duration::from_secs_f64(compute.max(0.0)),
             wall: record.wall.unwrap_or_else(|| self.started.elapsed()),
             partials: record.parts,
@@ -269,6 +281,17 @@ mod tests {
     use approx::assert_abs_diff_eq;
 
     use super::*;
+
+    #[test]
+    fn only_the_last_slices_are_kept_but_all_are_counted() {
+        let status = Status::new(String::new(), Priority::Normal);
+        for seconds in std::iter::once(9.0).chain([1.0; Report::KEPT_SLICES]) {
+            status.computed(Duration::from_secs_f64(seconds), [0.0; 2]);
+        }
+        let report = status.report();
+        assert_eq!((report.slices, report.slice_quantile(1.0).as_secs()), (65_537, 9));
+        assert!(report.slice_times == [Duration::from_secs(1); Report::KEPT_SLICES]);
+    }
 
     #[test]
     fn time_left_ignores_the_compile_and_a_pause() {

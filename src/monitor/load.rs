@@ -18,6 +18,8 @@ pub struct Load {
     pub expected_wait: Duration,
     /// The bytes of buffers and staging memory in use.
     pub memory_used: u64,
+    /// The most that `memory_used` has been.
+    pub peak_memory_used: u64,
     /// The most that the engine will use. The CPU has no limit.
     pub memory_limit: Option<u64>,
     /// What the driver offered this process when the device was opened, where it tells.

@@ -59,6 +59,7 @@ impl Monitor {
         let now = Instant::now();
         *gauge = Gauge { load: gauge.now(now), since: now, level };
         update(&mut gauge.load);
+        gauge.load.peak_memory_used = gauge.load.peak_memory_used.max(gauge.load.memory_used);
     }
 
     /// Adds to the trace, if one is being recorded, something that has just ended after `length`.

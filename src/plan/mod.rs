@@ -154,6 +154,9 @@ impl Stage {
     /// The stage on the grid that was read from its `grid_source`.
     pub fn on_grid(&self, sides: [u32; 3]) -> Result<Self> {
         let counted = self.grid_source.is_some_and(|source| source.invocations);
+        if counted {
+            self.program.check_count(sides)?;
+        }
         let window =
             if counted { Window::counted(sides, self.program.workgroup_size)? } else { Window::whole(sides) };
         if window.workgroups() > MAX_WORKGROUPS {

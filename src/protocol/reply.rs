@@ -117,6 +117,11 @@ pub(crate) struct Summary {
     timing: String,
     slice_ms: usize,
     compute_ms: f64,
+    /// A server of the first release sends neither of these, and the time of every slice.
+    #[serde(default)]
+    slices: u64,
+    #[serde(default)]
+    longest_slice_ms: f64,
     wall_ms: f64,
     recoveries: u64,
     peak_device_bytes: u64,
@@ -140,6 +145,8 @@ impl Summary {
             kernels,
             timing: report.timing.name().into(),
             slice_ms: parcel.add("", report.slice_times.into_iter().map(milliseconds).collect::<Vec<_>>()),
+            slices: report.slices,
+            longest_slice_ms: milliseconds(report.longest_slice),
             compute_ms: milliseconds(report.compute),
             wall_ms: milliseconds(report.wall),
             recoveries,
@@ -154,6 +161,8 @@ impl Summary {
             device,
             kernels,
             timing: if self.timing == Timing::Timestamps.name() { Timing::Timestamps } else { Timing::Wall },
+            slices: self.slices.max(slices.len() as u64),
+            longest_slice: duration(slices.iter().copied().fold(self.longest_slice_ms, f64::max))?,
             slice_times: slices.iter().copied().map(duration).collect::<Result<_>>()?,
             compute: duration(self.compute_ms)?,
             wall: duration(self.wall_ms)?,

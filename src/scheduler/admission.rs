@@ -65,11 +65,14 @@ impl<D: Device> Scheduler<D> {
         self.active.insert(job, run);
     }
 
-    /// Ends a waiting job that would have written a buffer, but leaves it in the queue to spoil that in its turn.
+    /// Ends a waiting job that must spoil a buffer, but leaves it in the queue to do that in its turn.
     /// Done at once, an earlier job's success would undo it. Says whether this was such a job.
     pub(super) fn cancel_in_turn(&mut self, job: u64) -> bool {
         let run = self.waiting_key(job).and_then(|key| self.waiting.get_mut(&key));
-        let Some(run) = run.filter(|run| run.residents.iter().any(|used| used.writes)) else { return false };
+        let Some(run) = run.filter(|run| run.would_spoil() && run.residents.iter().any(|used| used.writes))
+        else {
+            return false;
+        };
         let silent = Link::new(Arc::clone(&run.link.status), drop);
         std::mem::replace(&mut run.link, silent).finish(Err(Error::cancelled().about(&run.plan.name)));
         (run.stopping, run.paused) = (true, false);

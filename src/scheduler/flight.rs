@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::recovery::{SUSPECT_SECONDS, needs_steps};
 use super::slice::{Manifest, Slice};
 use super::{Device, MAX_WINDOWS, Receipt, Scheduler, cut};
 use crate::link::Proved;
@@ -35,6 +36,8 @@ pub(super) struct Flight {
     pub submitted: f64,
     /// When its end was first waited for.
     pub looked: Option<f64>,
+    /// How long it has been waited for since, and when last. Time in which the process was stopped does not count.
+    pub watched: (f64, f64),
     pub is_guess: bool,
     pub has_first_dispatch: bool,
     /// The scheduler's own time on it so far.
@@ -217,6 +220,7 @@ impl<D: Device> Scheduler<D> {
             serial: self.serial,
             submitted: self.device.now(),
             looked: None,
+            watched: (0.0, 0.0),
             is_guess,
             has_first_dispatch,
             effort: 0.0,
@@ -277,8 +281,13 @@ impl<D: Device> Scheduler<D> {
         let current: Vec<_> = flight.parts.iter().filter(is_current).map(|part| part.job).collect();
         if let Err(error) = proof {
             // On Metal, this is how a watchdog's kill looks.
-            if error.kind() == ErrorKind::ProofFailed && reading.seconds > super::recovery::SUSPECT_SECONDS {
+            if error.kind() == ErrorKind::ProofFailed && reading.seconds > SUSPECT_SECONDS {
                 self.probation.blame(&flight, self.last_seen);
+            }
+            if let Some(job) = self.killed_for_its_length(&flight, reading.seconds)
+                && error.kind() == ErrorKind::ProofFailed
+            {
+                self.end(job, Err(error.clone().with_hint(needs_steps(&flight))));
             }
             return self.disprove(&current, reading.seconds, &error);
         }
@@ -313,6 +322,10 @@ impl<D: Device> Scheduler<D> {
 
     fn learn(&mut self, flight: &Flight, seconds: f64) {
         log::trace!("slice {}: {} took {:.3} ms", flight.serial, flight.describe(), seconds * 1e3);
+        // The process may have been stopped, or the slice may have been slow. Starting small again is right for both.
+        if seconds - flight.watched.0 > SUSPECT_SECONDS.max(seconds / 2.0) && !flight.has_first_dispatch {
+            return flight.parts.iter().for_each(|part| self.splitter.forget_about(&part.manifest.load));
+        }
         let [Part { manifest, .. }] = &flight.parts[..] else {
             return self.splitter.record_shared(flight.parts.iter().map(|part| &part.manifest.load), seconds);
         };

@@ -45,6 +45,8 @@ use crate::{Error, ErrorKind, Result, Watchdog};
 
 /// One leaves the GPU idle between slices. More would only delay a cancel.
 const MAX_IN_FLIGHT: usize = 2;
+/// If a look at a slice comes later than this after it was due, the process was stopped, or at least not watching.
+const LONGEST_LAPSE: f64 = 0.1;
 /// The time from one job's end to the next is averaged over about this many.
 const TURNOVER_MEMORY: f64 = 64.0;
 
@@ -208,13 +210,18 @@ impl<D: Device> Scheduler<D> {
         let Some(oldest) = self.flights.front_mut() else {
             return false;
         };
-        let looked = *oldest.looked.get_or_insert_with(|| self.device.now());
-        let Settings { timeout: usual, first_dispatch_timeout: first, .. } = self.settings;
-        let patience = if oldest.has_first_dispatch { first } else { usual };
-        match self.device.wait(timeout) {
-            Ok(Some(receipt)) => self.retire(receipt),
+        if oldest.looked.is_none() {
             // A driver may compile inside `submit`, so the time until the first look does not count.
-            Ok(None) if self.device.now() - looked < patience => return false,
+            (oldest.looked, oldest.watched.1) = (Some(self.device.now()), self.device.now());
+        }
+        let Settings { timeout: usual, first_dispatch_timeout: first, .. } = self.settings;
+        let (patience, waited) =
+            (if oldest.has_first_dispatch { first } else { usual }, self.device.wait(timeout));
+        let ((watched, last_look), now) = (oldest.watched, self.device.now());
+        oldest.watched = (watched + (now - last_look).min(timeout.as_secs_f64() + LONGEST_LAPSE), now);
+        match waited {
+            Ok(Some(receipt)) => self.retire(receipt),
+            Ok(None) if oldest.watched.0 < patience => return false,
             Ok(None) => self.lose(&Error::new(ErrorKind::Timeout, "the GPU stopped answering"), None, true),
             Err(error) => self.lose(&error, None, true),
         }

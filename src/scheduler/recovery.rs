@@ -67,7 +67,21 @@ impl Health {
     }
 }
 
+pub(super) fn needs_steps(flight: &Flight) -> String {
+    format!("one workgroup of {} runs too long: it needs steps, or shorter ones", flight.describe())
+}
+
 impl<D: Device> Scheduler<D> {
+    /// The job whose slice has failed after `seconds`, if the watchdog has clearly killed it and it cannot be made
+    /// smaller. Submitting it again would only cause another reset.
+    pub(super) fn killed_for_its_length(&self, flight: &Flight, seconds: f64) -> Option<u64> {
+        let [only] = &flight.parts[..] else { return None };
+        // No step of a built-in kernel is long, so its time was that of a compile or of another program's hang.
+        let is_a_users = only.manifest.programs.iter().any(|program| !program.built_in);
+        let is_long = seconds >= SUSPECT_SECONDS.max(self.settings.watchdog.limit.as_secs_f64() / 4.0);
+        (is_a_users && is_long && only.manifest.is_smallest()).then_some(only.job)
+    }
+
     /// A slice that took `seconds` has been proved.
     pub(super) fn regain_confidence(&mut self, seconds: f64) {
         (self.health.missing_since, self.health.failed_proofs) = (None, 0);
@@ -188,6 +202,8 @@ impl<D: Device> Scheduler<D> {
         // A simulated loss strikes the slice that has just been submitted.
         let running = if real { self.flights.front() } else { self.flights.back() };
         running.into_iter().for_each(|flight| self.probation.blame(flight, now));
+        let culprit =
+            self.flights.front().filter(|_| real).and_then(|flight| self.killed_for_its_length(flight, ran));
         self.forget_device();
         let hung = cause.kind() == ErrorKind::Timeout;
         let too_many = real && self.health.count_loss(now);
@@ -200,7 +216,7 @@ impl<D: Device> Scheduler<D> {
         self.lose_confidence(if real { ran } else { 0.0 });
         for job in self.active.keys().copied().collect::<Vec<_>>() {
             match suspects.contains(&job) {
-                true if hung && !is_shared || too_many || self.splitter.is_off() => {
+                true if hung && !is_shared || too_many || culprit == Some(job) || self.splitter.is_off() => {
                     self.end(job, Err(error.clone()))
                 }
                 suspect => self.go_back(job, &error, suspect),
@@ -261,7 +277,7 @@ impl<D: Device> Scheduler<D> {
             (watchdog, "turn slicing back on".into())
         } else if ran > SUSPECT_SECONDS && matches!(&flight.parts[..], [only] if only.manifest.is_smallest())
         {
-            (watchdog, format!("one workgroup of {work} runs too long: it needs steps, or shorter ones"))
+            (watchdog, needs_steps(flight))
         } else if cause.kind() == ErrorKind::DeviceLost {
             (
                 "; the system's watchdog or its driver reset the GPU".into(),

@@ -51,6 +51,8 @@ pub(super) struct Traits {
     /// A compile that holds the lost device ends at this time, and only then does a device that has vanished return.
     pub held_until: Option<f64>,
     pub can_reopen: bool,
+    /// At this time the whole process is stopped for this long, and a software device with it.
+    pub stop: (f64, f64),
     /// From this time on, everything takes this many times as long.
     pub slowdown: (f64, f64),
     pub stamps: Stamps,
@@ -68,6 +70,7 @@ impl Default for Traits {
             fixed: 50e-6,
             compile: 0.0,
             held_until: None,
+            stop: (f64::INFINITY, 0.0),
             can_reopen: true,
             slowdown: (f64::INFINITY, 1.0),
             stamps: Stamps::Honest,
@@ -238,6 +241,12 @@ impl Device for Simulated {
     }
 
     fn wait(&mut self, timeout: Duration) -> Result<Option<Receipt>> {
+        if self.clock >= self.traits.stop.0 {
+            let (_, length) = std::mem::replace(&mut self.traits.stop, (f64::INFINITY, 0.0));
+            self.clock += length;
+            self.queue.iter_mut().for_each(|(end, _)| *end += length);
+            return Ok(None);
+        }
         let (end, deadline) = (self.queue[0].0, self.clock + timeout.as_secs_f64());
         self.clock = self.clock.max(end.min(deadline)) + HOST_TIME;
         if end > deadline { Ok(None) } else { self.queue.pop_front().map(|(_, outcome)| outcome).transpose() }

@@ -26,6 +26,7 @@ pub(super) fn of(house: &House, asker: &Tenant) -> Result<Value> {
             "invocations": load.invocations,
             "expected_wait_ms": milliseconds(load.expected_wait),
             "memory_used": load.memory_used,
+            "peak_memory_used": load.peak_memory_used,
             "memory_limit": load.memory_limit,
             "memory_budget": load.memory_budget,
         })

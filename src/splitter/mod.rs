@@ -88,6 +88,11 @@ impl Splitter {
         self.models.clear();
     }
 
+    /// The same for the work in one slice.
+    pub fn forget_about(&mut self, load: &Load) {
+        self.models.retain(|work, _| !load.units.contains_key(work));
+    }
+
     pub fn is_off(&self) -> bool {
         self.budget.is_infinite()
     }

@@ -2,6 +2,8 @@
 
 #![allow(dead_code, reason = "each test file uses a part")]
 
+#[cfg(feature = "wgpu30")]
+pub mod app;
 pub mod audio;
 #[cfg(feature = "cli")]
 pub mod command;
@@ -17,7 +19,7 @@ pub mod watchdog;
 use std::sync::LazyLock;
 use std::time::Duration;
 
-use gpuslice::{Engine, Job, Matrix};
+use gpuslice::{Engine, Matrix};
 
 pub const ERROR_BOUND: f64 = 2e-5;
 
@@ -38,18 +40,6 @@ pub fn cramped() -> &'static Engine {
 pub fn assert_refused<T: std::fmt::Debug>(outcome: gpuslice::Result<T>, cause: &str) {
     let error = outcome.unwrap_err();
     assert!(error.kind() == gpuslice::ErrorKind::InvalidInput && error.message().contains(cause), "{error}");
-}
-
-/// Cancels a job once it has passed `fraction`, and returns its error. If this thread is held up, the job can end
-/// first, and is then started again.
-pub fn interrupt<T, P>(fraction: f64, start: impl Fn() -> Job<T, P>) -> gpuslice::Error {
-    let attempt = |_| {
-        let job = start();
-        while job.progress().fraction <= fraction && !job.ends_within(Duration::from_micros(100)) {}
-        job.cancel();
-        job.wait().err()
-    };
-    (0..3).find_map(attempt).expect("no cancel stopped it")
 }
 
 pub fn engine_with_slices_of(milliseconds: f64) -> Engine {

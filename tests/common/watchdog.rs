@@ -20,6 +20,10 @@ impl Watched {
         self.times(event).len()
     }
 
+    pub fn longest(&self) -> f64 {
+        self.times("ran").into_iter().fold(0.0, f64::max)
+    }
+
     /// The length of submission that `share` of all the time was spent at or under.
     pub fn weighted_quantile(&self, share: f64) -> f64 {
         let mut times = self.times("ran");

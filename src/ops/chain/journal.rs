@@ -147,12 +147,10 @@ impl Journal {
     }
 
     pub fn end(&mut self, well: bool, buffers: &[Named]) -> Result<()> {
-        if !well {
-            return self.save(buffers);
-        }
+        let saved = if well { Ok(()) } else { self.save(buffers) };
         self.unsaved = None;
-        self.store.succeed();
-        Ok(())
+        self.store.close(well);
+        saved
     }
 
     fn save(&mut self, buffers: &[Named]) -> Result<()> {

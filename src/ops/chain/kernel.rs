@@ -75,6 +75,8 @@ pub struct Declaration {
     pub scalar: Option<String>,
     /// Whether its scalars are in threes, as in a `vec3`, each with the room of four.
     pub in_threes: bool,
+    /// The scalars in each of its vectors, if it is made of vectors.
+    pub vector_width: Option<usize>,
     /// Its size, unless it has a runtime-sized array.
     pub fixed_bytes: Option<u64>,
     /// Whether it is `read_write`.
@@ -115,8 +117,8 @@ impl Kernel {
         Stage::new(self, Grid::Workgroups(grid.as_ref().into()))
     }
 
-    /// A stage over 1 to 3 dimensions of invocations. Those past the count do not run, unless the kernel
-    /// has barriers: then whole workgroups run, and a warning is logged.
+    /// A stage over 1 to 3 dimensions of invocations. Those past the count do not run. If the kernel
+    /// has barriers, the count must be whole workgroups.
     pub fn count(&self, count: impl AsRef<[usize]>) -> Stage {
         Stage::new(self, Grid::Count(count.as_ref().into()))
     }
@@ -152,6 +154,7 @@ impl Kernel {
         Ok(Declaration {
             scalar: found.scalar.map(crate::kernel::scalar_name),
             in_threes: found.in_threes,
+            vector_width: found.vector_width,
             fixed_bytes: found.stride.is_none().then_some(found.least_bytes),
             writable: found.access == Access::ReadWrite,
         })

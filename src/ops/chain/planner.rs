@@ -36,7 +36,6 @@ struct Planner<'c, 'a> {
     delivered: HashMap<usize, (u64, usize)>,
     /// The parameters with which each kernel first ran on a grid too small to fill the device.
     tiny: HashMap<u64, u64>,
-    warned: HashSet<(u64, [u32; 3])>,
 }
 
 /// Final rows come in bands of at least `band` workgroups. Also returns where the chain's buffers are.
@@ -46,18 +45,9 @@ pub(super) fn plan(
     band: u32,
 ) -> Result<(Plan, Routes, Vec<Region>)> {
     chain.check_names()?;
-    let (regions, routes, delivered, tiny, warned) = Default::default();
-    let mut planner = Planner {
-        workshop,
-        chain,
-        band,
-        plan: Plan::new(chain.name()),
-        regions,
-        routes,
-        delivered,
-        tiny,
-        warned,
-    };
+    let (regions, routes, delivered, tiny) = Default::default();
+    let mut planner =
+        Planner { workshop, chain, band, plan: Plan::new(chain.name()), regions, routes, delivered, tiny };
     planner.routes.sparse.first_source = chain.buffers.len();
     planner.fill_buffers()?;
     chain.sections.iter().try_for_each(|section| planner.section(section))?;
@@ -207,25 +197,12 @@ impl Planner<'_, '_> {
         Ok(())
     }
 
-    fn check_barriers(&mut self, program: &Program, grid: &Grid, shape: &Shape) -> Result<()> {
-        let Window { count, grid: workgroups, .. } = shape.window;
-        let whole: [u32; 3] =
-            std::array::from_fn(|axis| workgroups[axis].saturating_mul(program.workgroup_size[axis]));
+    fn check_barriers(&self, program: &Program, grid: &Grid, shape: &Shape) -> Result<()> {
         match grid {
             Grid::Loops(_) if program.has_barriers => {
                 return Err(Error::input("a loop's `body` cannot have barriers"));
             }
-            Grid::Count(sides)
-                if program.has_barriers && whole != count && self.warned.insert((program.id, count)) =>
-            {
-                let shown =
-                    sides.len().max(whole.iter().rposition(|&side| side > 1).map_or(0, |axis| axis + 1));
-                let show = |sides: [u32; 3]| sides.map(|side| side.to_string())[..shown].join(" x ");
-                let (name, whole, count) = (&program.name, show(whole), show(count));
-                log::warn!(
-                    "`{name}` has barriers, so whole workgroups run: {whole} invocations for a count of {count}"
-                );
-            }
+            Grid::Count(_) => program.check_count(shape.window.count)?,
             _ => {}
         }
         Ok(())

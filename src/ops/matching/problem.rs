@@ -91,8 +91,8 @@ impl<'a> Problem<'a> {
             (_, Some(radius), _) if radius < 0.0 && !is_dot => {
                 format!("the radius is {radius}, and cannot be negative")
             }
-            (.., Some(ratio)) if !(ratio > 0.0 && ratio.is_finite()) => {
-                format!("the ratio is {ratio}, and must be above 0")
+            (.., Some(ratio)) if !(ratio > 0.0 && ratio <= 1.0) => {
+                format!("the ratio is {ratio}, and must be above 0 and at most 1")
             }
             (.., Some(_)) if is_dot => "a ratio test needs distances, and dot products are not".into(),
             (Some(1), _, Some(_)) => "a ratio test needs the two nearest, but k is 1".into(),

@@ -88,8 +88,8 @@ struct Unpacked {
     numbers: Vec<[f32; LANES]>,
     words: Vec<u64>,
     pitch: usize,
-    /// For the cosine: 1 over each row's length, or 0.
-    scales: Vec<f32>,
+    /// For the cosine: each row's sum of squares, and 1 over its length, or 0.
+    scales: Vec<[f32; 2]>,
 }
 
 impl Unpacked {
@@ -112,7 +112,7 @@ impl Unpacked {
             set.kind.widen(bytes, &mut numbers.as_flattened_mut()[..set.width()]);
             if metric == Metric::Cosine {
                 let squares = sum(numbers, numbers, |a, b| a * b);
-                self.scales.push(if squares > 0.0 { squares.sqrt().recip() } else { 0.0 });
+                self.scales.push([squares, if squares > 0.0 { squares.sqrt().recip() } else { 0.0 }]);
             }
         }
     }
@@ -134,7 +134,11 @@ fn score(metric: Metric, (a, a_row): (&Unpacked, usize), (b, b_row): (&Unpacked,
         Metric::L1 => sum(one, other, |a, b| (a - b).abs()),
         Metric::Dot => -sum(one, other, |a, b| a * b),
         Metric::Cosine => {
-            (1.0 - sum(one, other, |a, b| a * b) * (a.scales[a_row] * b.scales[b_row])).clamp(0.0, 2.0)
+            let (product, [a_squares, a_scale], [b_squares, b_scale]) =
+                (sum(one, other, |a, b| a * b), a.scales[a_row], b.scales[b_row]);
+            // Against itself, a row has the same three sums, but its roots are rounded.
+            let is_same = product == a_squares && product == b_squares && product > 0.0;
+            if is_same { 0.0 } else { (1.0 - product * (a_scale * b_scale)).clamp(0.0, 2.0) }
         }
         Metric::L2 => sum(one, other, |a, b| (a - b) * (a - b)).sqrt(),
         _ => sum(one, other, |a, b| (a - b) * (a - b)),

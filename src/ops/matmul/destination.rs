@@ -31,6 +31,18 @@ impl Rects {
 
     /// Whether they cover all of `rect` between them.
     pub fn cover(&self, rect: Rect) -> bool {
+        self.outside(rect).is_empty()
+    }
+
+    /// The parts of them that lie in `rect`.
+    pub fn within(&self, rect: &Rect) -> impl Iterator<Item = Rect> {
+        let shared =
+            |own: &Rect| [0, 1].map(|s| own[s].start.max(rect[s].start)..own[s].end.min(rect[s].end));
+        self.0.iter().map(shared).filter(|piece| area(piece) > 0)
+    }
+
+    /// The parts of `rect` that they do not cover.
+    pub fn outside(&self, rect: Rect) -> Vec<Rect> {
         let mut left = vec![rect];
         for cover in &self.0 {
             let outside = |[rows, columns]: Rect| {
@@ -46,7 +58,7 @@ impl Rects {
             };
             left = left.into_iter().flat_map(outside).filter(|piece| area(piece) > 0).collect();
         }
-        left.is_empty()
+        left
     }
 }
 

@@ -38,6 +38,7 @@ pub(super) struct Source {
 }
 
 /// A block of the result, read back as rows padded to a multiple of 4.
+#[derive(Clone)]
 pub(super) struct Sink {
     pub rows: Range<usize>,
     pub columns: Range<usize>,
@@ -64,6 +65,8 @@ pub(super) struct MatmulHost<'a, D> {
     #[cfg(feature = "cpu")]
     turns: Option<std::vec::IntoIter<Rect>>,
     unread: Rects,
+    /// What was final already of the block that is being written, which another device or plan has cut differently.
+    overlap: Vec<(Rect, Vec<f32>)>,
     journal: Option<Journal>,
     /// The last plan's. A smaller one keeps it, as vetting another would wait for the memory that this job holds.
     choice: Option<Choice>,
@@ -87,6 +90,7 @@ impl<'a, D: Destination> MatmulHost<'a, D> {
             #[cfg(feature = "cpu")]
             turns: None,
             unread,
+            overlap: Vec::new(),
             journal,
             choice: None,
             trial: None,
@@ -101,14 +105,43 @@ impl<'a, D: Destination> MatmulHost<'a, D> {
         Ok(plan)
     }
 
+    /// Sets aside the final values that a block is about to write over. Parts with them may have been handed out.
+    fn begin(&mut self, rect: &Rect) -> Result<()> {
+        self.restore_overlap(None)?;
+        let read = |piece: Rect| self.destination.read(&piece).map(|values| (piece, values));
+        self.overlap = self.finished.within(rect).map(read).collect::<Result<_>>()?;
+        Ok(())
+    }
+
+    /// Puts those back: into the window of `block`, or if the block was abandoned, each into a window of its own.
+    fn restore_overlap(&mut self, block: Option<&Rect>) -> Result<()> {
+        for (piece, values) in std::mem::take(&mut self.overlap) {
+            let whole = block.unwrap_or(&piece);
+            let window = self.destination.window(whole);
+            let [top, left] = [0, 1].map(|side| piece[side].start - whole[side].start);
+            for (at, value) in values.into_iter().enumerate() {
+                window.values[window.layout.at(top + at / piece[1].len(), left + at % piece[1].len())] =
+                    value;
+            }
+            if block.is_none() {
+                self.destination.commit(&piece)?;
+            }
+        }
+        Ok(())
+    }
+
     /// The destination's last window has been filled.
     pub fn commit(&mut self, rect: Rect) -> Result<()> {
+        self.restore_overlap(Some(&rect))?;
         self.destination.commit(&rect)?;
-        self.finished.add(rect.clone());
-        self.unread.add(rect.clone());
-        self.journal
-            .as_mut()
-            .map_or(Ok(()), |journal| journal.add(rect, &self.problem, &mut self.destination))
+        for new in self.finished.outside(rect) {
+            self.finished.add(new.clone());
+            self.unread.add(new.clone());
+            if let Some(journal) = &mut self.journal {
+                journal.add(new, &self.problem, &mut self.destination)?;
+            }
+        }
+        Ok(())
     }
 }
 
@@ -153,7 +186,7 @@ impl<D: Destination> Host for MatmulHost<'_, D> {
     #[cfg(feature = "cpu")]
     fn compute(&mut self, cores: &crate::cpu::Cores) -> Result<crate::job::Turn> {
         use super::{destination::area, twin};
-        let Self { problem, finished, destination, turns, .. } = self;
+        let Self { problem, finished, turns, .. } = self;
         let unfinished = |block: &Rect| !finished.cover(problem.as_asked(block.clone()));
         let turns = turns.get_or_insert_with(|| {
             twin::blocks(problem).into_iter().filter(unfinished).collect::<Vec<_>>().into_iter()
@@ -161,7 +194,8 @@ impl<D: Destination> Host for MatmulHost<'_, D> {
         let Some(block) = turns.next() else { return Ok(crate::job::Turn::DONE) };
         let (left, [m, n, _]) = (turns.as_slice().iter().map(area).sum::<usize>(), problem.shape());
         let (tiles, rect) = (twin::multiply(problem, &block, cores), problem.as_asked(block.clone()));
-        let window = destination.window(&rect);
+        self.begin(&rect)?;
+        let (problem, window) = (&self.problem, self.destination.window(&rect));
         let mut out = if problem.flipped { window.transposed() } else { window };
         tiles
             .into_iter()
@@ -215,9 +249,12 @@ impl<D: Destination> Host for MatmulHost<'_, D> {
     }
 
     fn accept(&mut self, Delivery { sink, offset, .. }: Delivery, data: &[u8]) -> Result<bool> {
-        let Sink { rows, columns } = &self.routes.sinks[sink];
+        let Sink { rows, columns } = self.routes.sinks[sink].clone();
         let (bytes, mut data): (_, &[f32]) = (data.len(), bytemuck::cast_slice(data));
         let rect = self.problem.as_asked([rows.clone(), columns.clone()]);
+        if offset == 0 {
+            self.begin(&rect)?;
+        }
         let view = self.destination.window(&rect);
         let block = if self.problem.flipped { view.layout.transposed() } else { view.layout };
         let (start, pitch) = (offset as usize / 4, columns.len().next_multiple_of(4));

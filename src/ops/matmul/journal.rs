@@ -64,11 +64,9 @@ impl Journal {
     }
 
     pub fn end(&mut self, well: bool, problem: &Problem, destination: &mut impl Destination) -> Result<()> {
-        if !well {
-            return self.save(true, problem, destination);
-        }
-        self.store.succeed();
-        Ok(())
+        let saved = if well { Ok(()) } else { self.save(true, problem, destination) };
+        self.store.close(well);
+        saved
     }
 
     fn save(

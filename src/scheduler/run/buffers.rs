@@ -121,7 +121,7 @@ impl<D: Device> Run<D> {
                 let backup =
                     || self.plan.buffers.get(used.buffer)?.backup.clone().or(self.marks.take(used.buffer));
                 residents.settle(used.id, used.writes.then(backup));
-            } else if used.writes {
+            } else if used.writes && self.would_spoil() {
                 // A job queued behind this one would read half a result, or none.
                 residents.spoil(used.id);
             }

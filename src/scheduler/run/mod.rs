@@ -60,6 +60,8 @@ pub(super) struct Run<D: Device> {
     /// Whether it has had a turn, and whether it has submitted anything.
     pub has_started: bool,
     pub has_submitted: bool,
+    /// Whether an earlier plan of the job has.
+    has_run_before: bool,
     /// Set while its host side looks for another plan: how the job ends if there is none.
     pub fallback: Option<Result<()>>,
     /// Whether it has been cancelled, and only its last snapshot is left to take.
@@ -133,6 +135,7 @@ impl<D: Device> Run<D> {
             to_move: if recurs { u64::MAX } else { moved + saved },
             has_started: false,
             has_submitted: false,
+            has_run_before: false,
             fallback: None,
             stopping: false,
             marks,
@@ -184,8 +187,15 @@ impl<D: Device> Run<D> {
             strikes,
             furthest,
             has_started: has_started && self.has_submitted,
+            has_run_before: self.has_run_before || self.has_submitted,
             ..next
         }
+    }
+
+    /// Whether ending now would leave the buffers that it writes without contents. A job that has not run leaves them as
+    /// they were, unless it is a call, which the later calls on its state cannot do without.
+    pub fn would_spoil(&self) -> bool {
+        self.has_submitted || self.has_run_before || !self.plan.replayed.is_empty()
     }
 
     /// Whether the two must run in the order in which they were started.

@@ -340,7 +340,7 @@ fn only_the_job_whose_smallest_slice_is_killed_fails() {
         "{error}"
     );
     assert_eq!(rig.jobs[innocent].outcome, Some(Ok(())));
-    assert_eq!(rig.log().iter().filter(|ran| ran.seconds > 2.0).count(), 3);
+    assert_eq!(rig.log().iter().filter(|ran| ran.seconds > 2.0).count(), 1);
 }
 
 #[test]

@@ -1,4 +1,4 @@
-//! What only Metal or DX12 does, on the simulated GPU.
+//! What Metal, DX12 or the operating system does to a job, on the simulated GPU.
 
 use super::*;
 
@@ -61,4 +61,28 @@ fn a_job_waits_for_a_long_compile_that_keeps_a_lost_device_from_reopening() {
     let mut rig = Rig::new(traits.clone());
     rig.run(lasting(1.0, &traits)).unwrap();
     assert!(rig.now() > 150.0);
+}
+
+#[test]
+fn a_stop_of_the_process_neither_fails_a_job_nor_slows_it() {
+    let run = |stop| {
+        let mut rig = Rig::new(Traits { stop, stamps: Stamps::Missing, ..Traits::default() });
+        rig.run(lasting(5.0, &Traits::default())).unwrap();
+        (rig.now() - stop.1, rig.log().len())
+    };
+    let (time, slices) = run((f64::INFINITY, 0.0));
+    for length in [5.0, 3600.0] {
+        let (own_time, own_slices) = run((1.0, length));
+        assert!(own_time < time + 0.2 && own_slices < slices + 20, "{own_time} s in {own_slices} slices");
+    }
+}
+
+#[test]
+fn a_smallest_slice_that_metal_kills_is_not_submitted_again() {
+    let traits =
+        Traits { step: 1.5, faults: (1..99).map(|at| (at, Fault::Cut)).collect(), ..Traits::default() };
+    let mut rig = Rig::new(traits.clone());
+    let error = rig.run(lasting(1.0, &traits)).unwrap_err();
+    assert!(error.hint().unwrap().contains("one workgroup of kernel idle runs too long"), "{error}");
+    assert_eq!(rig.log().len(), 1);
 }

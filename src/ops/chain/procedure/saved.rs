@@ -6,8 +6,9 @@ use std::sync::Arc;
 
 use bytemuck::Pod;
 
-use super::{Procedure, Role, Values};
+use super::{Filter, Procedure, Role, Values};
 use crate::checkpoint::{Fields, Writer};
+use crate::ops::dsp::added_array;
 use crate::util::list;
 use crate::{Error, Result};
 
@@ -98,7 +99,11 @@ impl SavedState {
         }
         let array = |port: &super::Port| {
             let (name, needed) = (&port.model.name, port.model.bytes());
-            let bytes = &self.arrays[self.find(name)?].1;
+            let is_biquads = matches!(procedure.filter.as_deref(), Some(Filter::Biquads { .. }));
+            let bytes = match self.find(name) {
+                Ok(at) => &self.arrays[at].1,
+                Err(missing) => &added_array(self, name).filter(|_| is_biquads).ok_or(missing)?,
+            };
             if bytes.len() as u64 != needed {
                 return Err(Error::input(format!(
                     "the saved `{name}` has {} bytes, and this instance's has {needed}",
