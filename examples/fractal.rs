@@ -25,7 +25,8 @@ fn main() -> Result<()> {
     let draw = |colours: Vec<u32>, fraction: f64| {
         let escaped = colours.iter().filter(|&&colour| colour != 0).count();
         println!("{:3.0}% done, {escaped} pixels have escaped: {path}", 100.0 * fraction);
-        write_array(&path, &SHAPE, &colours.iter().map(|colour| colour | OPAQUE).collect::<Vec<_>>())
+        let pixels: Vec<u8> = colours.iter().flat_map(|colour| (colour | OPAQUE).to_le_bytes()).collect();
+        write_array(&path, &[SHAPE[0], SHAPE[1], 4], &pixels)
     };
     let kernel = Kernel::new("fractal.wgsl", include_str!("fractal.wgsl"))?;
     let job = Engine::new()?

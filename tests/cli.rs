@@ -99,12 +99,22 @@ fn the_demo_fills_in_checks_and_charts() {
 
 #[cfg(unix)]
 #[test]
+#[allow(unsafe_code)]
 fn ctrl_c_exits_130_with_a_report() {
     use std::io::{BufRead, BufReader};
+    use std::os::unix::process::CommandExt;
     use std::process::{Command, Stdio};
 
     let folder = Folder::new();
     let mut command = folder.command("demo --seconds 20 --report r.json");
+    // A shell starts a background job with SIGINT ignored, and the command would inherit that.
+    // SAFETY: `signal` is safe to call between `fork` and `exec`.
+    unsafe {
+        command.pre_exec(|| {
+            libc::signal(libc::SIGINT, libc::SIG_DFL);
+            Ok(())
+        });
+    }
     let mut child = command
         .env("RUST_LOG", "gpuslice=trace")
         .stdout(Stdio::null())

@@ -103,3 +103,72 @@ fn wrong_input_names_the_file_and_writes_nothing() {
     }
     assert!(!folder.path("out.wav").exists());
 }
+
+#[test]
+fn a_response_may_be_stereo_for_a_mono_sound_or_true_stereo() {
+    let folder = Folder::new()
+        .with("mono.wav", floats(&[1.0, 2.0], 1, 44_100))
+        .with("two.wav", floats(&[1.0, 2.0], 2, 44_100));
+    let folder = folder.with("four.wav", floats(&[1.0, 3.0, 5.0, 7.0], 4, 44_100));
+    for (sound, response, expected) in
+        [("mono", "two", &[1.0, 2.0, 2.0, 4.0][..]), ("two", "four", &[11.0, 17.0])]
+    {
+        folder.succeed(&format!("filter {sound}.wav --convolve {response}.wav -o out.wav"));
+        approx::assert_abs_diff_eq!(&result(&folder)[..], expected, epsilon = 1e-4);
+    }
+    assert!(folder.succeed("filter two.wav --convolve four.wav -o -").stdout == folder.read("out.wav"));
+}
+
+#[test]
+fn a_header_that_names_the_coefficients_is_obeyed() {
+    let folder = Folder::new().with("in.wav", floats(&[1.0, 0.0, 0.0, 0.0], 2, 44_100));
+    for sections in [
+        "a0,a1,a2,b0,b1,b2\n1,-0.5,0,0.5,0.25,0",
+        "# b0 b1 b2 a1 a2\n0.5 0.25 0 -0.5 0",
+        "# columns: a0,a1,a2,b0,b1,b2\n# at 48 kHz\n1 -0.5 0 0.5 0.25 0",
+    ] {
+        std::fs::write(folder.path("s.csv"), sections).unwrap();
+        folder.succeed("filter in.wav --sos s.csv -o out.wav");
+        approx::assert_abs_diff_eq!(&result(&folder)[..], &[0.5, 0.0, 0.5, 0.0][..], epsilon = 1e-6);
+    }
+    folder.with("s.csv", "b0,b1,b2,a1,a2,gain\n1,0,0,1,0,0").fail(
+        "filter in.wav --sos s.csv -o out.wav",
+        2,
+        "in any order",
+    );
+}
+
+#[test]
+fn a_recording_is_read_whole_whatever_became_of_its_sizes() {
+    let (samples, folder) = ([0.25; 6], Folder::new());
+    let good = floats(&samples, 2, 44_100);
+    let at = good.len() - 28;
+    let sized = |size: u32| [&good[..at], &size.to_le_bytes(), &good[at + 4..]].concat();
+    let long_sizes = [&b"ds64\x1c\0\0\0"[..], bytemuck::bytes_of(&[0_u64, 24, 3]), &[0; 4]].concat();
+    let rf64 =
+        [b"RF64\xff\xff\xff\xffWAVE", &long_sizes[..], &sized(u32::MAX)[12..], b"LIST\0\0\0\0"].concat();
+    let open = |bytes: &[u8]| {
+        std::fs::write(folder.path("a.wav"), bytes).unwrap();
+        WavReader::open(folder.path("a.wav"))
+    };
+    for bytes in
+        [sized(0), sized(u32::MAX), sized(0x7fff_f000), rf64, [&good[..], b"TAG and a title"].concat()]
+    {
+        assert_eq!(open(&bytes).unwrap().read(99).unwrap(), samples);
+    }
+    assert_eq!(open(&[&floats(&[], 2, 44_100)[..], b"LIST\0\0\0\0"].concat()).unwrap().frames(), 0);
+    crate::common::assert_refused(open(&sized(8)), "16 more bytes follow");
+    let mut narrow = wav([1, 32, 1], 44_100, false, &[0; 8]);
+    narrow[34] = 24;
+    crate::common::assert_refused(open(&narrow), "contradicts itself");
+
+    // These files have holes, so they take no room.
+    let large = gpuslice::formats::wav_header(44_100, 2, 600_000_000).unwrap();
+    assert!(large.starts_with(b"RF64"));
+    for header in [&large[..], &sized(0x7fff_ffff)[..at + 4]].into_iter().filter(|_| cfg!(unix)) {
+        let mut file = std::fs::File::create(folder.path("a.wav")).unwrap();
+        std::io::Write::write_all(&mut file, header).unwrap();
+        file.set_len(header.len() as u64 + 8 * 600_000_000).unwrap();
+        assert_eq!(WavReader::open(folder.path("a.wav")).unwrap().frames(), 600_000_000);
+    }
+}

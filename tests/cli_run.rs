@@ -1,7 +1,7 @@
 //! `gpuslice run`.
 #![cfg(feature = "cli")]
 
-use crate::common::command::{Folder, stderr, stdout};
+use crate::common::command::{Folder, stdout};
 use crate::common::kernel_text;
 use gpuslice::formats::read_array;
 
@@ -29,12 +29,16 @@ fn entries_run_in_order_over_their_own_workgroups() {
 }
 
 #[test]
-fn a_count_that_cuts_a_workgroup_with_barriers_warns_with_both_sizes() {
+fn a_count_that_cuts_a_workgroup_with_barriers_is_refused_with_both_sizes() {
     let folder = with_kernel("histogram").with("v.csv", "3\n".repeat(100));
-    let output = folder.succeed("run k.wgsl --count 100 --in values=v.csv --out bins=-");
+    folder.fail(
+        "run k.wgsl --count 100 --in values=v.csv --out bins=-",
+        2,
+        "128 invocations, and not the count of 100",
+    );
     assert!(
-        stderr(&output).contains("128 invocations for a count of 100")
-            && stdout(&output).starts_with("0\n0\n0\n100\n0\n")
+        stdout(&folder.succeed("run k.wgsl --count 128 --in values=v.csv --out bins=-"))
+            .starts_with("0\n0\n0\n100\n0\n")
     );
 }
 
@@ -81,7 +85,7 @@ fn a_png_output_is_a_picture() {
     let folder = Folder::new().with("k.wgsl", wgsl);
     for (flags, size, pixels) in [
         ("--shape image=2,3", (3, 2), [0, 51, 102, 153, 204, 255]),
-        ("--shape image=2,3 --set top=900", (3, 2), [0, 51, 102, 153, 204, 255]),
+        ("--shape image=2,3 --set top=900 --stretch", (3, 2), [0, 51, 102, 153, 204, 255]),
         ("--shape image=1,2,3 --set top=2", (2, 1), [0, 102, 204, 255, 255, 255]),
     ] {
         folder.succeed(&format!("run k.wgsl --loops 6 --out image=i.PNG {flags}"));

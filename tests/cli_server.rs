@@ -196,8 +196,8 @@ fn a_kernel_that_the_watchdog_kills_twice_is_barred_and_the_engine_need_not_rest
     .replace("TURNS", &"values[values[at] % 1024u] += turn;".repeat(16));
     let folder = Folder::new().with("slow.wgsl", slow).with_matrix("a.npy", &random(40, 40, 1));
     let _server = serve(crate::common::watchdog::command(&folder, "WATCHDOG_MS=1000", "serve --socket s"));
-    for _ in 0..2 {
-        folder.fail("run slow.wgsl --workgroups 1 --shape values=1024 --server s", 2, "barred");
+    for (status, cause) in [(1, "slow.wgsl"), (2, "barred"), (2, "barred")] {
+        folder.fail("run slow.wgsl --workgroups 1 --shape values=1024 --server s", status, cause);
     }
     folder.succeed("matmul a.npy a.npy --server s");
     assert_eq!(String::from_utf8(folder.read("watchdog.log")).unwrap().matches("killed").count(), 2);

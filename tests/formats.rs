@@ -22,7 +22,7 @@ fn matrix<const N: usize>(rows: &[[f32; N]]) -> Matrix {
     Matrix::new(rows.concat(), rows.len(), N).unwrap()
 }
 
-fn npy(descr: &str, fortran: bool, shape: &str, data: &[u8]) -> Vec<u8> {
+pub fn npy(descr: &str, fortran: bool, shape: &str, data: &[u8]) -> Vec<u8> {
     let order = if fortran { "True" } else { "False" };
     let header = format!("{{'descr': '{descr}', 'fortran_order': {order}, 'shape': {shape}, }}\n");
     [b"\x93NUMPY\x01\x00", &(header.len() as u16).to_le_bytes()[..], header.as_bytes(), data].concat()
@@ -57,11 +57,21 @@ fn npy_is_read_in_any_type_and_order() {
         (">f4", &[0x3f, 0x80, 0, 0, 0xc0, 0, 0, 0]),
         (">f8", &[0x3f, 0xf0, 0, 0, 0, 0, 0, 0, 0xc0, 0, 0, 0, 0, 0, 0, 0]),
         ("|i1", &[1, 0xfe]),
+        ("=f4", &[0, 0, 0x80, 0x3f, 0, 0, 0, 0xc0]),
+        ("float32", &[0, 0, 0x80, 0x3f, 0, 0, 0, 0xc0]),
+        ("<h", &[1, 0, 0xfe, 0xff]),
         (">i2", &[0, 1, 0xff, 0xfe]),
         ("<i4", &[1, 0, 0, 0, 0xfe, 0xff, 0xff, 0xff]),
     ] {
         assert_eq!(read("a.npy", npy(descr, false, "(1, 2)", data)).unwrap(), pair, "{descr}");
     }
+    assert_eq!(read("a.npy", npy("i1", false, "( 1L,2L, )", &[1, 0xfe])).unwrap(), pair);
+    let header = b"{u\"shape\":(1,2),u'fortran_order':False,u'descr':u'b'}";
+    assert_eq!(
+        read("a.npy", [b"\x93NUMPY\x01\x00", &[header.len() as u8, 0][..], header, &[1, 0xfe]].concat())
+            .unwrap(),
+        pair
+    );
     assert_eq!(read("a.npy", npy("<u8", false, "()", &[0xff; 8])).unwrap(), matrix(&[[u64::MAX as f32]]));
     assert_eq!(read("a.npy", npy("|b1", false, "(2,)", &[1, 0])).unwrap(), matrix(&[[1.0], [0.0]]));
     assert_eq!(
@@ -90,6 +100,7 @@ fn a_bad_npy_is_refused_before_anything_is_allocated() {
     assert_refused("a.npy", npy("<f4", false, "(4294967296, 4294967296)", &[]), "claims more values");
     assert_refused("a.npy", b"\x93NUMPY\x02\x00\xff\xff\xff\xff{", "claims to be 4294967295 bytes");
     assert_refused("a.npy", "1,2\n", "not a .npy file");
+    assert_refused("a.xlsx", "", ".npy, .npz, .mtx");
 }
 
 #[test]
@@ -133,49 +144,6 @@ fn a_bad_matrix_market_file_is_refused_with_its_line() {
         assert_refused("a.mtx", format!("%%MatrixMarket matrix {rest}"), cause);
     }
     assert_refused("a.mtx.gz", "%%MatrixMarket matrix array real general", "gzip");
-}
-
-#[test]
-fn text_is_read_as_programs_and_people_save_it() {
-    let expected = matrix(&[[1.5, -2.0], [300.0, 0.25]]);
-    for text in [
-        "1.5,-2\n300,0.25",
-        "\u{feff}1.5,-2\r\n300,0.25\r\n\r\n",
-        "1.5,-2\r300,0.25\r",
-        "x,y\n1.5, -2\n3e2, .25\n",
-        "Results, run two\n\n\"x, m\",\"y\"\n\"1.5\",\"-2\"\n,\n300,0.25,\n",
-        "x;y\n1,5;-2\n300;0,25\n",
-        "\"1,5\",-2\n300,\"0,25\"\n",
-        "1,5\t-2\n300\t0,25\n",
-        "# saved by numpy\n  1.5   \u{2212}2\n+300  0.25\n",
-        ",0,1\n0,1.5,-2\n1,300,0.25\n",
-        "\"\",\"V1\",\"V2\"\n\"a\",1.5,-2\n\"b\",300,0.25\n",
-    ] {
-        assert_eq!(read("a.csv", text).unwrap(), expected, "{text:?}");
-    }
-    let utf16: Vec<u8> =
-        "\u{feff}1.5\t-2\r\n300\t0.25\r\n".encode_utf16().flat_map(u16::to_le_bytes).collect();
-    assert_eq!(read("a.txt", utf16).unwrap(), expected);
-}
-
-#[test]
-fn text_that_is_broken_or_ambiguous_is_refused_with_its_place() {
-    for (text, cause) in [
-        ("1,2\n3\n5,6", "line 2: 1 values, but line 1 has 2"),
-        ("1,,3\n4,5,6", "line 1, column 2: the value is missing"),
-        ("1,oops\n3,4", "line 1, column 2: \"oops\" is not a number"),
-        ("1,2\n#DIV/0!,4", "line 2, column 1: \"#DIV/0!\" is not a number"),
-        ("#N/A,#REF!\n3,4", "line 1, column 1"),
-        ("x,y,z\n1,2,\n3,4,", "line 2: 2 values, but the header in line 1 has 3 names"),
-        ("NA,NA\n3,4", "line 1, column 1"),
-        ("x,y\n1,1e39", "line 2, column 2: 1e39 is too large"),
-        ("(1+2j) (3+0j)", "is complex"),
-        ("1,234;5\n6;7", "decimals or thousands"),
-        ("x,y\n", "holds no numbers"),
-    ] {
-        assert_refused("a.csv", text, cause);
-    }
-    assert_refused("a.xlsx", "", ".npy, .npz, .mtx");
 }
 
 #[test]

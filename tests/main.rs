@@ -4,6 +4,7 @@
 mod chains;
 mod checkpoints;
 mod cli;
+mod cli_files;
 mod cli_filter;
 mod cli_match;
 mod cli_run;
@@ -30,5 +31,6 @@ mod server_guards;
 mod shared_data;
 mod sharing;
 mod spmv;
+mod text;
 mod twins;
 mod watchdog;

@@ -5,7 +5,7 @@ use crate::common;
 use crate::common::command::{Folder, shared};
 use crate::common::sparse::{KERNELS, assert_sparse_product};
 use crate::common::{assert_product, audio, bits, engine, random, transposed};
-use gpuslice::formats::{WavReader, WavWriter, read_array, read_matrix, read_sparse};
+use gpuslice::formats::{Reader, WavReader, WavWriter, read_array, read_matrix, read_sparse};
 use gpuslice::{Matrix, SparseMatrix};
 
 fn files(folder: &str) -> Vec<(String, std::path::PathBuf)> {
@@ -109,7 +109,7 @@ fn matches(files: [&str; 2], options: &str) -> Vec<[f64; 3]> {
     let folder = Folder::new();
     let mut command = folder.command(&format!("match -o m.csv --quiet {options}"));
     assert!(command.args(files.map(|name| shared("data").join(name))).status().unwrap().success());
-    read_array(folder.path("m.csv")).unwrap().values.as_chunks().0.to_vec()
+    Reader::new().row_labels(false).array(folder.path("m.csv")).unwrap().values.as_chunks().0.to_vec()
 }
 
 #[test]
@@ -118,8 +118,11 @@ fn sift_and_orb_match_as_in_opencv() {
     for (name, metric, counts) in [("sift", "l2", [961, 1037, 1312]), ("orb", "hamming", [845, 988, 1391])] {
         let files = ["left", "right"].map(|side| format!("features/{name}_{side}.npy"));
         let run = |options| matches([&files[0], &files[1]], &format!("--metric {metric} {options}"));
-        let expected =
-            read_array::<f64>(shared(&format!("data/features/{name}_opencv_k2.csv"))).unwrap().values;
+        let expected = Reader::new()
+            .row_labels(false)
+            .array::<f64>(shared(&format!("data/features/{name}_opencv_k2.csv")))
+            .unwrap()
+            .values;
         let found = run("");
         assert_eq!(found.len() * 3, expected.len());
         for (found, expected) in found.iter().zip(expected.chunks(3)) {

@@ -1,7 +1,7 @@
 //! Sparse products, through the library.
 
 use crate::common::sparse::{KERNELS, assert_sparse_product, sparse, triplets};
-use crate::common::{assert_refused, bits, cramped, engine, engine_with_slices_of, interrupt, random};
+use crate::common::{assert_refused, bits, cramped, engine, engine_with_slices_of, random};
 use gpuslice::{Engine, ErrorKind, SparseMatrix};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
@@ -161,6 +161,7 @@ fn iterations_and_a_chain_equal_products_one_by_one() {
     }
 }
 
+#[cfg(feature = "wgpu30")]
 #[test]
 fn a_cancelled_product_or_power_resumes_from_its_checkpoint() {
     const ROWS: usize = 400_000;
@@ -171,8 +172,10 @@ fn a_cancelled_product_or_power_resumes_from_its_checkpoint() {
     .unwrap();
     let (x, folder) = (vector(ROWS), tempfile::tempdir().unwrap());
     for count in [1, 6] {
-        let product = cramped().spmv(&shift, x.clone()).iterations(count).checkpoint(folder.path());
-        assert_eq!(interrupt(0.4, || product.clone().spawn().unwrap()).kind(), ErrorKind::Cancelled);
+        let on = |engine: &Engine| engine.spmv(&shift, x.clone()).iterations(count).checkpoint(folder.path());
+        let (product, settings) = (on(cramped()), Engine::builder().memory_limit(4 << 20));
+        let error = crate::common::app::interrupt(settings, 0.4, |engine| on(engine).spawn().unwrap());
+        assert_eq!(error.kind(), ErrorKind::Cancelled);
         assert_refused(product.clone().alpha(2.0).run(), "another job");
         let job = product.spawn().unwrap();
         assert!(job.report().resumed_fraction > 0.2);

@@ -9,7 +9,7 @@ use memmap2::Mmap;
 
 use super::draft::Draft;
 use super::output::unwritable;
-use super::{Format, matrix_shape, npy, read_matrix, unreadable, with_file};
+use super::{Format, Stamp, matrix_shape, npy, read_matrix, unreadable, with_file};
 use crate::data::{Data, Layout, Place};
 use crate::ops::matmul::Destination;
 use crate::util::zeroed;
@@ -18,11 +18,47 @@ use crate::{ErrorKind, Job, Matmul, MatrixPart, MatrixView, MatrixViewMut, Resul
 /// A smaller file is read, which is as fast and keeps no hold on it.
 const LEAST_MAPPED_BYTES: u64 = 1 << 20;
 
-struct Mapped(Mmap, Range<usize>);
+pub(super) struct Mapped {
+    pub map: Mmap,
+    pub stamp: Stamp,
+    values: Range<usize>,
+    shape: [usize; 2],
+    by_rows: bool,
+}
 
 impl AsRef<[f32]> for Mapped {
     fn as_ref(&self) -> &[f32] {
-        bytemuck::cast_slice(&self.0[self.1.clone()])
+        bytemuck::cast_slice(&self.map[self.values.clone()])
+    }
+}
+
+impl Mapped {
+    /// `None` unless it is a large .npy file of `f32`.
+    ///
+    /// # Safety
+    ///
+    /// The values change with the file, and reading past the end of one that has shrunk raises SIGBUS.
+    #[allow(unsafe_code)]
+    pub unsafe fn new(path: &Path) -> Result<Option<Self>> {
+        if Format::of(path) != Ok(Format::Npy)
+            || !path.metadata().is_ok_and(|file| file.len() >= LEAST_MAPPED_BYTES)
+        {
+            return Ok(None);
+        }
+        with_file(path, |mut file, size| {
+            let located = npy::locate_f32(&mut file, size)?.filter(|(.., values)| !values.is_empty());
+            let Some((shape, by_rows, values)) = located else { return Ok(None) };
+            let (shape, stamp) = (matrix_shape(&shape)?, Stamp::new(file.get_ref(), path)?);
+            // SAFETY: that is the caller's to see to.
+            let map = unsafe { Mmap::map(file.get_ref()) }.map_err(unreadable)?;
+            Ok(Some(Self { map, stamp, values, shape, by_rows }))
+        })
+    }
+
+    pub fn view(self: Arc<Self>) -> Result<MatrixView<'static>> {
+        let [rows, columns] = self.shape;
+        let strides = if self.by_rows { [columns, 1] } else { [1, rows] };
+        MatrixView::strided(Data(Place::Shared(self)), rows, columns, strides)
     }
 }
 
@@ -34,26 +70,28 @@ impl AsRef<[f32]> for Mapped {
 /// file by renaming another, as [`write_array`](super::write_array) does, is harmless.
 #[allow(unsafe_code)]
 pub unsafe fn map_matrix(path: impl AsRef<Path>) -> Result<MatrixView<'static>> {
-    let path = path.as_ref();
-    let mappable = Format::of(path) == Ok(Format::Npy)
-        && path.metadata().is_ok_and(|file| file.len() >= LEAST_MAPPED_BYTES);
-    let map = |mut file: io::BufReader<std::fs::File>, size| {
-        let Some((shape, by_rows, bytes)) = npy::locate_f32(&mut file, size)? else { return Ok(None) };
-        let [rows, columns] = matrix_shape(&shape)?;
-        // SAFETY: the caller promises that the file does not change.
-        let map = unsafe { Mmap::map(file.get_ref()) }.map_err(unreadable)?;
-        let data = Data(Place::Shared(Arc::new(Mapped(map, bytes))));
-        MatrixView::strided(data, rows, columns, if by_rows { [columns, 1] } else { [1, rows] }).map(Some)
-    };
-    let mapped = if mappable { with_file(path, map)? } else { None };
-    mapped.map_or_else(|| read_matrix(path).map(MatrixView::from), Ok)
+    // SAFETY: the caller promises that the file does not change.
+    match unsafe { Mapped::new(path.as_ref()) }? {
+        Some(mapped) => Arc::new(mapped).view(),
+        None => read_matrix(path).map(MatrixView::from),
+    }
 }
 
 impl Matmul<'static> {
     /// Starts the multiply in the background, and writes each part to a .npy file as it finishes, so that
     /// the result is never in memory whole. The file appears when the job has succeeded.
     pub fn spawn_to_file(self, path: impl AsRef<Path>) -> Result<Job<(), MatrixPart>> {
-        self.spawn_to(|shape| MatrixFile::new(path.as_ref(), shape))
+        self.spawn_to_checked_file(path, |_| Ok(()))
+    }
+
+    /// The same, where `check` sees each block before it is written, and no values before the file appears.
+    #[doc(hidden)]
+    pub fn spawn_to_checked_file(
+        self,
+        path: impl AsRef<Path>,
+        check: impl FnMut(&[f32]) -> Result<()> + Send + 'static,
+    ) -> Result<Job<(), MatrixPart>> {
+        self.spawn_to(|shape| MatrixFile::new(path.as_ref(), shape, Box::new(check)))
     }
 }
 
@@ -65,10 +103,13 @@ struct MatrixFile {
     path: PathBuf,
     start: u64,
     columns: usize,
+    check: Check,
 }
 
+type Check = Box<dyn FnMut(&[f32]) -> Result<()> + Send>;
+
 impl MatrixFile {
-    fn new(path: &Path, [rows, columns]: [usize; 2]) -> Result<Self> {
+    fn new(path: &Path, [rows, columns]: [usize; 2], check: Check) -> Result<Self> {
         let create = || {
             if Format::of(path) != Ok(Format::Npy) || path.metadata().is_ok_and(|found| !found.is_file()) {
                 return Err(io::Error::other("only a plain .npy file can be written as the result finishes"));
@@ -78,7 +119,7 @@ impl MatrixFile {
             let start = draft.file.stream_position()?;
             let bytes = u64::try_from(rows as u128 * columns as u128 * 4 + u128::from(start));
             draft.file.set_len(bytes.map_err(|_| io::ErrorKind::FileTooLarge)?)?;
-            Ok(Self { window: Vec::new(), draft, path: path.into(), start, columns })
+            Ok(Self { window: Vec::new(), draft, path: path.into(), start, columns, check })
         };
         create().map_err(|cause| unwritable(path, ErrorKind::Io, &cause))
     }
@@ -113,6 +154,7 @@ impl Destination for MatrixFile {
     }
 
     fn commit(&mut self, block: &[Range<usize>; 2]) -> Result<()> {
+        (self.check)(&self.window)?;
         let window = std::mem::take(&mut self.window);
         let written = self.runs(block, |file, run| file.write_all(bytemuck::cast_slice(&window[run])));
         self.window = window;
@@ -126,6 +168,7 @@ impl Destination for MatrixFile {
     }
 
     fn finish(&mut self) -> Result<()> {
+        (self.check)(&[])?;
         self.draft.publish().map_err(|cause| unwritable(&self.path, ErrorKind::Io, &cause))
     }
 

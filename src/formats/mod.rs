@@ -3,9 +3,9 @@
 //! | Extension | Format |
 //! |---|---|
 //! | `.npy` | NumPy: float, integer or bool, in either order and either byte order |
-//! | `.npz` | NumPy: an archive of one array, or a sparse matrix from SciPy |
+//! | `.npz` | NumPy: an archive of one array, or a sparse matrix from SciPy; `a.npz:NAME` picks one array of several |
 //! | `.mtx`, `.mtx.gz` | Matrix Market: array or coordinate, with any real symmetry |
-//! | `.csv`, `.tsv`, `.txt` | a row a line, with or without a header row |
+//! | `.csv`, `.tsv`, `.txt` | a row a line, with or without a header and row labels; see [`Reader`] |
 //! | `.fvecs`, `.bvecs`, `.ivecs` | rows of `f32`, `u8` or `i32`, each after its length |
 //! | `.bin` | raw little-endian values |
 //! | `.png` | a picture; only written |
@@ -20,15 +20,18 @@ mod npz;
 mod number;
 mod output;
 mod png;
+mod reader;
+mod stamp;
 mod text;
 mod vecs;
+mod watched;
 mod wav;
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::path::Path;
 
-use flate2::{Compression, bufread::MultiGzDecoder, write::GzEncoder};
+use flate2::{Compression, write::GzEncoder};
 
 pub use large::map_matrix;
 use number::Convert;
@@ -36,6 +39,14 @@ pub use number::Element;
 // What is hidden here serves the command line, which is another crate, and may change in any release.
 #[doc(hidden)]
 pub use output::Output;
+pub use reader::Reader;
+#[doc(hidden)]
+pub use reader::{file_of, holds};
+use stamp::Stamp;
+#[doc(hidden)]
+pub use watched::Watched;
+#[doc(hidden)]
+pub use wav::wav_header;
 pub use wav::{WavReader, WavWriter};
 
 use crate::{Error, Matrix, Result, SparseMatrix};
@@ -48,6 +59,14 @@ pub struct Array<T> {
     pub shape: Vec<usize>,
     /// As many as the product of those.
     pub values: Vec<T>,
+    /// The names of the columns, if it is a text file with a header.
+    pub column_names: Vec<String>,
+}
+
+impl<T> Array<T> {
+    fn new(shape: Vec<usize>, values: Vec<T>) -> Self {
+        Self { shape, values, column_names: Vec::new() }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -92,68 +111,30 @@ impl Format {
 
 /// Reads an array as `T`. An error names the file, the line and the cause.
 pub fn read_array<T: Element>(path: impl AsRef<Path>) -> Result<Array<T>> {
-    with_file(path.as_ref(), |file, size| match Format::of(path.as_ref())? {
-        Format::Npy => npy::read(file, size),
-        Format::Npz => npz::read(file),
-        Format::Mtx => with_text(file, mtx::read),
-        Format::MtxGz => with_text(BufReader::new(MultiGzDecoder::new(file)), mtx::read),
-        Format::Text(_) => with_text(file, text::read),
-        Format::Fvecs => vecs::read::<f32, T>(file, size),
-        Format::Bvecs => vecs::read::<u8, T>(file, size),
-        Format::Ivecs => vecs::read::<i32, T>(file, size),
-        Format::Raw => read_raw(file),
-        Format::Png => Err(Error::input("pictures are only written, not read")),
-    })
-}
-
-/// Whether a file's values are stored as `T`, so that reading them as that changes nothing. Text has no type.
-#[doc(hidden)]
-pub fn holds<T: Element>(path: impl AsRef<Path>) -> Result<bool> {
-    with_file(path.as_ref(), |mut file, _| match Format::of(path.as_ref())? {
-        Format::Npy => npy::holds::<T>(&mut file),
-        Format::Npz => npz::holds::<T>(file),
-        Format::Fvecs => Ok(T::SCALAR == f32::SCALAR),
-        Format::Bvecs => Ok(T::SCALAR == u8::SCALAR),
-        Format::Ivecs => Ok(T::SCALAR == i32::SCALAR),
-        _ => Ok(false),
-    })
+    Reader::new().array(path)
 }
 
 /// Reads a matrix. A one-dimensional array is a column.
 pub fn read_matrix(path: impl AsRef<Path>) -> Result<Matrix> {
-    let Array { shape, values } = read_array(&path)?;
-    let [rows, columns] = matrix_shape(&shape).map_err(|error| error.about(path.as_ref().display()))?;
-    Matrix::new(values, rows, columns)
+    Reader::new().matrix(path)
 }
 
 /// Reads a sparse matrix: Matrix Market, any kind that `scipy.sparse.save_npz` writes, or the nonzeros of a
 /// matrix in any other format.
 pub fn read_sparse(path: impl AsRef<Path>) -> Result<SparseMatrix> {
-    // A pipe could not be read a second time.
-    if path.as_ref().is_file() {
-        let quickly = with_file(path.as_ref(), |file, _| match Format::of(path.as_ref())? {
-            Format::Mtx => Ok(mtx::read_plain(file)),
-            Format::MtxGz => Ok(mtx::read_plain(BufReader::new(MultiGzDecoder::new(file)))),
-            _ => Ok(None),
-        })?;
-        if let Some(matrix) = quickly {
-            return Ok(matrix);
-        }
-    }
-    let sparse = with_file(path.as_ref(), |file, _| match Format::of(path.as_ref())? {
-        Format::Mtx => with_text(file, mtx::read_sparse).map(Some),
-        Format::MtxGz => with_text(BufReader::new(MultiGzDecoder::new(file)), mtx::read_sparse).map(Some),
-        Format::Npz => npz::read_sparse(file),
-        _ => Ok(None),
-    })?;
-    if let Some(matrix) = sparse {
-        return Ok(matrix);
-    }
-    let dense = read_matrix(&path)?;
-    let entries = dense.values().iter().enumerate().filter(|(_, value)| **value != 0.0);
-    let triplets = entries.map(|(at, &value)| (at / dense.columns(), at % dense.columns(), value));
-    SparseMatrix::collect([dense.rows(), dense.columns()], triplets)
-        .map_err(|error| error.about(path.as_ref().display()))
+    Reader::new().sparse(path)
+}
+
+/// Whether a name has the extension of a known format.
+#[doc(hidden)]
+pub fn has_format(path: &Path) -> bool {
+    Format::of(file_of(path).0).is_ok()
+}
+
+/// Values as `f64`s, whatever their type.
+#[doc(hidden)]
+pub fn reals<T: Element>(values: &[T]) -> impl Iterator<Item = f64> + Clone {
+    values.iter().map(|value| value.number().real())
 }
 
 /// Reads a text file, such as a shader: UTF-8, or what its byte-order mark says.
@@ -165,8 +146,7 @@ pub fn read_text(path: impl AsRef<Path>) -> Result<String> {
 /// Writes an array to a file, which appears whole or not at all.
 ///
 /// A picture's shape is its height, its width, and perhaps 1, 3 or 4 channels. Floats run from 0 to 1 and integers
-/// from 0 to 255. Grey that goes beyond that is stretched to fit, and `u32`s that are all opaque pixels from
-/// `pack4x8unorm` are colour.
+/// from 0 to 255, and a value beyond that is clipped. For pixels from `pack4x8unorm`, cast them to `u8`s with 4 channels.
 ///
 /// ```
 /// use gpuslice::formats::{read_matrix, write_array};
@@ -188,7 +168,31 @@ pub fn write_matrix(path: impl AsRef<Path>, matrix: &Matrix) -> Result<()> {
 /// Writes an array as CSV with no header, a line for each run of its last dimension. It reads back exactly.
 #[doc(hidden)]
 pub fn write_csv<T: Element>(to: impl Write, shape: &[usize], values: &[T]) -> io::Result<()> {
-    encode(Format::Text(b','), to, shape, values)
+    let mut to = io::BufWriter::with_capacity(1 << 16, to);
+    text::write(&mut to, columns(shape), values, b',', false).and_then(|()| to.flush())
+}
+
+fn columns(shape: &[usize]) -> usize {
+    if shape.len() > 1 { shape[shape.len() - 1].max(1) } else { 1 }
+}
+
+/// Refuses a size that a file has too few entries to account for, so that a few bytes cannot claim all memory.
+fn check_size(size: u128, entries: u128, what: &str) -> Result<()> {
+    /// A size is believed up to this. Beyond it there must be an entry for every `SPARSEST`.
+    const TRUSTED: u128 = 1 << 26;
+    const SPARSEST: u128 = 1 << 16;
+    let most = TRUSTED.max(entries.saturating_mul(SPARSEST));
+    if size > most {
+        return Err(Error::input(format!(
+            "too large to hold{what}, and a file of {entries} entries may declare {most}"
+        )));
+    }
+    Ok(())
+}
+
+fn check_sparse_shape(shape: [usize; 2], entries: u128) -> Result<()> {
+    let mut sides = shape.into_iter().zip(["rows", "columns"]);
+    sides.try_for_each(|(side, name)| check_size(side as u128, entries, &format!(": it has {side} {name}")))
 }
 
 fn matrix_shape(shape: &[usize]) -> Result<[usize; 2]> {
@@ -200,11 +204,13 @@ fn matrix_shape(shape: &[usize]) -> Result<[usize; 2]> {
     }
 }
 
+/// Fails if another program changes the file meanwhile.
 fn with_file<T>(path: &Path, read: impl FnOnce(BufReader<File>, u64) -> Result<T>) -> Result<T> {
-    let opened = File::open(path).and_then(|file| Ok((file.metadata()?.len(), file))).map_err(unreadable);
-    opened
-        .and_then(|(size, file)| read(BufReader::with_capacity(1 << 16, file), size))
-        .map_err(|e| e.about(path.display()))
+    let file = File::open(path).map_err(|cause| unreadable(cause).about(path.display()))?;
+    let stamp = Stamp::new(&file, path)?;
+    let result = read(BufReader::with_capacity(1 << 16, file), stamp.size());
+    stamp.check()?;
+    result.map_err(|error| error.about(path.display()))
 }
 
 fn read_raw<T: Element>(mut from: impl Read) -> Result<Array<T>> {
@@ -217,12 +223,12 @@ fn read_raw<T: Element>(mut from: impl Read) -> Result<Array<T>> {
             size_of::<T>()
         )));
     }
-    Ok(Array { shape: vec![bytes.len() / size_of::<T>()], values: bytemuck::pod_collect_to_vec(&bytes) })
+    Ok(Array::new(vec![bytes.len() / size_of::<T>()], bytemuck::pod_collect_to_vec(&bytes)))
 }
 
 fn encode<T: Element>(format: Format, to: impl Write, shape: &[usize], values: &[T]) -> io::Result<()> {
     let mut to = io::BufWriter::with_capacity(1 << 16, to);
-    let columns = if shape.len() > 1 { shape[shape.len() - 1].max(1) } else { 1 };
+    let columns = columns(shape);
     let table = matrix_shape(shape).unwrap_or([values.len() / columns, columns]);
     match format {
         Format::Npy => npy::write(&mut to, shape, values)?,
@@ -233,7 +239,7 @@ fn encode<T: Element>(format: Format, to: impl Write, shape: &[usize], values: &
             mtx::write(&mut packed, table, values)?;
             packed.into_inner()?.finish()?;
         }
-        Format::Text(separator) => text::write(&mut to, columns, values, separator)?,
+        Format::Text(separator) => text::write(&mut to, columns, values, separator, true)?,
         Format::Fvecs => vecs::write::<f32, T>(&mut to, columns, values)?,
         Format::Bvecs => vecs::write::<u8, T>(&mut to, columns, values)?,
         Format::Ivecs => vecs::write::<i32, T>(&mut to, columns, values)?,

@@ -1,11 +1,11 @@
 //! NumPy's .npz: a zip archive of .npy files. SciPy keeps a sparse matrix in one.
 
-use std::io::{self, Cursor, Read, Seek, Write};
+use std::io::{self, Read, Seek, Write};
 
 use zip::write::SimpleFileOptions;
 use zip::{CompressionMethod, ZipArchive, ZipWriter};
 
-use super::{Array, Element, npy, unreadable};
+use super::{Array, Element, check_sparse_shape, npy, unreadable};
 use crate::util::list;
 use crate::{Error, Result, SparseMatrix};
 
@@ -32,44 +32,83 @@ impl<F: Read + Seek> Archive<F> {
         ["format", "shape", "data"].into_iter().all(|name| self.has(name))
     }
 
-    fn member(&mut self, name: &str) -> Result<Cursor<Vec<u8>>> {
-        let mut bytes = Vec::new();
-        let member = self.zip.by_name(&format!("{name}.npy")).map_err(io::Error::from);
-        member
-            .and_then(|mut member| member.read_to_end(&mut bytes))
-            .map_err(|cause| unreadable(cause).about(format_args!("`{name}`")))?;
-        Ok(Cursor::new(bytes))
+    /// Lets `read` inflate a member, of which it is given the size.
+    fn member<T>(&mut self, name: &str, read: impl FnOnce(&mut dyn Read, u64) -> Result<T>) -> Result<T> {
+        let member = self.zip.by_name(&format!("{name}.npy")).map_err(|cause| unreadable(cause.into()));
+        let read = member.and_then(|member| {
+            let size = member.size();
+            read(&mut io::BufReader::new(member), size)
+        });
+        read.map_err(|error| error.about(format_args!("`{name}`")))
     }
 
     fn array<T: Element>(&mut self, name: &str) -> Result<Array<T>> {
-        let member = self.member(name)?;
-        let size = member.get_ref().len() as u64;
-        npy::read(member, size).map_err(|error| error.about(format_args!("`{name}`")))
+        self.member(name, |member, size| {
+            let array = npy::read(&mut *member, size)?;
+            // The checksum is compared at the member's end.
+            match member.read(&mut [0]).map_err(unreadable)? {
+                0 => Ok(array),
+                _ => Err(Error::input("has more bytes than its header accounts for")),
+            }
+        })
+    }
+
+    /// The values that a member's header claims.
+    fn len(&mut self, name: &str) -> Result<u64> {
+        self.member(name, |mut member, _| Ok(npy::read_header(&mut member)?.0.len()))
+    }
+
+    /// Compares the lengths of a sparse matrix's arrays before any of them is inflated.
+    fn check_lengths(&mut self, shape: [usize; 2]) -> Result<()> {
+        let entries = self.len("data")?;
+        check_sparse_shape(shape, entries.into())?;
+        let sides = shape[0] as u64 + shape[1] as u64;
+        for (name, most) in [
+            ("indices", entries),
+            ("row", entries),
+            ("col", entries),
+            ("indptr", sides + 1),
+            ("offsets", sides),
+        ] {
+            let len = if self.has(name) { self.len(name)? } else { 0 };
+            if len > most {
+                return Err(Error::input(format!(
+                    "`{name}` has {len} values, which is too many for {entries} entries in the shape {shape:?}"
+                )));
+            }
+        }
+        Ok(())
     }
 
     fn indices(&mut self, name: &str) -> Result<Vec<u32>> {
         Ok(self.array(name)?.values)
     }
 
-    fn only_name(&self) -> Result<String> {
-        match &self.names[..] {
-            [only] => Ok(only.clone()),
+    fn pick(&self, name: Option<&str>) -> Result<String> {
+        match (name, &self.names[..]) {
+            (Some(name), _) if self.has(name) => Ok(name.into()),
+            (Some(name), names) => {
+                Err(Error::input(format!("has no array `{name}`, and holds {}", list(names))))
+            }
+            (_, [only]) => Ok(only.clone()),
             _ if self.is_sparse() => {
                 Err(Error::input("holds a sparse matrix, and a dense array is needed here"))
             }
-            names => Err(Error::input(format!("must hold one array, and holds {}", list(names)))),
+            (_, []) => Err(Error::input("holds no arrays")),
+            (_, names) => Err(Error::input(format!("holds several arrays: {}", list(names)))
+                .with_hint(format!("pick one after the file's name, as in a.npz:{}", names[0]))),
         }
     }
 }
 
-pub(super) fn read<T: Element>(file: impl Read + Seek) -> Result<Array<T>> {
+pub(super) fn read<T: Element>(file: impl Read + Seek, name: Option<&str>) -> Result<Array<T>> {
     let mut archive = Archive::open(file)?;
-    archive.array(&archive.only_name()?)
+    archive.array(&archive.pick(name)?)
 }
 
-pub(super) fn holds<T: Element>(file: impl Read + Seek) -> Result<bool> {
+pub(super) fn holds<T: Element>(file: impl Read + Seek, name: Option<&str>) -> Result<bool> {
     let mut archive = Archive::open(file)?;
-    npy::holds::<T>(&mut archive.member(&archive.only_name()?)?)
+    archive.member(&archive.pick(name)?, |mut member, _| npy::holds::<T>(&mut member))
 }
 
 /// `None` if the archive is not SciPy's.
@@ -79,15 +118,19 @@ pub(super) fn read_sparse(file: impl Read + Seek) -> Result<Option<SparseMatrix>
         return Ok(None);
     }
     // It is three letters, as bytes or as UTF-32, after the newline that ends the header.
-    let format = archive.member("format")?.into_inner();
+    let mut format = Vec::new();
+    archive.member("format", |member, _| member.take(1024).read_to_end(&mut format).map_err(unreadable))?;
     let letters = format.rsplit(|&byte| byte == b'\n').next().unwrap_or_default().iter();
     let format: String =
         letters.filter(|byte| byte.is_ascii_graphic()).take(8).map(|&byte| char::from(byte)).collect();
-    let shape = archive.array::<u64>("shape")?.values;
+    let sides = archive.len("shape")?;
+    let shape = if sides == 2 { archive.array::<u64>("shape")?.values } else { Vec::new() };
     let &[rows, columns] = &shape[..] else {
-        return Err(Error::input(format!("has shape {shape:?}, and a matrix has two dimensions")));
+        return Err(Error::input(format!("has a shape of {sides} sides, and a matrix has two")));
     };
-    let (shape, data) = ([rows as usize, columns as usize], archive.array::<f32>("data")?);
+    let shape = [rows as usize, columns as usize];
+    archive.check_lengths(shape)?;
+    let data = archive.array::<f32>("data")?;
     let mut compressed = |shape, values: &[f32]| {
         SparseMatrix::from_csr(shape, &archive.indices("indptr")?, &archive.indices("indices")?, values)
     };

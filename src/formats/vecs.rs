@@ -11,7 +11,7 @@ use crate::{Error, Result};
 /// `S` is the type in the file.
 pub(super) fn read<S: Element, T: Element>(mut file: impl Read, size: u64) -> Result<Array<T>> {
     if size == 0 {
-        return Ok(Array { shape: vec![0, 0], values: Vec::new() });
+        return Ok(Array::new(vec![0, 0], Vec::new()));
     }
     let mut length = [0; 4];
     file.read_exact(&mut length).map_err(|_| Error::input("is cut short before its first row"))?;
@@ -35,7 +35,7 @@ pub(super) fn read<S: Element, T: Element>(mut file: impl Read, size: u64) -> Re
         convert_row(row, &stored, values)?;
     }
     match size % row_bytes as u64 {
-        0 => Ok(Array { shape: vec![rows, width], values }),
+        0 => Ok(Array::new(vec![rows, width], values)),
         rest => Err(Error::input(format!(
             "is cut short: row {rows} (counting from 0) has {rest} of its {row_bytes} bytes"
         ))),

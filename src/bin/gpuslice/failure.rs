@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use gpuslice::{Error, ErrorKind};
+use gpuslice::{Error, ErrorKind, printable};
 
 pub type Outcome<T = ()> = Result<T, Failure>;
 
@@ -62,9 +62,9 @@ impl From<Error> for Failure {
     }
 }
 
-/// Writes a line to standard error. If that is closed, there is nobody to tell.
+/// Writes a line, which may quote a file, to standard error. If that is closed, there is nobody to tell.
 pub fn note(line: impl std::fmt::Display) {
-    let _ = writeln!(io::stderr(), "{line}");
+    let _ = writeln!(io::stderr(), "{}", printable(&line.to_string()));
 }
 
 /// Writes to standard output. A reader that leaves early, as `head` does, is no failure.

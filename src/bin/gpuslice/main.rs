@@ -4,16 +4,19 @@ mod bench;
 mod demo;
 mod devices;
 mod failure;
+mod files;
 mod filter;
 mod matching;
 mod matmul;
 mod options;
+mod picture;
 mod report;
 mod run;
 mod samples;
 mod selftest;
 mod serve;
 mod session;
+mod signals;
 mod spmv;
 mod top;
 mod trials;
@@ -25,6 +28,8 @@ use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 use failure::Failure;
+use files::Files;
+use gpuslice::printable;
 use log::{Level, LevelFilter};
 
 /// Runs GPU work of any length without tripping the operating system's watchdog.
@@ -71,14 +76,30 @@ fn main() -> ExitCode {
         Command::Devices(arguments) => devices::run(&arguments),
         Command::Serve(arguments) => serve::run(&arguments),
         Command::Top(arguments) => top::run(&arguments),
-        Command::Demo(arguments) => arguments.common.within(|session| demo::run(&arguments, session)),
-        Command::Bench(arguments) => arguments.common.within(|session| bench::run(&arguments, session)),
-        Command::Selftest(arguments) => arguments.common.within(|session| selftest::run(&arguments, session)),
-        Command::Matmul(arguments) => arguments.common.within(|session| matmul::run(&arguments, session)),
-        Command::Match(arguments) => arguments.common.within(|session| matching::run(&arguments, session)),
-        Command::Spmv(arguments) => arguments.common.within(|session| spmv::run(&arguments, session)),
-        Command::Filter(arguments) => arguments.common.within(|session| filter::run(&arguments, session)),
-        Command::Run(arguments) => arguments.common.within(|session| run::run(&arguments, session)),
+        Command::Demo(arguments) => {
+            arguments.common.within(&Files::default(), |session| demo::run(&arguments, session))
+        }
+        Command::Bench(arguments) => {
+            arguments.common.within(&Files::default(), |session| bench::run(&arguments, session))
+        }
+        Command::Selftest(arguments) => {
+            arguments.common.within(&Files::default(), |session| selftest::run(&arguments, session))
+        }
+        Command::Matmul(arguments) => {
+            arguments.common.within(&arguments.files(), |session| matmul::run(&arguments, session))
+        }
+        Command::Match(arguments) => {
+            arguments.common.within(&arguments.files(), |session| matching::run(&arguments, session))
+        }
+        Command::Spmv(arguments) => {
+            arguments.common.within(&arguments.files(), |session| spmv::run(&arguments, session))
+        }
+        Command::Filter(arguments) => {
+            arguments.common.within(&arguments.files(), |session| filter::run(&arguments, session))
+        }
+        Command::Run(arguments) => {
+            arguments.common.within(&arguments.files(), |session| run::run(&arguments, session))
+        }
     };
     outcome.map_or_else(|failure: Failure| failure.announce().into(), |()| ExitCode::SUCCESS)
 }
@@ -89,9 +110,15 @@ fn start_logging() {
         .filter_module("gpuslice", LevelFilter::Warn)
         .parse_default_env()
         .format(|out, record| match record.level() {
-            Level::Warn => writeln!(out, "warning: {}", record.args()),
+            Level::Warn => writeln!(out, "warning: {}", printable(&record.args().to_string())),
             level => {
-                writeln!(out, "{}: {}: {}", level.as_str().to_lowercase(), record.target(), record.args())
+                writeln!(
+                    out,
+                    "{}: {}: {}",
+                    level.as_str().to_lowercase(),
+                    record.target(),
+                    printable(&record.args().to_string())
+                )
             }
         })
         .init();

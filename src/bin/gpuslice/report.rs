@@ -16,7 +16,7 @@ pub fn to_json(failure: Option<&Failure>, device: Option<&DeviceInfo>, job: Opti
         "backend": device.map(|device| device.backend.name()),
         "kernels": job.map_or(&[][..], |job| &job.kernels),
         "timing": job.map_or(Timing::Wall, |job| job.timing).name(),
-        "slices": job.map_or(0, |job| job.slice_times.len()),
+        "slices": job.map_or(0, |job| job.slices),
         "slice_ms": {"p50": quantile(0.5), "p99": quantile(0.99), "max": quantile(1.0)},
         "compute_ms": job.map_or(0.0, |job| milliseconds(job.compute)),
         "wall_ms": job.map_or(0.0, |job| milliseconds(job.wall)),

@@ -6,6 +6,8 @@ use gpuslice::formats::read_text;
 use gpuslice::{Chain, Kernel, Stage, Value};
 
 use crate::failure::{Failure, Outcome};
+use crate::files::{Files, TextOptions};
+use crate::picture::PictureOptions;
 use crate::session::{Amount, Common, Session};
 use crate::variables::Request;
 
@@ -46,14 +48,27 @@ pub struct Arguments {
     /// Write a variable to a file, or with - to standard output; .png makes a picture
     #[arg(long = "out", value_name = "VAR=FILE", value_parser = |text: &str| pair(text, path))]
     outputs: Vec<(String, PathBuf)>,
-    /// A variable's shape, in scalars; without --in it starts as zeros
+    /// A variable's shape, in scalars; without --in a writable one starts as zeros
     #[arg(long = "shape", value_name = "VAR=N[,N...]", value_parser = |text: &str| pair(text, sides))]
     shapes: Vec<(String, Sides)>,
     /// Set an override (n=5) or a uniform's field (params.n=5, params.size=640,480)
     #[arg(long = "set", value_name = "NAME=VALUE", value_parser = |text: &str| pair(text, value))]
     settings: Vec<(String, Value)>,
     #[command(flatten)]
+    text: TextOptions,
+    #[command(flatten)]
+    pictures: PictureOptions,
+    #[command(flatten)]
     pub common: Common,
+}
+
+impl Arguments {
+    pub fn files(&self) -> Files {
+        let paths =
+            |named: &[(String, PathBuf)]| named.iter().map(|(_, path)| path.clone()).collect::<Vec<_>>();
+        let inputs = [paths(&self.inputs), vec![self.kernel.clone()]].concat();
+        Files { inputs, outputs: paths(&self.outputs), in_place: true }
+    }
 }
 
 fn sides(text: &str) -> Result<Sides, String> {
@@ -84,10 +99,10 @@ pub fn run(arguments: &Arguments, session: &Session) -> Outcome {
     for (name, value) in &arguments.settings {
         chain = chain.set(name, value.clone());
     }
-    let mut savers = Vec::new();
+    let (mut savers, mut are_finite) = (Vec::new(), true);
     for request in requests {
         let saver;
-        (chain, saver) = request.add_to(chain)?;
+        (chain, saver) = request.add_to(chain, &mut are_finite)?;
         savers.extend(saver);
     }
     let job = session.checkpoint().into_iter().fold(chain, Chain::checkpoint).spawn()?;
@@ -96,7 +111,8 @@ pub fn run(arguments: &Arguments, session: &Session) -> Outcome {
     }
     let amount = arguments.amount();
     let (mut outputs, report) = session.watch(job, Some(amount), |_, _| ())?;
-    savers.into_iter().try_for_each(|save| save(&mut outputs, session))?;
+    let non_finite = savers.into_iter().map(|save| save(&mut outputs, session)).sum::<Outcome<usize>>()?;
+    session.note_non_finite(if are_finite { non_finite } else { 0 });
     session.summarise(&arguments.kernel.display().to_string(), &report, amount);
     Ok(())
 }
@@ -150,13 +166,23 @@ impl Arguments {
             if output.is_some() && !declaration.writable {
                 return Err(Failure::input(format!("--out names `{name}`, which the kernel can only read")));
             }
-            if let Some(path) = output.as_ref().filter(|path| path.as_os_str() != "-")
-                && requests.iter().any(|request| request.output.as_ref() == Some(path))
-            {
-                return Err(Failure::input(format!("--out names {} twice", path.display())));
-            }
             let (input, shape) = (only("--in", &self.inputs, name)?, only("--shape", &self.shapes, name)?);
-            requests.push(Request { name: name.clone(), declaration, input, output, shape });
+            if input.is_none() && !declaration.writable {
+                return Err(Failure::input(format!(
+                    "the kernel can only read `{name}`, and no --in fills it"
+                ))
+                .with_hint(Some(format!("add --in {name}=FILE"))));
+            }
+            let (reader, pictures) = (self.text.reader(), self.pictures);
+            requests.push(Request {
+                name: name.clone(),
+                declaration,
+                input,
+                output,
+                shape,
+                reader,
+                pictures,
+            });
         }
         // Outputs are written in the order in which they were named.
         requests.sort_by_key(|request| self.outputs.iter().position(|(name, _)| *name == request.name));

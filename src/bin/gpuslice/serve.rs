@@ -3,10 +3,11 @@
 use std::path::PathBuf;
 use std::sync::mpsc::channel;
 
-use gpuslice::{ErrorKind, Server, ServerBuilder};
+use gpuslice::{Server, ServerBuilder};
 
-use crate::failure::{Failure, Outcome, note};
+use crate::failure::{Outcome, note};
 use crate::options::EngineOptions;
+use crate::signals::on_interrupt;
 use crate::units::parse_size;
 
 #[derive(clap::Args)]
@@ -26,8 +27,7 @@ pub struct Arguments {
 
 pub fn run(arguments: &Arguments) -> Outcome {
     let (stop, stopped) = channel();
-    ctrlc::set_handler(move || _ = stop.send(()))
-        .map_err(|cause| Failure::new(ErrorKind::Internal, format!("cannot catch Ctrl-C: {cause}")))?;
+    on_interrupt(move || _ = stop.send(()))?;
     // Each client has a limit of its own.
     let engine = arguments.engine.builder().queue_limit(usize::MAX).build()?;
     let builder = arguments.socket.iter().fold(Server::builder(), ServerBuilder::socket);

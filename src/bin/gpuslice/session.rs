@@ -4,13 +4,15 @@ use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use gpuslice::formats::Output;
-use gpuslice::{Checkpoint, Control, DeviceInfo, Engine, ErrorKind, Job, Progress, Report};
+use gpuslice::formats::{Element, Output, reals};
+use gpuslice::{Checkpoint, Control, DeviceInfo, Engine, Job, Progress, Report};
 use indicatif::{ProgressBar, ProgressStyle};
 
 use crate::failure::{Failure, Outcome, note};
+use crate::files::Files;
 use crate::options::EngineOptions;
 use crate::report::to_json;
+use crate::signals::{exit_now, on_interrupt};
 use crate::units::{scaled, time};
 
 const REDRAW: Duration = Duration::from_millis(100);
@@ -60,6 +62,8 @@ struct Record {
     /// Whether a file is being written, which is finished rather than left in pieces.
     saving: bool,
     interrupted: Option<Instant>,
+    /// The infinities and NaNs in the results that came from finite inputs.
+    non_finite: usize,
 }
 
 impl Record {
@@ -93,18 +97,6 @@ impl Record {
     }
 }
 
-/// Skips the driver's exit handlers, which can crash while other threads are in the driver. Windows stops those first.
-#[allow(unsafe_code)]
-fn exit_now(status: i32) -> ! {
-    #[cfg(unix)]
-    // SAFETY: it only ends the process.
-    unsafe {
-        libc::_exit(status)
-    }
-    #[cfg(not(unix))]
-    std::process::exit(status)
-}
-
 fn lock(record: &Mutex<Record>) -> MutexGuard<'_, Record> {
     record.lock().unwrap_or_else(PoisonError::into_inner)
 }
@@ -116,13 +108,14 @@ pub struct Session {
 
 impl Common {
     /// Runs a command, and writes its report however it ends.
-    pub fn within(&self, command: impl FnOnce(&Session) -> Outcome) -> Outcome {
+    pub fn within(&self, files: &Files, command: impl FnOnce(&Session) -> Outcome) -> Outcome {
+        let records = [("the report", &self.report), ("the trace", &self.trace)];
+        files.check(records.into_iter().filter_map(|(role, path)| Some((role, path.as_ref()?))))?;
         let [report, trace] =
             [&self.report, &self.trace].map(|path| path.as_ref().map(Output::new).transpose());
         let record = Arc::new(Mutex::new(Record { report: report?, trace: trace?, ..Record::default() }));
         let for_handler = Arc::clone(&record);
-        ctrlc::set_handler(move || lock(&for_handler).interrupt())
-            .map_err(|cause| Failure::new(ErrorKind::Internal, format!("cannot catch Ctrl-C: {cause}")))?;
+        on_interrupt(move || lock(&for_handler).interrupt())?;
         let session = Session { options: self.clone(), record };
         let outcome = command(&session)
             .and_then(|()| Ok(session.checkpoint().iter().try_for_each(Checkpoint::remove)?));
@@ -200,6 +193,11 @@ impl Session {
         Ok(write()?)
     }
 
+    /// Has the summary say that finite inputs gave this many infinities or NaNs.
+    pub fn note_non_finite(&self, count: usize) {
+        lock(&self.record).non_finite += count;
+    }
+
     pub fn summarise(&self, what: &str, report: &Report, Amount(total, unit): Amount) {
         let record = lock(&self.record);
         if let Some(device) = record.device(Some(report)).filter(|_| !self.options.quiet) {
@@ -207,8 +205,10 @@ impl Session {
             let resumed = (report.resumed_fraction > 0.0)
                 .then(|| format!("; resumed at {:.0}%", 100.0 * report.resumed_fraction));
             let recovered = (report.recoveries > 0).then(|| format!("; recoveries: {}", report.recoveries));
-            let events: String = resumed.into_iter().chain(recovered).collect();
-            let (slices, longest) = (report.slice_times.len(), time(report.slice_quantile(1.0)));
+            let non_finite = (record.non_finite > 0)
+                .then(|| format!("; infinities or NaNs from finite inputs: {}", record.non_finite));
+            let events: String = [resumed, recovered, non_finite].into_iter().flatten().collect();
+            let (slices, longest) = (report.slices, time(report.longest_slice));
             note(format_args!(
                 "{what} on {}: {}, {rate}/s; slices: {slices}, longest {longest}{events}",
                 device.name,
@@ -216,6 +216,10 @@ impl Session {
             ));
         }
     }
+}
+
+pub fn count_non_finite<T: Element>(values: &[T]) -> usize {
+    reals(values).filter(|value| !value.is_finite()).count()
 }
 
 fn progress_bar(is_shown: bool) -> ProgressBar {
@@ -247,6 +251,11 @@ impl Series<'_> {
                 (sum.recoveries, sum.partials) = (sum.recoveries + report.recoveries, sum.partials + 1);
                 sum.peak_device_bytes = sum.peak_device_bytes.max(report.peak_device_bytes);
                 sum.first_partial.get_or_insert(self.started.elapsed());
+                (sum.slices, sum.longest_slice) =
+                    (sum.slices + report.slices, sum.longest_slice.max(report.longest_slice));
+                if sum.slice_times.len() >= Report::KEPT_SLICES {
+                    sum.slice_times.drain(..Report::KEPT_SLICES / 2);
+                }
                 sum.slice_times.extend(report.slice_times);
             }
         }

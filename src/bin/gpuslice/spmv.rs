@@ -3,10 +3,11 @@
 use std::path::{Path, PathBuf};
 
 use gpuslice::Spmv;
-use gpuslice::formats::{Array, Output, read_array, read_sparse, write_csv};
+use gpuslice::formats::{Array, Reader, write_csv};
 
 use crate::failure::{Failure, Outcome, print};
-use crate::session::{Amount, Common, Session};
+use crate::files::{Files, TextOptions, array_output};
+use crate::session::{Amount, Common, Session, count_non_finite};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -27,19 +28,28 @@ pub struct Arguments {
     #[arg(short, long, value_name = "OUT")]
     output: Option<PathBuf>,
     #[command(flatten)]
+    text: TextOptions,
+    #[command(flatten)]
     pub common: Common,
 }
 
+impl Arguments {
+    pub fn files(&self) -> Files {
+        let inputs = [&self.a, &self.x].into_iter().chain(&self.add).cloned().collect();
+        Files { inputs, outputs: self.output.clone().into_iter().collect(), in_place: true }
+    }
+}
+
 pub fn run(arguments: &Arguments, session: &Session) -> Outcome {
-    let output = arguments.output.as_ref().map(|path| Output::for_array(path, &[1])).transpose()?;
-    let a = read_sparse(&arguments.a)?;
+    let output = array_output(arguments.output.as_deref(), &[1])?;
+    let a = arguments.text.reader().sparse(&arguments.a)?;
     let shape = format!("{} is {} x {}", arguments.a.display(), a.rows(), a.columns());
     if arguments.iterations != 1 && a.rows() != a.columns() {
         return Err(Failure::input(format!("{shape}, and --iterations needs a square matrix")));
     }
     let [rows, columns] = if arguments.transpose { [a.columns(), a.rows()] } else { [a.rows(), a.columns()] };
     let fitting = |path: &Path, needed: usize, turned: usize| {
-        let vector = read_vector(path)?;
+        let vector = read_vector(path, arguments.text.reader())?;
         if vector.len() == needed {
             return Ok(vector);
         }
@@ -53,6 +63,7 @@ pub fn run(arguments: &Arguments, session: &Session) -> Outcome {
     };
     let x = fitting(&arguments.x, columns, rows)?;
     let y = arguments.add.as_deref().map(|path| fitting(path, rows, columns)).transpose()?;
+    let are_vectors_finite = x.iter().chain(y.iter().flatten()).all(|value| value.is_finite());
 
     let spmv = session.engine()?.spmv(&a, x).iterations(arguments.iterations);
     let spmv = if arguments.transpose { spmv.transpose() } else { spmv };
@@ -64,12 +75,16 @@ pub fn run(arguments: &Arguments, session: &Session) -> Outcome {
         Some(output) => session.save(|| output.write_array(&[rows], &result))?,
         None => print(|out| write_csv(out, &[rows], &result))?,
     }
+    let non_finite = count_non_finite(&result);
+    if non_finite > 0 && are_vectors_finite && a.triplets().all(|(.., value)| value.is_finite()) {
+        session.note_non_finite(non_finite);
+    }
     session.summarise(&format!("{rows} x {columns} with {} entries", a.entries()), &report, amount);
     Ok(())
 }
 
-fn read_vector(path: &Path) -> Outcome<Vec<f32>> {
-    let Array { shape, values, .. } = read_array(path)?;
+fn read_vector(path: &Path, reader: Reader) -> Outcome<Vec<f32>> {
+    let Array { shape, values, .. } = reader.array(path)?;
     if shape.iter().filter(|&&side| side > 1).count() > 1 {
         return Err(Failure::input(format!("has shape {shape:?}, and a vector is one row or one column"))
             .about(path.display()));

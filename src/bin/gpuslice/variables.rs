@@ -2,12 +2,14 @@
 
 use std::path::{Path, PathBuf};
 
-use gpuslice::formats::{Element, Output, read_array, write_csv};
+use gpuslice::formats::{Element, Reader, write_csv};
 use gpuslice::{Chain, Declaration, Outputs};
 use half::f16;
 
 use crate::failure::{Failure, Outcome, print};
-use crate::session::Session;
+use crate::files::array_output;
+use crate::picture::{PictureOptions, is_picture};
+use crate::session::{Session, count_non_finite};
 
 /// What the command line says about one variable.
 pub struct Request {
@@ -16,37 +18,41 @@ pub struct Request {
     pub input: Option<PathBuf>,
     pub output: Option<PathBuf>,
     pub shape: Option<Vec<usize>>,
+    pub reader: Reader,
+    pub pictures: PictureOptions,
 }
 
-/// Writes one output, once the chain has run.
-pub type Saver = Box<dyn FnOnce(&mut Outputs, &Session) -> Outcome>;
+/// Writes one output, once the chain has run. Returns the number of its infinities and NaNs.
+pub type Saver = Box<dyn FnOnce(&mut Outputs, &Session) -> Outcome<usize>>;
 
 type Added = Outcome<(Chain<'static>, Option<Saver>)>;
 
 impl Request {
-    pub fn add_to(self, chain: Chain<'static>) -> Added {
+    /// Clears `are_finite` if the input has an infinity or a NaN.
+    pub fn add_to(self, chain: Chain<'static>, are_finite: &mut bool) -> Added {
         match self.declaration.scalar.as_deref() {
-            Some("f16") => self.add_as::<f16>(chain),
-            Some("f32") => self.add_as::<f32>(chain),
-            Some("f64") => self.add_as::<f64>(chain),
-            Some("i32") => self.add_as::<i32>(chain),
-            Some("i64") => self.add_as::<i64>(chain),
-            Some("u64") => self.add_as::<u64>(chain),
-            Some(_) => self.add_as::<u32>(chain),
+            Some("f16") => self.add_as::<f16>(chain, are_finite),
+            Some("f32") => self.add_as::<f32>(chain, are_finite),
+            Some("f64") => self.add_as::<f64>(chain, are_finite),
+            Some("i32") => self.add_as::<i32>(chain, are_finite),
+            Some("i64") => self.add_as::<i64>(chain, are_finite),
+            Some("u64") => self.add_as::<u64>(chain, are_finite),
+            Some(_) => self.add_as::<u32>(chain, are_finite),
             None => match self.input.iter().chain(&self.output).find(|path| !is_raw(path)) {
                 Some(path) => Err(Failure::input(format!(
                     "{}: `{}` holds structs, which travel as raw .bin files",
                     path.display(),
                     self.name
                 ))),
-                None => self.add_as::<u32>(chain),
+                None => self.add_as::<u32>(chain, are_finite),
             },
         }
     }
 
-    fn add_as<T: Element>(self, chain: Chain<'static>) -> Added {
+    fn add_as<T: Element>(self, chain: Chain<'static>, are_finite: &mut bool) -> Added {
         let (name, padded) = (self.name.as_str(), self.declaration.in_threes);
-        let mut array = self.input.as_ref().map(read_array::<T>).transpose()?;
+        let mut array = self.input.as_ref().map(|path| self.reader.array::<T>(path)).transpose()?;
+        *are_finite &= array.as_ref().is_none_or(|array| count_non_finite(&array.values) == 0);
         // A raw file has the padding of a vec3 in it, and a shape counts only real scalars.
         if let Some(array) = array.as_mut().filter(|_| padded && self.input.as_deref().is_some_and(is_raw)) {
             if !array.values.len().is_multiple_of(4) {
@@ -58,6 +64,7 @@ impl Request {
             array.shape = vec![array.values.len() / 3, 3];
         }
         let shape = self.shape::<T>(array.as_ref().map(|array| &array.shape))?;
+        self.check_width(&shape)?;
         let scalars = shape.iter().try_fold(1_usize, |product, &side| product.checked_mul(side));
         let scalars = scalars.ok_or_else(|| Failure::input(format!("the shape of `{name}` is too large")))?;
         if let Some(array) = array.as_ref().filter(|array| array.values.len() != scalars) {
@@ -79,9 +86,52 @@ impl Request {
             (None, Some(_)) => chain.output::<T>(name, len),
             (None, None) => chain.scratch::<T>(name, len),
         };
-        let saver =
-            self.output.as_ref().map(|path| saver::<T>(name, path, shape, padded && !is_raw(path), padded));
+        let saver = self.output.as_ref().map(|path| self.saver::<T>(path, shape));
         Ok((chain, saver.transpose()?))
+    }
+
+    /// The rows of a file must be the shader's vectors, unless `--shape` regroups them.
+    fn check_width(&self, shape: &[usize]) -> Outcome {
+        let (Some(path), Some(wanted), None) = (&self.input, self.declaration.vector_width, &self.shape)
+        else {
+            return Ok(());
+        };
+        let name = &self.name;
+        match *shape {
+            [_, .., width] if width != wanted && width != 1 => Err(Failure::input(format!(
+                "has rows of {width} values, but `{name}` holds vectors of {wanted}"
+            ))
+            .with_hint(Some(format!(
+                "to take the values in order all the same, add --shape {name}=N,{wanted}"
+            )))
+            .about(path.display())),
+            _ => Ok(()),
+        }
+    }
+
+    /// Checks now that the file can be written.
+    fn saver<T: Element>(&self, path: &Path, mut shape: Vec<usize>) -> Outcome<Saver> {
+        let (name, padded, is_raw) = (self.name.clone(), self.declaration.in_threes, is_raw(path));
+        let (output, scalar) =
+            (array_output(Some(path), &shape)?, self.declaration.scalar.clone().unwrap_or_default());
+        let pictures = is_picture(path).then_some(self.pictures);
+        pictures.map_or(Ok(()), |pictures| pictures.check(&name, &scalar, &shape))?;
+        Ok(Box::new(move |outputs, session| {
+            let mut values = outputs.take::<T>(&name)?;
+            if padded && is_raw {
+                shape = vec![values.len()];
+            } else if padded {
+                values = unpad(&values);
+            }
+            match (output, pictures) {
+                (Some(output), Some(pictures)) => {
+                    session.save(|| pictures.write(output, &scalar, &shape, &values))?
+                }
+                (Some(output), None) => session.save(|| output.write_array(&shape, &values))?,
+                (None, _) => print(|out| write_csv(out, &shape, &values))?,
+            }
+            Ok(count_non_finite(&values))
+        }))
     }
 
     /// From `--shape`, the input file, or the declaration.
@@ -95,30 +145,6 @@ impl Request {
                 .with_hint(Some(format!("add --shape {}=N", self.name)))
         })
     }
-}
-
-/// Checks now that the file can be written.
-fn saver<T: Element>(
-    name: &str,
-    path: &Path,
-    mut shape: Vec<usize>,
-    unpadded: bool,
-    padded: bool,
-) -> Outcome<Saver> {
-    let output = (path != Path::new("-")).then(|| Output::for_array(path, &shape)).transpose()?;
-    let name = name.to_owned();
-    Ok(Box::new(move |outputs, session| {
-        let mut values = outputs.take::<T>(&name)?;
-        if unpadded {
-            values = unpad(&values);
-        } else if padded {
-            shape = vec![values.len()];
-        }
-        match output {
-            Some(output) => session.save(|| output.write_array(&shape, &values)),
-            None => print(|out| write_csv(out, &shape, &values)),
-        }
-    }))
 }
 
 fn is_raw(path: &Path) -> bool {

@@ -1,24 +1,21 @@
 //! Matrix Market. Repeated coordinates are summed.
 
 mod banner;
+mod inflate;
 mod plain;
 mod sparse;
 
 use std::io::{self, Write};
 
 use banner::{Banner, Symmetry, value};
+pub(super) use inflate::inflate;
 pub(super) use sparse::{read as read_sparse, read_plain};
 
 use super::number::convert;
-use super::{Array, Element, at_line, numbered_lines};
+use super::{Array, Element, at_line, check_size, numbered_lines};
 use crate::kernel::Number;
 use crate::util::zeroed;
 use crate::{Error, Result};
-
-/// A size line is believed up to this many elements, or rows of a sparse matrix. Beyond that there must be an entry
-/// for every `SPARSEST` of them, so that a few bytes cannot claim all memory.
-const TRUSTED_SIZE: u128 = 1 << 26;
-const SPARSEST: u128 = 1 << 16;
 
 /// A file's banner and its size line.
 struct Header {
@@ -50,17 +47,6 @@ impl Header {
         let (rows, columns, expected) = banner.sizes(sizes).map_err(|cause| at_line(size_line, cause))?;
         let body = &text[sizes.as_ptr().addr() - text.as_ptr().addr() + sizes.len()..];
         Ok((Self { banner, size_line, rows, columns, expected }, body))
-    }
-
-    /// Only once its entries have been counted.
-    fn check_size(&self, size: u128, what: &str) -> Result<()> {
-        let (entries, most) = (self.expected, TRUSTED_SIZE.max(self.expected.saturating_mul(SPARSEST)));
-        if size > most {
-            let cause =
-                format!("too large to hold{what}, and a file of {entries} entries may declare {most}");
-            return Err(at_line(self.size_line, cause));
-        }
-        Ok(())
     }
 
     /// The entries as they are written, checked and counted, so that nothing need be allocated on trust.
@@ -108,7 +94,8 @@ impl Header {
 pub(super) fn read<T: Element>(text: &str) -> Result<Array<T>> {
     let (header, _) = Header::parse(text)?;
     let (entries, size) = (header.entries(text)?, header.rows as u128 * header.columns as u128);
-    header.check_size(size, &format!(" densely: it has {size} elements"))?;
+    check_size(size, header.expected, &format!(" densely: it has {size} elements"))
+        .map_err(|error| at_line(header.size_line, error.message()))?;
     let Header { banner, size_line, rows, columns, .. } = header;
     let too_large =
         |error: Error| at_line(size_line, format_args!("too large to hold densely: {}", error.message()));
@@ -130,7 +117,7 @@ pub(super) fn read<T: Element>(text: &str) -> Result<Array<T>> {
             add(column, row, value, if banner.symmetry == Symmetry::Skew { -1 } else { 1 })?;
         }
     }
-    Ok(Array { shape: vec![rows, columns], values })
+    Ok(Array::new(vec![rows, columns], values))
 }
 
 pub(super) fn write<T: Element>(

@@ -4,7 +4,7 @@ use std::io::BufRead;
 
 use super::banner::Symmetry;
 use super::{Header, plain};
-use crate::formats::at_line;
+use crate::formats::{at_line, check_sparse_shape};
 use crate::{Result, SparseMatrix};
 
 pub(in crate::formats) fn read(text: &str) -> Result<SparseMatrix> {
@@ -29,7 +29,7 @@ fn build(
     entries: impl Iterator<Item = (usize, usize, f32)> + Clone + Sync,
 ) -> Result<SparseMatrix> {
     let (shape, symmetry) = ([header.rows, header.columns], header.banner.symmetry);
-    header.check_size(header.rows as u128, &format!(": it has {} rows", header.rows))?;
+    check_sparse_shape(shape, header.expected).map_err(|error| at_line(header.size_line, error.message()))?;
     let sign = if symmetry == Symmetry::Skew { -1.0 } else { 1.0 };
     let mirror = entries.clone().filter(|(row, column, _)| row != column);
     let built = match symmetry {

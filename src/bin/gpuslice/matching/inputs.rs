@@ -1,33 +1,43 @@
-//! The files of a search: descriptors, a list of pairs, and a mask.
+//! The files of a search: descriptors and a mask.
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
-use gpuslice::formats::{Array, Element, holds, read_array, read_text};
+use gpuslice::formats::{Array, Element, Reader, holds};
 use gpuslice::{Component, Descriptors, Metric, f16};
 
+use super::rounding::{Loss, Shift};
 use crate::failure::{Failure, Outcome};
 
 pub struct Inputs {
     pub pairs: Vec<[Descriptors<'static>; 2]>,
     pub are_bytes: bool,
+    /// For each file that had to be rounded.
+    pub losses: HashMap<PathBuf, Loss>,
 }
 
 impl Inputs {
     /// Reads each file once. Bytes and halves stay as they are if every file has them, and all else is f32.
-    pub fn read(pairs: &[[PathBuf; 2]], metric: Metric) -> Outcome<Self> {
+    pub fn read(pairs: &[[PathBuf; 2]], metric: Metric, reader: Reader) -> Outcome<Self> {
         let mut paths: Vec<_> = pairs.iter().flatten().map(PathBuf::as_path).collect();
         paths.sort();
         paths.dedup();
         let are_bytes = all_hold::<u8>(&paths)? && !paths.is_empty();
-        let read = match metric.is_binary() {
-            true => read_binary,
-            false if are_bytes => read_descriptors::<u8>,
-            false if all_hold::<f16>(&paths)? => read_descriptors::<f16>,
-            false => read_descriptors::<f32>,
+        let may_shift = matches!(metric, Metric::L2 | Metric::SqEuclidean | Metric::L1);
+        let read: Option<fn(&Path, Reader) -> _> = match metric.is_binary() {
+            true => Some(read_binary),
+            false if are_bytes => Some(read_descriptors::<u8>),
+            false if all_hold::<f16>(&paths)? => Some(read_descriptors::<f16>),
+            false if !may_shift || all_hold::<f32>(&paths)? => Some(read_descriptors::<f32>),
+            false => None,
         };
-        let sets =
-            paths.into_iter().map(|path| Ok((path, read(path)?))).collect::<Outcome<HashMap<_, _>>>()?;
+        let mut losses = HashMap::new();
+        let sets: HashMap<_, _> = match read {
+            Some(read) => {
+                paths.into_iter().map(|path| Ok((path, read(path, reader)?))).collect::<Outcome<_>>()?
+            }
+            None => read_shifted(&paths, metric, reader, &mut losses)?,
+        };
         let pair = |paths: &[PathBuf; 2]| {
             let [queries, train] = paths.each_ref().map(|path| sets[path.as_path()].clone());
             if queries.width() != train.width() && !queries.is_empty() && !train.is_empty() {
@@ -43,7 +53,7 @@ impl Inputs {
             }
             Ok([queries, train])
         };
-        Ok(Self { pairs: pairs.iter().map(pair).collect::<Outcome<_>>()?, are_bytes })
+        Ok(Self { pairs: pairs.iter().map(pair).collect::<Outcome<_>>()?, are_bytes, losses })
     }
 }
 
@@ -51,18 +61,80 @@ fn all_hold<T: Element>(paths: &[&Path]) -> Outcome<bool> {
     paths.iter().try_fold(true, |all, path| Ok(all && holds::<T>(path)?))
 }
 
+fn read_shifted<'p>(
+    paths: &[&'p Path],
+    metric: Metric,
+    reader: Reader,
+    losses: &mut HashMap<PathBuf, Loss>,
+) -> Outcome<HashMap<&'p Path, Descriptors<'static>>> {
+    let exact = paths.iter().map(|path| read_exactly(path, reader)).collect::<Outcome<Vec<_>>>();
+    let exact = exact.or_else(|failure| read_long_integers(paths, reader).ok_or(failure))?;
+    let mut shifts = HashMap::new();
+    for &(_, width) in &exact {
+        let alike = exact.iter().filter(move |(_, own)| *own == width).map(|(values, _)| &values[..]);
+        shifts.entry(width).or_insert_with(|| Shift::of(alike, width));
+    }
+    let round = |(&path, (values, width)): (&&'p Path, (Vec<f64>, usize))| {
+        let (set, loss) = shifts[&width].round(path, &values, metric)?;
+        losses.extend(loss.map(|loss| (path.into(), loss)));
+        Ok((path, set))
+    };
+    paths.iter().zip(exact).map(round).collect()
+}
+
+/// Integers that f64 would round, such as times in nanoseconds, less the first row. `None` unless f64 holds all of those.
+fn read_long_integers(paths: &[&Path], reader: Reader) -> Option<Vec<(Vec<f64>, usize)>> {
+    let sets = paths.iter().map(|path| read_rows::<i64>(path, reader).ok()).collect::<Option<Vec<_>>>()?;
+    let less_first = |(values, width): &(Vec<i64>, usize)| {
+        let first = sets
+            .iter()
+            .find(|(values, own)| own == width && !values.is_empty())
+            .map_or(&[][..], |set| &set.0[..*width]);
+        let less = |(value, first): (&i64, &i64)| {
+            value.checked_sub(*first).filter(|rest| rest.unsigned_abs() < 1 << 53)
+        };
+        let values = values.iter().zip(first.iter().cycle()).map(|pair| less(pair).map(|rest| rest as f64));
+        Some((values.collect::<Option<_>>()?, *width))
+    };
+    sets.iter().map(less_first).collect()
+}
+
+fn read_exactly(path: &Path, reader: Reader) -> Outcome<(Vec<f64>, usize)> {
+    /// Where f64 starts to round integers, and where those of 64 bits end.
+    const ROUNDED: std::ops::RangeInclusive<f64> = (1_u64 << 53) as f64..=u64::MAX as f64;
+    let (values, width) = read_rows::<f64>(path, reader)?;
+    let refuse = |at: usize, cause: &str| {
+        let cause = format!("row {} (counting from 0): {:e} is {cause}", at / width, values[at]);
+        Err(Failure::input(cause).about(path.display()))
+    };
+    if let Some(at) = values.iter().position(|&value| value.is_finite() && !(value as f32).is_finite()) {
+        return refuse(at, "too large for f32");
+    }
+    match values.iter().position(|value| ROUNDED.contains(&value.abs())) {
+        Some(at) if !holds::<f64>(path)? && !holds::<f32>(path)? => {
+            refuse(at, "too large to read exactly; subtract a common offset")
+        }
+        _ => Ok((values, width)),
+    }
+}
+
 /// Floats that happen to be whole, as SIFT's are, are no more a string of bits than any others.
-fn read_binary(path: &Path) -> Outcome<Descriptors<'static>> {
+fn read_binary(path: &Path, reader: Reader) -> Outcome<Descriptors<'static>> {
     if holds::<f32>(path)? || holds::<f16>(path)? {
         return Err(
             Failure::input("holds floats, and the Hamming metrics compare bytes").about(path.display())
         );
     }
-    read_descriptors::<u8>(path)
+    read_descriptors::<u8>(path, reader)
 }
 
-/// An array of one dimension is one descriptor.
-fn read_descriptors<T: Element + Component>(path: &Path) -> Outcome<Descriptors<'static>> {
+fn read_descriptors<T: Element + Component>(path: &Path, reader: Reader) -> Outcome<Descriptors<'static>> {
+    let (values, width) = read_rows::<T>(path, reader)?;
+    Descriptors::new(values, width).map_err(|error| Failure::from(error).about(path.display()))
+}
+
+/// Also returns their width. An array of one dimension is one descriptor.
+fn read_rows<T: Element>(path: &Path, reader: Reader) -> Outcome<(Vec<T>, usize)> {
     let refuse = |cause: &str| Failure::input(cause).about(path.display());
     if path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("bin")) {
         return Err(refuse("a .bin file does not say how long its rows are"));
@@ -70,71 +142,21 @@ fn read_descriptors<T: Element + Component>(path: &Path) -> Outcome<Descriptors<
     // An image without features, as `numpy.savetxt` writes it.
     let is_npy = path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("npy"));
     if !is_npy && path.metadata().is_ok_and(|file| file.is_file() && file.len() == 0) {
-        return Ok(Descriptors::default());
+        return Ok((Vec::new(), 0));
     }
-    let Array { shape, values, .. } = read_array::<T>(path)?;
+    let Array { shape, values, .. } = reader.array::<T>(path)?;
     let ([width] | [_, width]) = shape[..] else {
         return Err(refuse(&format!("has shape {shape:?}, and descriptors are the rows of a matrix")));
     };
-    Descriptors::new(values, width).map_err(|error| Failure::from(error).about(path.display()))
+    Ok((values, width))
 }
 
-/// The names on a line are apart by a tab, a comma, a semicolon or spaces. One with any of those in it is in
-/// double quotes. A name is taken from the list's own folder if it is there, and otherwise from the current one.
-pub fn read_list(list: &Path) -> Outcome<Vec<[PathBuf; 2]>> {
-    let text = read_text(list)?;
-    let lines = (1..).zip(text.lines().flat_map(|line| line.split('\r')).map(str::trim));
-    let (mut pairs, mut is_turned) = (Vec::new(), false);
-    for (number, line) in lines.filter(|(_, line)| !line.starts_with('#')) {
-        let refuse = |cause: String| Failure::input(format!("line {number}: {cause}")).about(list.display());
-        let find = |name: &str| {
-            let places = [list.with_file_name(name), name.into()];
-            places
-                .into_iter()
-                .find(|path| path.exists())
-                .ok_or_else(|| refuse(format!("there is no file {name:?}")))
-        };
-        match names(line)[..] {
-            [] => {}
-            // A file's name has an extension, so this is a title or a header.
-            [first, ..] if pairs.is_empty() && !line.contains('.') => {
-                is_turned = first.eq_ignore_ascii_case("train")
-            }
-            [train, query] if is_turned => pairs.push([find(query)?, find(train)?]),
-            [query, train] => pairs.push([find(query)?, find(train)?]),
-            ref other => {
-                let failure = refuse(format!("a pair is two file names, but there are {}", other.len()));
-                return Err(
-                    failure.with_hint((other.len() > 2).then_some("put a name with spaces in double quotes"))
-                );
-            }
-        }
-    }
-    if pairs.is_empty() { Err(Failure::input("names no pairs").about(list.display())) } else { Ok(pairs) }
-}
-
-fn names(line: &str) -> Vec<&str> {
-    let unquoted = || line.split('"').step_by(2);
-    let separator =
-        ['\t', ';', ','].into_iter().find(|&separator| unquoted().any(|text| text.contains(separator)));
-    let mut names = Vec::new();
-    for (at, text) in line.split('"').enumerate() {
-        match separator {
-            _ if at % 2 == 1 => names.push(text),
-            Some(separator) => names.extend(text.split(separator).map(str::trim)),
-            None => names.extend(text.split_whitespace()),
-        }
-    }
-    names.retain(|name| !name.is_empty());
-    names
-}
-
-pub fn read_mask(path: &Path, [queries, train]: &[Descriptors; 2]) -> Outcome<Vec<u8>> {
+pub fn read_mask(path: &Path, reader: Reader, [queries, train]: &[Descriptors; 2]) -> Outcome<Vec<u8>> {
     // A mask can be far larger than the descriptors, so the usual kind is not widened.
-    let (shape, values) = match read_array::<u8>(path) {
+    let (shape, values) = match reader.array::<u8>(path) {
         Ok(bytes) => (bytes.shape, bytes.values),
         Err(_) => {
-            let Array { shape, values, .. } = read_array::<f64>(path)?;
+            let Array { shape, values, .. } = reader.array::<f64>(path)?;
             if let Some(at) = values.iter().position(|value| value.is_nan()) {
                 let row = at / shape.get(1).unwrap_or(&values.len());
                 return Err(

@@ -1,6 +1,8 @@
 //! `gpuslice match`
 
 mod inputs;
+mod list;
+mod rounding;
 
 use std::io::{self, BufWriter, Write};
 use std::path::PathBuf;
@@ -8,8 +10,10 @@ use std::path::PathBuf;
 use gpuslice::formats::Output;
 use gpuslice::{Matches, Metric, Nearest, Report};
 use inputs::Inputs;
+use rounding::Loss;
 
 use crate::failure::{Failure, Outcome, note, print};
+use crate::files::{Files, TextOptions, is_standard_output};
 use crate::session::{Amount, Common, Session};
 
 #[derive(clap::Args)]
@@ -45,20 +49,50 @@ pub struct Arguments {
     #[arg(short, long, value_name = "OUT.csv")]
     output: Option<PathBuf>,
     #[command(flatten)]
+    text: TextOptions,
+    #[command(flatten)]
     pub common: Common,
 }
 
+impl Arguments {
+    pub fn files(&self) -> Files {
+        let named = [&self.query, &self.train, &self.pairs, &self.mask].into_iter().flatten().cloned();
+        let inputs = named.chain(self.pairs.iter().flat_map(|path| list::mentioned(path))).collect();
+        Files { inputs, outputs: self.output.clone().into_iter().collect(), in_place: false }
+    }
+}
+
 pub fn run(arguments: &Arguments, session: &Session) -> Outcome {
-    let output = arguments.output.as_deref().map(csv_output).transpose()?;
+    let output =
+        arguments.output.as_deref().filter(|path| !is_standard_output(path)).map(csv_output).transpose()?;
     let pairs = match &arguments.pairs {
-        Some(list) => inputs::read_list(list)?,
+        Some(path) => list::read(path, &arguments.text)?,
         None => arguments.query.clone().zip(arguments.train.clone()).map(Into::into).into_iter().collect(),
     };
-    let inputs = Inputs::read(&pairs, arguments.metric.unwrap_or_default())?;
+    // A list from a pipe is known only now.
+    Files {
+        inputs: pairs.concat(),
+        outputs: arguments.output.clone().into_iter().collect(),
+        in_place: false,
+    }
+    .check([])?;
+    let (metric, reader) = (arguments.metric.unwrap_or_default(), arguments.text.reader());
+    let inputs = Inputs::read(&pairs, metric, reader)?;
+    for [queries, train] in pairs.iter().map(|pair| pair.each_ref().map(|path| inputs.losses.get(path))) {
+        queries.zip(arguments.radius).map_or(Ok(()), |(loss, radius)| loss.check_radius(radius, metric))?;
+        queries.filter(|_| arguments.cross_check).map_or(Ok(()), Loss::check_distinct)?;
+        train
+            .filter(|_| arguments.cross_check || arguments.ratio.is_some())
+            .map_or(Ok(()), Loss::check_distinct)?;
+    }
     if inputs.are_bytes && arguments.metric.is_none() && !arguments.common.quiet {
         note("hint: these are bytes, compared by l2; binary descriptors such as ORB need --metric hamming");
     }
-    let mask = arguments.mask.as_deref().map(|path| inputs::read_mask(path, &inputs.pairs[0])).transpose()?;
+    let mask = arguments
+        .mask
+        .as_deref()
+        .map(|path| inputs::read_mask(path, reader, &inputs.pairs[0]))
+        .transpose()?;
 
     let engine = session.engine()?;
     let sizes = inputs.pairs.iter().map(|[queries, train]| queries.len() as f64 * train.len() as f64);
@@ -73,6 +107,11 @@ pub fn run(arguments: &Arguments, session: &Session) -> Outcome {
             search(arguments, session, engine.nearest_pairs(pairs.iter().map(|[q, t]| (q, t))), amount)?
         }
     };
+    for ([queries, train], found) in pairs.iter().zip(&found) {
+        if let Some((queries, train)) = inputs.losses.get(queries).zip(inputs.losses.get(train)) {
+            queries.check_matches(train, found, metric)?;
+        }
+    }
     let write = |to: &mut dyn Write| write_csv(to, &found, arguments.pairs.is_some());
     match output {
         Some(output) => session.save(|| output.write(write))?,

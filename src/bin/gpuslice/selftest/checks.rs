@@ -134,7 +134,7 @@ fn slicing(rig: &mut Rig) -> Outcome<bool> {
     rig.engine.burn(Duration::from_millis(1)).run()?;
     let ((), report) = rig.finish(rig.engine.burn(Duration::from_millis(300)).spawn())?;
     let [median, longest] = [0.5, 1.0].map(|share| report.slice_quantile(share));
-    let (count, clock) = (report.slice_times.len(), report.timing.name());
+    let (count, clock) = (report.slices, report.timing.name());
     rig.notes =
         vec![format!("{count} slices, median {}, longest {}, timing: {clock}", time(median), time(longest))];
     Ok(longest < rig.engine.device().watchdog.limit)

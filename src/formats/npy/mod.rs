@@ -1,9 +1,12 @@
 //! NumPy's .npy.
 
-use std::io::{self, Read, Seek, Write};
+mod header;
+
+use std::io::{self, Read, Write};
 
 use half::f16;
-use npyz::{DType, Deserialize, NpyFile, NpyHeader, Order, TypeChar, WriterBuilder};
+pub(super) use header::read as read_header;
+use npyz::{DType, Deserialize, NpyFile, Order, TypeChar, WriterBuilder};
 
 use super::number::convert;
 use super::{Array, Element, unreadable};
@@ -11,12 +14,8 @@ use crate::kernel::Number::{self, Real, Whole};
 use crate::util::zeroed;
 use crate::{Error, Result};
 
-const MAGIC: &[u8] = b"\x93NUMPY";
-/// NumPy itself refuses a longer header.
-const MAX_HEADER_BYTES: u32 = 10_000;
-
-pub(super) fn read<T: Element>(mut file: impl Read + Seek, size: u64) -> Result<Array<T>> {
-    let header = header(&mut file)?;
+pub(super) fn read<T: Element>(mut file: impl Read, size: u64) -> Result<Array<T>> {
+    let (header, start) = read_header(&mut file)?;
     let DType::Plain(dtype) = header.dtype() else {
         return Err(Error::input("holds records, and only plain numbers can be used"));
     };
@@ -44,7 +43,7 @@ pub(super) fn read<T: Element>(mut file: impl Read + Seek, size: u64) -> Result<
     };
     let shape: Vec<_> = header.shape().iter().map(|&side| side as usize).collect();
     let needed = u128::from(header.len()) * u128::from(dtype.size_field());
-    let held = size.saturating_sub(file.stream_position().map_err(unreadable)?);
+    let held = size.saturating_sub(start);
     if needed > held.into() {
         return Err(Error::input(format!(
             "is cut short: shape {shape:?} of {dtype} needs {needed} bytes, and it has {held}"
@@ -67,12 +66,13 @@ pub(super) fn read<T: Element>(mut file: impl Read + Seek, size: u64) -> Result<
         };
         values = (0..values.len()).map(|at| values[stored_at(at)]).collect();
     }
-    Ok(Array { shape, values })
+    Ok(Array::new(shape, values))
 }
 
 /// In either byte order.
-pub(super) fn holds<T: Element>(file: &mut (impl Read + Seek)) -> Result<bool> {
-    let (DType::Plain(stored), DType::Plain(wanted)) = (header(file)?.dtype(), T::default_dtype()) else {
+pub(super) fn holds<T: Element>(file: &mut impl Read) -> Result<bool> {
+    let (DType::Plain(stored), DType::Plain(wanted)) = (read_header(file)?.0.dtype(), T::default_dtype())
+    else {
         return Ok(false);
     };
     Ok((stored.type_char(), stored.size_field()) == (wanted.type_char(), wanted.size_field()))
@@ -82,38 +82,14 @@ pub(super) fn holds<T: Element>(file: &mut (impl Read + Seek)) -> Result<bool> {
 pub(super) type Location = (Vec<usize>, bool, std::ops::Range<usize>);
 
 /// `None` for any other type, and for a file that `read` would refuse.
-pub(super) fn locate_f32(file: &mut (impl Read + Seek), size: u64) -> Result<Option<Location>> {
-    let (header, start) = (header(file)?, file.stream_position().map_err(unreadable)?);
+pub(super) fn locate_f32(file: &mut impl Read, size: u64) -> Result<Option<Location>> {
+    let (header, start) = read_header(file)?;
     let end = header.len().saturating_mul(4).saturating_add(start);
     let usable = header.dtype() == <f32 as npyz::AutoSerialize>::default_dtype()
         && start.is_multiple_of(4)
         && end <= size;
     let shape = header.shape().iter().map(|&side| side as usize).collect();
     Ok(usable.then_some((shape, header.order() == Order::C, start as usize..end as usize)))
-}
-
-/// npyz allocates and multiplies whatever a header claims, so the claims are checked first.
-fn header(file: &mut (impl Read + Seek)) -> Result<NpyHeader> {
-    let mut start = Vec::new();
-    file.take(u64::from(MAX_HEADER_BYTES) + 12)
-        .read_to_end(&mut start)
-        .and_then(|_| file.rewind())
-        .map_err(unreadable)?;
-    let (length, text) = match start.strip_prefix(MAGIC) {
-        Some(&[1, _, low, high, ref text @ ..]) => (u32::from_le_bytes([low, high, 0, 0]), text),
-        Some(&[_, _, a, b, c, d, ref text @ ..]) => (u32::from_le_bytes([a, b, c, d]), text),
-        _ => return Err(Error::input("is not a .npy file: it does not start with NumPy's signature")),
-    };
-    let Some(text) = text.get(..length as usize) else {
-        return Err(Error::input(format!("has a damaged header, which claims to be {length} bytes long")));
-    };
-    let text = String::from_utf8_lossy(text);
-    let shape = text.split_once("shape").and_then(|(_, rest)| rest.split(')').next()).unwrap_or_default();
-    let sides = shape.split(|c: char| !c.is_ascii_digit()).filter_map(|digits| digits.parse::<f64>().ok());
-    if sides.map(|side| side.max(1.0)).product::<f64>() > i64::MAX as f64 {
-        return Err(Error::input("has a damaged header, which claims more values than any file holds"));
-    }
-    NpyHeader::from_reader(file).map_err(|cause| Error::input(format!("has a damaged header: {cause}")))
 }
 
 fn whole<S: Into<i128>>(value: S) -> Number {
