@@ -22,17 +22,22 @@ fn a_matmul_far_larger_than_the_limit_streams_through_it_with_the_same_bits() {
     }
 }
 
+#[cfg(feature = "wgpu30")]
 #[test]
 fn jobs_that_do_not_fit_together_take_turns() {
-    let (engine, increment) = (limited(), kernel("increment"));
-    let start =
-        || engine.chain().output::<u32>("values", 1 << 20).stage(increment.count([1 << 20])).spawn().unwrap();
+    let (gpu, increment) =
+        (crate::common::app::paced(Engine::builder().memory_limit(LIMIT)), kernel("increment"));
+    let start = || {
+        gpu.engine()
+            .chain()
+            .output::<u32>("values", 1 << 20)
+            .stage(increment.count([1 << 20]))
+            .spawn()
+            .unwrap()
+    };
     let jobs = [start(), start()];
-    while !jobs[0].progress().ended {
-        let second = jobs[1].progress().fraction;
-        assert!(second == 0.0 || jobs[0].progress().fraction == 1.0);
-        jobs[0].ends_within(std::time::Duration::from_millis(1));
-    }
+    crate::common::app::advance(&gpu, &jobs[1], 0.0);
+    assert_eq!(jobs[0].progress().fraction, 1.0);
     assert!(
         jobs.into_iter().all(|job| job.wait().unwrap().take::<u32>("values").unwrap() == vec![1; 1 << 20])
     );

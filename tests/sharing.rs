@@ -107,40 +107,42 @@ fn the_load_shows_what_is_in_flight_and_returns_to_nothing() {
     assert_eq!(engine.load()[0].memory_limit, Some(64 << 20));
 }
 
+#[cfg(feature = "wgpu30")]
 #[test]
 fn a_paused_job_gives_its_memory_to_one_that_needs_it() {
-    let (engine, increment) = (Engine::builder().memory_limit(4 << 20).build().unwrap(), kernel("increment"));
-    let chain =
-        |rounds| engine.chain().output::<u32>("values", 500_000).repeat(rounds, [increment.count([500_000])]);
+    let (gpu, increment) = (common::app::paced(Engine::builder().memory_limit(4 << 20)), kernel("increment"));
+    let chain = |rounds| {
+        gpu.engine().chain().output::<u32>("values", 500_000).repeat(rounds, [increment.count([500_000])])
+    };
     let paused = chain(300).spawn().unwrap();
-    while paused.progress().fraction == 0.0 {
-        paused.ends_within(Duration::from_millis(1));
-    }
+    common::app::advance(&gpu, &paused, 0.0);
     paused.pause();
     assert_eq!(chain(1).run().unwrap().take::<u32>("values").unwrap(), vec![1; 500_000]);
+    assert!(!paused.progress().ended);
     paused.resume();
     assert_eq!(paused.wait().unwrap().take::<u32>("values").unwrap(), vec![300; 500_000]);
+}
+
+/// Starts 40 products at once, and checks each against one that ran alone.
+fn assert_within_the_limit_together(engine: &Engine, a: &gpuslice::SparseMatrix, iterations: u64) {
+    let product = || engine.spmv(a, vec![1.0; a.columns()]).iterations(iterations);
+    let results = [(); 40].map(|()| product().spawn().unwrap()).map(|job| job.wait().unwrap());
+    let alone = product().run().unwrap();
+    assert!(alone.iter().any(|&value| value != 0.0) && results.iter().all(|result| *result == alone));
+    assert!((1..=4 << 20).contains(&engine.load()[0].peak_memory_used), "{:?}", engine.load());
 }
 
 #[test]
 fn jobs_of_several_plans_stay_within_the_memory_limit_together() {
     let engine = Engine::builder().memory_limit(4 << 20).build().unwrap();
-    let a = common::sparse::sparse(vec![1; 30_000], 30_000);
-    let jobs = [(); 40].map(|()| engine.spmv(&a, vec![1.0; 30_000]).iterations(6).spawn().unwrap());
-    while jobs.iter().any(|job| !job.ends_within(Duration::from_micros(200))) {
-        assert!(engine.load()[0].memory_used <= 4 << 20, "{:?}", engine.load());
-    }
+    assert_within_the_limit_together(&engine, &common::sparse::sparse(vec![1; 30_000], 30_000), 6);
 }
 
 #[test]
 fn jobs_that_upload_the_same_matrix_stay_within_the_memory_limit_together() {
     let engine = Engine::builder().memory_limit(4 << 20).build().unwrap();
     for columns in [1000, 1001, 1002] {
-        let a = common::sparse::sparse(vec![150; 1000], columns);
-        let jobs = [(); 40].map(|()| engine.spmv(&a, vec![1.0; columns]).spawn().unwrap());
-        while jobs.iter().any(|job| !job.ends_within(Duration::from_micros(200))) {
-            assert!(engine.load()[0].memory_used <= 4 << 20, "{:?}", engine.load());
-        }
+        assert_within_the_limit_together(&engine, &common::sparse::sparse(vec![150; 1000], columns), 1);
     }
 }
 

@@ -8,32 +8,30 @@ use crate::common::watchdog::watch;
 
 const BUDGET_MS: f64 = 12.0;
 
-/// The layer goes by the wall clock, and counts a stall of the host against a submission. So a run whose times are
-/// off, and only such a run, gets two more tries.
-fn assert_times(run: impl Fn() -> bool) {
-    assert!((0..3).any(|_| run()), "the times were off in three runs");
+/// The layer goes by the wall clock, so a submission is held only to what a stall of the host does not come near.
+const LONGEST_MS: f64 = 500.0;
+
+/// Lavapipe compiles inside a kernel's first submission, unless it finds the kernel in its cache.
+fn with_shader_cache(folder: &Folder) -> String {
+    format!("MESA_SHADER_CACHE_DIR={}", folder.path("shaders").display())
 }
 
 #[test]
 #[ignore = "needs ../shared"]
 fn width_3000_is_killed_in_one_submission_and_finishes_in_slices() {
     let folder = Folder::new().with_matrix("a.npy", &random(3000, 3000, 1));
-    let whole = watch(&folder, "", "matmul a.npy a.npy -o c.npy --no-split");
+    let cache = with_shader_cache(&folder);
+    let whole = watch(&folder, &cache, "matmul a.npy a.npy -o c.npy --no-split");
     let error =
         stderr(&whole.output).lines().find(|line| line.starts_with("error: matmul")).unwrap().to_owned();
     assert_eq!((whole.output.status.code(), whole.count("killed")), (Some(1), 1));
     assert!(error.contains("watchdog") && !folder.path("c.npy").exists(), "{error}");
 
-    assert_times(|| {
-        let sliced = watch(&folder, "", "matmul a.npy a.npy -o c.npy --report r.json");
-        assert!(sliced.output.status.success() && sliced.count("killed") == 0);
-        let [median, most] = [0.5, 0.9].map(|share| sliced.weighted_quantile(share) / BUDGET_MS);
-        let long = sliced.times("ran").into_iter().filter(|&time| time > 250.0).count();
-        println!("median {median:.2} budgets, 90% under {most:.2}, {long} over 250 ms");
-        (0.5..1.5).contains(&median)
-            && most < 3.0
-            && long <= folder.json("r.json")["kernels"].as_array().unwrap().len()
-    });
+    let sliced = watch(&folder, &cache, "matmul a.npy a.npy -o c.npy");
+    assert!(sliced.output.status.success() && sliced.count("killed") == 0);
+    let [median, most] = [0.5, 0.9].map(|share| sliced.weighted_quantile(share) / BUDGET_MS);
+    println!("median {median:.2} budgets, 90% under {most:.2}, longest {} ms", sliced.longest());
+    assert!((0.4..2.0).contains(&median) && most < 4.0 && sliced.longest() < LONGEST_MS);
 }
 
 #[test]
@@ -42,15 +40,14 @@ fn a_part_of_the_grid_that_costs_a_thousand_times_more_makes_no_long_submission(
     let folder = Folder::new().with("k.wgsl", common::kernel_text("uneven"));
     for (rows, costly) in [(2000, "1900,1999,1"), (2000, "950,1049,1"), (6400, "0,6399,64")] {
         let grid = format!("--workgroups 32,{rows} --shape values={rows},2048");
-        assert_times(|| {
-            let run =
-                watch(&folder, "", &format!("run k.wgsl {grid} --set costly={costly},50 --out values=v.npy"));
-            let mut times = run.times("ran");
-            times.sort_by(|a, b| b.total_cmp(a));
-            println!("{costly}: {:.0} ms in all, the longest {:?}", times.iter().sum::<f64>(), &times[..3]);
-            assert!(run.output.status.success());
-            times[1] < 250.0
-        });
+        let run =
+            watch(&folder, "", &format!("run k.wgsl {grid} --set costly={costly},50 --out values=v.npy"));
+        println!(
+            "{costly}: {:.0} ms in all, the longest {}",
+            run.times("ran").iter().sum::<f64>(),
+            run.longest()
+        );
+        assert!(run.output.status.success() && run.count("killed") == 0 && run.longest() < LONGEST_MS);
     }
 }
 
@@ -133,20 +130,18 @@ fn a_budget_above_the_watchdog_is_killed_once_and_shrinks() {
         )
     };
     // On several cores, a whole block of the product could end before the watchdog does.
-    let driver = format!("LP_NUM_THREADS=1 MESA_SHADER_CACHE_DIR={}", folder.path("shaders").display());
+    let driver = format!("LP_NUM_THREADS=1 {}", with_shader_cache(&folder));
     for (short, job) in [(matmul("short.npy"), matmul("long.npy")), (kernel(1), kernel(100))] {
         // Lavapipe compiles inside a kernel's first submission, which on a slow machine would be killed too.
         assert!(watch(&folder, &format!("{driver} WATCHDOG_MS=60000"), &short).output.status.success());
-        assert_times(|| {
-            let run = watch(
-                &folder,
-                &format!("{driver} WATCHDOG_MS=1000"),
-                &format!("{job} --slice-ms 1500 --report r.json"),
-            );
-            assert!(run.output.status.success(), "{}", stderr(&run.output));
-            println!("{job}: killed after {:?}", run.times("killed"));
-            run.count("killed") >= 1 && folder.json("r.json")["recoveries"] == 1
-        });
+        let run = watch(
+            &folder,
+            &format!("{driver} WATCHDOG_MS=1000"),
+            &format!("{job} --slice-ms 1500 --report r.json"),
+        );
+        assert!(run.output.status.success(), "{}", stderr(&run.output));
+        println!("{job}: killed after {:?}", run.times("killed"));
+        assert!(run.count("killed") >= 1 && folder.json("r.json")["recoveries"] == 1);
     }
 }
 
@@ -160,15 +155,30 @@ fn six_million_nonzeros_are_multiplied_in_short_submissions() {
     let x = common::random(171_000, 1, 1);
     let folder = Folder::new().with("a.mtx", text).with_matrix("x.npy", &x);
     let run = watch(&folder, "", "spmv a.mtx x.npy -o y.npy --report r.json");
-    assert!(run.output.status.success() && run.count("ran") > 5);
+    assert!(run.output.status.success() && run.count("ran") > 5 && run.longest() < LONGEST_MS);
     let y = gpuslice::formats::read_matrix(folder.path("y.npy")).unwrap();
     assert_eq!(y.rows(), 480_000);
     let error = common::sparse::assert_sparse_product(y.values(), (1.0, a, x.values()), None);
     let report = folder.json("r.json");
-    println!("worst error {error:.1e}, longest submission {} ms, {report}", run.weighted_quantile(0.999_999));
+    println!("worst error {error:.1e}, longest submission {} ms, {report}", run.longest());
     assert!(
         report["recoveries"] == 0
             && report["compute_ms"].as_f64() > Some(0.0)
             && report["partials"].as_u64() > Some(1)
     );
+}
+
+#[test]
+#[ignore = "needs ../shared"]
+fn a_workgroup_that_is_killed_for_its_length_is_not_submitted_again() {
+    let slow = "@group(0) @binding(0) var<storage, read_write> values: array<u32>;
+        @compute @workgroup_size(1024) fn main(@builtin(local_invocation_index) at: u32) {
+            for (var turn = 0u; turn < 60000u; turn++) { TURNS }
+        }";
+    let folder = Folder::new()
+        .with("slow.wgsl", slow.replace("TURNS", &"values[values[at] % 1024u] += turn;".repeat(16)));
+    let run = watch(&folder, "", "run slow.wgsl --workgroups 1 --shape values=1024");
+    let message = stderr(&run.output);
+    assert_eq!((run.output.status.code(), run.count("killed")), (Some(1), 1), "{message}");
+    assert!(message.contains("slow.wgsl") && !message.contains("stable"), "{message}");
 }
