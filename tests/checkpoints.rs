@@ -25,9 +25,15 @@ fn operands() -> (Arc<Matrix>, Arc<Matrix>) {
 
 /// Leaves a part of the product in `folder`, in blocks of another size than the default engine's.
 fn interrupted_matmul(folder: &Path) {
-    let ((a, b), settings) = (operands(), Engine::builder().memory_limit(4 << 20));
-    let error = interrupt(settings, 0.3, |engine| engine.matmul(a, b).checkpoint(folder).spawn().unwrap());
-    assert_eq!(error.kind(), ErrorKind::Cancelled);
+    let ((a, b), gpu) = (operands(), paced(Engine::builder().memory_limit(4 << 20)));
+    let (job, mut finished) = (gpu.engine().matmul(a, b).checkpoint(folder).spawn().unwrap(), 0);
+    // Progress runs ahead of the rows that have been read back, and only those are saved.
+    while finished < 12_000 * 130 && !job.progress().ended {
+        advance(&gpu, &job, job.progress().fraction);
+        finished += job.try_partial().map_or(0, |part| part.rows.len() * part.columns.len());
+    }
+    job.cancel();
+    assert_eq!(job.wait().unwrap_err().kind(), ErrorKind::Cancelled);
 }
 
 #[test]
