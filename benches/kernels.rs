@@ -1,6 +1,6 @@
 //! What the rewrite and slicing cost a user's kernel, beside the untouched shader in plain wgpu.
 //!
-//! Parts: `compute`, `memory`, `chain`. Both sides' results are compared before either is timed.
+//! Parts: `compute`, `memory`, `chain`, `matmul`. Both sides' results are compared before either is timed.
 
 mod common;
 
@@ -32,6 +32,8 @@ struct Case<'a> {
     name: &'a str,
     wgsl: String,
     grid: [usize; 2],
+    /// The values of `x` and of `y` for each workgroup.
+    values: usize,
     /// How many times the kernel runs in one job.
     stages: usize,
     /// Whether each is given as a stage of its own, and not as a round of a repeat.
@@ -40,7 +42,7 @@ struct Case<'a> {
 
 fn compare(engine: &Engine, raw: &Raw, case: &Case) -> Outcome {
     let Case { name, grid, stages, .. } = *case;
-    let start = random(grid[0] * grid[1] * 1024, 1);
+    let start = random(grid[0] * grid[1] * case.values, 1);
     let (kernel, x, y) = (Kernel::new(name, &case.wgsl)?, engine.upload(&start)?, engine.upload(&start)?);
     let mut ours = || {
         let (rounds, stages) = if case.spelt_out { (1, stages) } else { (stages as u64, 1) };
@@ -87,7 +89,22 @@ fn main() -> Outcome {
         ("chain", "10,000 tiny stages, one by one", &memory, [1, 1], 10_000, true),
     ] {
         if selected(part) {
-            compare(&engine, &raw, &Case { name, wgsl: wgsl.clone(), grid, stages, spelt_out })?;
+            compare(
+                &engine,
+                &raw,
+                &Case { name, wgsl: wgsl.clone(), grid, values: 1024, stages, spelt_out },
+            )?;
+        }
+    }
+    let side = if engine.device().kind == DeviceKind::Software { 256 } else { 4096 };
+    for (name, wgsl, tile) in [
+        ("matmul, one element an invocation", include_str!("kernels/naive.wgsl"), 16),
+        ("matmul, in tiles of 16 x 16", include_str!("kernels/tiled.wgsl"), 16),
+        ("matmul, in tiles and 4 x 4 registers", include_str!("kernels/registers.wgsl"), 64),
+    ] {
+        if selected("matmul") {
+            let (wgsl, grid, values) = (wgsl.into(), [side / tile; 2], tile * tile);
+            compare(&engine, &raw, &Case { name, wgsl, grid, values, stages: 1, spelt_out: false })?;
         }
     }
     Ok(())

@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use crate::OutOfBoundsAccess;
+
 /// The result of anything in gpuslice that can fail.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -35,9 +37,11 @@ pub enum ErrorKind {
     Server,
     /// A fault in gpuslice or below it.
     Internal,
+    /// A kernel used an index outside its array. [`Error::out_of_bounds`] says where.
+    OutOfBounds,
 }
 
-const NAMES: [(ErrorKind, &str); 13] = [
+const NAMES: [(ErrorKind, &str); 14] = [
     (ErrorKind::InvalidInput, "invalid_input"),
     (ErrorKind::NoDevice, "no_device"),
     (ErrorKind::Kernel, "kernel"),
@@ -51,6 +55,7 @@ const NAMES: [(ErrorKind, &str); 13] = [
     (ErrorKind::Io, "io"),
     (ErrorKind::Server, "server"),
     (ErrorKind::Internal, "internal"),
+    (ErrorKind::OutOfBounds, "out_of_bounds"),
 ];
 
 impl ErrorKind {
@@ -98,11 +103,12 @@ pub struct Error {
     kind: ErrorKind,
     message: String,
     hint: Option<String>,
+    access: Option<Box<OutOfBoundsAccess>>,
 }
 
 impl Error {
     pub(crate) fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
-        Self { kind, message: printable(&message.into()), hint: None }
+        Self { kind, message: printable(&message.into()), hint: None, access: None }
     }
 
     pub(crate) fn input(message: impl Into<String>) -> Self {
@@ -121,9 +127,16 @@ impl Error {
         Self { hint: Some(printable(&hint.into())), ..self }
     }
 
-    /// Puts the name of a job or a file before the message.
+    pub(crate) fn with_access(self, access: OutOfBoundsAccess) -> Self {
+        Self { access: Some(Box::new(access)), ..self }
+    }
+
+    /// Puts the name of a job or a file before the message, unless it is there already.
     pub(crate) fn about(self, subject: impl fmt::Display) -> Self {
-        Self { message: printable(&format!("{subject}: {}", self.message)), ..self }
+        match format!("{subject}:") {
+            start if self.message.starts_with(&start) => self,
+            start => Self { message: printable(&format!("{start} {}", self.message)), ..self },
+        }
     }
 
     /// Adds to the end of the message.
@@ -144,6 +157,11 @@ impl Error {
     /// What to do about it.
     pub fn hint(&self) -> Option<&str> {
         self.hint.as_deref()
+    }
+
+    /// The access, if the kind is [`ErrorKind::OutOfBounds`].
+    pub fn out_of_bounds(&self) -> Option<&OutOfBoundsAccess> {
+        self.access.as_deref()
     }
 }
 

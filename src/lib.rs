@@ -53,6 +53,7 @@ mod kernel;
 mod link;
 mod monitor;
 mod ops;
+mod out_of_bounds;
 mod plan;
 #[cfg(test)]
 mod portability;
@@ -82,10 +83,11 @@ pub use kernel::Value;
 pub use link::{Priority, Progress, Report, Timing};
 pub use monitor::{Load, Trace};
 pub use ops::{
-    BufferPart, Burn, Call, Chain, Component, Declaration, Descriptors, EntryPoint, Instance, Kernel, Match,
-    MatchPart, Matches, Matmul, MatrixPart, Metric, Nearest, Outputs, Precision, Procedure, SavedState,
-    SparseMatrix, Spmv, SpmvKernel, Stage, Twin, VectorPart,
+    Binding, BufferPart, Burn, Call, Chain, Component, Declaration, Descriptors, EntryPoint, Instance,
+    Kernel, Match, MatchPart, Matches, Matmul, MatrixPart, Metric, Nearest, Outputs, Precision, Procedure,
+    Requirements, SavedState, SparseMatrix, Spmv, SpmvKernel, Stage, Twin, VectorPart,
 };
+pub use out_of_bounds::{AccessKind, OutOfBounds, OutOfBoundsAccess};
 #[cfg(feature = "server")]
 pub use server::{Server, ServerBuilder};
 #[cfg(feature = "stream")]

@@ -67,9 +67,11 @@ pub struct Embedded {
 }
 
 impl Embedded {
-    /// What a buffer must allow, for [`buffer`](Self::buffer).
-    pub const USAGE: wgpu::BufferUsages =
-        wgpu::BufferUsages::STORAGE.union(wgpu::BufferUsages::COPY_SRC).union(wgpu::BufferUsages::COPY_DST);
+    /// What a buffer must allow, for [`buffer`](Self::buffer). It can do without `UNIFORM` if no kernel takes it as one.
+    pub const USAGE: wgpu::BufferUsages = wgpu::BufferUsages::STORAGE
+        .union(wgpu::BufferUsages::UNIFORM)
+        .union(wgpu::BufferUsages::COPY_SRC)
+        .union(wgpu::BufferUsages::COPY_DST);
 
     /// An engine that submits whenever it has work, from a thread of its own. `settings` cannot choose the device.
     pub fn new(settings: EngineBuilder, device: AppDevice) -> Result<Self> {
@@ -112,7 +114,7 @@ impl Embedded {
     /// The host keeps nothing of it. So a job that writes it fails if the device is lost or a slice fails its
     /// proof, and after a loss, so does any job that uses it.
     pub fn buffer<T: Pod>(&self, buffer: &wgpu::Buffer) -> Result<Buffer<T>> {
-        let (bytes, missing) = (buffer.size(), Self::USAGE.difference(buffer.usage()));
+        let (bytes, missing) = (buffer.size(), Self::USAGE - wgpu::BufferUsages::UNIFORM - buffer.usage());
         if !missing.is_empty() {
             return Err(Error::input(format!("the buffer was made without {missing:?}"))
                 .with_hint("add `Embedded::USAGE`"));
@@ -137,6 +139,7 @@ impl Embedded {
             None => {
                 let mut resident = Resident::new(self.engine.gpu()?.0.engine, bytes, drop);
                 resident.foreign = Some(Box::new(Foreign { buffer: buffer.clone(), lending }));
+                resident.allows_uniform = buffer.usage().contains(wgpu::BufferUsages::UNIFORM);
                 let resident = Arc::new(resident);
                 wrapped.push(Arc::downgrade(&resident));
                 resident

@@ -122,3 +122,34 @@ fn wrong_arguments_exit_2_with_the_cause() {
     }
     assert!(!folder.path("b.npy").exists());
 }
+
+#[test]
+fn a_write_past_the_end_exits_2_with_its_line_unless_it_is_ignored() {
+    let folder = with_kernel("increment").with("v.csv", "1\n2\n3\n");
+    let run = "run k.wgsl --count 5 --in values=v.csv --out values=o.csv --report r.json";
+    folder.fail(run, 2, "error: k.wgsl:5: wrote values[3], but values has 3 elements\n 5 |");
+    folder.fail(run, 2, "hint: guard the index, or use `--count 3`");
+    assert!(folder.json("r.json")["error"]["kind"] == "out_of_bounds" && !folder.path("o.csv").exists());
+    folder.succeed(&format!("{run} --out-of-bounds ignore"));
+    assert_eq!(folder.read("o.csv"), b"2\n3\n4\n");
+}
+
+#[test]
+fn a_raw_file_of_vec3s_has_their_padding_but_for_the_last_of_a_fixed_size() {
+    let wgsl = "@group(0) @binding(0) var<uniform> size: vec3u;
+        @group(0) @binding(1) var<storage> points: array<vec3u>;
+        @group(0) @binding(2) var<storage, read_write> y: u32;
+        @compute @workgroup_size(1) fn main() { y = size.z + points[1].z; }";
+    let words = |words: &[u32]| bytemuck::cast_slice(words).to_vec();
+    let folder = (Folder::new()
+        .with("k.wgsl", wgsl)
+        .with("12.bin", words(&[1, 2, 3]))
+        .with("256.bin", words(&[3; 64])))
+    .with("padded.bin", words(&[1, 2, 3, 0, 4, 5, 6, 0]))
+    .with("flat.bin", words(&(0..12).collect::<Vec<_>>()));
+    let run = |size, points| {
+        format!("run k.wgsl --workgroups 1 --in size={size}.bin --in points={points}.bin --out y=-")
+    };
+    assert_eq!(["12", "256"].map(|size| stdout(&folder.succeed(&run(size, "padded")))), ["9\n", "9\n"]);
+    folder.fail(&run("12", "flat"), 2, "`points` needs a fourth value after each x, y and z");
+}

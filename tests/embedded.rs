@@ -174,3 +174,42 @@ fn cancelling_a_job_that_never_ran_leaves_its_buffer_whole() {
     first.wait().unwrap();
     assert_eq!(gpu.engine().download(&values).unwrap(), [6; 1000]);
 }
+
+#[test]
+fn an_applications_buffer_that_cannot_be_bound_is_refused_by_name() {
+    let app = App::open();
+    let gpu = Embedded::new(Engine::builder(), app.handles.clone()).unwrap();
+    let wgsl = "@group(0) @binding(0) var<uniform> params: vec4u;
+        @group(0) @binding(1) var<storage, read_write> y: u32;
+        @compute @workgroup_size(1) fn main() { y = params.x + 1; }";
+    let stage = gpuslice::Kernel::new("k.wgsl", wgsl).unwrap().workgroups([1]);
+    let run = |own: &gpuslice::Buffer<u32>| {
+        gpu.engine()
+            .chain()
+            .input("params", own)
+            .output::<u32>("y", 1)
+            .stage(stage.clone())
+            .run()?
+            .take::<u32>("y")
+    };
+    let plain = app.buffer(16, Embedded::USAGE - wgpu::BufferUsages::UNIFORM);
+    assert_refused(
+        run(&gpu.buffer(&plain).unwrap()),
+        "`params` is a uniform, but its buffer was made without",
+    );
+
+    let (usage, label) = (Embedded::USAGE, Some("settings"));
+    let mapped = app.device.create_buffer(&wgpu::BufferDescriptor {
+        label,
+        size: 16,
+        usage,
+        mapped_at_creation: true,
+    });
+    let own = gpu.buffer(&mapped).unwrap();
+    assert_refused(run(&own), "the application's buffer `settings` is still mapped");
+    mapped.unmap();
+    assert_eq!(run(&own), Ok(vec![1]));
+    mapped.destroy();
+    assert_refused(run(&own), "the application's buffer `settings` has been destroyed");
+    assert_eq!(app.errors.load(Ordering::Relaxed), 0);
+}

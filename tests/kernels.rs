@@ -223,3 +223,24 @@ fn overrides_and_uniform_fields_are_set_by_name() {
     let outputs = chain.set("params.table", [0, 1, 2, 3, 4, 5, 6, 7]).stage(stage).run();
     assert_eq!(outputs.unwrap().take::<f32>("out").unwrap(), [3.0, -9.5, -3.0, -5.0, -2.0, 0.0]);
 }
+
+#[test]
+fn a_function_can_take_a_pointer_to_a_part_of_a_variable() {
+    let wgsl = "@group(0) @binding(0) var<storage, read_write> y: array<u32>;
+        struct Pair { first: u32, rest: array<u32, 2> }
+        var<private> kept: Pair;
+        fn add(to: ptr<function, u32>, value: u32) { *to += value; }
+        fn double(number: ptr<private, u32>) { *number *= 2; }
+        fn fill(rest: ptr<function, array<u32, 2>>, at: u32) { add(&rest[at], 3); }
+        @compute @workgroup_size(2) fn main(@builtin(local_invocation_index) at: u32) {
+            var own: Pair;
+            add(&own.first, 1);
+            fill(&own.rest, at);
+            kept = own;
+            double(&kept.rest[1]);
+            y[at] = kept.first + 10 * kept.rest[0] + 100 * kept.rest[1];
+        }";
+    let stage = Kernel::new("parts.wgsl", wgsl).unwrap().workgroups([1]);
+    let mut outputs = engine().chain().output::<u32>("y", 2).stage(stage).run().unwrap();
+    assert_eq!(outputs.take::<u32>("y").unwrap(), [31, 601]);
+}

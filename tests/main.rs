@@ -1,9 +1,12 @@
 //! One program for all these files, as each program takes seconds to build. `stream.rs` counts allocations and
 //! `closing.rs` watches the driver, so each is one of its own.
 
+mod bounds;
+mod bounds_random;
 mod chains;
 mod checkpoints;
 mod cli;
+mod cli_check;
 mod cli_files;
 mod cli_filter;
 mod cli_match;
@@ -20,6 +23,8 @@ mod filters;
 mod formats;
 mod jobs;
 mod kernel_errors;
+mod kernel_limits;
+mod kernel_mistakes;
 mod kernels;
 mod layers;
 mod matching;

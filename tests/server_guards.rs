@@ -4,7 +4,7 @@
 use std::collections::BTreeSet;
 use std::io::Write;
 
-use gpuslice::{Descriptors, Engine, ErrorKind, Kernel, Matrix, Procedure};
+use gpuslice::{Descriptors, Engine, ErrorKind, Kernel, Matrix, OutOfBounds, Procedure};
 use serde_json::{Value, json};
 
 use crate::common::server::{CALLS, FRAMES, Raw, Served, copy_call, eventually, frame, status};
@@ -202,13 +202,14 @@ fn a_kernel_finds_nothing_of_another_clients_in_or_beyond_its_buffers() {
             .chain()
             .input("own", owner.upload(vec![SECRET; 1024]).unwrap())
             .input("seen", vec![SECRET; 4096]);
-        chain.stage(planter.count([4096])).run().unwrap();
+        chain.stage(planter.count([4096]).out_of_bounds(OutOfBounds::Ignore)).run().unwrap();
         drop(owner);
         eventually(|| status(&served.path())["clients"] == json!([]));
         let client = served.client();
         let chain =
             client.chain().input("own", client.zeros::<u32>(len).unwrap()).output::<u32>("seen", 4096);
-        assert_eq!(chain.stage(spy.count([4096])).run().unwrap().take::<u32>("seen").unwrap(), [0; 4096]);
+        let stage = spy.count([4096]).out_of_bounds(OutOfBounds::Ignore);
+        assert_eq!(chain.stage(stage).run().unwrap().take::<u32>("seen").unwrap(), [0; 4096]);
     }
 }
 

@@ -1,9 +1,8 @@
 // Linked into every kernel, so that it can run a part of its grid and prove that it did. The new entry
-// point calls `enter`, then the original, then `leave`. This file is parsed on its own, so no name in it
+// point calls `enter`, then the original, then `report` if its indices are checked, then `leave`. This file is parsed on its own, so no name in it
 // can meet one of the kernel's.
 //
-// The host defines WORKGROUP_SIZE, ROW, WHOLE, COUNTERS, COUNTER_STRIDE and CHECK_LOOPS, and moves the bindings
-// to free numbers.
+// The host defines the constants, and moves the bindings to free numbers.
 
 // One dispatch's part of a stage. The stage covers `extent` workgroups from `origin`, in a grid of `grid`.
 struct Window {
@@ -26,6 +25,13 @@ struct Window {
     // The blocks form a table of 2^column_bits columns and `rows` rows, the last perhaps short.
     column_bits: u32,
     rows: u32,
+    // The fault records that belong to this job: a power of two of them, from the first.
+    first_record: u32,
+    record_mask: u32,
+    // Which of the job's kernels in this submission it is.
+    kernel: u32,
+    // Always 1.
+    one: u32,
 }
 
 // What an invocation would be told by one dispatch of the whole grid.
@@ -33,13 +39,14 @@ struct Place {
     workgroup: vec3u,
     invocation: vec3u,
     grid: vec3u,
-    inside: bool,
+    may_run: bool,
     step_begin: u32,
     step_end: u32,
 }
 
 @group(0) @binding(0) var<uniform> window: Window;
-// COUNTERS counts of finished workgroups, COUNTER_STRIDE apart, and then a flag for loops cut short.
+// COUNTERS counts of finished workgroups, COUNTER_STRIDE apart, and then a flag for loops cut short. Each counter is
+// followed by two fault records.
 @group(0) @binding(1) var<storage, read_write> proof: array<atomic<u32>, COUNTERS * COUNTER_STRIDE + 1>;
 
 // 16 well-mixed bits.
@@ -83,7 +90,37 @@ fn locate(slot: vec3u) -> vec3u {
 fn enter(slot: vec3u, local: vec3u) -> Place {
     let workgroup = window.origin + locate(slot);
     let invocation = workgroup * WORKGROUP_SIZE + local;
-    return Place(workgroup, invocation, window.grid, all(invocation < window.count), window.step_begin, window.step_end);
+    var may_run = true;
+    if COUNTS {
+        may_run = all(invocation < window.count);
+    }
+    // Old lavapipe also runs the SIMD lanes past the end of a workgroup, which may then spin in a loop until they meet its
+    // cap. Inside a branch, such a lane loads zeros from storage.
+    if SKIPS_IDLE_LANES {
+        if may_run & (window.two == 2u) {
+            may_run = window.one == 1u;
+        }
+    }
+    return Place(workgroup, invocation, window.grid, may_run, window.step_begin, window.step_end);
+}
+
+// Tells the host of an invocation's first out-of-bounds access: its code, or 0 for none, its index and its length.
+fn report(slot: vec3u, local: vec3u, fault: vec3u) {
+    if fault.x != 0u {
+        let id = enter(slot, local).invocation;
+        // Neighbours take different records, so that the host can name the first invocation that went too far.
+        let record = window.first_record + (id.x & window.record_mask);
+        let at = record / 2u * COUNTER_STRIDE + (record % 2u + 1u) * RECORD_WORDS;
+        if atomicExchange(&proof[at], 1u) == 0u {
+            atomicStore(&proof[at + 1u], window.kernel);
+            atomicStore(&proof[at + 2u], fault.x);
+            atomicStore(&proof[at + 3u], fault.y);
+            atomicStore(&proof[at + 4u], fault.z);
+            atomicStore(&proof[at + 5u], id.x);
+            atomicStore(&proof[at + 6u], id.y);
+            atomicStore(&proof[at + 7u], id.z);
+        }
+    }
 }
 
 fn leave(slot: vec3u, index: u32) {

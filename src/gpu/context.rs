@@ -128,7 +128,20 @@ impl Context {
             Some(wgpu::Error::OutOfMemory { .. }) => {
                 Err(Error::new(ErrorKind::OutOfMemory, "the device is out of memory"))
             }
-            Some(error) => Err(Error::internal(error.to_string().trim())),
+            Some(error) => Err(self.explain(error.to_string().trim())),
+        }
+    }
+
+    /// wgpu has no way to ask whether an application has mapped or destroyed its buffer, but it says so when that is used.
+    fn explain(&self, report: &str) -> Error {
+        let cause = report.lines().last().unwrap_or_default().trim().strip_prefix("Buffer with '");
+        match cause.and_then(|cause| cause.rsplit_once("' label ")).filter(|_| self.is_lent()) {
+            Some((label, state @ ("is still mapped" | "has been destroyed"))) => {
+                let label = if label.is_empty() { String::new() } else { format!(" `{label}`") };
+                Error::input(format!("the application's buffer{label} {state}"))
+                    .with_hint("keep a buffer alive and unmapped until its jobs have ended")
+            }
+            _ => Error::internal(report),
         }
     }
 

@@ -1,16 +1,26 @@
 //! WGSL in: parse it, check it, reflect its bindings, and rewrite it to run in slices.
 
+mod constants;
+mod entry;
+mod flow;
 #[cfg(any(windows, test))]
 mod hlsl;
+mod limits;
+mod mistakes;
+mod operands;
 mod passes;
 mod program;
+mod ranges;
 mod reflect;
 mod screen;
+mod sites;
 mod source;
 mod statements;
+mod text;
 mod value;
 mod window;
 
+pub(crate) use entry::Needs;
 #[cfg(windows)]
 pub(crate) use hlsl::explain_hlsl_error;
 #[cfg(all(windows, test))]
@@ -22,4 +32,4 @@ pub(crate) use source::{Source, compiler_thread};
 pub(crate) use value::Number;
 pub use value::Value;
 pub(crate) use value::scalar_name;
-pub(crate) use window::{COUNTERS, MAX_WORKGROUPS, PROOF_WORDS, ROW, Tally, WHOLE, Window};
+pub(crate) use window::{COUNTERS, FAULT_RECORDS, MAX_WORKGROUPS, PROOF_WORDS, ROW, Tally, WHOLE, Window};

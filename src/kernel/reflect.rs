@@ -1,5 +1,6 @@
 //! A module's buffers: their names, sizes, types and fields.
 
+use naga::common::wgsl::TypeContext;
 use naga::{
     AddressSpace, ArraySize, GlobalVariable, Handle, Module, Scalar, StorageAccess, Type, TypeInner,
     VectorSize,
@@ -41,8 +42,14 @@ pub(crate) struct Variable {
     pub group: u32,
     pub binding: u32,
     pub access: Access,
-    /// Its size, with one element in a runtime-sized array.
+    /// The least that wgpu binds: its size, with one element in a runtime-sized array.
     pub least_bytes: u64,
+    /// Where such an array starts.
+    pub header_bytes: u64,
+    /// Whether it is an array, and not a struct or a single value.
+    pub is_array: bool,
+    /// Its type as WGSL spells it.
+    pub type_name: String,
     /// The stride of the runtime-sized array that it is or ends with.
     pub stride: Option<u64>,
     /// The type of its scalars, if it is made of one kind of scalar, vector or matrix.
@@ -79,10 +86,9 @@ impl Variable {
             TypeInner::Array { size: ArraySize::Dynamic, stride, .. } => Some(stride.into()),
             _ => None,
         };
-        let least_bytes = match (inner, stride) {
-            (TypeInner::Struct { members, .. }, Some(stride)) => u64::from(members.last()?.offset) + stride,
-            _ => inner.size(module.to_ctx()).into(),
-        };
+        let header_bytes =
+            if let TypeInner::Struct { members, .. } = inner { members.last()?.offset.into() } else { 0 };
+        let least_bytes = inner.size(module.to_ctx()).into();
         let mut fields = Vec::new();
         if access == Access::Uniform && least_bytes <= MAX_FIELD_BYTES {
             flatten(module, global.ty, name.clone(), 0, &mut fields);
@@ -102,12 +108,20 @@ impl Variable {
             binding,
             access,
             least_bytes,
+            header_bytes,
+            is_array: matches!(inner, TypeInner::Array { .. }),
+            type_name: module.to_ctx().type_to_string(global.ty),
             stride,
             scalar,
             in_threes,
             vector_width,
             fields,
         })
+    }
+
+    /// How much to bind of a buffer that it is given. A large buffer can so hold a small uniform.
+    pub fn bound_bytes(&self, given: u64) -> u64 {
+        if self.stride.is_some() { given } else { given.min(self.least_bytes.next_multiple_of(16)) }
     }
 
     /// The bytes of a uniform, from settings that between them cover every field. A later setting wins.

@@ -8,7 +8,7 @@ const MAX_SOURCE_BYTES: usize = 4 << 20;
 const MAX_DEPTH: usize = 4096;
 
 /// The words, numbers and single marks of a text, each with its offset. Comments are left out.
-fn tokens(text: &str) -> impl Iterator<Item = (usize, &str)> {
+pub(super) fn tokens(text: &str) -> impl Iterator<Item = (usize, &str)> {
     const LINE_BREAKS: [char; 7] = ['\n', '\r', '\x0b', '\x0c', '\u{85}', '\u{2028}', '\u{2029}'];
     let is_word = |c: char| c.is_alphanumeric() || c == '_';
     let (mut at, mut open_comments) = (0, 0);
@@ -51,6 +51,7 @@ pub(super) fn screen(name: &str, text: &str) -> Result<String> {
             .about(name)
             .with_hint("split it into several statements"));
     }
+    super::constants::check_expansion(text).map_err(|error| error.about(name))?;
     let mut screened = text.to_owned();
     let mut tokens = tokens(text);
     while let Some(keyword) = tokens.find(|(_, token)| *token == "enable") {

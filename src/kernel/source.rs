@@ -8,6 +8,7 @@ use naga::{Module, Scalar, ShaderStage, TypeInner, VectorSize};
 
 use super::reflect::{Variable, variables};
 use super::screen::screen;
+use super::text::Text;
 use crate::util::{hash, no_thread, thread_named};
 use crate::{Error, ErrorKind, Result};
 
@@ -29,13 +30,6 @@ pub(super) fn on_large_stack<T: Send>(work: impl FnOnce() -> Result<T> + Send) -
         let thread = compiler_thread().spawn_scoped(scope, work).map_err(no_thread)?;
         thread.join().unwrap_or_else(|_| Err(Error::internal("the shader compiler panicked")))
     })
-}
-
-/// A kernel's WGSL, kept so that an error can quote it.
-pub(super) struct Text {
-    #[cfg_attr(not(any(windows, test)), expect(dead_code))]
-    pub file: String,
-    pub wgsl: String,
 }
 
 /// A valid WGSL module. What we add to the text goes at its end, which keeps every line number, as
@@ -133,10 +127,6 @@ impl Source {
 
     pub fn error(&self, message: impl Into<String>) -> Error {
         Error::new(ErrorKind::Kernel, message).about(&self.name)
-    }
-
-    pub(super) fn line_of(&self, span: naga::Span) -> u32 {
-        span.location(&self.text.wgsl).line_number
     }
 }
 

@@ -39,3 +39,26 @@ pub(super) fn contains(module: &mut Module, wanted: fn(&Statement) -> bool) -> b
     for_each(module, |statement| is_found |= wanted(statement));
     is_found
 }
+
+/// The statements of a block and of all the blocks inside it, in no particular order.
+pub(super) fn all_in(block: &Block) -> impl Iterator<Item = &Statement> {
+    let mut blocks = vec![block.iter()];
+    std::iter::from_fn(move || {
+        loop {
+            let Some(statement) = blocks.last_mut()?.next() else {
+                blocks.pop();
+                continue;
+            };
+            match statement {
+                Statement::Block(inner) => blocks.push(inner.iter()),
+                Statement::If { accept: one, reject: other, .. }
+                | Statement::Loop { body: one, continuing: other, .. } => {
+                    blocks.extend([one.iter(), other.iter()])
+                }
+                Statement::Switch { cases, .. } => blocks.extend(cases.iter().map(|case| case.body.iter())),
+                _ => {}
+            }
+            return Some(statement);
+        }
+    })
+}

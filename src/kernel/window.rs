@@ -14,6 +14,9 @@ pub(crate) const MAX_WORKGROUPS: u32 = 1 << 30;
 pub(crate) const COUNTERS: usize = 64;
 /// Words from one counter to the next: each has a cache line.
 pub(super) const COUNTER_STRIDE: usize = 32;
+/// The out-of-bounds accesses that a submission can report. They fill the room between the counters.
+pub(crate) const FAULT_RECORDS: usize = 2 * COUNTERS;
+pub(super) const RECORD_WORDS: usize = size_of::<FaultRecord>() / 4;
 /// The counters, and the flag for loops cut short.
 pub(crate) const PROOF_WORDS: usize = COUNTERS * COUNTER_STRIDE + 1;
 /// Scattered order keeps workgroups together in blocks, but has at least 2^this of them if it can.
@@ -35,12 +38,21 @@ pub(crate) struct Window {
     block_bits: u32,
     column_bits: u32,
     rows: u32,
+    first_record: u32,
+    record_mask: u32,
+    pub kernel: u32,
+    one: u32,
+}
+
+/// The fault records of each of the jobs that share a submission. No job's faults can crowd out another's.
+fn records_each(jobs: usize) -> usize {
+    FAULT_RECORDS / jobs.next_power_of_two()
 }
 
 impl Window {
     /// The whole of `grid`, in plain order.
     pub fn whole(grid: [u32; 3]) -> Self {
-        Self { extent: grid, grid, count: [u32::MAX; 3], two: 2, ..Self::default() }
+        Self { extent: grid, grid, count: [u32::MAX; 3], one: 1, two: 2, ..Self::default() }
     }
 
     /// The workgroups of `size` that cover `count` invocations.
@@ -50,6 +62,12 @@ impl Window {
             return Err(Error::input(format!("a count of {count} is more than the limit of {limit}")));
         }
         Ok(Self { count, ..Self::whole(std::array::from_fn(|axis| count[axis].div_ceil(size[axis]))) })
+    }
+
+    /// The same for one of the `jobs` in a submission.
+    pub fn of_job(self, job: usize, jobs: usize) -> Self {
+        let records = records_each(jobs);
+        Self { first_record: (job * records) as u32, record_mask: records as u32 - 1, ..self }
     }
 
     pub fn is_scattered(&self) -> bool {
@@ -76,20 +94,47 @@ impl Window {
     }
 }
 
+/// An out-of-bounds access, as `report` writes it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
+#[repr(C)]
+pub(crate) struct FaultRecord {
+    is_taken: u32,
+    pub kernel: u32,
+    pub code: u32,
+    pub index: u32,
+    pub length: u32,
+    pub invocation: [u32; 3],
+}
+
 /// What the kernels of one slice reported.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Tally {
     /// The workgroups that ran to their end.
     pub workgroups: u64,
     pub loops_cut_short: bool,
+    /// Each with the number of its record.
+    pub faults: Vec<(usize, FaultRecord)>,
 }
 
 impl Tally {
     pub fn read(proof: &[u32]) -> Self {
         let counters = proof.iter().step_by(COUNTER_STRIDE).take(COUNTERS);
+        let record = |number: usize| {
+            let words =
+                &proof[number / 2 * COUNTER_STRIDE + (number % 2 + 1) * RECORD_WORDS..][..RECORD_WORDS];
+            (words[0] != 0).then(|| (number, *bytemuck::from_bytes(bytemuck::cast_slice(words))))
+        };
         Self {
+            faults: (0..FAULT_RECORDS).filter_map(record).collect(),
             workgroups: counters.map(|&count| u64::from(count)).sum(),
             loops_cut_short: proof[PROOF_WORDS - 1] != 0,
         }
+    }
+
+    /// The fault of one of the `jobs` in the submission: that of its earliest kernel, with the lowest invocation id.
+    pub fn fault_of(&self, job: usize, jobs: usize) -> Option<&FaultRecord> {
+        let own = self.faults.iter().filter(|(number, _)| number / records_each(jobs) == job);
+        own.map(|(_, fault)| fault)
+            .min_by_key(|FaultRecord { kernel, invocation: [x, y, z], .. }| (kernel, z, y, x))
     }
 }

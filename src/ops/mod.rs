@@ -15,8 +15,8 @@ mod transfer;
 
 pub use burn::Burn;
 pub use chain::{
-    BufferPart, Call, Chain, Declaration, EntryPoint, Instance, Kernel, Outputs, Procedure, SavedState,
-    Stage, Twin,
+    Binding, BufferPart, Call, Chain, Declaration, EntryPoint, Instance, Kernel, Outputs, Procedure,
+    Requirements, SavedState, Stage, Twin,
 };
 pub use matching::{Component, Descriptors, Match, MatchPart, Matches, Metric, Nearest};
 pub use matmul::{Matmul, MatrixPart, Precision};

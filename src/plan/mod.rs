@@ -392,7 +392,8 @@ impl Task {
             Self::Stage(stage) => (None, Some(stage)),
             Self::Read { .. } | Self::Save(_) | Self::Repeat(_) => (None, None),
         };
-        let bound = stage.into_iter().flat_map(|stage| stage.program.variables.iter().zip(&stage.bindings));
+        let bound =
+            stage.into_iter().flat_map(|stage| stage.program.own_variables().iter().zip(&stage.bindings));
         transfer
             .into_iter()
             .chain(bound.filter(|(v, _)| v.access == Access::ReadWrite).map(|(_, region)| *region))

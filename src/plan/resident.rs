@@ -11,12 +11,21 @@ pub(crate) struct Resident {
     pub bytes: u64,
     /// The memory itself, if it is the application's own.
     pub foreign: Option<Box<dyn Any + Send + Sync>>,
+    /// False if the application made it without `BufferUsages::UNIFORM`.
+    pub allows_uniform: bool,
     release: Box<dyn Fn(u64) + Send + Sync>,
 }
 
 impl Resident {
     pub fn new(engine: u64, bytes: u64, release: impl Fn(u64) + Send + Sync + 'static) -> Self {
-        Self { id: unique_id(), engine, bytes, foreign: None, release: Box::new(release) }
+        Self {
+            id: unique_id(),
+            engine,
+            bytes,
+            foreign: None,
+            allows_uniform: true,
+            release: Box::new(release),
+        }
     }
 }
 

@@ -89,6 +89,8 @@ pub(crate) struct Failure {
     kind: String,
     message: String,
     hint: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    access: Option<crate::OutOfBoundsAccess>,
 }
 
 impl From<Error> for Failure {
@@ -99,13 +101,19 @@ impl From<Error> for Failure {
             kind: error.kind().name().into(),
             message: short(error.message()),
             hint: error.hint().map(short),
+            access: error.out_of_bounds().map(|access| crate::OutOfBoundsAccess {
+                array: short(&access.array),
+                file: short(&access.file),
+                ..*access
+            }),
         }
     }
 }
 
 impl Failure {
     pub fn into_error(self) -> Error {
-        self.hint.into_iter().fold(Error::new(ErrorKind::named(&self.kind), self.message), Error::with_hint)
+        let error = Error::new(ErrorKind::named(&self.kind), self.message);
+        self.access.into_iter().fold(self.hint.into_iter().fold(error, Error::with_hint), Error::with_access)
     }
 }
 

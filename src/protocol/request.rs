@@ -343,6 +343,8 @@ pub(crate) struct Stage {
     #[serde(skip_serializing_if = "is_default")]
     pub in_order: bool,
     #[serde(skip_serializing_if = "is_default")]
+    pub out_of_bounds: crate::OutOfBounds,
+    #[serde(skip_serializing_if = "is_default")]
     pub final_rows: Option<(String, usize)>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub matmul: Option<Box<Matmul>>,

@@ -6,12 +6,14 @@ use std::time::Duration;
 use super::recovery::{SUSPECT_SECONDS, needs_steps};
 use super::slice::{Manifest, Slice};
 use super::{Device, MAX_WINDOWS, Receipt, Scheduler, cut};
+use crate::kernel::{FAULT_RECORDS, Tally};
 use crate::link::Proved;
 use crate::monitor::{Activity, Span};
 use crate::{Error, ErrorKind, Fault, Result};
 
 /// The most jobs in one submission. Recording more would leave the GPU idle meanwhile.
 const MAX_SHARERS: usize = 96;
+const _: () = assert!(MAX_SHARERS <= FAULT_RECORDS);
 /// Real-time jobs go in smaller groups, so that the first are on their way back while the last are recorded.
 const MAX_URGENT_SHARERS: usize = 32;
 /// Their transfers are not timed, so they are bounded together: by this, and by a part of the memory limit.
@@ -60,6 +62,17 @@ impl Flight {
             [] => "no work".into(),
             parts => format!("{} small jobs", parts.len()),
         }
+    }
+
+    /// The jobs whose kernels went out of bounds, each with its error.
+    fn faults(&self, tally: &Tally) -> Vec<(&Part, Error)> {
+        let fault = |(at, part): (usize, _)| {
+            let (Part { manifest, .. }, record): (&Part, _) = (part, tally.fault_of(at, self.parts.len())?);
+            let kernel = manifest.programs.get(record.kernel as usize);
+            let unknown = || Error::internal("a fault was reported by a kernel that did not run");
+            Some((part, kernel.map_or_else(unknown, |kernel| kernel.out_of_bounds(record))))
+        };
+        self.parts.iter().enumerate().filter_map(fault).collect()
     }
 
     /// Metal reports a killed command buffer as finished, so only what the GPU itself wrote is evidence.
@@ -136,7 +149,13 @@ impl<D: Device> Scheduler<D> {
     fn small_cost(&self, job: u64) -> Option<f64> {
         let run =
             self.active.get(&job).filter(|run| run.is_small && run.strikes == 0 && !run.has_submitted)?;
-        run.plan.stages().map(|stage| self.splitter.known_cost(stage.work, stage.extent().units())).sum()
+        // A stage in many dispatches could take more than its share of the windows.
+        let cost = |stage: &crate::plan::Stage| {
+            let is_one_dispatch =
+                stage.program.max_workgroups().is_none_or(|most| stage.window.workgroups() <= most);
+            self.splitter.known_cost(stage.work, stage.extent().units()).filter(|_| is_one_dispatch)
+        };
+        run.plan.stages().map(cost).sum()
     }
 
     /// Adds small jobs while their times fit in `left`. Returns false if a failure has made them all void.
@@ -276,6 +295,14 @@ impl<D: Device> Scheduler<D> {
         let reading = self.stopwatch.read(times, receipt.stamps.filter(|_| proof.is_ok()));
         if flight.parts.is_empty() {
             return self.splitter.record_empty_slice(reading.seconds);
+        }
+        // The device has done nothing wrong, so these jobs are not tried again. The others' work stands.
+        if !proof.as_ref().is_err_and(|error| error.kind() == ErrorKind::ProofFailed) {
+            for (part, error) in flight.faults(&receipt.tally) {
+                if self.active.get(&part.job).is_some_and(|run| run.epoch == part.epoch) {
+                    self.end(part.job, Err(error));
+                }
+            }
         }
         let is_current = |part: &&Part| self.active.get(&part.job).is_some_and(|run| run.epoch == part.epoch);
         let current: Vec<_> = flight.parts.iter().filter(is_current).map(|part| part.job).collect();

@@ -211,7 +211,7 @@ impl Device for Simulated {
         };
         let receipt = Receipt {
             serial: submission.echo,
-            tally,
+            tally: tally.clone(),
             stamps: stamps.filter(|_| units > 0),
             observed: None,
             reads,

@@ -158,20 +158,35 @@ impl<D: Device> Slice<D> {
         } else {
             open && self.dispatches < MAX_DISPATCHES
         };
-        if allowed && self.windows.len() + 2 <= MAX_WINDOWS {
-            splitter.room(&self.manifest.load, stage.work)
-        } else {
-            0
+        if !allowed || self.windows.len() + 2 > MAX_WINDOWS {
+            return 0;
         }
+        let dispatches = (MAX_WINDOWS - 1 - self.windows.len()) as u64;
+        let most = stage.program.max_workgroups().map_or(u64::MAX, |most| dispatches * u64::from(most));
+        splitter.room(&self.manifest.load, stage.work).min(most)
     }
 
     pub fn dispatch(&mut self, splitter: &Splitter, stage: &Stage, bound: &D::Bound, patch: &Patch) {
+        let (most, end) = (stage.program.max_workgroups().unwrap_or(u32::MAX), patch.workgroups.end);
+        for start in patch.workgroups.clone().step_by(most as usize) {
+            let workgroups = start..end.min(start.saturating_add(most));
+            self.dispatch_together(splitter, stage, bound, &Patch { workgroups, steps: patch.steps.clone() });
+        }
+    }
+
+    fn dispatch_together(&mut self, splitter: &Splitter, stage: &Stage, bound: &D::Bound, patch: &Patch) {
         self.passes += usize::from(!self.is_in_pass());
         let count = patch.workgroups.len() as u32;
         // A dispatch of the whole stage has no order to keep.
         let whole = count == stage.window.workgroups();
         let mut window = if whole { stage.window.plain() } else { stage.window };
         (window.step_begin, window.step_end) = (patch.steps.start, patch.steps.end);
+        let programs = &mut self.manifest.programs;
+        window.kernel =
+            programs.iter().position(|program| program.id == stage.program.id).unwrap_or_else(|| {
+                programs.push(Arc::clone(&stage.program));
+                programs.len() - 1
+            }) as u32;
         let (start, rows) =
             (patch.workgroups.start, if count <= MAX_DISPATCH_SIDE { 0 } else { count / ROW });
         // Workgroups pick their counter by x, so a narrow grid is reshaped too.
@@ -197,9 +212,6 @@ impl<D: Device> Slice<D> {
         manifest.workgroups += u64::from(count);
         manifest.invocations +=
             u64::from(count) * u64::from(stage.program.workgroup_size.iter().product::<u32>());
-        if manifest.programs.iter().all(|program| program.id != stage.program.id) {
-            manifest.programs.push(Arc::clone(&stage.program));
-        }
     }
 
     /// One submission for the slices of jobs that share no buffer which one writes. Their first transfers
@@ -211,7 +223,8 @@ impl<D: Device> Slice<D> {
             Vec::new(),
             Vec::with_capacity(slices.len()),
         );
-        for slice in slices {
+        let jobs = slices.len();
+        for (job, slice) in slices.into_iter().enumerate() {
             let is_dispatch = |command: &Command<D>| matches!(command, Command::Dispatch { .. });
             // Readbacks keep the order of their jobs.
             let first = slice
@@ -225,7 +238,7 @@ impl<D: Device> Slice<D> {
                 }
                 phases[if at < first { 0 } else { 1 + usize::from(Some(at) > last) }].push(command);
             }
-            windows.extend(slice.windows);
+            windows.extend(slice.windows.into_iter().map(|window| window.of_job(job, jobs)));
             manifests.push(slice.manifest);
         }
         let [mut commands, middle, last] = phases;

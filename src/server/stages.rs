@@ -73,6 +73,7 @@ pub(super) fn stages(sketches: &[Sketch], frames: Option<usize>, total: &mut f64
         stage = options.steps.as_ref().map(size).transpose()?.into_iter().fold(stage, Stage::steps);
         stage = options.max_steps.into_iter().fold(stage, Stage::max_steps);
         stage = options.final_rows.iter().fold(stage, |stage, (buffer, len)| stage.final_rows(buffer, *len));
+        stage = stage.out_of_bounds(options.out_of_bounds);
         Ok(if options.in_order { stage.in_order() } else { stage })
     };
     sketches.iter().map(stage).collect()

@@ -17,7 +17,7 @@ pub struct Failure {
 impl Failure {
     pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
         let status = match kind {
-            ErrorKind::InvalidInput | ErrorKind::Kernel => 2,
+            ErrorKind::InvalidInput | ErrorKind::Kernel | ErrorKind::OutOfBounds => 2,
             ErrorKind::Cancelled => 130,
             _ => 1,
         };
@@ -55,9 +55,13 @@ impl Failure {
 
 impl From<Error> for Failure {
     fn from(error: Error) -> Self {
+        let count = error.out_of_bounds().and_then(|access| access.fitting_count);
+        let hint = count.map(|count| {
+            format!("guard the index, or use `--count {count}`, which runs no invocation past the end")
+        });
         match error.kind() {
             ErrorKind::Cancelled => Self::interrupted(),
-            kind => Self::new(kind, error.message()).with_hint(error.hint()),
+            kind => Self::new(kind, error.message()).with_hint(hint.as_deref().or(error.hint())),
         }
     }
 }

@@ -1,6 +1,7 @@
 //! The `gpuslice` command.
 
 mod bench;
+mod check;
 mod demo;
 mod devices;
 mod failure;
@@ -60,6 +61,8 @@ enum Command {
     Filter(filter::Arguments),
     /// Run your own WGSL compute shader, unchanged, on a grid of any size
     Run(run::Arguments),
+    /// Check a WGSL file without a GPU, and list what each compute entry point needs
+    Check(check::Arguments),
     /// Own the GPU, and run other processes' jobs and procedures on it
     Serve(serve::Arguments),
     /// Watch a server's devices, clients and jobs
@@ -74,6 +77,7 @@ fn main() -> ExitCode {
     start_logging();
     let outcome = match Arguments::parse().command {
         Command::Devices(arguments) => devices::run(&arguments),
+        Command::Check(arguments) => check::run(&arguments),
         Command::Serve(arguments) => serve::run(&arguments),
         Command::Top(arguments) => top::run(&arguments),
         Command::Demo(arguments) => {

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use gpuslice::formats::read_text;
-use gpuslice::{Chain, Kernel, Stage, Value};
+use gpuslice::{Chain, Kernel, OutOfBounds, Stage, Value};
 
 use crate::failure::{Failure, Outcome};
 use crate::files::{Files, TextOptions};
@@ -13,6 +13,14 @@ use crate::variables::Request;
 
 /// An alias, so that clap takes the whole list from one argument.
 type Sides = Vec<usize>;
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Policy {
+    /// Fail, and say where
+    Error,
+    /// Drop a write, and read zero
+    Ignore,
+}
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -42,6 +50,9 @@ pub struct Arguments {
     /// Start workgroups in plain order, as a look-back scan needs
     #[arg(long)]
     in_order: bool,
+    /// What to do about an index outside its array
+    #[arg(long, value_name = "POLICY", default_value = "error")]
+    out_of_bounds: Policy,
     /// Fill a variable from a file
     #[arg(long = "in", value_name = "VAR=FILE", value_parser = |text: &str| pair(text, path))]
     inputs: Vec<(String, PathBuf)>,
@@ -134,7 +145,10 @@ impl Arguments {
                         .with_hint(Some("give --workgroups, --count or --loops")));
                 }
             };
-            stage = name.into_iter().fold(stage, Stage::entry);
+            stage = name.into_iter().fold(stage, Stage::entry).out_of_bounds(match self.out_of_bounds {
+                Policy::Error => OutOfBounds::Error,
+                Policy::Ignore => OutOfBounds::Ignore,
+            });
             if !some_read_steps || name.is_some_and(reads_steps) {
                 stage = self.steps.into_iter().fold(stage, Stage::steps);
                 stage = self.max_steps.into_iter().fold(stage, Stage::max_steps);

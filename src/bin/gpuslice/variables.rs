@@ -54,13 +54,12 @@ impl Request {
         let mut array = self.input.as_ref().map(|path| self.reader.array::<T>(path)).transpose()?;
         *are_finite &= array.as_ref().is_none_or(|array| count_non_finite(&array.values) == 0);
         // A raw file has the padding of a vec3 in it, and a shape counts only real scalars.
+        let mut raw = None;
         if let Some(array) = array.as_mut().filter(|_| padded && self.input.as_deref().is_some_and(is_raw)) {
-            if !array.values.len().is_multiple_of(4) {
-                return Err(Failure::input(format!(
-                    "`{name}` holds vec3s, which take the room of four scalars in a .bin file"
-                )));
-            }
-            array.values = unpad(&array.values);
+            // The library checks its size. The last vec3 of a variable of fixed size needs no padding.
+            let mut whole = raw.insert(std::mem::take(&mut array.values)).clone();
+            whole.resize(whole.len().next_multiple_of(4), T::zeroed());
+            array.values = unpad(&whole);
             array.shape = vec![array.values.len() / 3, 3];
         }
         let shape = self.shape::<T>(array.as_ref().map(|array| &array.shape))?;
@@ -79,7 +78,8 @@ impl Request {
             )));
         }
         let len = if padded { (scalars / 3).saturating_mul(4) } else { scalars };
-        let values = array.map(|array| if padded { pad(&array.values) } else { array.values });
+        let values =
+            raw.or_else(|| array.map(|array| if padded { pad(&array.values) } else { array.values }));
         let chain = match (values, &self.output) {
             (Some(values), Some(_)) => chain.in_out(name, values),
             (Some(values), None) => chain.input(name, values),
@@ -121,6 +121,7 @@ impl Request {
             if padded && is_raw {
                 shape = vec![values.len()];
             } else if padded {
+                values.resize(values.len().next_multiple_of(4), T::zeroed());
                 values = unpad(&values);
             }
             match (output, pictures) {

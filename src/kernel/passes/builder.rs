@@ -43,10 +43,26 @@ impl<'a> Builder<'a> {
         self.push(Statement::Store { pointer, value });
     }
 
+    pub fn number(&mut self, number: u32) -> Value {
+        self.given(Expression::Literal(Literal::U32(number)))
+    }
+
+    pub fn binary(&mut self, left: Value, op: BinaryOperator, right: Value) -> Value {
+        self.emit(Expression::Binary { op, left, right })
+    }
+
     /// An operator between a `u32` and a constant.
     pub fn with_constant(&mut self, left: Value, op: BinaryOperator, constant: u32) -> Value {
-        let right = self.given(Expression::Literal(Literal::U32(constant)));
-        self.emit(Expression::Binary { op, left, right })
+        let right = self.number(constant);
+        self.binary(left, op, right)
+    }
+
+    pub fn not(&mut self, expr: Value) -> Value {
+        self.emit(Expression::Unary { op: naga::UnaryOperator::LogicalNot, expr })
+    }
+
+    pub fn select(&mut self, condition: Value, accept: Value, reject: Value) -> Value {
+        self.emit(Expression::Select { condition, accept, reject })
     }
 
     /// A block to put inside a statement of this one.

@@ -5,7 +5,7 @@
 
 use naga::{
     Block, Expression, Function, Handle, Literal, LocalVariable, Module, Scalar, Span, Statement, Type,
-    TypeInner, UnaryOperator,
+    TypeInner,
 };
 
 use super::builder::{Builder, Value};
@@ -103,8 +103,8 @@ impl Exit {
     fn unless_returned(&self, rest: &mut dyn Iterator<Item = (Statement, Span)>, to: &mut Builder) {
         let accept = to.nested(|inner| _ = self.copy_rest(rest, inner, false));
         if !accept.is_empty() {
-            let expr = to.load(self.has_returned);
-            let condition = to.emit(Expression::Unary { op: UnaryOperator::LogicalNot, expr });
+            let has_returned = to.load(self.has_returned);
+            let condition = to.not(has_returned);
             to.push(Statement::If { condition, accept, reject: Block::new() });
         }
     }

@@ -1,17 +1,24 @@
 //! The rewrites of a kernel's naga module, one in each file. `Program::build` says which run, and in what order.
 
 mod aliases;
+mod bounds;
 mod builder;
 mod early_returns;
+mod large_arrays;
 mod link;
 mod matrix_stores;
+mod pointer_arguments;
 mod slice;
 mod subgroup_barriers;
 mod workgroup_memory;
 
 pub(super) use aliases::merge_aliases;
+pub(super) use bounds::{BoundsChecks, Checked};
 pub(super) use early_returns::remove_early_returns;
+pub(crate) use large_arrays::LargeArrays;
+pub(super) use large_arrays::{has_large_variables, move_large_arrays};
 pub(super) use matrix_stores::store_matrices_by_columns;
+pub(super) use pointer_arguments::copy_pointer_arguments;
 pub(super) use slice::{ENTRY, Rewrite};
 pub(super) use subgroup_barriers::mend_subgroup_barriers;
 pub(super) use workgroup_memory::zero_workgroup_memory;

@@ -7,7 +7,7 @@ use naga::{
 
 use super::builder::{Builder, Value};
 use super::link::link;
-use crate::kernel::window::{COUNTER_STRIDE, COUNTERS, ROW, WHOLE};
+use crate::kernel::window::{COUNTER_STRIDE, COUNTERS, RECORD_WORDS, ROW, WHOLE};
 use crate::{Error, Result};
 
 const LIBRARY: &str = include_str!("../../../shaders/common/slice.wgsl");
@@ -19,7 +19,7 @@ pub(crate) const ENTRY: &str = "gpuslice_main";
 const WORKGROUP: u32 = 0;
 const INVOCATION: u32 = 1;
 const GRID: u32 = 2;
-const INSIDE: u32 = 3;
+const MAY_RUN: u32 = 3;
 const STEP_BEGIN: u32 = 4;
 const STEP_END: u32 = 5;
 
@@ -28,10 +28,14 @@ pub(in crate::kernel) struct Rewrite {
     pub bindings: [u32; 2],
     pub window_in_storage: bool,
     /// Whether invocations past the window's count are kept from running.
-    pub guard: bool,
+    pub counts: bool,
+    /// Whether old lavapipe's SIMD lanes past the end of a workgroup are too. The window must be in storage.
+    pub skips_idle_lanes: bool,
     pub check_loops: bool,
     /// The private variable that is told the range of steps.
     pub steps: Option<Handle<naga::GlobalVariable>>,
+    /// The function that gives the invocation's first out-of-bounds access.
+    pub first_fault: Option<Handle<Function>>,
 }
 
 impl Rewrite {
@@ -47,8 +51,8 @@ impl Rewrite {
         for (global, binding) in linked.globals.into_iter().zip(self.bindings) {
             module.global_variables[global].binding = Some(ResourceBinding { group: 0, binding });
         }
-        let &[.., enter, leave] = linked.functions.as_slice() else {
-            return Err(Error::internal("slice.wgsl must end with `enter` and `leave`"));
+        let &[.., enter, report, leave] = linked.functions.as_slice() else {
+            return Err(Error::internal("slice.wgsl must end with `enter`, `report` and `leave`"));
         };
         let mut original = std::mem::take(&mut module.entry_points[0].function);
         let wanted = original.arguments.clone();
@@ -76,11 +80,20 @@ impl Rewrite {
             .map(|argument| entry.argument(module, place, argument.ty, &argument.binding))
             .collect();
         let (call, mut body) = (Statement::Call { function: original, arguments, result: None }, entry.body);
-        if self.guard {
-            let is_inside = body.member(place, INSIDE);
-            body.when(is_inside, |inner| inner.push(call));
+        if self.counts || self.skips_idle_lanes {
+            let may_run = body.member(place, MAY_RUN);
+            body.when(may_run, |inner| inner.push(call));
         } else {
             body.push(call);
+        }
+        if let Some(function) = self.first_fault {
+            let fault = body.given(Expression::CallResult(function));
+            body.push(Statement::Call { function, arguments: Vec::new(), result: Some(fault) });
+            body.push(Statement::Call {
+                function: report,
+                arguments: vec![slot, local, fault],
+                result: None,
+            });
         }
         body.push(Statement::Call { function: leave, arguments: vec![slot, index], result: None });
         function.body = body.block;
@@ -98,8 +111,11 @@ impl Rewrite {
             const WHOLE = {WHOLE}u;
             const COUNTERS = {COUNTERS}u;
             const COUNTER_STRIDE = {COUNTER_STRIDE}u;
+            const RECORD_WORDS = {RECORD_WORDS}u;
+            const COUNTS = {};
+            const SKIPS_IDLE_LANES = {};
             const CHECK_LOOPS = {};",
-            self.check_loops
+            self.counts, self.skips_idle_lanes, self.check_loops
         );
         naga::front::wgsl::parse_str(&text).map_err(|error| Error::internal(error.emit_to_string(&text)))
     }
@@ -161,9 +177,11 @@ mod tests {
         let rewrite = Rewrite {
             bindings: [0, 1],
             window_in_storage: false,
-            guard: false,
+            counts: false,
+            skips_idle_lanes: false,
             check_loops: true,
             steps: None,
+            first_fault: None,
         };
         let library = rewrite.library([1, 1, 1]).unwrap();
         let (_, window) = library.types.iter().find(|(_, ty)| ty.name.as_deref() == Some("Window")).unwrap();
@@ -175,6 +193,7 @@ mod tests {
             ("step_begin", offset_of!(Window, step_begin)),
             ("step_end", offset_of!(Window, step_end)),
             ("count", offset_of!(Window, count)),
+            ("kernel", offset_of!(Window, kernel)),
         ] {
             let member = members.iter().find(|member| member.name.as_deref() == Some(name)).unwrap();
             assert_eq!(member.offset as usize, offset, "{name}");

@@ -159,7 +159,7 @@ impl Recipe<'_> {
         (plan, device): (&mut Plan, &DeviceInfo),
     ) -> Result<Bindings> {
         let mut bindings = Bindings { regions: Vec::new(), parameters: 0 };
-        for variable in &program.variables {
+        for variable in program.own_variables() {
             let name = variable.name.as_str();
             let alias =
                 options.aliases.iter().rfind(|(own, _)| own == name).map(|(_, buffer)| self.find(buffer));
@@ -181,7 +181,10 @@ impl Recipe<'_> {
                     } else {
                         &[]
                     };
-                    (regions[at], hash((buffer.len, (variable.access != Access::ReadWrite).then_some(small))))
+                    (
+                        regions[at].part(0, variable.bound_bytes(regions[at].bytes)),
+                        hash((buffer.len, (variable.access != Access::ReadWrite).then_some(small))),
+                    )
                 }
                 None if variable.fields.is_empty() => return Err(self.missing(variable, program)),
                 None => {
@@ -209,7 +212,7 @@ impl Recipe<'_> {
     }
 
     fn missing(&self, variable: &Variable, program: &Program) -> Error {
-        let storage = program.variables.iter().filter(|variable| variable.fields.is_empty());
+        let storage = program.own_variables().iter().filter(|variable| variable.fields.is_empty());
         let (needed, given) =
             (list(storage.map(|variable| &variable.name)), list(self.buffers.iter().map(|b| &b.name)));
         Error::input(format!(

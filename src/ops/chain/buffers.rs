@@ -139,7 +139,16 @@ impl<'a> Named<'a> {
             Access::Uniform => (device.limits.uniform_bytes, "uniform"),
             _ => (device.limits.binding_bytes, "storage"),
         };
-        if bytes > limit {
+        if variable.access == Access::Uniform
+            && matches!(&self.start, Start::Device(own) if !own.allows_uniform)
+        {
+            return Err(Error::input(format!(
+                "`{name}` is a uniform, but {} was made without `BufferUsages::UNIFORM`",
+                self.describe(name)
+            ))
+            .with_hint("make it with `Embedded::USAGE`, which includes that"));
+        }
+        if variable.bound_bytes(bytes) > limit {
             return Err(Error::input(format!(
                 "{}, and one {kind} binding on {} holds {limit}",
                 given(),
@@ -152,29 +161,47 @@ impl<'a> Named<'a> {
         {
             return Err(Error::input(format!("`{name}` holds {theirs}, but {}", given())));
         }
-        let least = variable.least_bytes;
+        let (least, header) = (variable.least_bytes, variable.header_bytes);
+        // Padding is zeros. Anything else past the end of an array is data that the kernel would never see.
+        let has_surplus =
+            || self.contents().iter().skip(least.next_multiple_of(16) as usize).any(|&byte| byte != 0);
         let needs = match variable.stride {
-            None if (least..=least.next_multiple_of(16)).contains(&bytes) => return Ok(()),
-            None => format!("{least} bytes"),
+            None if bytes < least || variable.is_array && has_surplus() => format!("{least} bytes"),
+            Some(_) if bytes < least && header > 0 => {
+                format!("at least {least} bytes, which hold one element")
+            }
             Some(_) if bytes < least => format!("at least one element ({least} bytes)"),
-            Some(stride) if !(bytes - least).is_multiple_of(stride) || self.straddles(stride, least) => {
-                let header = if least > stride {
-                    format!("{} bytes and then ", least - stride)
-                } else {
-                    String::new()
-                };
+            Some(stride)
+                if bytes > least && !(bytes - header).is_multiple_of(stride)
+                    || self.straddles(stride, header) =>
+            {
+                let header = if header > 0 { format!("{header} bytes and then ") } else { String::new() };
                 format!("{header}whole elements of {stride} bytes")
             }
-            Some(_) => return Ok(()),
+            _ if variable.in_threes && self.seems_unpadded() => "a fourth value after each x, y and z".into(),
+            _ => return Ok(()),
         };
         let error = Error::input(format!("`{name}` needs {needs}, but {}", given()));
-        Err(if variable.in_threes { error.with_hint("a vec3 takes the room of a vec4") } else { error })
+        Err(match variable.in_threes {
+            true => error.with_hint(
+                "a vec3 takes the room of a vec4, so give x, y, z and 0 for each, or declare scalars",
+            ),
+            false => error,
+        })
     }
 
     /// Whether its elements and those of a plain array cannot line up, as `[f32; 3]` and `vec3f` cannot.
-    fn straddles(&self, stride: u64, least: u64) -> bool {
+    fn straddles(&self, stride: u64, header: u64) -> bool {
         let own = self.element_bytes as u64;
-        least == stride && !stride.is_multiple_of(own) && !own.is_multiple_of(stride)
+        header == 0 && !stride.is_multiple_of(own) && !own.is_multiple_of(stride)
+    }
+
+    /// Whether it is plain scalars that make whole threes, and whose every fourth differs, as padding does not.
+    fn seems_unpadded(&self) -> bool {
+        let fourths = || self.contents().chunks_exact(self.element_bytes).skip(3).step_by(4);
+        self.scalar() == Some(self.element_name.rsplit("::").next().unwrap_or_default())
+            && self.len.is_multiple_of(3)
+            && fourths().any(|fourth| Some(fourth) != fourths().next())
     }
 
     fn describe(&self, variable: &str) -> String {

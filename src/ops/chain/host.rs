@@ -27,6 +27,11 @@ pub(super) enum Sink {
         start: u64,
         row_bytes: Option<u64>,
     },
+    /// The rows that were delivered as final, read again at the end.
+    Recheck {
+        buffer: usize,
+        row_bytes: u64,
+    },
     Snapshot {
         buffer: usize,
     },
@@ -54,14 +59,26 @@ pub(super) struct ChainHost<'a> {
     snapshot: Vec<u8>,
     unread: VecDeque<Unread>,
     has_final_rows: bool,
+    has_corrected_rows: bool,
     stopped_after: Option<u64>,
     journal: Option<Journal>,
 }
 
 impl<'a> ChainHost<'a> {
     pub fn new(recipe: Recipe<'a>) -> Self {
-        let (stores, routes, snapshot, unread, has_final_rows, stopped_after, journal) = Default::default();
-        Self { recipe, stores, routes, snapshot, unread, has_final_rows, stopped_after, journal }
+        let (stores, routes, snapshot, unread, has_final_rows, has_corrected_rows, stopped_after, journal) =
+            Default::default();
+        Self {
+            recipe,
+            stores,
+            routes,
+            snapshot,
+            unread,
+            has_final_rows,
+            has_corrected_rows,
+            stopped_after,
+            journal,
+        }
     }
 
     pub fn run_twin(&mut self) -> Result<()> {
@@ -87,7 +104,8 @@ impl<'a> ChainHost<'a> {
             .iter()
             .position(|unread| unread.buffer == buffer && unread.part.is_final == part.is_final);
         if let Some(earlier) = earlier.and_then(|at| self.unread.remove(at)) {
-            part.range.start = earlier.part.range.start;
+            part.range =
+                part.range.start.min(earlier.part.range.start)..part.range.end.max(earlier.part.range.end);
         }
         self.unread.push_back(Unread { buffer, part });
     }
@@ -165,6 +183,25 @@ impl Host for ChainHost<'_> {
                 self.stores[buffer].iter_mut().for_each(|store| place(store.bytes_mut(), start, data));
                 let Some(row) = row_bytes else { return Ok(false) };
                 (buffer, start / row * row..all.min(start + data.len() as u64) / row * row, true, Vec::new())
+            }
+            Sink::Recheck { buffer, row_bytes: row } => {
+                let Some(store) = &mut self.stores[buffer] else { return Ok(false) };
+                if store.bytes()[offset as usize..].starts_with(data) {
+                    return Ok(false);
+                }
+                place(store.bytes_mut(), offset, data);
+                if !std::mem::replace(&mut self.has_corrected_rows, true) {
+                    let name = &self.recipe.buffers[buffer].name;
+                    log::warn!(
+                        "rows of `{name}` changed after `final_rows` had them delivered, and are delivered again"
+                    );
+                }
+                (
+                    buffer,
+                    offset / row * row..(offset + data.len() as u64).next_multiple_of(row),
+                    true,
+                    Vec::new(),
+                )
             }
             Sink::Snapshot { buffer } => {
                 let all = self.recipe.buffers[buffer].bytes();

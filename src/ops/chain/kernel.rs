@@ -9,7 +9,7 @@ use super::grid::Grid;
 use crate::kernel::{Access, Options, Program, Source};
 use crate::plan::Workshop;
 use crate::util::{list, lock};
-use crate::{Error, Result};
+use crate::{Error, OutOfBounds, Result};
 
 /// The most variants kept. Each set of overrides is one.
 const MAX_PROGRAMS: usize = 256;
@@ -34,8 +34,8 @@ const MAX_PROGRAMS: usize = 256;
 #[derive(Clone)]
 pub struct Kernel(Arc<Inner>);
 
-/// The engine, the entry point, the guard and the bits of the overrides.
-type Variant = (u64, String, bool, Vec<(String, u64)>);
+/// The engine, the entry point, the guard, the policy and the bits of the overrides.
+type Variant = (u64, String, bool, OutOfBounds, Vec<(String, u64)>);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Author {
@@ -215,6 +215,7 @@ impl Kernel {
         workshop: &Workshop,
         entry: Option<&str>,
         guard: bool,
+        out_of_bounds: OutOfBounds,
         overrides: BTreeMap<String, f64>,
     ) -> Result<Arc<Program>> {
         let (source, actual) = match entry {
@@ -222,7 +223,7 @@ impl Kernel {
             None => self.looped().map(|(source, entry)| (source, entry.as_str()))?,
         };
         let bits = overrides.iter().map(|(key, value)| (key.clone(), value.to_bits())).collect();
-        let variant = (workshop.engine, actual.to_owned(), guard, bits);
+        let variant = (workshop.engine, actual.to_owned(), guard, out_of_bounds, bits);
         let mut programs = lock(&self.0.programs);
         if let Some(program) = programs.get(&variant) {
             return Ok(Arc::clone(program));
@@ -233,6 +234,7 @@ impl Kernel {
             entry: actual.into(),
             overrides,
             guard,
+            out_of_bounds,
             built_in: self.0.author == Author::BuiltIn,
             on_probation: (self.0.author == Author::Client).then_some(self.0.digest),
         };

@@ -11,6 +11,7 @@ mod planner;
 mod procedure;
 #[cfg(feature = "server")]
 mod remote;
+mod requirements;
 mod stage;
 mod twin;
 
@@ -24,6 +25,7 @@ pub use kernel::{Declaration, EntryPoint, Kernel};
 pub use outputs::{BufferPart, Outputs};
 pub(super) use procedure::Filter;
 pub use procedure::{Call, Instance, Procedure, SavedState};
+pub use requirements::{Binding, Requirements};
 pub use stage::Stage;
 pub use twin::Twin;
 use twin::TwinFn;

@@ -10,6 +10,7 @@ use super::host::{Routes, Sink};
 use super::stage::{BuiltIn, StageOptions, StageWork};
 use super::{Kernel, Recipe, Section};
 use crate::kernel::{Program, Window};
+use crate::ops::scratch::Scratch;
 use crate::plan::{GridSource, Plan, Region, Repeat, Restore, Snapshots, Stage, Task, Workshop};
 use crate::splitter::Work;
 use crate::util::hash;
@@ -36,6 +37,10 @@ struct Planner<'c, 'a> {
     delivered: HashMap<usize, (u64, usize)>,
     /// The parameters with which each kernel first ran on a grid too small to fill the device.
     tiny: HashMap<u64, u64>,
+    /// Where kernels keep the large arrays that have been moved out of them.
+    frames: Scratch,
+    /// The outputs of which rows were delivered early, each with the bytes of those rows and the bytes in one.
+    early_rows: Vec<(usize, u64, u64)>,
 }
 
 /// Final rows come in bands of at least `band` workgroups. Also returns where the chain's buffers are.
@@ -45,9 +50,19 @@ pub(super) fn plan(
     band: u32,
 ) -> Result<(Plan, Routes, Vec<Region>)> {
     chain.check_names()?;
-    let (regions, routes, delivered, tiny) = Default::default();
-    let mut planner =
-        Planner { workshop, chain, band, plan: Plan::new(chain.name()), regions, routes, delivered, tiny };
+    let (regions, routes, delivered, tiny, frames, early_rows) = Default::default();
+    let mut planner = Planner {
+        workshop,
+        chain,
+        band,
+        plan: Plan::new(chain.name()),
+        regions,
+        routes,
+        delivered,
+        tiny,
+        frames,
+        early_rows,
+    };
     planner.routes.sparse.first_source = chain.buffers.len();
     planner.fill_buffers()?;
     chain.sections.iter().try_for_each(|section| planner.section(section))?;
@@ -151,7 +166,13 @@ impl Planner<'_, '_> {
         };
         let about_source = |error: Error| error.about(&source.name);
         let overrides = chain.overrides(source, options).map_err(about_source)?;
-        let program = kernel.program(self.workshop, entry, grid.counts_invocations(), overrides)?;
+        let program = kernel.program(
+            self.workshop,
+            entry,
+            grid.counts_invocations(),
+            options.out_of_bounds,
+            overrides,
+        )?;
 
         let shape = grid.shape(program.workgroup_size).map_err(about_source)?;
         self.check_barriers(&program, grid, &shape).map_err(about_source)?;
@@ -165,7 +186,23 @@ impl Planner<'_, '_> {
             &self.regions,
             (&mut self.plan, &self.workshop.device),
         );
-        let bindings = bindings.map_err(about_source)?;
+        let mut bindings = bindings.map_err(about_source)?;
+        if let Some(arrays) = &program.large_arrays {
+            let workgroups = arrays.max_workgroups.unwrap_or(0);
+            let workgroups =
+                if grid.source().is_some() { workgroups } else { workgroups.min(shape.window.workgroups()) };
+            // A binding cannot be empty.
+            let tables = self.plan.uniform([bytemuck::cast_slice(&arrays.tables), &[0; 4][..]].concat());
+            let frames = (u64::from(workgroups) * arrays.workgroup_bytes).max(4);
+            let (name, limit) = (&program.name, self.workshop.device.limits.binding_bytes);
+            if frames > limit {
+                let message = format!(
+                    "a workgroup of `{name}` needs {frames} bytes for its arrays, and this device allows {limit}"
+                );
+                return Err(source.error(message).with_hint("use a smaller workgroup"));
+            }
+            bindings.regions.extend([tables, self.frames.working(&mut self.plan, frames as usize)]);
+        }
         let grid_source =
             grid.source().map(|name| self.grid_source(name, grid.counts_invocations())).transpose()?;
         let add = |planner: &mut Self, window| {
@@ -188,12 +225,15 @@ impl Planner<'_, '_> {
             )));
         }
         let (buffer, row_bytes) = self.rows(name, *row_len, shape.outer.1)?;
+        let mut early = 0;
         for (window, rows) in shape.bands(self.band) {
+            early = self.delivered.get(&buffer).map_or(0, |(end, _)| *end);
             add(self, window);
             // Transfers move whole words, so the odd bytes of a row come with the next band.
             self.read(buffer, rows as u64 * row_bytes / 4 * 4, Some(row_bytes));
         }
         self.read(buffer, self.regions[buffer].bytes, Some(row_bytes));
+        self.early_rows.extend((early > 0).then_some((buffer, early, row_bytes)));
         Ok(())
     }
 
@@ -299,6 +339,12 @@ impl Planner<'_, '_> {
                 _ => {}
             }
         }
+        // Only the user says that those rows were final, so the output does not rest on it.
+        for &(buffer, bytes, row_bytes) in &self.early_rows {
+            let (from, sink) = (self.regions[buffer].part(0, bytes), self.routes.sinks.len());
+            self.plan.tasks.push(Task::Read { from, sink, is_final: false });
+            self.routes.sinks.push(Sink::Recheck { buffer, row_bytes });
+        }
         let stages = self.plan.tasks.iter().filter(|task| matches!(task, Task::Stage(_)));
         let changed: HashSet<_> = stages.flat_map(Task::writes).map(|region| region.buffer).collect();
         changed.into_iter().for_each(|buffer| self.plan.buffers[buffer].restore = Restore::Snapshot);
@@ -330,7 +376,10 @@ fn steps(program: &Program, options: &StageOptions) -> Result<u32> {
             "`{name}` was given steps, but does not read `steps.begin` and `steps.end`"
         ))
         .with_hint("use them without declaring `steps`")),
-        (Some(steps), true) => u32::try_from(steps)
-            .map_err(|_| Error::input(format!("{steps} steps are more than the limit of {}", u32::MAX))),
+        (Some(steps), true) => {
+            program.check_steps(steps)?;
+            u32::try_from(steps)
+                .map_err(|_| Error::input(format!("{steps} steps are more than the limit of {}", u32::MAX)))
+        }
     }
 }

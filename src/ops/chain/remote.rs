@@ -95,6 +95,7 @@ impl Recipe<'_> {
             steps: options.steps.map(Size::Fixed),
             max_steps: options.max_steps,
             in_order: options.in_order,
+            out_of_bounds: options.out_of_bounds,
             final_rows: options.rows.as_ref().map(rows).transpose()?,
             ..stage
         })

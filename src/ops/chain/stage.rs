@@ -1,7 +1,7 @@
 use super::Kernel;
 use super::grid::Grid;
 use crate::ops::{matmul, spmv};
-use crate::{Buffer, Matmul, MatrixView, Result, Spmv, Value};
+use crate::{Buffer, Matmul, MatrixView, OutOfBounds, Result, Spmv, Value};
 
 /// One link of a [`Chain`](crate::Chain): a [`Kernel`] over a grid, or a built-in operation.
 ///
@@ -42,6 +42,7 @@ pub(super) struct StageOptions {
     pub steps: Option<usize>,
     pub max_steps: Option<usize>,
     pub in_order: bool,
+    pub out_of_bounds: OutOfBounds,
     /// A buffer, and the elements in one of its rows.
     pub rows: Option<(String, usize)>,
 }
@@ -98,9 +99,16 @@ impl Stage {
         self
     }
 
+    /// What to do about an index outside its array. By default the job fails, and says where.
+    pub fn out_of_bounds(mut self, policy: OutOfBounds) -> Self {
+        self.options.out_of_bounds = policy;
+        self
+    }
+
     /// States that row `i` of an output, `row_len` elements long, is written only at index `i` of the grid's
     /// outermost dimension: the last of its workgroups or its count, or the first of its loops. Finished
-    /// rows are then delivered as final [`BufferPart`](crate::BufferPart)s.
+    /// rows are then delivered as final [`BufferPart`](crate::BufferPart)s. They are read once more at the end, so the
+    /// output is right even if the statement is not. Rows that have changed are then delivered again.
     pub fn final_rows(mut self, buffer: &str, row_len: usize) -> Self {
         self.options.rows = Some((buffer.into(), row_len));
         self

@@ -1,0 +1,203 @@
+//! Copies an expression, checks its index, and passes on the faults of its operands.
+
+use naga::proc::{IndexableLength, TypeResolution};
+use naga::{
+    BinaryOperator, Expression, Handle, LocalVariable, RelationalFunction, ScalarKind, Span, Statement, Type,
+    TypeInner,
+};
+
+use super::fault::Fault;
+use super::{Copied, Copier};
+use crate::kernel::operands::{self, root};
+use crate::kernel::passes::builder::{Builder, Value};
+use crate::kernel::sites::Site;
+
+impl<'a> Copier<'a> {
+    fn inner(&self, value: Value) -> &'a TypeInner {
+        self.info[value].ty.inner_with(&self.module.types)
+    }
+
+    /// The copy of an operand. Those that no statement emits, such as literals, are copied at their first use.
+    pub(super) fn copied(&mut self, original: Value, to: &mut Builder) -> Copied {
+        if let Some(copy) = self.copies.get(&original) {
+            return *copy;
+        }
+        let copy = Copied { value: self.append(original, to).0, read: None, address: None };
+        *self.copies.entry(original).or_insert(copy)
+    }
+
+    /// Adds an expression that refers to the copies of the original's operands, and returns those too.
+    fn append(&mut self, original: Value, to: &mut Builder) -> (Value, Vec<Copied>) {
+        let (mut expression, mut copies) = (self.original.expressions[original].clone(), Vec::new());
+        for operand in operands::of_expression(&mut expression) {
+            copies.push(self.copied(*operand, to));
+            *operand = copies[copies.len() - 1].value;
+        }
+        (to.expressions.append(expression, self.original.expressions.get_span(original)), copies)
+    }
+
+    pub(super) fn expression(&mut self, original: Value, span: Span, to: &mut Builder) {
+        let (value, operands) = self.append(original, to);
+        to.block.push(Statement::Emit(naga::Range::new_from_bounds(value, value)), span);
+        let mut copy = Copied { value, read: None, address: None };
+        // The fault of a read that happens in this very expression.
+        let mut own = None;
+        let mut reads: Vec<_> = operands.iter().map(|operand| operand.read).collect();
+        match self.original.expressions[original] {
+            Expression::Access { base, .. } | Expression::AccessIndex { base, .. } => {
+                let outside = self.check(original, base, to);
+                if self.inner(base).pointer_space().is_some() {
+                    copy.address = Fault::first([operands[0].address, outside], to);
+                } else {
+                    own = outside;
+                }
+                if let Some(component) = self.component(original) {
+                    reads = vec![self.copied(component, to).read];
+                }
+            }
+            Expression::Load { pointer } => {
+                own = operands[0].address;
+                reads.extend(self.variable(pointer).map(|variable| self.recall(variable, to)));
+            }
+            Expression::CooperativeLoad { .. } => own = operands[0].address,
+            Expression::Select { condition, .. } => {
+                let (is_vector, condition) =
+                    (matches!(self.inner(condition), TypeInner::Vector { .. }), operands[0].value);
+                let mut across = |fun| match is_vector {
+                    true => to.emit(Expression::Relational { fun, argument: condition }),
+                    false => condition,
+                };
+                if reads[1].or(reads[2]).is_some() {
+                    let (accepts_some, accepts_all) =
+                        (across(RelationalFunction::Any), across(RelationalFunction::All));
+                    let rejects_some = to.not(accepts_all);
+                    reads[1] = reads[1].map(|fault| fault.only_if(accepts_some, to));
+                    reads[2] = reads[2].map(|fault| fault.only_if(rejects_some, to));
+                }
+            }
+            _ => {}
+        }
+        if self.settings.reports {
+            copy.read = Fault::first(reads.into_iter().chain([own]), to);
+        } else {
+            copy.value = self.or_zero(original, value, own, to);
+        }
+        self.copies.insert(original, copy);
+    }
+
+    /// The operand of a constructor that an expression takes out of it again.
+    fn component(&self, access: Value) -> Option<Value> {
+        let Expression::AccessIndex { base, index } = self.original.expressions[access] else { return None };
+        let Expression::Compose { components, .. } = &self.original.expressions[base] else { return None };
+        let has_vectors =
+            matches!(*self.inner(base), TypeInner::Vector { size, .. } if size as usize != components.len());
+        components.get(index as usize).copied().filter(|_| !has_vectors)
+    }
+
+    /// Compares the index of an access with the length of its `base`, unless it is known to be less.
+    fn check(&mut self, access: Value, base: Value, to: &mut Builder) -> Option<Fault> {
+        // A struct has no length.
+        let fixed_length = match self.inner(base).indexable_length_resolved(self.module).ok()? {
+            IndexableLength::Known(length) => Some(length),
+            IndexableLength::Dynamic => None,
+        };
+        let (mut index, scalar) = match self.original.expressions[access] {
+            Expression::Access { index, .. }
+                if !fixed_length.is_some_and(|length| self.ranges.is_below(index, length)) =>
+            {
+                (self.copied(index, to).value, self.inner(index).scalar()?)
+            }
+            // A buffer that is too short for one element is refused.
+            Expression::AccessIndex { index: index @ 1.., .. } if fixed_length.is_none() => {
+                (to.number(index), naga::Scalar::U32)
+            }
+            _ => return None,
+        };
+        let (mut length, buffer) =
+            match (fixed_length, &self.original.expressions[root(&self.original.expressions, base)]) {
+                (Some(length), _) => (to.number(length), 0),
+                (None, &Expression::GlobalVariable(global)) => {
+                    let (array, next) = (self.copied(base, to).value, self.round.buffers.len() as u32 + 1);
+                    (
+                        to.emit(Expression::ArrayLength(array)),
+                        *self.round.buffers.entry(global).or_insert(next),
+                    )
+                }
+                (None, _) => return None,
+            };
+        let is_signed = scalar.kind == ScalarKind::Sint;
+        let mut cast = |expr, kind, convert| to.emit(Expression::As { expr, kind, convert });
+        if scalar.width < 4 {
+            index = cast(index, scalar.kind, Some(4));
+        }
+        // A negative index becomes a large one.
+        if is_signed {
+            index = cast(index, ScalarKind::Uint, None);
+        }
+        let mut shown = index;
+        if scalar.width > 4 {
+            (shown, length) =
+                (cast(index, ScalarKind::Uint, Some(4)), cast(length, ScalarKind::Uint, Some(scalar.width)));
+        }
+        let code = Site::code(self.round.sites.len(), buffer);
+        self.round.sites.push(Site {
+            span: self.original.expressions.get_span(access),
+            is_signed,
+            fixed_length,
+        });
+        let components = vec![to.number(code), shown];
+        Some(Fault {
+            has_failed: to.binary(index, BinaryOperator::GreaterEqual, length),
+            details: to.emit(Expression::Compose { ty: self.round.types.vec2u, components }),
+        })
+    }
+
+    fn type_of(&self, original: Value) -> Handle<Type> {
+        match &self.info[original].ty {
+            TypeResolution::Handle(ty) => *ty,
+            TypeResolution::Value(inner) => self
+                .module
+                .types
+                .get(&Type { name: None, inner: inner.clone() })
+                .expect("`add_types` has added it"),
+        }
+    }
+
+    /// `value`, which is the copy of `original`, or zero if it was read from outside its array.
+    pub(super) fn or_zero(
+        &mut self,
+        original: Value,
+        value: Value,
+        fault: Option<Fault>,
+        to: &mut Builder,
+    ) -> Value {
+        let Some(fault) = fault else { return value };
+        if self.inner(original).vector_size_and_scalar().is_none() {
+            // `select` takes only scalars and vectors.
+            return self.unless_failed(fault, original, to, |_| value);
+        }
+        let zero = to.given(Expression::ZeroValue(self.type_of(original)));
+        to.select(fault.has_failed, zero, value)
+    }
+
+    /// What `compute` gives, which has the type of `original`. After a fault it does not run, and the result is zero.
+    pub(super) fn unless_failed(
+        &mut self,
+        fault: Fault,
+        original: Value,
+        to: &mut Builder,
+        compute: impl FnOnce(&mut Builder) -> Value,
+    ) -> Value {
+        let ty = self.type_of(original);
+        let variable = self.locals.append(LocalVariable { name: None, ty, init: None }, Span::UNDEFINED);
+        let (variable, zero) =
+            (to.given(Expression::LocalVariable(variable)), to.given(Expression::ZeroValue(ty)));
+        to.store(variable, zero);
+        let is_inside = to.not(fault.has_failed);
+        to.when(is_inside, |inside| {
+            let value = compute(inside);
+            inside.store(variable, value);
+        });
+        to.load(variable)
+    }
+}

@@ -1,0 +1,212 @@
+//! Copies a statement: drops it if it writes out of bounds, and reports the faults of the values that it uses.
+
+use naga::{BinaryOperator, Block, Expression, Function, Handle, Span, Statement, SwitchCase};
+
+use super::fault::{Fault, Shadowed};
+use super::{Copied, Copier};
+use crate::AccessKind;
+use crate::kernel::operands;
+use crate::kernel::passes::builder::{Builder, Value};
+
+/// A loop of up to this many turns is left to finish after a fault. A second exit would keep it from being unrolled.
+const SHORT_LOOP: i64 = 256;
+
+/// Whether a block ends by leaving the loop that it is in.
+fn leaves(block: &Block) -> bool {
+    match block.last() {
+        Some(Statement::Block(inner)) => leaves(inner),
+        last => matches!(last, Some(Statement::Break | Statement::Return { .. })),
+    }
+}
+
+impl Copier<'_> {
+    pub(super) fn block(&mut self, block: &Block, to: &mut Builder) {
+        block.span_iter().for_each(|(statement, span)| self.statement(statement, *span, to));
+    }
+
+    fn nested(&mut self, block: &Block, to: &mut Builder) -> Block {
+        to.nested(|inner| self.block(block, inner))
+    }
+
+    fn statement(&mut self, statement: &Statement, span: Span, to: &mut Builder) {
+        let copy = match *statement {
+            Statement::Emit(ref values) => {
+                return values.clone().for_each(|value| self.expression(value, span, to));
+            }
+            Statement::Store { pointer, value } => return self.store(pointer, value, span, to),
+            Statement::Call { function, ref arguments, result } => {
+                return self.call(function, arguments, result, span, to);
+            }
+            Statement::Block(ref inner) => Statement::Block(self.nested(inner, to)),
+            Statement::If { condition, ref accept, ref reject } => {
+                let leaves_if = [(true, accept), (false, reject)].into_iter().find(|(_, arm)| leaves(arm));
+                let condition = self.condition(condition, leaves_if.map(|(outcome, _)| outcome), to);
+                Statement::If { condition, accept: self.nested(accept, to), reject: self.nested(reject, to) }
+            }
+            Statement::Switch { selector, ref cases } => {
+                let selector = self.condition(selector, None, to);
+                let case = |case: &SwitchCase| SwitchCase { body: self.nested(&case.body, to), ..*case };
+                Statement::Switch { selector, cases: cases.iter().map(case).collect() }
+            }
+            Statement::Loop { ref body, ref continuing, break_if } => {
+                self.repeat(body, continuing, break_if, to)
+            }
+            Statement::Return { value: Some(value) } => {
+                let value = self.copied(value, to);
+                self.remember(Shadowed::Result(self.number), value.read, to);
+                Statement::Return { value: Some(value.value) }
+            }
+            _ => return self.other(statement.clone(), span, to),
+        };
+        to.block.push(copy, span);
+    }
+
+    /// A value that decides a branch. `leaves_if` is the outcome that leaves the loop, if one does.
+    ///
+    /// With barriers, invocations must not leave a loop just because they have a fault. But a search that has run off the
+    /// end of its array can end, as the fault of a uniform condition is uniform too.
+    fn condition(&mut self, original: Value, leaves_if: Option<bool>, to: &mut Builder) -> Value {
+        let Copied { value, read, .. } = self.copied(original, to);
+        self.report([read], to);
+        match read.zip(leaves_if).filter(|_| self.settings.has_barriers && self.loop_depth > 0) {
+            Some((fault, true)) => to.binary(value, BinaryOperator::LogicalOr, fault.has_failed),
+            Some((fault, false)) => {
+                let is_sound = to.not(fault.has_failed);
+                to.binary(value, BinaryOperator::LogicalAnd, is_sound)
+            }
+            None => value,
+        }
+    }
+
+    /// A wrong bound can make a loop take billions of turns, so one that can report a fault ends at the first.
+    fn repeat(
+        &mut self,
+        body: &Block,
+        continuing: &Block,
+        break_if: Option<Value>,
+        to: &mut Builder,
+    ) -> Statement {
+        let (reports, is_short) =
+            (self.reports, self.ranges.most_turns(body).is_some_and(|turns| turns <= SHORT_LOOP));
+        self.loop_depth += 1;
+        let (mut body, mut last) = (self.nested(body, to), None);
+        let continuing = to.nested(|inner| {
+            self.block(continuing, inner);
+            last = break_if.map(|condition| self.condition(condition, Some(true), inner));
+        });
+        self.loop_depth -= 1;
+        if self.reports > reports && !is_short && !self.settings.has_barriers {
+            body = to.nested(|start| {
+                if let Some(fault) = self.recall(Shadowed::Invocation, start) {
+                    start.when(fault.has_failed, |inner| inner.push(Statement::Break));
+                }
+                start.block.append(&mut body);
+            });
+        }
+        Statement::Loop { body, continuing, break_if: last }
+    }
+
+    fn store(&mut self, original: Value, stored: Value, span: Span, to: &mut Builder) {
+        let (pointer, value) = (self.copied(original, to), self.copied(stored, to));
+        let (write, expressions) =
+            (self.of_kind(pointer.address, AccessKind::Write, to), &self.original.expressions);
+        match self.variable(original) {
+            Some(variable) if operands::root(expressions, original) == original => {
+                self.remember(variable, value.read, to)
+            }
+            // The parts of a variable share its shadow.
+            Some(variable) => {
+                self.report([pointer.read, write], to);
+                self.add(variable, value.read, to);
+            }
+            None => {
+                // `y[i] += 1` reads first, but is better told as a write.
+                let is_update = matches!(expressions[stored], Expression::Binary { left, .. }
+                    if expressions[left] == Expression::Load { pointer: original });
+                let faults = if is_update {
+                    [pointer.read, write, value.read]
+                } else {
+                    [pointer.read, value.read, write]
+                };
+                self.report(faults, to);
+            }
+        }
+        push_unless(
+            pointer.address,
+            Statement::Store { pointer: pointer.value, value: value.value },
+            span,
+            to,
+        );
+    }
+
+    fn call(
+        &mut self,
+        function: Handle<Function>,
+        originals: &[Value],
+        result: Option<Value>,
+        span: Span,
+        to: &mut Builder,
+    ) {
+        let (callee, mut arguments) = (function.index(), Vec::new());
+        for (at, &original) in (0..).zip(originals) {
+            let argument = self.copied(original, to);
+            // The callee cannot tell which variable's shadow a pointer goes with.
+            let pointee = self.variable(original).and_then(|variable| self.recall(variable, to));
+            self.report([pointee], to);
+            self.remember(Shadowed::Argument(callee, at), argument.read, to);
+            self.remember(Shadowed::Address(callee, at), argument.address, to);
+            arguments.push(argument.value);
+        }
+        self.reports += usize::from(self.round.may_report[callee]);
+        let value = result.map(|result| self.copied(result, to).value);
+        to.block.push(Statement::Call { function, arguments, result: value }, span);
+        if let Some((result, value)) = result.zip(value) {
+            let read = self.recall(Shadowed::Result(callee), to);
+            self.copies.insert(result, Copied { value, read, address: None });
+        }
+    }
+
+    /// An atomic, a subgroup operation, or any other statement without blocks. It uses all its operands.
+    fn other(&mut self, mut statement: Statement, span: Span, to: &mut Builder) {
+        let kind = match statement {
+            Statement::Atomic { .. } => AccessKind::Atomic,
+            Statement::CooperativeStore { .. } => AccessKind::Write,
+            _ => AccessKind::Read,
+        };
+        let ((operands, result), mut faults, mut address) =
+            (operands::of_statement(&mut statement), Vec::new(), None);
+        for operand in operands {
+            let copy = self.copied(*operand, to);
+            (*operand, address) = (copy.value, address.or(copy.address));
+            faults.push(copy.read);
+        }
+        let result = result.map(|result| {
+            let value = self.copied(*result, to).value;
+            (std::mem::replace(result, value), value)
+        });
+        faults.push(self.of_kind(address, kind, to));
+        self.report(faults, to);
+        // The other statements with pointers must be run by all invocations together.
+        let (original, value) = match (address.filter(|_| kind == AccessKind::Atomic), result) {
+            (dropped_after, None) => return push_unless(dropped_after, statement, span, to),
+            (Some(fault), Some((original, value))) => {
+                let run = |inside: &mut Builder| {
+                    inside.block.push(statement, span);
+                    value
+                };
+                (original, self.unless_failed(fault, original, to, run))
+            }
+            (None, Some((original, value))) => {
+                to.block.push(statement, span);
+                (original, self.or_zero(original, value, address.filter(|_| !self.settings.reports), to))
+            }
+        };
+        self.copies.insert(original, Copied { value, read: None, address: None });
+    }
+}
+
+fn push_unless(fault: Option<Fault>, statement: Statement, span: Span, to: &mut Builder) {
+    let Some(fault) = fault else { return to.block.push(statement, span) };
+    let is_inside = to.not(fault.has_failed);
+    to.when(is_inside, |inside| inside.block.push(statement, span));
+}

@@ -1,0 +1,218 @@
+//! Moves large private, local and constant arrays to buffers.
+//!
+//! lavapipe turns each variable index into a tree of branches over the whole array, and its time to compile that grows
+//! with the square of the length: half a minute at 1,025 elements. It compiles inside the first submission, for which
+//! every other job waits.
+//!
+//! A pointer into a moved variable becomes the number of a word in the buffer of frames.
+
+mod function;
+mod layout;
+mod places;
+
+use std::collections::{BTreeSet, HashMap};
+
+use naga::proc::TypeResolution;
+use naga::valid::ModuleInfo;
+use naga::{
+    AddressSpace, Expression, Function, GlobalVariable, Handle, LocalVariable, Module, ResourceBinding, Span,
+    Statement, Type, TypeInner, VectorSize,
+};
+
+use super::builder::Value;
+use super::link::link;
+use crate::kernel::COUNTERS;
+use crate::kernel::operands::root;
+use crate::kernel::statements::all_in;
+use crate::{Error, Result};
+use layout::{flatten, words};
+
+const LIBRARY: &str = include_str!("../../../../shaders/common/large_arrays.wgsl");
+
+/// Up to this many scalars, an array takes lavapipe well under a second.
+const MAX_WORDS: u32 = 96;
+/// The frames of a dispatch take no more than this, unless those of one workgroup do.
+const FRAMES_BYTES: u64 = 16 << 20;
+
+/// What a kernel needs in the two bindings that this pass adds.
+pub(crate) struct LargeArrays {
+    pub tables: Vec<u32>,
+    /// The most workgroups in a dispatch, if each needs its own frames.
+    pub max_workgroups: Option<u32>,
+    /// The size of the frames of one workgroup.
+    pub workgroup_bytes: u64,
+}
+
+/// What a pointer starts from. Functions go by their place in the module, and the entry point comes last.
+#[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
+enum Root {
+    Private(Handle<GlobalVariable>),
+    Local(usize, Handle<LocalVariable>),
+    Argument(usize, u32),
+}
+
+/// What the functions share as they are rewritten.
+struct Moved {
+    /// The word in the frame at which each variable starts. An argument has none, as its value says where it leads.
+    roots: HashMap<Root, u32>,
+    frame_words: u32,
+    tables: Vec<u32>,
+    known_tables: HashMap<Vec<u32>, u32>,
+}
+
+/// The items of the linked WGSL.
+struct Library {
+    tables: Handle<GlobalVariable>,
+    frames: Handle<GlobalVariable>,
+    frame: Handle<GlobalVariable>,
+    clear: Handle<Function>,
+    copy_table: Handle<Function>,
+    copy_variable: Handle<Function>,
+}
+
+fn root_of(module: &Module, function: &Function, number: usize, pointer: Value) -> Option<Root> {
+    match function.expressions[root(&function.expressions, pointer)] {
+        Expression::GlobalVariable(global)
+            if module.global_variables[global].space == AddressSpace::Private =>
+        {
+            Some(Root::Private(global))
+        }
+        Expression::LocalVariable(local) => Some(Root::Local(number, local)),
+        Expression::FunctionArgument(at) => module.types[function.arguments[at as usize].ty]
+            .inner
+            .pointer_space()
+            .map(|_| Root::Argument(number, at)),
+        _ => None,
+    }
+}
+
+fn is_large(module: &Module, ty: &TypeResolution) -> bool {
+    words(module, ty).is_some_and(|words| words > MAX_WORDS)
+}
+
+fn all_functions(module: &Module) -> Vec<&Function> {
+    module.functions.iter().map(|(_, function)| function).chain([&module.entry_points[0].function]).collect()
+}
+
+/// The large variables, and whatever shares a pointer argument with one of them.
+fn choose(module: &Module) -> Option<Moved> {
+    let functions = all_functions(module);
+    let privates = module.global_variables.iter().filter(|(_, global)| global.space == AddressSpace::Private);
+    let mut variables: Vec<_> = privates.map(|(global, own)| (Root::Private(global), own.ty)).collect();
+    let mut links: HashMap<Root, Vec<Root>> = HashMap::new();
+    for (number, function) in functions.iter().enumerate() {
+        variables
+            .extend(function.local_variables.iter().map(|(local, own)| (Root::Local(number, local), own.ty)));
+        for statement in all_in(&function.body) {
+            let Statement::Call { function: callee, arguments, .. } = statement else { continue };
+            for (at, &argument) in (0..).zip(arguments) {
+                let Some(given) = root_of(module, function, number, argument) else { continue };
+                let taken = Root::Argument(callee.index(), at);
+                [(given, taken), (taken, given)]
+                    .into_iter()
+                    .for_each(|(from, to)| links.entry(from).or_default().push(to));
+            }
+        }
+    }
+    let large = variables.iter().filter(|(_, ty)| is_large(module, &TypeResolution::Handle(*ty)));
+    let (mut waiting, mut chosen): (Vec<_>, _) = (large.map(|(root, _)| *root).collect(), BTreeSet::new());
+    while let Some(root) = waiting.pop() {
+        if chosen.insert(root) {
+            waiting.extend(links.remove(&root).unwrap_or_default());
+        }
+    }
+    let (mut roots, mut frame_words): (HashMap<_, _>, _) =
+        (chosen.iter().map(|&root| (root, 0)).collect(), 0);
+    for (root, ty) in variables.into_iter().filter(|(root, _)| chosen.contains(root)) {
+        roots.insert(root, frame_words);
+        frame_words += words(module, &TypeResolution::Handle(ty))?;
+    }
+    Some(Moved { roots, frame_words, tables: Vec::new(), known_tables: HashMap::new() })
+}
+
+/// Whether there are variables, arguments or results to move, which are then filled by loops.
+pub(in crate::kernel) fn has_large_variables(module: &Module) -> bool {
+    let passes_one = |function: &&Function| {
+        let types =
+            function.arguments.iter().map(|own| own.ty).chain(function.result.iter().map(|own| own.ty));
+        types.map(TypeResolution::Handle).any(|ty| is_large(module, &ty))
+    };
+    choose(module).is_some_and(|moved| moved.frame_words > 0 || all_functions(module).iter().any(passes_one))
+}
+
+fn has_large_table(module: &Module, info: &ModuleInfo) -> bool {
+    module.functions.iter().any(|(handle, function)| {
+        function.expressions.iter().any(|(_, expression)| {
+            matches!(*expression, Expression::Access { base, .. }
+                if is_large(module, &info[handle][base].ty)
+                    && flatten(module, &function.expressions, base, &mut Vec::new()).is_some())
+        })
+    })
+}
+
+impl Moved {
+    /// Where a constant starts in the buffer of tables, or `None` if the expression is not a constant.
+    fn table(&mut self, module: &Module, expressions: &naga::Arena<Expression>, value: Value) -> Option<u32> {
+        let mut contents = Vec::new();
+        flatten(module, expressions, value, &mut contents)?;
+        Some(*self.known_tables.entry(contents).or_insert_with_key(|contents| {
+            self.tables.extend(contents);
+            (self.tables.len() - contents.len()) as u32
+        }))
+    }
+}
+
+/// It runs after the slice's rewrite, whose entry point tells an invocation where it is in the dispatch. A dispatch must
+/// be one row of workgroups. `validate` gives the types of a module's expressions.
+pub(in crate::kernel) fn move_large_arrays(
+    module: &mut Module,
+    bindings: [u32; 2],
+    validate: impl Fn(&Module) -> Result<ModuleInfo>,
+) -> Result<Option<LargeArrays>> {
+    let Some(mut moved) = choose(module) else { return Ok(None) };
+    let info = validate(module)?;
+    if !has_large_variables(module) && !has_large_table(module, &info) {
+        return Ok(None);
+    }
+    // A function can call only those before it, so the library's take the first places.
+    let (own_functions, library) = (module.functions.take(), add_library(module, bindings)?);
+    // A matrix is put together from its columns, whose type the kernel may never name.
+    for size in [VectorSize::Bi, VectorSize::Tri, VectorSize::Quad] {
+        let inner = TypeInner::Vector { size, scalar: naga::Scalar::F32 };
+        module.types.insert(Type { name: None, inner }, Span::UNDEFINED);
+    }
+    let entry = std::mem::take(&mut module.entry_points[0].function);
+    let originals = own_functions.iter().map(|(handle, function)| (function, &info[handle]));
+    let mut handles = Vec::new();
+    for (number, (original, info)) in originals.chain([(&entry, info.get_entry_point(0))]).enumerate() {
+        let is_entry = number == own_functions.len();
+        let context =
+            function::Context { module, library: &library, handles: &handles, original, info, number };
+        let function = context.rewrite(&mut moved, is_entry);
+        match is_entry {
+            true => module.entry_points[0].function = function,
+            false => handles.push(module.functions.append(function, Span::UNDEFINED)),
+        }
+    }
+    let invocations: u32 = module.entry_points[0].workgroup_size.iter().product();
+    let workgroup_bytes = u64::from(moved.frame_words) * 4 * u64::from(invocations);
+    // Up to `COUNTERS` workgroups, a dispatch is always one row.
+    let fitting =
+        FRAMES_BYTES.checked_div(workgroup_bytes).map(|fitting| fitting.clamp(1, COUNTERS as u64) as u32);
+    Ok(Some(LargeArrays { tables: moved.tables, max_workgroups: fitting, workgroup_bytes }))
+}
+
+fn add_library(module: &mut Module, bindings: [u32; 2]) -> Result<Library> {
+    let parsed = naga::front::wgsl::parse_str(LIBRARY)
+        .map_err(|error| Error::internal(error.emit_to_string(LIBRARY)))?;
+    let linked = link(module, &parsed);
+    let (&[tables, frames, frame], &[_, clear, copy_table, copy_variable]) =
+        (&linked.globals[..], &linked.functions[..])
+    else {
+        return Err(Error::internal("large_arrays.wgsl does not have the items that its pass expects"));
+    };
+    for (global, binding) in [tables, frames].into_iter().zip(bindings) {
+        module.global_variables[global].binding = Some(ResourceBinding { group: 0, binding });
+    }
+    Ok(Library { tables, frames, frame, clear, copy_table, copy_variable })
+}

@@ -1,0 +1,199 @@
+//! Finds, reads and writes values in the buffers of frames and of tables.
+
+use naga::BinaryOperator::{Add, Multiply, NotEqual};
+use naga::proc::TypeResolution;
+use naga::{Arena, Binding, BuiltIn, Expression, Scalar, ScalarKind, Statement, TypeInner};
+
+use super::function::{Context, Rewriter};
+use super::layout::{parts, words};
+use super::{Library, Root, is_large};
+use crate::kernel::passes::builder::{Builder, Value};
+
+/// A word in one of the two buffers.
+#[derive(Clone, Copy)]
+pub(super) struct Place {
+    pub is_table: bool,
+    pub word: Value,
+    /// False in a variable, which the next statement may change.
+    pub is_lasting: bool,
+}
+
+impl<'a> Rewriter<'a> {
+    /// The type of a value, or of what a pointer leads to.
+    fn type_of(&self, value: Value) -> TypeResolution {
+        let own = &self.context.info[value].ty;
+        own.inner_with(&self.context.module.types).pointer_base_type().unwrap_or_else(|| own.clone())
+    }
+
+    fn words(&self, ty: &TypeResolution) -> u32 {
+        words(self.context.module, ty).expect("only what is made of words is moved")
+    }
+
+    pub(super) fn find_frame(&mut self, to: &mut Builder) {
+        let mut built_in = |wanted| {
+            let arguments = &self.context.original.arguments;
+            let at = arguments.iter().position(|argument| argument.binding == Some(Binding::BuiltIn(wanted)));
+            to.given(Expression::FunctionArgument(at.expect("the slice's entry point takes it") as u32))
+        };
+        let (slot, index) = (built_in(BuiltIn::WorkGroupId), built_in(BuiltIn::LocalInvocationIndex));
+        let (slot, size) = (to.member(slot, 0), self.context.module.entry_points[0].workgroup_size);
+        let first = to.with_constant(slot, Multiply, size.iter().product());
+        let invocation = to.binary(first, Add, index);
+        let start = to.with_constant(invocation, Multiply, self.moved.frame_words);
+        let frame = to.given(Expression::GlobalVariable(self.context.library.frame));
+        to.store(frame, start);
+    }
+
+    pub(super) fn word_in_frame(&self, offset: u32, to: &mut Builder) -> Value {
+        let frame = to.given(Expression::GlobalVariable(self.context.library.frame));
+        let frame = to.load(frame);
+        to.with_constant(frame, Add, offset)
+    }
+
+    /// Gives a variable its first value, if it is moved.
+    pub(super) fn start(
+        &mut self,
+        root: Root,
+        ty: &TypeResolution,
+        init: Option<(&Arena<Expression>, Value)>,
+        to: &mut Builder,
+    ) {
+        if self.moved.roots.contains_key(&root) {
+            let source = init.and_then(|(expressions, init)| self.table(expressions, init, to));
+            self.fill(self.word_in_frame(self.moved.roots[&root], to), ty, source, to);
+        }
+    }
+
+    fn table(&mut self, expressions: &Arena<Expression>, value: Value, to: &mut Builder) -> Option<Place> {
+        let start = self.moved.table(self.context.module, expressions, value)?;
+        Some(Place { is_table: true, word: to.number(start), is_lasting: true })
+    }
+
+    /// Where a large value can be read from.
+    pub(super) fn source(&mut self, value: Value, to: &mut Builder) -> Option<Place> {
+        let Context { module, original, info, .. } = self.context;
+        is_large(module, &info[value].ty).then(|| {
+            self.sources.get(&value).copied().or_else(|| self.table(&original.expressions, value, to))
+        })?
+    }
+
+    /// Copies a whole value in a loop. Without a source, it is zero.
+    fn fill(&self, word: Value, ty: &TypeResolution, source: Option<Place>, to: &mut Builder) {
+        let library = self.context.library;
+        let function = source.map_or(library.clear, |from| {
+            if from.is_table { library.copy_table } else { library.copy_variable }
+        });
+        let arguments =
+            [word, to.number(self.words(ty))].into_iter().chain(source.map(|from| from.word)).collect();
+        to.push(Statement::Call { function, arguments, result: None });
+    }
+
+    /// Where a large value is in the frame. It is put in a place of its own if it is in none.
+    pub(super) fn in_frame(&mut self, value: Value, to: &mut Builder) -> Value {
+        match self.sources.get(&value) {
+            Some(place) if !place.is_table => place.word,
+            _ => self.set_aside(value, to),
+        }
+    }
+
+    fn set_aside(&mut self, value: Value, to: &mut Builder) -> Value {
+        let word = self.word_in_frame(self.moved.frame_words, to);
+        self.moved.frame_words = self.moved.frame_words.saturating_add(self.words(&self.type_of(value)));
+        self.store(word, value, to);
+        word
+    }
+
+    /// Reads a value from one of the buffers.
+    pub(super) fn found_at(&mut self, original: Value, place: Place, to: &mut Builder) {
+        // If the value is only indexed or copied, these loads go unused, and the driver drops them.
+        let value = self.read(place, &mut 0, &self.type_of(original), to);
+        self.copies.insert(original, value);
+        self.sources.insert(original, place);
+        if !place.is_lasting && self.is_large(original) && self.kept.contains(&original) {
+            let word = self.set_aside(original, to);
+            self.sources.insert(original, Place { word, is_lasting: true, ..place });
+        }
+    }
+
+    /// The word that an access leads to, from the word at which its base starts.
+    pub(super) fn step(&mut self, start: Value, access: Value, to: &mut Builder) -> Value {
+        let stride = self.words(&self.type_of(access));
+        let offset = match self.context.original.expressions[access] {
+            Expression::Access { index, .. } => {
+                let expr = self.copied(index, to);
+                let index = to.emit(Expression::As { expr, kind: ScalarKind::Uint, convert: Some(4) });
+                to.with_constant(index, Multiply, stride)
+            }
+            Expression::AccessIndex { base, index } => {
+                to.number(match &parts(self.context.module, &self.type_of(base))[..] {
+                    [_] => index * stride,
+                    members => members[..index as usize].iter().map(|(member, _)| self.words(member)).sum(),
+                })
+            }
+            _ => unreachable!("it is an access"),
+        };
+        to.binary(start, Add, offset)
+    }
+
+    /// The pointer to the word at `offset` from a place. The offset moves on.
+    fn next_word(&self, place: Place, offset: &mut u32, to: &mut Builder) -> Value {
+        let Library { tables, frames, .. } = *self.context.library;
+        let base = to.given(Expression::GlobalVariable(if place.is_table { tables } else { frames }));
+        let index = to.with_constant(place.word, Add, std::mem::replace(offset, *offset + 1));
+        to.emit(Expression::Access { base, index })
+    }
+
+    fn each_part(&self, ty: &TypeResolution) -> impl Iterator<Item = TypeResolution> + use<'a> {
+        parts(self.context.module, ty)
+            .into_iter()
+            .flat_map(|(part, count)| std::iter::repeat_n(part, count as usize))
+    }
+
+    fn read(&self, place: Place, offset: &mut u32, ty: &TypeResolution, to: &mut Builder) -> Value {
+        let TypeInner::Scalar(scalar) = *ty.inner_with(&self.context.module.types) else {
+            let components = self.each_part(ty).map(|part| self.read(place, offset, &part, to)).collect();
+            let types = &self.context.module.types;
+            let unnamed = || types.get(&naga::Type { name: None, inner: ty.inner_with(types).clone() });
+            let ty = ty
+                .handle()
+                .or_else(unnamed)
+                .expect("only a matrix's column has no handle, and that has been added");
+            return to.emit(Expression::Compose { ty, components });
+        };
+        let pointer = self.next_word(place, offset, to);
+        match (to.load(pointer), scalar) {
+            (word, Scalar::BOOL) => to.with_constant(word, NotEqual, 0),
+            (expr, Scalar { kind, .. }) => to.emit(Expression::As { expr, kind, convert: None }),
+        }
+    }
+
+    pub(super) fn store(&mut self, word: Value, value: Value, to: &mut Builder) {
+        let ty = self.type_of(value);
+        if matches!(self.context.original.expressions[value], Expression::ZeroValue(_))
+            && is_large(self.context.module, &ty)
+        {
+            return self.fill(word, &ty, None, to);
+        }
+        match self.source(value, to) {
+            Some(source) => self.fill(word, &ty, Some(source), to),
+            None => {
+                let value = self.copied(value, to);
+                self.write(Place { is_table: false, word, is_lasting: false }, &mut 0, &ty, value, to);
+            }
+        }
+    }
+
+    fn write(&self, place: Place, offset: &mut u32, ty: &TypeResolution, value: Value, to: &mut Builder) {
+        let TypeInner::Scalar(scalar) = *ty.inner_with(&self.context.module.types) else {
+            for (at, part) in (0..).zip(self.each_part(ty)) {
+                let component = to.member(value, at);
+                self.write(place, offset, &part, component, to);
+            }
+            return;
+        };
+        let convert = (scalar == Scalar::BOOL).then_some(4);
+        let word = to.emit(Expression::As { expr: value, kind: ScalarKind::Uint, convert });
+        let pointer = self.next_word(place, offset, to);
+        to.store(pointer, word);
+    }
+}

@@ -1,0 +1,75 @@
+//! What a kernel needs in order to run, found without a device.
+
+use super::Kernel;
+use crate::Result;
+use crate::kernel::{Access, Needs, Variable};
+
+/// What an entry point needs, from [`Kernel::check`].
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Requirements {
+    /// Its `@workgroup_size`. A side is `None` if it is an override, and some override has yet to be set.
+    pub workgroup_size: [Option<u32>; 3],
+    /// The buffers that it uses, by group and binding.
+    pub bindings: Vec<Binding>,
+    /// The `wgpu::Features` that the device must have, by name.
+    pub features: Vec<&'static str>,
+}
+
+/// A buffer that an entry point uses.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Binding {
+    /// The name of its variable.
+    pub name: String,
+    /// Its `@group`.
+    pub group: u32,
+    /// Its `@binding`.
+    pub binding: u32,
+    /// Its address space and access, as in WGSL: `uniform`, `storage, read` or `storage, read_write`.
+    pub address_space: &'static str,
+    /// Its type, as in WGSL.
+    pub type_name: String,
+    /// The size of the smallest buffer that it can be given.
+    pub min_bytes: u64,
+}
+
+impl Kernel {
+    /// Makes all the checks of an entry point that need no device and no data. `None` means the only entry point or, if
+    /// there is none, the `body` of a loop nest.
+    ///
+    /// ```
+    /// let kernel = gpuslice::Kernel::new("halve.wgsl", "
+    ///     enable f16;
+    ///     @group(0) @binding(0) var<storage, read_write> x: array<f16>;
+    ///     @compute @workgroup_size(64)
+    ///     fn main(@builtin(global_invocation_id) id: vec3u) { x[id.x] /= 2; }
+    /// ")?;
+    /// assert_eq!(kernel.check(None)?.features, ["SHADER_F16"]);
+    /// # Ok::<(), gpuslice::Error>(())
+    /// ```
+    pub fn check(&self, entry: Option<&str>) -> Result<Requirements> {
+        let nest = (entry.is_none() && self.entry_points().is_empty()).then(|| self.looped().ok()).flatten();
+        let Needs { workgroup_size, variables, features } = match nest {
+            Some((source, entry)) => source.needs(entry)?,
+            None => self.source().needs(self.entry(entry)?)?,
+        };
+        // A loop nest has a uniform that the kernel does not declare.
+        let is_declared =
+            |variable: &Variable| self.source().variables.iter().any(|own| own.name == variable.name);
+        let mut bindings: Vec<_> = variables.into_iter().filter(is_declared).map(Binding::of).collect();
+        bindings.sort_by_key(|binding| (binding.group, binding.binding));
+        Ok(Requirements { workgroup_size, bindings, features })
+    }
+}
+
+impl Binding {
+    fn of(Variable { name, group, binding, access, type_name, least_bytes, .. }: Variable) -> Self {
+        let address_space = match access {
+            Access::Uniform => "uniform",
+            Access::Read => "storage, read",
+            Access::ReadWrite => "storage, read_write",
+        };
+        Self { name, group, binding, address_space, type_name, min_bytes: least_bytes }
+    }
+}
