@@ -85,15 +85,20 @@ fn every_kind_of_index_is_checked() {
     for (declarations, body, words) in [
         ("", "y[i] = x[i32(i) - 1];", "read x[-1], but x has 6 elements"),
         ("", "y[i] = x[i - 1];", "read x[4294967295]"),
+        ("fn twice(v: u32) -> u32 { return 2 * v; }", "y[i] = twice(twice(x[i]) + x[0]);", "read x[6]"),
         ("", "y[i] = x[6];", "read x[6]"),
         ("", "y[i + 1] += 1;", "wrote y[8]"),
         ("", "y[x[i]] = 1;", "read x[6]"),
-        ("", "y[0] = x[x[min(i, 5)]];", "read x[6]"),
+        ("", "y[i] = x[x[min(i, 5)]];", "read x[6]"),
         ("", "if x[i] == 0 { return; } y[i] = 1;", "read x[6]"),
         ("", "switch x[i] { case 1 { y[i] = 1; } default {} }", "read x[6]"),
         ("", "let v = vec3u(i); y[i] = v[i];", "read v[3], but v has 3 elements"),
         ("", "var m = mat2x2f(); y[i] = u32(m[i / 4][i]);", "read m[i / 4][2], but m[i / 4] has 2"),
         ("", "var a: array<u32, 2>; a[1] = x[i]; y[i] = a[1];", "read x[6]"),
+        ("", "var a: array<vec2u, 2>; a[i % 2].x = x[i]; a[i % 2].y = 1; y[i] = a[i % 2].x;", "read x[6]"),
+        ("", "var a = vec2(x[i], x[i + 9]); a.y = 0; let b = a; y[i] = b.x;", "read x[6]"),
+        ("", "var a: array<u32, 40>; a[i] = x[i]; a[39] = 1; y[i] = a[i];", "read x[6]"),
+        ("", "y[i] = u32((x[i] == 77) & (x[i] == 78));", "read x[6]"),
         ("", "y[i] = select(vec2u(x[i]), vec2u(), vec2(true, false)).y;", "read x[6]"),
         ("var<private> p: u32; fn keep(i: u32) { p = x[i]; }", "keep(i); y[i] = p;", "read x[6]"),
         ("var<workgroup> w: array<u32, 7>;", "w[i] = 1; y[i] = 1;", "wrote w[7], but w has 7"),
@@ -119,6 +124,7 @@ fn every_kind_of_index_is_checked() {
 fn a_value_that_is_read_and_discarded_is_no_error() {
     let functions =
         "fn get_x(i: u32) -> u32 { return x[i]; } fn put(i: u32, v: u32) { if i < 6 { y[i] = v; } }
+        fn first(a: u32, b: u32) -> u32 { return a * 1; } fn second(a: u32, b: u32) -> u32 { return first(b, a); }
         fn maybe(p: ptr<function, u32>, is: bool) { if is { *p = 1; } }";
     for body in [
         "y[i] = select(0, x[i], i < 6);",
@@ -128,6 +134,12 @@ fn a_value_that_is_read_and_discarded_is_no_error() {
         "var sum = 0u; for (var k = 0u; k < x[0]; k++) { sum += x[i]; } if i >= 6 { return; } y[i] = sum;",
         "for (var k = 0; k < 2; k++) { var v: u32; if k == 0 { v = x[i + 9]; } else { y[i] = v; } } put(i, x[i]);",
         "put(i, get_x(i));",
+        "put(i, second(x[i + 9], x[i]));",
+        "var near: array<u32, 3>; for (var k = 0u; k < 3; k++) { near[k] = x[i + 9 * k]; } put(i, near[x[0] - 1]);",
+        "var pair = vec2(x[i], x[i + 9]); put(i, pair.x);",
+        "var pair = vec2u(x[i + 9]); pair.x = x[i]; pair.y = 0; put(i, dot(pair, vec2(1u)));",
+        "if (i < 6) & (x[i] > 0) { y[i] = x[i]; }",
+        "if (x[i] == 0) | (i >= 6) { return; } y[i] = x[i];",
         "if i < 6 && x[i] > 0 { y[i] = x[i]; }",
         "let p = &y[i + 9]; var a: array<u32, 2>; maybe(&a[i], i < 2); put(i, x[i]);",
     ] {
@@ -175,7 +187,7 @@ fn of_jobs_that_share_a_submission_only_the_guilty_ones_fail() {
 
 #[test]
 fn the_stage_that_went_wrong_is_named_and_no_later_round_runs() {
-    let next = kernel("", "y[y[0]] = 1; workgroupBarrier(); if i == 0 { y[0]++; }");
+    let next = kernel("", "y[y[0] + i / 8] = 1; workgroupBarrier(); if i == 0 { y[i]++; }");
     let stages = [fill().count([1]).bind("y", "z"), next.workgroups([1])];
     let chain = engine().chain().input("x", &[0_u32]).in_out("y", &[2_u32; 8]).scratch::<f32>("z", 1);
     let error = chain.repeat(u64::MAX, stages).run().unwrap_err();

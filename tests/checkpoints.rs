@@ -48,7 +48,9 @@ fn a_matmul_resumes_with_other_blocks_and_success_removes_the_checkpoint() {
         &b,
     );
 
-    let job = engine().matmul(a.clone(), b.clone()).checkpoint(&folder).spawn().unwrap();
+    // Only whole blocks are skipped, and without a limit a GPU's are larger than all that was saved.
+    let limited = Engine::builder().memory_limit(8 << 20).build().unwrap();
+    let job = limited.matmul(a.clone(), b.clone()).checkpoint(&folder).spawn().unwrap();
     assert!(job.report().resumed_fraction > 0.15);
     assert!(job.wait().unwrap() == engine().matmul(a, b).run().unwrap());
     assert!(!folder.exists());

@@ -109,7 +109,7 @@ fn wrong_arguments_exit_2_with_the_cause() {
             "line 2, column 1: -2 is not a whole number that u32",
         ),
         ("k.wgsl --workgroups 1 --in value=ok.csv", "its buffers are `values` and `bins`"),
-        ("k.wgsl --workgroups 1 --in values=ok.csv", "no buffer was given for `bins`"),
+        ("k.wgsl --workgroups 1 --out bins=b.npy", "no buffer was given for `values`"),
         ("k.wgsl --workgroups 1 --in values=ok.csv --shape values=2", "has 2 values, but its file has 1"),
         ("k.wgsl --workgroups 1 --in values=ok.csv --in values=v.csv", "--in names `values` twice"),
         ("k.wgsl --workgroups 1 --out values=b.npy", "can only read"),
@@ -152,4 +152,13 @@ fn a_raw_file_of_vec3s_has_their_padding_but_for_the_last_of_a_fixed_size() {
     };
     assert_eq!(["12", "256"].map(|size| stdout(&folder.succeed(&run(size, "padded")))), ["9\n", "9\n"]);
     folder.fail(&run("12", "flat"), 2, "`points` needs a fourth value after each x, y and z");
+}
+
+#[test]
+fn a_writable_variable_of_fixed_size_needs_no_option() {
+    let wgsl = "@group(0) @binding(0) var<storage, read_write> spare: array<u32, 4>;
+        @group(0) @binding(1) var<storage, read_write> y: u32;
+        @compute @workgroup_size(1) fn main() { spare[3] += 2; y = spare[3]; }";
+    let folder = Folder::new().with("k.wgsl", wgsl);
+    assert_eq!(stdout(&folder.succeed("run k.wgsl --count 1 --repeat 3 --out y=-")), "6\n");
 }

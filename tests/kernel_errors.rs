@@ -172,3 +172,25 @@ fn a_mistyped_binding_is_named_before_the_buffer_that_it_leaves_unused() {
     let outcome = crate::common::engine().chain().scratch::<u32>("b", 1).stage(stage).run();
     crate::common::assert_refused(outcome, "no buffer `bb`; it has `b`");
 }
+
+#[test]
+fn an_invalid_kernel_is_told_in_its_own_terms() {
+    let main = |body| {
+        format!(
+            "@group(0) @binding(0) var<storage> x: array<f32>;\n@compute @workgroup_size(1) fn main() {{ {body} }}"
+        )
+    };
+    for (wgsl, words) in [
+        (main("x[0] = 1;"), "mine.wgsl:2: this is read-only"),
+        (main("_ = x[x[0]];"), "mine.wgsl:2: an index must be an integer"),
+        (
+            main("_ = x[0] + z;") + "\n@group(0) @binding(0) var<storage> z: f32;",
+            "the same @group and @binding",
+        ),
+        (main("var a = array(1, 2); _ = a[k];") + "override k = 2;", "index 2 is out of bounds"),
+        (main("") + "fn f(a: f32) -> f32 { if a > 0 { return a; } }", "on every path"),
+    ] {
+        let message = run(&wgsl).unwrap_err().to_string();
+        assert!(message.contains(words) && !message.contains("naga"), "{message}");
+    }
+}

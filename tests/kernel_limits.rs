@@ -101,3 +101,25 @@ fn a_large_array_can_be_passed_returned_and_kept_by_value() {
         y[i] = before[at] + pick(own, at) + pick(Row(), at) + 1000 * both(same(marked(at, 1)), marked(at, 2), at);";
     assert_gives(declarations, body, |i| i + 12_000);
 }
+
+#[test]
+fn large_arrays_can_be_swapped_and_can_come_from_and_go_to_other_memory() {
+    let declarations = "struct Block { count: u32, rows: array<array<vec2u, 30>, 10> }
+        var<workgroup> shared_block: Block;
+        var<private> one: Block;
+        var<private> other: Block;";
+    let body = "one.count = 5; one.rows[i % 10][i % 30].y = i;
+        let spare = one; one = other; other = spare;
+        let zeros = shared_block;
+        if zeros.count == 1 { shared_block = other; }
+        y[i] = other.rows[i % 10][i % 30].y + other.count + one.count + zeros.rows[i % 10][i % 30].x;";
+    assert_gives(declarations, body, |i| i + 5);
+
+    let wgsl = "struct Row { head: vec2u, values: array<u32, 300> }
+        @group(0) @binding(0) var<storage, read_write> rows: array<Row>;
+        fn body(index: vec4u, count: vec4u) { var row = rows[index.x]; row.values[index.x] = 0; rows[index.x] = row; }";
+    let (start, stage): (Vec<u32>, _) =
+        ((0..3020).collect(), Kernel::new("rows.wgsl", wgsl).unwrap().loops([10]));
+    let expected: Vec<_> = start.iter().map(|&at| if at % 302 == 2 + at / 302 { 0 } else { at }).collect();
+    assert_eq!(engine().chain().in_out("rows", start).stage(stage).run().unwrap().take("rows"), Ok(expected));
+}

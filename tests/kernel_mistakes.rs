@@ -26,6 +26,7 @@ fn a_count_that_cuts_a_workgroup_of_a_grid_stride_loop_is_refused() {
         "for (var at = id.x; at < 40; at += grid.x * 8) { y[at] = 1; }",
         "for (var k = 0u; k < 3; k++) { let at = k * (grid * 8).x + id.x; if at < 40 { y[at] = 1; } }",
         "fill(id.x, grid.x * 8);",
+        "let run = 39 / (grid.x * 8) + 1; for (var at = id.x * run; at < min(40, (id.x + 1) * run); at++) { y[at] = 1; }",
     ] {
         let kernel = kernel(function, body);
         assert_refused(run(kernel.count([10]), 40), "covers 16 invocations, so a count of 10");
@@ -38,6 +39,10 @@ fn other_uses_of_the_grids_size_go_with_any_count() {
     for (body, value) in [
         ("let at = id.x + id.y * grid.x * 8; for (var k = 0u; k < 3; k++) { y[at] += 1; }", 3),
         ("y[id.x] = id.x + grid.x - id.x;", 2),
+        (
+            "var seed = id.x; for (var k = 0; k < 3; k++) { seed = seed * 77 + grid.x; y[id.x] += u32(seed % 5 < 9); }",
+            3,
+        ),
         ("for (var row = id.y; row < 1; row += grid.y) { y[row * 10 + id.x] = 1; }", 1),
     ] {
         assert_eq!(run(kernel("", body).count([10]), 10).unwrap(), [value; 10], "{body}");
@@ -54,13 +59,24 @@ fn steps_that_overwrite_their_result_are_refused() {
         format!(
             "var most = 0u; {EACH_STEP} {{ if s % 7 > most {{ most = s % 7; }} }} if id.x < 8 {{ y[id.x] = most; }}"
         ),
-        format!(
-            "var one = y[id.x]; var other = 0u; {EACH_STEP} {{ one++; other++; }} y[id.x] = one; y[id.x + 8] = other;"
-        ),
+        format!("var sum = 0u; {EACH_STEP} {{ sum += s; y[id.x] = sum; }}"),
+        format!("var sum = 0u; {EACH_STEP} {{ sum += s; }} if steps.end == 200 {{ y[id.x] = sum; }}"),
+        format!("var found = 0u; {EACH_STEP} {{ if s == id.x {{ found = s; }} }} y[id.x] = found;"),
+        format!("y[id.x] = 0; {EACH_STEP} {{ y[id.x] += s; }}"),
+        "var s = steps.begin; var sum = 0u; while s < steps.end { sum += s; s++; } y[id.x] = sum;".into(),
         "y[id.x] = total();".into(),
     ] {
         assert_refused(run(kernel(&function, &body).count([8]).steps(200), 16), "overwrites `y`");
     }
+}
+
+#[test]
+fn reading_one_member_of_a_struct_does_not_carry_another() {
+    let declarations = "struct Body { place: f32, force: f32 } @group(0) @binding(1) var<storage, read_write> bodies: array<Body>;";
+    let body =
+        format!("var force = 0.0; {EACH_STEP} {{ force += bodies[s].place; }} bodies[id.x].force = force;");
+    let stage = kernel(declarations, &body).count([8]).steps(8);
+    assert_refused(engine().chain().scratch::<u8>("bodies", 64).stage(stage).run(), "overwrites `bodies`");
 }
 
 #[test]
@@ -78,6 +94,16 @@ fn steps_that_carry_their_state_or_write_their_own_places_run() {
             [3, 0, 0],
         ),
         (format!("{EACH_STEP} {{ y[s] = s; }}"), [0, 1, 2]),
+        (format!("var last = 0u; {EACH_STEP} {{ last = s; }} y[0] = last;"), [2, 0, 0]),
+        ("var s = steps.begin; while s < steps.end { s++; } y[0] = s;".into(), [3, 0, 0]),
+        (format!("{EACH_STEP} {{ if s == 1 {{ var own = s; own *= 5; y[0] = own; }} }}"), [5, 0, 0]),
+        (format!("y[1] = 0; {EACH_STEP} {{ y[1] += 1; }} y[0] += y[1];"), [3, 1, 0]),
+        (
+            format!(
+                "var n = 0u; {EACH_STEP} {{ n++; }} if steps.begin == 0 {{ y[0] = n; }} else {{ y[0] += n; }}"
+            ),
+            [3, 0, 0],
+        ),
         (format!("{EACH_STEP} {{ if s == 1 {{ y[0] = s; }} }}"), [1, 0, 0]),
         (
             format!(
@@ -148,7 +174,11 @@ fn lanes_without_an_invocation_do_not_meet_the_drivers_loop_cap() {
     for size in [1, 4, 10] {
         let wgsl = format!(
             "@group(0) @binding(0) var<storage, read_write> x: array<u32>;
-            @compute @workgroup_size({size}) fn main() {{ var at = 1u; while x[at % 4] != 9 {{ at++; }} x[0] = at; }}"
+            @compute @workgroup_size({size}) fn main(@builtin(local_invocation_index) index: u32) {{
+                var at = 1u;
+                while x[at % 4] != 9 {{ at++; }}
+                if index == 0 {{ x[0] = at; }}
+            }}"
         );
         let stage = Kernel::new("search.wgsl", &wgsl).unwrap().workgroups([1]);
         let mut outputs = engine().chain().in_out("x", &[0_u32, 1, 4, 9]).stage(stage).run().unwrap();

@@ -169,11 +169,11 @@ fn shader(
     let checks = match program.has_bounds_checks() {
         false => wgpu::ShaderRuntimeChecks::unchecked(),
         true => wgpu::ShaderRuntimeChecks {
-            force_loop_bounding: !program.built_in,
+            force_loop_bounding: program.needs_loop_bounding,
             ..wgpu::ShaderRuntimeChecks::checked()
         },
     };
-    // SAFETY: every loop in a built-in kernel counts up to a bound. A trusted one's indices and divisors come from
+    // SAFETY: every loop in a built-in kernel counts up to a bound, and `bound_loops` makes that so in a user's. A trusted one's indices and divisors come from
     // shapes that the host has checked, and never from data.
     unsafe { device.create_shader_module_trusted(descriptor, checks) }
 }

@@ -110,7 +110,9 @@ impl Source {
                 Error::input(format!("the override `{name}` has no default, and is not set"))
                     .about(&self.name)
             }
-            PipelineConstantError::ValidationError(invalid) => self.quote(&invalid),
+            PipelineConstantError::ValidationError(invalid) => {
+                super::diagnostics::invalid(&self.text, &invalid)
+            }
             other => self.error(format!("with these overrides: {other}")),
         }
     }

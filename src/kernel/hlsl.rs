@@ -38,7 +38,7 @@ pub(crate) fn to_hlsl(
         fake_missing_bindings: false,
         restrict_indexing: is_checked,
         zero_initialize_workgroup_memory: program.needs_zeroing,
-        force_loop_bounding: !program.built_in,
+        force_loop_bounding: program.needs_loop_bounding,
         ..Default::default()
     };
     let (mut text, pipeline) = (String::new(), hlsl::PipelineOptions::default());

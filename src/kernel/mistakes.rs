@@ -4,6 +4,11 @@ use super::Program;
 use crate::{Error, ErrorKind, Result};
 
 impl Program {
+    /// Whether it can be given a count of invocations, whatever that is.
+    pub(super) fn takes_any_count(&self) -> bool {
+        !self.has_barriers && !self.is_loop_nest && self.findings.grid_strides[0].is_none()
+    }
+
     /// Refuses a count of invocations that cuts a workgroup, in a kernel that needs all of each.
     pub fn check_count(&self, count: [u32; 3]) -> Result<()> {
         let count = count.map(u64::from);
@@ -28,7 +33,7 @@ impl Program {
         }
         let Some(index) = stride else { return Ok(()) };
         let message = format!(
-            "`{name}` strides over its data by `num_workgroups`, which covers {whole} invocations, so a count of {count} \
+            "`{name}` divides its data by `num_workgroups`, which covers {whole} invocations, so a count of {count} \
              would skip elements"
         );
         Err(self.text.error(ErrorKind::InvalidInput, index, message).with_hint("give the grid in workgroups"))
@@ -39,8 +44,7 @@ impl Program {
         let Some((global, store)) = self.findings.overwrites.filter(|_| steps > 1) else { return Ok(()) };
         let name = self.module.global_variables[global].name.as_deref().unwrap_or_default();
         let message = format!(
-            "each range of steps overwrites `{name}` with a value that ignores the earlier ones, so only the last range \
-             would count"
+            "each range of steps overwrites `{name}` and ignores the earlier ranges, so only the last would count"
         );
         Err(self.text.error(ErrorKind::InvalidInput, store, message).with_hint(format!(
             "a workgroup runs once for each range, so start from what `{name}` holds, or add to it"

@@ -1,6 +1,7 @@
 //! WGSL in: parse it, check it, reflect its bindings, and rewrite it to run in slices.
 
 mod constants;
+mod diagnostics;
 mod entry;
 mod flow;
 #[cfg(any(windows, test))]

@@ -15,7 +15,7 @@ use super::source::{STEPS, Source, free_bindings, on_large_stack};
 use super::statements::contains;
 use super::text::Text;
 use crate::util::unique_id;
-use crate::{Backend, DeviceInfo, DeviceKind, Error, OutOfBounds, Result};
+use crate::{Backend, DeviceInfo, Error, OutOfBounds, Result};
 
 /// The widest vectors in which lavapipe runs the invocations along x.
 const MOST_LANES: u32 = 16;
@@ -59,6 +59,10 @@ pub(crate) struct Program {
     pub is_trusted: bool,
     /// Whether wgpu has yet to make it zero its workgroup memory.
     pub needs_zeroing: bool,
+    /// Whether wgpu has yet to keep its loops from running for ever.
+    pub needs_loop_bounding: bool,
+    /// Whether it is the `body` of a loop nest, which knows nothing of invocations.
+    pub(super) is_loop_nest: bool,
     pub on_probation: Option<u128>,
     pub workgroup_size: [u32; 3],
     pub has_steps: bool,
@@ -106,7 +110,7 @@ impl Program {
         if is_a_users {
             capabilities.remove(Capabilities::COOPERATIVE_MATRIX);
         }
-        let info = source.validate(&module, capabilities).map_err(lacking)?;
+        let mut info = source.validate(&module, capabilities).map_err(lacking)?;
         let validate = |module: &Module| source.validate(module, device.capabilities);
         let mut variables = variables(&module);
         check_device(&module, &variables, device).map_err(|error| error.about(&source.name))?;
@@ -114,13 +118,21 @@ impl Program {
         let is_steps =
             |global: &naga::GlobalVariable| source.has_steps && global.name.as_deref() == Some(STEPS);
         let steps = module.global_variables.fetch_if(is_steps);
-        let findings = if is_a_users { examine(&module, &info, steps) } else { Findings::default() };
+        let findings =
+            if is_a_users { examine(&module, &info, &source.text, steps) } else { Findings::default() };
         let has_loops = contains(&mut module, |statement| matches!(statement, Statement::Loop { .. }));
         let has_barriers = contains(&mut module, |statement| {
             use Statement::{ControlBarrier, CooperativeStore, WorkGroupUniformLoad};
             matches!(statement, ControlBarrier(_) | WorkGroupUniformLoad { .. } | CooperativeStore { .. })
         });
-        let is_checked = is_a_users || checks_built_in_kernels() && device.kind == DeviceKind::Software;
+        // FXC and lavapipe would take much longer to compile the loops that they could then unroll.
+        let bounds_own_loops =
+            is_a_users && device.backend == Backend::Vulkan && !device.compiles_in_first_dispatch();
+        if bounds_own_loops && has_loops {
+            passes::bound_loops(&mut module, &info);
+            info = validate(&module)?;
+        }
+        let is_checked = is_a_users || checks_built_in_kernels() && device.may_cap_loops();
         let checks = BoundsChecks { reports: options.out_of_bounds == OutOfBounds::Error, has_barriers };
         let Checked { sites, first_fault } =
             if is_checked { checks.apply(&mut module, &info) } else { Checked::default() };
@@ -129,9 +141,11 @@ impl Program {
         // The proof takes one storage binding.
         let spare_bindings = device.limits.storage_bindings as usize - (variables.len() - uniforms + 1);
         let [window, proof, tables, frames] = free_bindings(&module);
-        let moves_arrays = is_a_users && device.compiles_in_first_dispatch() && spare_bindings >= 3;
-        let check_loops =
-            device.may_cap_loops() && (has_loops || moves_arrays && passes::has_large_variables(&module));
+        let moves_arrays = is_a_users
+            && device.compiles_in_first_dispatch()
+            && spare_bindings >= 3
+            && passes::has_large_arrays(&module, &validate(&module)?);
+        let check_loops = device.may_cap_loops() && (has_loops || moves_arrays);
         let counts = options.guard && !has_barriers;
         // Mesa 22's lavapipe overruns its stack if a fourth uniform steers a branch, as the window does. It
         // also leaks memory with each new window in a uniform, if that keeps invocations from running.
@@ -186,6 +200,8 @@ impl Program {
             built_in: options.built_in,
             is_trusted: options.is_trusted,
             needs_zeroing: is_vulkan && is_a_users,
+            needs_loop_bounding: is_a_users && !bounds_own_loops,
+            is_loop_nest: options.name == "body" && options.entry != options.name,
             text: Arc::clone(&source.text),
             sites,
             findings,

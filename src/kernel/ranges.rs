@@ -51,7 +51,7 @@ fn constant(module: &Module, expression: &Expression) -> Option<Range> {
 }
 
 /// The condition under which a `for` or a `while` loop goes on, and the statements before and after its test.
-fn test_of(body: &Block) -> Option<(Value, &[Statement], &[Statement])> {
+pub(super) fn test_of(body: &Block) -> Option<(Value, &[Statement], &[Statement])> {
     let at = body.iter().position(|statement| !matches!(statement, Statement::Emit(_)))?;
     let Statement::If { condition, accept, reject } = &body[at] else { return None };
     (accept.is_empty() && matches!(reject[..], [Statement::Break]))
@@ -189,9 +189,10 @@ impl<'a> Ranges<'a> {
             self.local(pointer).filter(|_| statements.iter().any(emits))
         };
         let Expression::Binary { op, left, right } = expressions[condition] else { return None };
+        let bound = self.of(right).or(self.of_type(right))?.1;
         let most = match op {
-            BinaryOperator::Less => self.of(right)?.1 - 1,
-            BinaryOperator::LessEqual => self.of(right)?.1,
+            BinaryOperator::Less => bound - 1,
+            BinaryOperator::LessEqual => bound,
             _ => return None,
         };
         let counter = loaded_in(test, left).filter(|counter| self.stores_left.get(counter) == Some(&1))?;

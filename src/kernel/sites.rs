@@ -54,8 +54,10 @@ impl Program {
         let (length, [x, y, z]) = (site.fixed_length.unwrap_or(record.length), record.invocation);
         let (text, array) = (&self.text, array_of(self.text.at(site.span)));
         // Only an index that is the invocation's own id is cured by running fewer invocations.
-        let count_helps =
-            index == i64::from(x) && [y, z] == [0, 0] && site.fixed_length.is_none() && !self.has_barriers;
+        let count_helps = index == i64::from(x)
+            && [y, z] == [0, 0]
+            && site.fixed_length.is_none()
+            && self.takes_any_count();
         let access = OutOfBoundsAccess {
             kind,
             array: array.clone(),
@@ -78,7 +80,12 @@ impl Program {
             }
             None => "guard the index".into(),
         };
-        let note = format_args!("\nnote: in the invocation with global id ({x}, {y}, {z})");
+        let note = match self.is_loop_nest && [y, z] == [0, 0] {
+            true => format!(
+                "\nnote: in turn {x} of the loop nest, counting from 0 with the innermost loop fastest"
+            ),
+            false => format!("\nnote: in the invocation with global id ({x}, {y}, {z})"),
+        };
         text.error(ErrorKind::OutOfBounds, site.span, message)
             .followed_by(note)
             .with_hint(hint)

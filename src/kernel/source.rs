@@ -65,8 +65,8 @@ impl Source {
                 (parsed, has_steps) = (naga::front::wgsl::parse_str(&text), true);
             }
             let module = parsed.map_err(|error| quoted(&error.emit_to_string_with_path(&text, name)))?;
-            let info = validate(&module, Capabilities::all(), &text, name)?;
             let text = Arc::new(Text { file: name.into(), wgsl: text });
+            let info = validate(&module, Capabilities::all(), &text)?;
             Ok(Self { name: name.into(), text, variables: variables(&module), module, info, has_steps })
         })
     }
@@ -118,11 +118,7 @@ impl Source {
 
     /// Validates a module made from this one against what a device can do.
     pub(super) fn validate(&self, module: &Module, capabilities: Capabilities) -> Result<ModuleInfo> {
-        validate(module, capabilities, &self.text.wgsl, &self.name)
-    }
-
-    pub(super) fn quote(&self, invalid: &naga::WithSpan<naga::valid::ValidationError>) -> Error {
-        quoted(&invalid.emit_to_string_with_path(&self.text.wgsl, &self.name))
+        validate(module, capabilities, &self.text)
     }
 
     pub fn error(&self, message: impl Into<String>) -> Error {
@@ -140,10 +136,10 @@ pub(super) fn free_bindings<const N: usize>(module: &Module) -> [u32; N] {
     [(); N].map(|()| free.next().unwrap_or_default())
 }
 
-fn validate(module: &Module, capabilities: Capabilities, text: &str, name: &str) -> Result<ModuleInfo> {
+fn validate(module: &Module, capabilities: Capabilities, text: &Text) -> Result<ModuleInfo> {
     Validator::new(ValidationFlags::all(), capabilities)
         .validate(module)
-        .map_err(|error| quoted(&error.emit_to_string_with_path(text, name)))
+        .map_err(|error| super::diagnostics::invalid(text, &error))
 }
 
 fn quoted(diagnostic: &str) -> Error {

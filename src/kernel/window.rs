@@ -23,7 +23,7 @@ pub(crate) const PROOF_WORDS: usize = COUNTERS * COUNTER_STRIDE + 1;
 const MIN_BLOCK_COUNT_BITS: u32 = 16;
 
 /// One dispatch's part of a stage. The shader documents the fields.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Pod, Zeroable)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
 #[repr(C)]
 pub(crate) struct Window {
     pub origin: [u32; 3],
@@ -42,6 +42,13 @@ pub(crate) struct Window {
     record_mask: u32,
     pub kernel: u32,
     one: u32,
+}
+
+/// Every dispatch looks its window up, so this takes only the fields that differ among those of one slice.
+impl std::hash::Hash for Window {
+    fn hash<H: std::hash::Hasher>(&self, state: &mut H) {
+        (self.origin, self.extent, self.count[0], self.first, self.step_begin, self.kernel).hash(state);
+    }
 }
 
 /// The fault records of each of the jobs that share a submission. No job's faults can crowd out another's.

@@ -33,7 +33,7 @@ fn to_msl(program: &Program, info: &ModuleInfo, is_checked: bool) -> String {
         fake_missing_bindings: false,
         bounds_check_policies: policies(is_checked),
         zero_initialize_workgroup_memory: program.needs_zeroing,
-        force_loop_bounding: !program.built_in,
+        force_loop_bounding: program.needs_loop_bounding,
         emit_int_div_checks: is_checked,
         ..Default::default()
     };

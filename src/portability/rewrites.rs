@@ -51,6 +51,27 @@ fn no_store_to_a_matrix_in_a_struct_is_lost() {
 }
 
 #[test]
+fn loops_give_the_same_where_only_some_are_bounded() {
+    let wgsl = "@group(0) @binding(0) var<storage, read_write> values: array<u32>;
+        @compute @workgroup_size(1) fn main() {
+            for (var at = 0u; at < values[0]; at++) {
+                for (var step = 0u; step < values[0]; step += 2) { values[1] += 1; }
+                loop { values[2] += 1; continuing { break if values[2] % 5 == 0; } }
+            }
+        }";
+    // The hardware's rewrite, on whichever device is here.
+    let as_hardware = |device: &mut crate::DeviceInfo| {
+        (device.kind, device.name) = (crate::DeviceKind::Discrete, "GPU".into())
+    };
+    let (engine, stage) = (
+        Engine::builder().build_with(as_hardware).unwrap(),
+        Kernel::new("k.wgsl", wgsl).unwrap().workgroups([1]),
+    );
+    let mut outputs = engine.chain().in_out("values", &[3_u32, 0, 0]).stage(stage).run().unwrap();
+    assert_eq!(outputs.take::<u32>("values").unwrap(), [3, 6, 15]);
+}
+
+#[test]
 fn storage_and_uniform_buffers_share_metals_limit() {
     let engine = Engine::builder()
         .build_with(|device| {

@@ -44,7 +44,7 @@ fn to_spirv(program: &Program, info: &ModuleInfo, is_checked: bool, lang_version
             false => spv::ZeroInitializeWorkgroupMemoryMode::None,
             true => spv::ZeroInitializeWorkgroupMemoryMode::Polyfill,
         },
-        force_loop_bounding: !program.built_in,
+        force_loop_bounding: program.needs_loop_bounding,
         emit_int_div_checks: is_checked,
         ..Default::default()
     };

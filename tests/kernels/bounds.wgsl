@@ -25,5 +25,5 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) in
         raise(&own[at], seen[index]);
     }
     let pair = pairs[index];
-    pairs[group.x].rest[1] = atomicAdd(&counts[pair.first], own[index]);
+    pairs[group.x + index].rest[1] = atomicAdd(&counts[pair.first], own[index]);
 }

@@ -171,6 +171,18 @@ impl Arguments {
         }
         let mut names: Vec<_> = self.inputs.iter().chain(&self.outputs).map(|(name, _)| name).collect();
         names.extend(self.shapes.iter().map(|(name, _)| name));
+        // A writable variable of fixed size needs no option. What is wrong with an entry point is told when it runs.
+        let entries = self
+            .entry
+            .iter()
+            .map(|(name, _)| Some(name.as_str()))
+            .chain(self.entry.is_empty().then_some(None));
+        let used: Vec<_> =
+            entries.filter_map(|entry| kernel.check(entry).ok()).flat_map(|needs| needs.bindings).collect();
+        let is_implied = |name: &&String| {
+            kernel.declaration(name).is_ok_and(|own| own.writable && own.fixed_bytes.is_some())
+        };
+        names.extend(used.iter().map(|binding| &binding.name).filter(is_implied));
         let mut requests: Vec<Request> = Vec::new();
         for name in names {
             if requests.iter().any(|request| request.name == *name) {

@@ -1,5 +1,6 @@
 //! Copies an expression, checks its index, and passes on the faults of its operands.
 
+use naga::BinaryOperator::{And, InclusiveOr, LogicalAnd, LogicalOr};
 use naga::proc::{IndexableLength, TypeResolution};
 use naga::{
     BinaryOperator, Expression, Handle, LocalVariable, RelationalFunction, ScalarKind, Span, Statement, Type,
@@ -13,7 +14,7 @@ use crate::kernel::passes::builder::{Builder, Value};
 use crate::kernel::sites::Site;
 
 impl<'a> Copier<'a> {
-    fn inner(&self, value: Value) -> &'a TypeInner {
+    pub(super) fn inner(&self, value: Value) -> &'a TypeInner {
         self.info[value].ty.inner_with(&self.module.types)
     }
 
@@ -48,6 +49,15 @@ impl<'a> Copier<'a> {
                 let outside = self.check(original, base, to);
                 if self.inner(base).pointer_space().is_some() {
                     copy.address = Fault::first([operands[0].address, outside], to);
+                    // naga does not clamp the index of a uniform, and FXC refuses one that it can see to be too large.
+                    let is_uniform = self.inner(base).pointer_space() == Some(naga::AddressSpace::Uniform);
+                    if let (Some(fault), Expression::Access { index, .. }) =
+                        (outside.filter(|_| is_uniform), &self.original.expressions[original])
+                    {
+                        let first = to.given(Expression::ZeroValue(self.type_of(*index)));
+                        let index = to.select(fault.has_failed, first, operands[1].value);
+                        copy.value = to.emit(Expression::Access { base: operands[0].value, index });
+                    }
                 } else {
                     own = outside;
                 }
@@ -57,9 +67,23 @@ impl<'a> Copier<'a> {
             }
             Expression::Load { pointer } => {
                 own = operands[0].address;
-                reads.extend(self.variable(pointer).map(|variable| self.recall(variable, to)));
+                reads.push(self.in_variable(pointer, to));
             }
             Expression::CooperativeLoad { .. } => own = operands[0].address,
+            // `false & v` and `true | v` do not depend on `v`.
+            Expression::Binary { op: op @ (And | LogicalAnd | InclusiveOr | LogicalOr), left, .. }
+                if *self.inner(left) == TypeInner::Scalar(naga::Scalar::BOOL) =>
+            {
+                let counts = |at: usize, to: &mut Builder| {
+                    let (fault, other) = (operands[at].read?, operands[1 - at]);
+                    let is_open =
+                        if matches!(op, And | LogicalAnd) { other.value } else { to.not(other.value) };
+                    let is_open =
+                        other.read.map_or(is_open, |own| to.binary(is_open, LogicalOr, own.has_failed));
+                    Some(fault.only_if(is_open, to))
+                };
+                reads = vec![counts(0, to), counts(1, to)];
+            }
             Expression::Select { condition, .. } => {
                 let (is_vector, condition) =
                     (matches!(self.inner(condition), TypeInner::Vector { .. }), operands[0].value);
@@ -80,7 +104,7 @@ impl<'a> Copier<'a> {
         if self.settings.reports {
             copy.read = Fault::first(reads.into_iter().chain([own]), to);
         } else {
-            copy.value = self.or_zero(original, value, own, to);
+            copy.value = self.or_zero(original, copy.value, own, to);
         }
         self.copies.insert(original, copy);
     }
@@ -88,10 +112,15 @@ impl<'a> Copier<'a> {
     /// The operand of a constructor that an expression takes out of it again.
     fn component(&self, access: Value) -> Option<Value> {
         let Expression::AccessIndex { base, index } = self.original.expressions[access] else { return None };
-        let Expression::Compose { components, .. } = &self.original.expressions[base] else { return None };
+        self.components(base)?.get(index as usize).copied()
+    }
+
+    /// The operands of a constructor that has one for each of its parts.
+    pub(super) fn components(&self, value: Value) -> Option<&'a [Value]> {
+        let Expression::Compose { components, .. } = &self.original.expressions[value] else { return None };
         let has_vectors =
-            matches!(*self.inner(base), TypeInner::Vector { size, .. } if size as usize != components.len());
-        components.get(index as usize).copied().filter(|_| !has_vectors)
+            matches!(*self.inner(value), TypeInner::Vector { size, .. } if size as usize != components.len());
+        (!has_vectors).then_some(components)
     }
 
     /// Compares the index of an access with the length of its `base`, unless it is known to be less.

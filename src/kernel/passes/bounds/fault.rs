@@ -1,13 +1,12 @@
 //! A failed access as the shader holds it, and the shadow variables in which it waits until its value is used.
 
-use naga::{AddressSpace, BinaryOperator, Expression, GlobalVariable, Handle, LocalVariable, Span};
+use naga::{BinaryOperator, Expression, GlobalVariable, Handle, LocalVariable, Span};
 
 use super::Copier;
 use crate::AccessKind;
-use crate::kernel::operands::root;
 use crate::kernel::passes::builder::{Builder, Value};
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy)]
 pub(super) struct Fault {
     /// A `bool`.
     pub has_failed: Value,
@@ -35,13 +34,34 @@ impl Fault {
 
     /// The first of several that has failed.
     pub fn first(faults: impl IntoIterator<Item = Option<Self>>, to: &mut Builder) -> Option<Self> {
-        faults.into_iter().flatten().reduce(|one, other| match one == other {
+        faults.into_iter().flatten().reduce(|one, other| match one.includes(other, to) {
             true => one,
             false => Self {
                 has_failed: to.binary(one.has_failed, BinaryOperator::LogicalOr, other.has_failed),
                 details: to.select(one.has_failed, one.details, other.details),
             },
         })
+    }
+
+    /// Whether it has been made from all that another has.
+    fn includes(self, other: Self, to: &Builder) -> bool {
+        const MOST_TERMS: usize = 16;
+        let terms = |fault: Self| {
+            let (mut open, mut terms) = (vec![fault.has_failed], Vec::new());
+            while let Some(term) = open.pop() {
+                match to.expressions[term] {
+                    Expression::Binary { op: BinaryOperator::LogicalOr, left, right }
+                        if open.len() + terms.len() < MOST_TERMS =>
+                    {
+                        open.extend([left, right]);
+                    }
+                    _ => terms.push(term),
+                }
+            }
+            terms
+        };
+        let own = terms(self);
+        terms(other).iter().all(|term| own.contains(term))
     }
 
     pub fn only_if(self, condition: Value, to: &mut Builder) -> Self {
@@ -63,33 +83,33 @@ impl Copier<'_> {
         Some(Fault { has_failed, details: to.binary(details, BinaryOperator::Add, kind) })
     }
 
-    /// The variable that a pointer of the original function leads into, if that can have a shadow.
-    pub(super) fn variable(&self, pointer: Value) -> Option<Shadowed> {
-        match self.original.expressions[root(&self.original.expressions, pointer)] {
-            Expression::LocalVariable(local) => Some(Shadowed::Local(self.number, local)),
-            Expression::GlobalVariable(global)
-                if self.module.global_variables[global].space == AddressSpace::Private =>
-            {
-                Some(Shadowed::Private(global))
-            }
-            _ => None,
-        }
-    }
-
     /// Pointers to the two halves of a shadow, if it needs one.
-    fn shadow(&mut self, of: Shadowed, to: &mut Builder) -> Option<[Value; 2]> {
+    pub(super) fn shadow(&mut self, of: Shadowed, to: &mut Builder) -> Option<[Value; 2]> {
         if of != Shadowed::Invocation
             && self.round.shadowed.as_ref().is_some_and(|known| !known.contains(&of))
         {
             return None;
         }
-        let Shadowed::Local(..) = of else { return Some(self.round.global_shadow(of, to)) };
+        let types = self.round.types;
+        let flags = if self.parts_of(of).is_some() { types.u32 } else { types.bool };
+        let Shadowed::Local(..) = of else { return Some(self.round.global_shadow(of, flags, to)) };
         let variables = *self.local_shadows.entry(of).or_insert_with(|| {
-            [("has_failed", self.round.types.bool), ("fault", self.round.types.vec2u)].map(|(name, ty)| {
+            [("has_failed", flags), ("fault", types.vec2u)].map(|(name, ty)| {
                 self.locals.append(LocalVariable { name: Some(name.into()), ty, init: None }, Span::UNDEFINED)
             })
         });
         Some(variables.map(|variable| to.given(Expression::LocalVariable(variable))))
+    }
+
+    /// The same, for a shadow that is about to be given a fault or none.
+    pub(super) fn shadow_for(
+        &mut self,
+        of: Shadowed,
+        fault: Option<Fault>,
+        to: &mut Builder,
+    ) -> Option<[Value; 2]> {
+        self.round.shadowed.iter_mut().for_each(|known| known.extend(fault.map(|_| of)));
+        self.shadow(of, to)
     }
 
     pub(super) fn recall(&mut self, of: Shadowed, to: &mut Builder) -> Option<Fault> {
@@ -98,8 +118,7 @@ impl Copier<'_> {
 
     /// Replaces what a shadow holds.
     pub(super) fn remember(&mut self, of: Shadowed, fault: Option<Fault>, to: &mut Builder) {
-        self.round.shadowed.iter_mut().for_each(|known| known.extend(fault.map(|_| of)));
-        let Some([has_failed, details]) = self.shadow(of, to) else { return };
+        let Some([has_failed, details]) = self.shadow_for(of, fault, to) else { return };
         let no = to.given(Expression::Literal(naga::Literal::Bool(false)));
         to.store(has_failed, fault.map_or(no, |fault| fault.has_failed));
         fault.into_iter().for_each(|fault| to.store(details, fault.details));

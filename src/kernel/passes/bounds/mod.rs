@@ -7,11 +7,13 @@
 //! naga's own clamps stay, and keep memory safe whatever this pass concludes. So nothing here branches around a read,
 //! which would keep the driver's compiler from issuing several reads at once.
 
+mod arithmetic;
 mod expressions;
 mod fault;
 mod statements;
+mod variables;
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use naga::valid::{FunctionInfo, ModuleInfo};
 use naga::{
@@ -43,6 +45,7 @@ pub(in crate::kernel) struct Checked {
 #[derive(Clone, Copy)]
 struct Types {
     bool: Handle<Type>,
+    u32: Handle<Type>,
     vec2u: Handle<Type>,
     vec3u: Handle<Type>,
 }
@@ -80,6 +83,8 @@ struct Copier<'a> {
     original: &'a Function,
     info: &'a FunctionInfo,
     ranges: &'a Ranges<'a>,
+    /// For each function that only computes, the arguments that its result depends on.
+    arithmetic: &'a [Option<BTreeSet<u32>>],
     /// The function's place in the module. The entry point comes last.
     number: usize,
     copies: HashMap<Value, Copied>,
@@ -99,6 +104,10 @@ impl BoundsChecks {
             .chain([(&module.entry_points[0].function, info.get_entry_point(0))]))
         .map(|(function, info)| (function, info, Ranges::new(module, function, info)))
         .collect();
+        let mut arithmetic = Vec::new();
+        for (function, info, _) in &functions {
+            arithmetic.push(arithmetic::arguments_of_result(module, function, info, &arithmetic));
+        }
         let (mut shadowed, mut rounds) = (Some(HashSet::new()), 0);
         let (mut round, copies) = loop {
             let before = shadowed.as_ref().map(HashSet::len);
@@ -112,7 +121,7 @@ impl BoundsChecks {
                 #[rustfmt::skip]
                 let copier = Copier {
                     settings, round, module, original, info, ranges, number, copies, locals, local_shadows, reports,
-                    loop_depth,
+                    loop_depth, arithmetic: &arithmetic,
                 };
                 copier.function()
             };
@@ -153,15 +162,16 @@ fn add_types(module: &mut Module, info: &ModuleInfo) -> Types {
     let vector = |size| TypeInner::Vector { size, scalar: Scalar::U32 };
     Types {
         bool: add(TypeInner::Scalar(Scalar::BOOL)),
+        u32: add(TypeInner::Scalar(Scalar::U32)),
         vec2u: add(vector(VectorSize::Bi)),
         vec3u: add(vector(VectorSize::Tri)),
     }
 }
 
 impl Round {
-    fn global_shadow(&mut self, of: Shadowed, to: &mut Builder) -> [Value; 2] {
+    fn global_shadow(&mut self, of: Shadowed, flags: Handle<Type>, to: &mut Builder) -> [Value; 2] {
         let variables = *self.global_shadows.entry(of).or_insert_with(|| {
-            [("has_failed", self.types.bool), ("fault", self.types.vec2u)].map(|(name, ty)| {
+            [("has_failed", flags), ("fault", self.types.vec2u)].map(|(name, ty)| {
                 let (name, space, memory_decorations) =
                     (Some(name.into()), AddressSpace::Private, Default::default());
                 let variable =
@@ -179,7 +189,7 @@ impl Round {
             Function { result: Some(FunctionResult { ty, binding: None }), ..Function::default() };
         let mut body = Builder::new(&mut function.expressions);
         let Fault { has_failed, details } =
-            Fault::load(self.global_shadow(Shadowed::Invocation, &mut body), &mut body);
+            Fault::load(self.global_shadow(Shadowed::Invocation, self.types.bool, &mut body), &mut body);
         let [code, index] = [0, 1].map(|at| body.member(details, at));
         let (zero, buffer) =
             (body.number(0), body.with_constant(code, BinaryOperator::ShiftRight, BUFFER_SHIFT));

@@ -111,13 +111,9 @@ impl Copier<'_> {
         let (write, expressions) =
             (self.of_kind(pointer.address, AccessKind::Write, to), &self.original.expressions);
         match self.variable(original) {
-            Some(variable) if operands::root(expressions, original) == original => {
-                self.remember(variable, value.read, to)
-            }
-            // The parts of a variable share its shadow.
             Some(variable) => {
                 self.report([pointer.read, write], to);
-                self.add(variable, value.read, to);
+                self.set_variable(variable, original, stored, to);
             }
             None => {
                 // `y[i] += 1` reads first, but is better told as a write.
@@ -148,10 +144,19 @@ impl Copier<'_> {
         to: &mut Builder,
     ) {
         let (callee, mut arguments) = (function.index(), Vec::new());
+        if let Some((used, result)) = self.arithmetic[callee].as_ref().zip(result) {
+            let copies: Vec<_> = originals.iter().map(|&original| self.copied(original, to)).collect();
+            let (arguments, value) =
+                (copies.iter().map(|copy| copy.value).collect(), self.copied(result, to).value);
+            to.block.push(Statement::Call { function, arguments, result: Some(value) }, span);
+            let read = Fault::first(used.iter().map(|&at| copies[at as usize].read), to);
+            self.copies.insert(result, Copied { value, read, address: None });
+            return;
+        }
         for (at, &original) in (0..).zip(originals) {
             let argument = self.copied(original, to);
             // The callee cannot tell which variable's shadow a pointer goes with.
-            let pointee = self.variable(original).and_then(|variable| self.recall(variable, to));
+            let pointee = self.in_variable(original, to);
             self.report([pointee], to);
             self.remember(Shadowed::Argument(callee, at), argument.read, to);
             self.remember(Shadowed::Address(callee, at), argument.address, to);

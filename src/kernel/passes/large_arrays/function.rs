@@ -29,8 +29,8 @@ pub(super) struct Rewriter<'a> {
     pub copies: HashMap<Value, Value>,
     /// Where large values can be read from.
     pub sources: HashMap<Value, Place>,
-    /// The values that are indexed or passed on, perhaps long after they were loaded.
-    pub kept: HashSet<Value>,
+    pub used_whole: HashSet<Value>,
+    pub locals: Arena<naga::LocalVariable>,
 }
 
 impl Context<'_> {
@@ -48,9 +48,16 @@ impl Context<'_> {
         let large_result =
             function.result.as_mut().filter(|result| is_large(module, &TypeResolution::Handle(result.ty)));
         large_result.into_iter().for_each(|result| result.ty = word_type);
-        let kept = kept_values(original);
-        let mut rewriter =
-            Rewriter { context: self, moved, copies: HashMap::new(), sources: HashMap::new(), kept };
+        let (used_whole, locals) =
+            (used_whole(module, original, self.info), original.local_variables.clone());
+        let mut rewriter = Rewriter {
+            context: self,
+            moved,
+            copies: HashMap::new(),
+            sources: HashMap::new(),
+            used_whole,
+            locals,
+        };
         let mut body = Builder::new(&mut function.expressions);
         if is_entry {
             rewriter.find_frame(&mut body);
@@ -75,10 +82,11 @@ impl Context<'_> {
             };
             rewriter.copies.insert(value, copy);
             if matches!(expression, Expression::FunctionArgument(_)) && rewriter.is_large(value) {
-                rewriter.found_at(value, Place { is_table: false, word: copy, is_lasting: true }, &mut body);
+                rewriter.found_at(value, Place { is_table: false, word: copy }, &mut body);
             }
         }
         rewriter.block(&original.body, &mut body);
+        function.local_variables = rewriter.locals.take();
         for (local, own) in function.local_variables.iter_mut() {
             let stays = !rewriter.moved.roots.contains_key(&Root::Local(number, local));
             own.init = own.init.filter(|_| stays).map(|init| rewriter.copied(init, &mut body));
@@ -90,16 +98,24 @@ impl Context<'_> {
     }
 }
 
-fn kept_values(function: &Function) -> HashSet<Value> {
-    let bases = function.expressions.iter().filter_map(|(_, expression)| match *expression {
-        Expression::Access { base, .. } | Expression::AccessIndex { base, .. } => Some(base),
-        _ => None,
-    });
-    let arguments = all_in(&function.body).flat_map(|statement| match statement {
-        Statement::Call { arguments, .. } => &arguments[..],
-        _ => &[],
-    });
-    bases.chain(arguments.copied()).collect()
+/// The values of which more is used than a few parts at fixed places.
+pub(super) fn used_whole(module: &Module, function: &Function, info: &FunctionInfo) -> HashSet<Value> {
+    let operands = |statement: &Statement| match statement {
+        Statement::Call { arguments, .. } => arguments.clone(),
+        Statement::Store { value, .. } | Statement::Return { value: Some(value) } => vec![*value],
+        _ => Vec::new(),
+    };
+    let mut used: HashSet<_> = all_in(&function.body).flat_map(operands).collect();
+    used.retain(|&value| is_large(module, &info[value].ty));
+    for (value, expression) in function.expressions.iter().rev() {
+        let base = match *expression {
+            Expression::Access { base, .. } => base,
+            Expression::AccessIndex { base, .. } if used.contains(&value) => base,
+            _ => continue,
+        };
+        used.extend(is_large(module, &info[base].ty).then_some(base));
+    }
+    used
 }
 
 impl<'a> Rewriter<'a> {
@@ -128,13 +144,14 @@ impl<'a> Rewriter<'a> {
     fn block(&mut self, block: &Block, to: &mut Builder) {
         for (statement, &span) in block.span_iter() {
             match *statement {
-                Statement::Emit(ref values) => {
-                    values.clone().for_each(|value| self.expression(value, to));
-                    continue;
-                }
+                Statement::Emit(ref values) => values.clone().for_each(|value| self.expression(value, to)),
                 Statement::Store { pointer, value } if self.root(pointer).is_some() => {
                     let word = self.copied(pointer, to);
                     self.store(word, value, to);
+                }
+                Statement::Store { pointer, value } if self.is_large(value) => {
+                    let (pointer, word) = (self.copied(pointer, to), self.in_frame(value, to));
+                    self.exchange(pointer, word, &self.context.info[value].ty, false, to);
                 }
                 Statement::Return { value: Some(value) } if self.is_large(value) => {
                     let value = Some(self.in_frame(value, to));
@@ -142,11 +159,9 @@ impl<'a> Rewriter<'a> {
                 }
                 Statement::Call { function, ref arguments, result } => {
                     self.call(self.context.handles[function.index()], arguments, result, span, to);
-                    continue;
                 }
                 _ => self.statement(statement.clone(), span, to),
             }
-            self.sources.retain(|_, place| place.is_lasting);
         }
     }
 
@@ -154,7 +169,6 @@ impl<'a> Rewriter<'a> {
         let (operands, result) = operands::of_statement(&mut statement);
         operands.into_iter().chain(result).for_each(|operand| *operand = self.copied(*operand, to));
         for block in inner_blocks(&mut statement) {
-            self.sources.retain(|_, place| place.is_lasting);
             *block = to.nested(|inner| self.block(block, inner));
         }
         if let Statement::Loop { break_if: Some(condition), .. } = &mut statement {
@@ -177,10 +191,9 @@ impl<'a> Rewriter<'a> {
         let arguments = arguments.iter().map(argument).collect();
         let copy = result.map(|_| to.given(Expression::CallResult(function)));
         to.block.push(Statement::Call { function, arguments, result: copy }, span);
-        self.sources.retain(|_, place| place.is_lasting);
         match result.zip(copy) {
             Some((result, word)) if self.is_large(result) => {
-                self.found_at(result, Place { is_table: false, word, is_lasting: false }, to);
+                self.load(result, word, to);
             }
             small => self.copies.extend(small),
         }
@@ -200,7 +213,13 @@ impl<'a> Rewriter<'a> {
                 .source(base, to)
                 .map(|place| Place { word: self.step(place.word, original, to), ..place }),
             Expression::Load { pointer } if self.root(pointer).is_some() => {
-                Some(Place { is_table: false, word: self.copied(pointer, to), is_lasting: false })
+                let word = self.copied(pointer, to);
+                return self.load(original, word, to);
+            }
+            Expression::Load { pointer } if self.used_whole.contains(&original) => {
+                let (pointer, word) = (self.copied(pointer, to), self.room_for(original, to));
+                self.exchange(pointer, word, &self.context.info[original].ty, true, to);
+                Some(Place { is_table: false, word })
             }
             _ => None,
         };

@@ -31,6 +31,8 @@ const LIBRARY: &str = include_str!("../../../../shaders/common/large_arrays.wgsl
 
 /// Up to this many scalars, an array takes lavapipe well under a second.
 const MAX_WORDS: u32 = 96;
+/// A variable no larger than a matrix always stays.
+const SMALL_WORDS: u32 = 16;
 /// The frames of a dispatch take no more than this, unless those of one workgroup do.
 const FRAMES_BYTES: u64 = 16 << 20;
 
@@ -114,7 +116,12 @@ fn choose(module: &Module) -> Option<Moved> {
             }
         }
     }
-    let large = variables.iter().filter(|(_, ty)| is_large(module, &TypeResolution::Handle(*ty)));
+    let size = |ty| words(module, &TypeResolution::Handle(ty)).filter(|&words| words > SMALL_WORDS);
+    // Several arrays of a middling size slow the compiler as much as one of their total size.
+    let total: u32 = variables.iter().filter_map(|(_, ty)| size(*ty)).sum();
+    let large = variables
+        .iter()
+        .filter(|(_, ty)| size(*ty).is_some_and(|words| words > MAX_WORDS || total > 2 * MAX_WORDS));
     let (mut waiting, mut chosen): (Vec<_>, _) = (large.map(|(root, _)| *root).collect(), BTreeSet::new());
     while let Some(root) = waiting.pop() {
         if chosen.insert(root) {
@@ -130,23 +137,13 @@ fn choose(module: &Module) -> Option<Moved> {
     Some(Moved { roots, frame_words, tables: Vec::new(), known_tables: HashMap::new() })
 }
 
-/// Whether there are variables, arguments or results to move, which are then filled by loops.
-pub(in crate::kernel) fn has_large_variables(module: &Module) -> bool {
-    let passes_one = |function: &&Function| {
-        let types =
-            function.arguments.iter().map(|own| own.ty).chain(function.result.iter().map(|own| own.ty));
-        types.map(TypeResolution::Handle).any(|ty| is_large(module, &ty))
-    };
-    choose(module).is_some_and(|moved| moved.frame_words > 0 || all_functions(module).iter().any(passes_one))
-}
-
-fn has_large_table(module: &Module, info: &ModuleInfo) -> bool {
-    module.functions.iter().any(|(handle, function)| {
-        function.expressions.iter().any(|(_, expression)| {
-            matches!(*expression, Expression::Access { base, .. }
-                if is_large(module, &info[handle][base].ty)
-                    && flatten(module, &function.expressions, base, &mut Vec::new()).is_some())
-        })
+/// Whether there is anything to move. The kernel then has loops, which fill and copy its arrays.
+pub(in crate::kernel) fn has_large_arrays(module: &Module, info: &ModuleInfo) -> bool {
+    let functions = module.functions.iter().map(|(handle, function)| (function, &info[handle]));
+    let mut functions = functions.chain([(&module.entry_points[0].function, info.get_entry_point(0))]);
+    choose(module).is_some_and(|moved| {
+        moved.frame_words > 0
+            || functions.any(|(function, info)| !function::used_whole(module, function, info).is_empty())
     })
 }
 
@@ -171,9 +168,6 @@ pub(in crate::kernel) fn move_large_arrays(
 ) -> Result<Option<LargeArrays>> {
     let Some(mut moved) = choose(module) else { return Ok(None) };
     let info = validate(module)?;
-    if !has_large_variables(module) && !has_large_table(module, &info) {
-        return Ok(None);
-    }
     // A function can call only those before it, so the library's take the first places.
     let (own_functions, library) = (module.functions.take(), add_library(module, bindings)?);
     // A matrix is put together from its columns, whose type the kernel may never name.

@@ -1,8 +1,10 @@
 //! Finds, reads and writes values in the buffers of frames and of tables.
 
-use naga::BinaryOperator::{Add, Multiply, NotEqual};
+use naga::BinaryOperator::{Add, Equal, Multiply, NotEqual};
 use naga::proc::TypeResolution;
-use naga::{Arena, Binding, BuiltIn, Expression, Scalar, ScalarKind, Statement, TypeInner};
+use naga::{
+    Arena, Binding, BuiltIn, Expression, LocalVariable, Scalar, ScalarKind, Span, Statement, TypeInner,
+};
 
 use super::function::{Context, Rewriter};
 use super::layout::{parts, words};
@@ -14,8 +16,6 @@ use crate::kernel::passes::builder::{Builder, Value};
 pub(super) struct Place {
     pub is_table: bool,
     pub word: Value,
-    /// False in a variable, which the next statement may change.
-    pub is_lasting: bool,
 }
 
 impl<'a> Rewriter<'a> {
@@ -66,7 +66,7 @@ impl<'a> Rewriter<'a> {
 
     fn table(&mut self, expressions: &Arena<Expression>, value: Value, to: &mut Builder) -> Option<Place> {
         let start = self.moved.table(self.context.module, expressions, value)?;
-        Some(Place { is_table: true, word: to.number(start), is_lasting: true })
+        Some(Place { is_table: true, word: to.number(start) })
     }
 
     /// Where a large value can be read from.
@@ -92,26 +92,91 @@ impl<'a> Rewriter<'a> {
     pub(super) fn in_frame(&mut self, value: Value, to: &mut Builder) -> Value {
         match self.sources.get(&value) {
             Some(place) if !place.is_table => place.word,
-            _ => self.set_aside(value, to),
+            _ => {
+                let word = self.room_for(value, to);
+                self.store(word, value, to);
+                word
+            }
         }
     }
 
-    fn set_aside(&mut self, value: Value, to: &mut Builder) -> Value {
+    pub(super) fn room_for(&mut self, value: Value, to: &mut Builder) -> Value {
         let word = self.word_in_frame(self.moved.frame_words, to);
         self.moved.frame_words = self.moved.frame_words.saturating_add(self.words(&self.type_of(value)));
-        self.store(word, value, to);
         word
     }
 
-    /// Reads a value from one of the buffers.
+    /// Reads a value from words that a later statement may change.
+    pub(super) fn load(&mut self, original: Value, word: Value, to: &mut Builder) {
+        let mut place = Place { is_table: false, word };
+        if self.used_whole.contains(&original) {
+            let word = self.room_for(original, to);
+            self.fill(word, &self.type_of(original), Some(place), to);
+            place.word = word;
+        }
+        self.found_at(original, place, to);
+    }
+
     pub(super) fn found_at(&mut self, original: Value, place: Place, to: &mut Builder) {
         // If the value is only indexed or copied, these loads go unused, and the driver drops them.
         let value = self.read(place, &mut 0, &self.type_of(original), to);
         self.copies.insert(original, value);
-        self.sources.insert(original, place);
-        if !place.is_lasting && self.is_large(original) && self.kept.contains(&original) {
-            let word = self.set_aside(original, to);
-            self.sources.insert(original, Place { word, is_lasting: true, ..place });
+        self.sources.extend(self.used_whole.contains(&original).then_some((original, place)));
+    }
+
+    /// Copies a value between the frame and memory that has not moved, with a loop for each large array.
+    pub(super) fn exchange(
+        &mut self,
+        pointer: Value,
+        word: Value,
+        ty: &TypeResolution,
+        is_inward: bool,
+        to: &mut Builder,
+    ) {
+        let (module, place) = (self.context.module, Place { is_table: false, word });
+        match &parts(module, ty)[..] {
+            _ if !is_large(module, ty) && is_inward => {
+                let value = to.load(pointer);
+                self.write(place, &mut 0, ty, value, to);
+            }
+            _ if !is_large(module, ty) => {
+                let value = self.read(place, &mut 0, ty, to);
+                to.store(pointer, value);
+            }
+            [(element, length @ 2..)] => {
+                let counter = LocalVariable {
+                    name: None,
+                    ty: module.global_variables[self.context.library.frame].ty,
+                    init: None,
+                };
+                let (counter, zero) = (
+                    to.given(Expression::LocalVariable(self.locals.append(counter, Span::UNDEFINED))),
+                    to.number(0),
+                );
+                to.store(counter, zero);
+                let body = to.nested(|body| {
+                    let index = body.load(counter);
+                    let is_done = body.with_constant(index, Equal, *length);
+                    body.when(is_done, |inner| inner.push(Statement::Break));
+                    let offset = body.with_constant(index, Multiply, self.words(element));
+                    let (pointer, word) = (
+                        body.emit(Expression::Access { base: pointer, index }),
+                        body.binary(word, Add, offset),
+                    );
+                    self.exchange(pointer, word, element, is_inward, body);
+                    let next = body.with_constant(index, Add, 1);
+                    body.store(counter, next);
+                });
+                to.push(Statement::Loop { body, continuing: naga::Block::new(), break_if: None });
+            }
+            members => {
+                let mut offset = 0;
+                for (at, (member, _)) in (0..).zip(members) {
+                    let (pointer, word) = (to.member(pointer, at), to.with_constant(word, Add, offset));
+                    self.exchange(pointer, word, member, is_inward, to);
+                    offset += self.words(member);
+                }
+            }
         }
     }
 
@@ -178,7 +243,7 @@ impl<'a> Rewriter<'a> {
             Some(source) => self.fill(word, &ty, Some(source), to),
             None => {
                 let value = self.copied(value, to);
-                self.write(Place { is_table: false, word, is_lasting: false }, &mut 0, &ty, value, to);
+                self.write(Place { is_table: false, word }, &mut 0, &ty, value, to);
             }
         }
     }
