@@ -51,6 +51,7 @@ mod gpu;
 mod job;
 mod kernel;
 mod link;
+mod memo;
 mod monitor;
 mod ops;
 mod out_of_bounds;

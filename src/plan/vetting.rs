@@ -1,10 +1,9 @@
 //! Which kernels that need an optional feature may be used on a device.
 
 use std::any::Any;
-use std::collections::HashMap;
-use std::sync::{Mutex, OnceLock};
+use std::sync::OnceLock;
 
-use crate::util::lock;
+use crate::memo::Memo;
 use crate::{ErrorKind, Result};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -31,7 +30,7 @@ pub(crate) struct Vetting {
     optional: Optional,
     /// The engine's own note of where checks run.
     pub venue: OnceLock<Box<dyn Any + Send + Sync>>,
-    verdicts: Mutex<HashMap<String, bool>>,
+    verdicts: Memo<String, bool>,
 }
 
 impl Vetting {
@@ -43,25 +42,21 @@ impl Vetting {
         self.optional == Optional::Always || self.optional == Optional::WhereFaster && is_faster
     }
 
-    /// The first time, this waits for `check`, which must not ask again. A failure that is not the kernel's own
+    /// The first time, this waits for `check`, which must not ask about the same kernel. A failure that is not the kernel's own
     /// is no verdict, as the bits of a result would then depend on chance.
     pub fn passes(&self, name: &str, check: impl FnOnce() -> Result<bool>) -> Result<bool> {
-        let mut verdicts = lock(&self.verdicts);
-        if let Some(&verdict) = verdicts.get(name) {
-            return Ok(verdict);
-        }
-
-        let cause = match check() {
-            Ok(is_right) => (!is_right).then(|| "its answer was wrong".into()),
-            Err(error) if matches!(error.kind(), ErrorKind::Kernel | ErrorKind::Internal) => {
-                Some(error.message().to_owned())
-            }
-            Err(error) => return Err(error),
-        };
-        cause
-            .iter()
-            .for_each(|cause| log::warn!("{name} has failed its check, and will not be used: {cause}"));
-        Ok(*verdicts.entry(name.into()).or_insert(cause.is_none()))
+        self.verdicts.get_or_make(name.into(), || {
+            let cause = match check() {
+                Ok(true) => return Ok(true),
+                Ok(false) => "its answer was wrong".into(),
+                Err(error) if matches!(error.kind(), ErrorKind::Kernel | ErrorKind::Internal) => {
+                    error.message().to_owned()
+                }
+                Err(error) => return Err(error),
+            };
+            log::warn!("{name} has failed its check, and will not be used: {cause}");
+            Ok(false)
+        })
     }
 }
 

@@ -1,9 +1,10 @@
-use std::collections::{HashMap, VecDeque};
+use std::collections::VecDeque;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, Weak};
 
 use super::{Resident, Tuning, Vetting, buffer_memory};
 use crate::kernel::{Options, Program, Source};
+use crate::memo::Memo;
 use crate::util::{lock, unique_id};
 use crate::{DeviceInfo, Error, ErrorKind, Result};
 
@@ -39,7 +40,7 @@ pub(crate) struct Workshop {
     release: Box<dyn Fn(u64) + Send + Sync>,
     /// What has a copy here, the oldest first.
     cache: Mutex<VecDeque<Weak<Cached>>>,
-    built_in: Mutex<HashMap<String, Arc<Program>>>,
+    built_in: Memo<String, Arc<Program>>,
     /// The workgroups of the burning kernel that last ran in a second, or 0.
     pub burn_rate: AtomicU64,
     pub vetting: Vetting,
@@ -55,7 +56,7 @@ impl Workshop {
             resident_bytes: AtomicU64::new(0),
             release: Box::new(release),
             cache: Mutex::default(),
-            built_in: Mutex::default(),
+            built_in: Memo::default(),
             burn_rate: AtomicU64::new(0),
             vetting: Vetting::default(),
             tuning: Tuning::default(),
@@ -144,23 +145,16 @@ impl Workshop {
     /// The built-in kernels that have been made since the last call.
     #[cfg(test)]
     pub fn take_programs(&self) -> Vec<Arc<Program>> {
-        lock(&self.built_in).drain().map(|(_, program)| program).collect()
+        self.built_in.take()
     }
 
     fn make(&self, name: String, is_trusted: bool, wgsl: impl FnOnce() -> String) -> Result<Arc<Program>> {
-        let mut known = lock(&self.built_in);
-        if let Some(program) = known.get(&name) {
-            return Ok(Arc::clone(program));
-        }
-        let options = Options {
-            name: name.clone(),
-            entry: "main".into(),
-            built_in: true,
-            is_trusted,
-            ..Options::default()
-        };
-        let wgsl = format!("{} const UNROLLS = {};", wgsl(), !self.device.may_use_fxc());
-        let program = Arc::new(Program::build(&Source::parse(&name, &wgsl)?, &options, &self.device)?);
-        Ok(Arc::clone(known.entry(name).or_insert(program)))
+        self.built_in.get_or_make(name.clone(), || {
+            let wgsl = format!("{} const UNROLLS = {};", wgsl(), !self.device.may_use_fxc());
+            let source = Source::parse(&name, &wgsl)?;
+            let options =
+                Options { name, entry: "main".into(), built_in: true, is_trusted, ..Options::default() };
+            Program::build(&source, &options, &self.device).map(Arc::new)
+        })
     }
 }

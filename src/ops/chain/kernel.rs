@@ -1,14 +1,15 @@
 //! A user's WGSL, and the programs made from it.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::fmt;
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, OnceLock};
 
 use super::Stage;
 use super::grid::Grid;
 use crate::kernel::{Access, Options, Program, Source};
+use crate::memo::Memo;
 use crate::plan::Workshop;
-use crate::util::{list, lock};
+use crate::util::list;
 use crate::{Error, OutOfBounds, Result};
 
 /// The most variants kept. Each set of overrides is one.
@@ -51,7 +52,7 @@ struct Inner {
     source: Source,
     /// The source with an entry point for a loop nest, and that entry point's name.
     looped: OnceLock<Result<(Source, String)>>,
-    programs: Mutex<HashMap<Variant, Arc<Program>>>,
+    programs: Memo<Variant, Arc<Program>>,
     author: Author,
     #[cfg(feature = "server")]
     remote: (String, crate::plan::Cached),
@@ -108,7 +109,7 @@ impl Kernel {
             digest: xxhash_rust::xxh3::xxh3_128(wgsl.as_bytes()),
             source: Source::parse(name, wgsl)?,
             looped: OnceLock::new(),
-            programs: Mutex::default(),
+            programs: Memo::with_capacity(MAX_PROGRAMS),
         })))
     }
 
@@ -224,26 +225,19 @@ impl Kernel {
         };
         let bits = overrides.iter().map(|(key, value)| (key.clone(), value.to_bits())).collect();
         let variant = (workshop.engine, actual.to_owned(), guard, out_of_bounds, bits);
-        let mut programs = lock(&self.0.programs);
-        if let Some(program) = programs.get(&variant) {
-            return Ok(Arc::clone(program));
-        }
-        let options = Options {
-            is_trusted: false,
-            name: entry.unwrap_or("body").into(),
-            entry: actual.into(),
-            overrides,
-            guard,
-            out_of_bounds,
-            built_in: self.0.author == Author::BuiltIn,
-            on_probation: (self.0.author == Author::Client).then_some(self.0.digest),
-        };
-        let program = Arc::new(Program::build(source, &options, &workshop.device)?);
-        if programs.len() >= MAX_PROGRAMS {
-            programs.clear();
-        }
-        programs.insert(variant, Arc::clone(&program));
-        Ok(program)
+        self.0.programs.get_or_make(variant, || {
+            let options = Options {
+                is_trusted: false,
+                name: entry.unwrap_or("body").into(),
+                entry: actual.into(),
+                overrides,
+                guard,
+                out_of_bounds,
+                built_in: self.0.author == Author::BuiltIn,
+                on_probation: (self.0.author == Author::Client).then_some(self.0.digest),
+            };
+            Program::build(source, &options, &workshop.device).map(Arc::new)
+        })
     }
 }
 
