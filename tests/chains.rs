@@ -160,3 +160,22 @@ fn a_kernel_with_any_number_of_uniforms_runs() {
         assert_eq!(outputs.take::<u32>("out").unwrap(), [0, 1, 2].map(|id| id + 10 * count));
     }
 }
+
+#[test]
+fn a_test_for_stopping_can_wait_for_another_job() {
+    let engine = gpuslice::Engine::new().unwrap();
+    let start = |engine: &gpuslice::Engine| {
+        engine.chain().output::<u32>("values", 1).stage(kernel("increment").count([1]))
+    };
+    let inner = engine.clone();
+    let stop = move |values: &[u32]| {
+        let other = start(&inner).spawn().unwrap().wait_timeout(std::time::Duration::from_secs(60));
+        values[0]
+            > other.expect("the other job is stuck behind this one").unwrap().take::<u32>("values").unwrap()
+                [0]
+                + 2
+    };
+    let job =
+        start(&engine).repeat_until(9, [kernel("increment").count([1])], "values", stop).spawn().unwrap();
+    assert_eq!(job.wait().unwrap().stopped_after(), Some(3));
+}

@@ -1,6 +1,6 @@
 //! A job whose errands are done on the engine's own threads.
 
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, LazyLock, Mutex};
 use std::time::Duration;
 
 use super::course::Course;
@@ -14,7 +14,8 @@ struct Background<T, P> {
     shared: Arc<Shared<T, P>>,
     /// Only taken while the host is held.
     course: Mutex<Course>,
-    copier: Lane,
+    /// A job that is only queued has no thread of its own yet.
+    copier: LazyLock<Lane, Box<dyn FnOnce() -> Lane + Send>>,
 }
 
 impl<T: 'static, P: 'static> Background<T, P> {
@@ -53,13 +54,19 @@ impl Engine {
             .client()
             .filter(|_| host.demand().reach == crate::job::Reach::Pinned)
             .map(|client| (client, Arc::clone(&course.status)));
+        let (is_real_time, may_block) = (self.is_real_time(), host.may_block());
         let shared = Arc::new(Shared::new(Control { status: Arc::clone(&course.status) }, Box::new(host)));
-        let is_real_time = self.is_real_time();
-        let copier = if is_real_time { &fleet.courier } else { &fleet.copier };
+        let (given, fleet) = (self.lane.clone(), Arc::clone(fleet));
+        let copier = move || match given {
+            Some(lane) => lane,
+            None if may_block => fleet.own_thread(),
+            None if is_real_time => fleet.courier.clone(),
+            None => fleet.copier.clone(),
+        };
         let job = Arc::new(Background {
             shared: Arc::clone(&shared),
             course: Mutex::new(course),
-            copier: self.lane.as_ref().unwrap_or(copier).clone(),
+            copier: LazyLock::new(Box::new(copier)),
         });
         let post = Arc::clone(&job).post();
         let departed = shared.with_host(|host| {

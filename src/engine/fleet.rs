@@ -12,7 +12,7 @@ use super::WhenFull;
 use super::balance::Account;
 use crate::cpu::Cpu;
 use crate::gpu::{Absence, Gpu};
-use crate::link::{Event, Inbox, Lane, Status};
+use crate::link::{Event, Inbox, Lane, Status, WeakLane};
 use crate::monitor::{Monitor, Recorder};
 use crate::plan::Workshop;
 use crate::scheduler::Desk;
@@ -67,6 +67,8 @@ pub(super) struct Fleet {
     pub copier: Lane,
     /// The same for real-time jobs, which must not wait for another's bytes.
     pub courier: Lane,
+    /// The threads of the jobs that have one to themselves.
+    own_threads: Mutex<Vec<WeakLane>>,
     pub callbacks: Lane,
     /// The types of procedure that have been registered.
     pub procedures: Mutex<Vec<Box<dyn Any + Send>>>,
@@ -128,12 +130,24 @@ impl Fleet {
             recorder,
             copier,
             courier,
+            own_threads: Mutex::default(),
             callbacks,
             procedures: Mutex::default(),
             queue: Mutex::default(),
             queue_limit,
             room: Condvar::new(),
         })
+    }
+
+    /// A thread for one job that may block, so that no other job waits for it. It ends with that job.
+    pub fn own_thread(&self) -> Lane {
+        let Ok(lane) = Lane::start("job").inspect_err(|error| log::warn!("{error}")) else {
+            return self.copier.clone();
+        };
+        let mut threads = lock(&self.own_threads);
+        threads.retain(|thread| thread.upgrade().is_some());
+        threads.push(lane.downgrade());
+        lane
     }
 
     fn gpus(&self) -> impl Iterator<Item = (&Inbox, &Absence)> {
@@ -166,7 +180,10 @@ impl Fleet {
         if !has_jobs {
             self.wait_for_devices(deadline);
             // A job that has just ended may hold the last of an application's buffers.
-            [&self.copier, &self.courier].iter().for_each(|lane| lane.finish(deadline - Instant::now()));
+            let own: Vec<_> = lock(&self.own_threads).iter().filter_map(WeakLane::upgrade).collect();
+            own.iter()
+                .chain([&self.copier, &self.courier])
+                .for_each(|lane| lane.finish(deadline - Instant::now()));
         }
     }
 

@@ -147,6 +147,7 @@ impl MatrixFile {
 
 impl Destination for MatrixFile {
     type Output = ();
+    const IS_A_FILE: bool = true;
 
     fn window(&mut self, [rows, columns]: &[Range<usize>; 2]) -> MatrixViewMut<'_> {
         self.window.resize(rows.len() * columns.len(), 0.0);

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::cpu::Cores;
+use crate::kernel::Program;
 use crate::link::{Delivery, Staging};
 use crate::plan::{Mark, Plan, Workshop};
 use crate::{Error, Result};
@@ -52,6 +53,16 @@ pub(crate) trait Host {
 
     /// A plan for what is not finished. It is asked again, of another device, if the first fails for good.
     fn plan(&mut self, workshop: &Arc<Workshop>) -> Result<Plan>;
+
+    /// The kernels that this job, or another of the same shape, may run.
+    fn kernels(&mut self, workshop: &Arc<Workshop>) -> Result<Vec<Arc<Program>>> {
+        self.plan(workshop).map(|plan| plan.programs())
+    }
+
+    /// Whether it writes to a disk or calls a user's closure, either of which can take any time.
+    fn may_block(&self) -> bool {
+        false
+    }
 
     /// Its side for a server, unless it has nothing to do there.
     #[cfg(feature = "server")]

@@ -1,6 +1,6 @@
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::Arc;
 use std::sync::mpsc::channel;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use crate::Result;
@@ -13,7 +13,20 @@ pub(crate) type Chore = Box<dyn FnOnce() + Send>;
 #[derive(Clone)]
 pub(crate) struct Lane(Arc<dyn Fn(Chore) + Send + Sync>);
 
+/// Does not keep the thread from ending.
+pub(crate) struct WeakLane(Weak<dyn Fn(Chore) + Send + Sync>);
+
+impl WeakLane {
+    pub fn upgrade(&self) -> Option<Lane> {
+        self.0.upgrade().map(Lane)
+    }
+}
+
 impl Lane {
+    pub fn downgrade(&self) -> WeakLane {
+        WeakLane(Arc::downgrade(&self.0))
+    }
+
     pub fn start(name: &str) -> Result<Self> {
         let (sender, chores) = channel::<Chore>();
         let work = move || {

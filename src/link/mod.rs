@@ -11,7 +11,7 @@ mod steering;
 pub(crate) use inbox::{Inbox, Mail};
 #[cfg(feature = "server")]
 pub(crate) use lane::Chore;
-pub(crate) use lane::Lane;
+pub(crate) use lane::{Lane, WeakLane};
 pub(crate) use messages::{Delivery, Errand, Event, Link, Post, Readback, Request, Staging};
 pub use priority::Priority;
 pub use report::{Progress, Report, Timing};

@@ -31,7 +31,7 @@ impl<H: Host> Host for Preparation<H> {
 
     fn plan(&mut self, workshop: &Arc<Workshop>) -> Result<Plan> {
         let mut plan = Plan::new(self.name());
-        plan.ahead = self.0.plan(workshop)?.programs();
+        plan.ahead = self.0.kernels(workshop)?;
         Ok(plan)
     }
 

@@ -119,6 +119,10 @@ impl Host for ChainHost<'_> {
         self.recipe.name()
     }
 
+    fn may_block(&self) -> bool {
+        self.recipe.checkpoint.is_some() || !self.recipe.tests.is_empty()
+    }
+
     fn demand(&self) -> Demand {
         let Recipe { buffers, sections, twin, .. } = &self.recipe;
         let stages = || sections.iter().flat_map(|section| &section.stages);

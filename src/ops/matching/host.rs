@@ -263,6 +263,10 @@ impl<T> Host for MatchHost<'_, T> {
         self.problem.name()
     }
 
+    fn may_block(&self) -> bool {
+        self.ledger.is_some()
+    }
+
     fn demand(&self) -> Demand {
         self.problem.demand()
     }

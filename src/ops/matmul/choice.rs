@@ -19,36 +19,60 @@ pub(super) struct Choice {
     pub variant: Variant,
 }
 
+fn operations(problem: &Problem) -> f64 {
+    2.0 * problem.shape().map(|side| side as f64).iter().product::<f64>()
+}
+
+fn is_vetted(workshop: &Workshop, variant: Variant) -> Result<bool> {
+    match variant {
+        Variant::Cooperative(own) => workshop.vet(&variant.name(), |engine| is_right(engine, own)),
+        _ => Ok(true),
+    }
+}
+
+/// The kernels that tuning chooses among. The first is the default, and has been vetted.
+fn candidates(workshop: &Workshop, problem: &Problem) -> Result<Vec<Variant>> {
+    if let Some(variant) = problem.forced {
+        return Ok(vec![variant]);
+    }
+    let (shape, device) = (problem.shape(), &workshop.device);
+    let cooperative = Cooperative::candidates(workshop, problem.precision, shape);
+    let mut candidates: Vec<_> = cooperative.into_iter().map(Variant::Cooperative).collect();
+    if !candidates.first().map_or(Ok(false), |&first| is_vetted(workshop, first))? {
+        let shuffles = device.kind == DeviceKind::Software && has_shuffles(workshop)?;
+        candidates = Variant::plain(shape[0], &problem.operands[1].layout, device, shuffles);
+    }
+    if operations(problem) < LEAST_TUNED_OPERATIONS {
+        candidates.truncate(1);
+    }
+    Ok(candidates)
+}
+
+/// Only a job that `may_try` can get a kernel whose speed is not yet known.
 pub(super) fn choose(
     workshop: &Workshop,
     problem: &Problem,
     may_try: bool,
 ) -> Result<(Choice, Option<Trial>)> {
-    if let Some(variant) = problem.forced {
-        return Ok((Choice { default: variant, variant }, None));
-    }
-    let (shape, device) = (problem.shape(), &workshop.device);
-    let is_vetted = |variant: Variant| match variant {
-        Variant::Cooperative(own) => workshop.vet(&variant.name(), |engine| is_right(engine, own)),
-        _ => Ok(true),
-    };
-    let mut candidates: Vec<_> = Cooperative::candidates(workshop, problem.precision, shape)
-        .into_iter()
-        .map(Variant::Cooperative)
-        .collect();
-    if !candidates.first().map_or(Ok(false), |&first| is_vetted(first))? {
-        let shuffles = device.kind == DeviceKind::Software && has_shuffles(workshop)?;
-        candidates = Variant::plain(shape[0], &problem.operands[1].layout, device, shuffles);
-    }
-    let (default, operations) = (candidates[0], 2.0 * shape.map(|side| side as f64).iter().product::<f64>());
-    if candidates.len() == 1 || operations < LEAST_TUNED_OPERATIONS {
+    let candidates = candidates(workshop, problem)?;
+    let default = candidates[0];
+    if candidates.len() == 1 {
         return Ok((Choice { default, variant: default }, None));
     }
-    let class = format!("matmul {:?}", shape.map(|side| side.min(AMPLE_SIDE).next_power_of_two()));
+    let class = format!("matmul {:?}", problem.shape().map(|side| side.min(AMPLE_SIDE).next_power_of_two()));
     let names: Vec<_> = candidates.iter().map(|variant| variant.name()).collect();
-    let (at, trial) = workshop.tuning.choose(&class, &names, operations, may_try);
-    let is_fit = is_vetted(candidates[at])?;
+    let (at, trial) = workshop.tuning.choose(&class, &names, operations(problem), may_try);
+    let is_fit = is_vetted(workshop, candidates[at])?;
     Ok((Choice { default, variant: if is_fit { candidates[at] } else { default } }, trial.filter(|_| is_fit)))
+}
+
+/// Everything that [`choose`] can return for this problem, now or later.
+pub(super) fn every_choice(workshop: &Workshop, problem: &Problem) -> Result<Vec<Choice>> {
+    let (candidates, mut choices) = (candidates(workshop, problem)?, Vec::new());
+    for &variant in &candidates {
+        choices.extend(is_vetted(workshop, variant)?.then_some(Choice { default: candidates[0], variant }));
+    }
+    Ok(choices)
 }
 
 /// The shape is ragged. The odd rows of A lead with a value that meets a zero, and leaves the others so small that

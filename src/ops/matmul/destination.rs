@@ -64,6 +64,7 @@ impl Rects {
 
 pub(crate) trait Destination {
     type Output;
+    const IS_A_FILE: bool = false;
 
     /// What it holds, for a multiply that updates it in place.
     fn values(&self) -> &[f32] {

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::choice::{Choice, choose};
+use super::choice::{Choice, choose, every_choice};
 use super::destination::{Destination, Rect, Rects};
 use super::journal::Journal;
 use super::planner::{self, LEAST_MEMORY};
@@ -176,6 +176,18 @@ impl<D: Destination> Host for MatmulHost<'_, D> {
         let (choice, trial) = choose(workshop, &self.problem, self.finished.0.is_empty())?;
         (self.choice, self.trial) = (Some(choice), trial.map(|trial| (trial, Arc::clone(workshop))));
         self.plan_within(workshop, choice, workshop.free_memory())
+    }
+
+    fn kernels(&mut self, workshop: &Arc<Workshop>) -> Result<Vec<Arc<crate::kernel::Program>>> {
+        let mut kernels = Vec::new();
+        for choice in every_choice(workshop, &self.problem)? {
+            kernels.extend(self.plan_within(workshop, choice, workshop.free_memory())?.programs());
+        }
+        Ok(kernels)
+    }
+
+    fn may_block(&self) -> bool {
+        self.journal.is_some() || D::IS_A_FILE
     }
 
     /// Another device cuts other blocks, and would add to a C that has been written over once more.

@@ -180,6 +180,10 @@ impl<D: AsRef<[f32]> + AsMut<[f32]>, T> Host for SpmvHost<'_, D, T> {
         self.problem.name()
     }
 
+    fn may_block(&self) -> bool {
+        self.ledger.is_some()
+    }
+
     fn demand(&self) -> Demand {
         self.problem.demand()
     }
