@@ -36,6 +36,7 @@
 //! | `formats` | the module `formats`: arrays, matrices and sound in files |
 //! | `cli`, the default | the `gpuslice` command, with `cpu`, `server` and `formats` |
 
+mod channel;
 mod checkpoint;
 #[cfg(feature = "server")]
 mod client;
@@ -50,7 +51,6 @@ pub mod formats;
 mod gpu;
 mod job;
 mod kernel;
-mod link;
 mod memo;
 mod monitor;
 mod ops;
@@ -70,6 +70,7 @@ mod util;
 #[cfg(feature = "wgpu30")]
 pub mod wgpu30;
 
+pub use channel::{Priority, Progress, Report, Timing};
 pub use checkpoint::Checkpoint;
 pub use data::{Buffer, Data, Matrix, MatrixView, MatrixViewMut};
 pub use device::{Backend, DeviceChoice, DeviceInfo, DeviceKind, Limits, Watchdog};
@@ -81,7 +82,6 @@ pub use fault::Fault;
 pub use half::f16;
 pub use job::{Control, Job};
 pub use kernel::Value;
-pub use link::{Priority, Progress, Report, Timing};
 pub use monitor::{Load, Trace};
 pub use ops::{
     Binding, BufferPart, Burn, Call, Chain, Component, Declaration, Descriptors, EntryPoint, Instance,

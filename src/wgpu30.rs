@@ -31,8 +31,8 @@ use std::time::Duration;
 use bytemuck::Pod;
 pub use wgpu;
 
+use crate::channel::Event;
 use crate::gpu::{Foreign, Gpu, Lent};
-use crate::link::Event;
 use crate::plan::Resident;
 use crate::util::lock;
 use crate::{Buffer, DeviceInfo, Engine, EngineBuilder, Error, Result};

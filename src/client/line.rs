@@ -11,7 +11,7 @@ use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::time::Duration;
 
 use super::Arrival;
-use crate::link::{Errand, Link};
+use crate::channel::{JobChannel, JobRequest};
 use crate::protocol::socket::{self, BUFFER_BYTES, Stream};
 use crate::protocol::{
     Array, Done, Header, MAX_HEADER_BYTES, Order, Parcel, Reply, Request, duration, write_message,
@@ -23,7 +23,7 @@ use crate::{Error, ErrorKind, Result};
 const GREETING_PATIENCE: Duration = Duration::from_secs(10);
 
 enum Recipient {
-    Job(Link),
+    Job(JobChannel),
     Asker(Sender<Result<Done>>),
 }
 
@@ -33,20 +33,23 @@ impl Recipient {
             Self::Asker(asker) => {
                 let _ = asker.send(outcome.and_then(|(mut done, _)| done.outcome().map(|()| done)));
             }
-            Self::Job(link) => {
+            Self::Job(channel) => {
                 let has_started = outcome.as_ref().is_ok_and(|(done, _)| done.report.is_some());
-                let outcome =
-                    outcome.map_err(|error| error.about(&link.status.name)).and_then(|(mut done, arrays)| {
+                let outcome = outcome.map_err(|error| error.about(&channel.status.name)).and_then(
+                    |(mut done, arrays)| {
                         let report =
                             done.report.take().map(|report| report.into_report(&arrays)).transpose()?;
-                        report.into_iter().for_each(|report| link.status.adopt(report));
-                        done.outcome()
-                            .map(|()| link.post(Errand::Receive(Box::new(Arrival { part: None, arrays }))))
-                    });
+                        report.into_iter().for_each(|report| channel.status.adopt(report));
+                        done.outcome().map(|()| {
+                            channel
+                                .send_request(JobRequest::Receive(Box::new(Arrival { part: None, arrays })))
+                        })
+                    },
+                );
                 if !has_started && let Err(refusal) = &outcome {
-                    link.status.fail(refusal.clone());
+                    channel.status.fail(refusal.clone());
                 }
-                link.finish(outcome);
+                channel.finish(outcome);
             }
         }
     }
@@ -115,9 +118,9 @@ impl Line {
     }
 
     /// If the job `is_awaited`, this may not return before it has ended.
-    pub fn start(&self, order: &Order, parcel: &Parcel, link: Link, is_awaited: bool) {
-        let id = link.status.job;
-        self.send(id, (order, parcel), Recipient::Job(link), !is_awaited);
+    pub fn start(&self, order: &Order, parcel: &Parcel, channel: JobChannel, is_awaited: bool) {
+        let id = channel.status.job;
+        self.send(id, (order, parcel), Recipient::Job(channel), !is_awaited);
         if is_awaited {
             self.read_while(|recipients| recipients.contains_key(&id));
         }
@@ -216,23 +219,23 @@ impl Line {
     fn read(&self, reader: &mut impl io::Read) -> io::Result<Option<Error>> {
         let mut header = Header::read(reader, u32::MAX as usize)?;
         let (id, arrays) = (header.id, header.read_arrays(reader)?);
-        let for_job = |tell: &mut dyn FnMut(&Link)| {
-            if let Ok(Some(Recipient::Job(link))) =
+        let for_job = |tell: &mut dyn FnMut(&JobChannel)| {
+            if let Ok(Some(Recipient::Job(channel))) =
                 lock(&self.waiting).as_ref().map(|all| all.recipients.get(&id))
             {
-                tell(link);
+                tell(channel);
             }
         };
         let reply = header.body().map_err(|cause| io::Error::new(io::ErrorKind::InvalidData, cause))?;
         match reply {
             Reply::Progress { fraction, time_left_ms } => {
-                for_job(&mut |link| {
-                    link.status.told(fraction, time_left_ms.and_then(|ms| duration(ms).ok()))
+                for_job(&mut |channel| {
+                    channel.status.told(fraction, time_left_ms.and_then(|ms| duration(ms).ok()))
                 });
             }
             Reply::Partial(part) => {
-                let mut errand = Some(Errand::Receive(Box::new(Arrival { part: Some(part), arrays })));
-                for_job(&mut |link| errand.take().map_or((), |errand| link.post(errand)));
+                let mut request = Some(JobRequest::Receive(Box::new(Arrival { part: Some(part), arrays })));
+                for_job(&mut |channel| request.take().map_or((), |request| channel.send_request(request)));
             }
             Reply::Done(done) => self.end(id, Ok((*done, arrays))),
             Reply::Closed { error } => return Ok(Some(error.into_error())),

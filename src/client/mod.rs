@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use line::Line;
 
-use crate::link::{Lane, Link, Request as Wish, Status};
+use crate::channel::{JobChannel, Request as Wish, Status, WorkerThread};
 use crate::plan::{Cached, Resident};
 use crate::protocol::{
     Array, Done, Element, Limits, Order, Parcel, Part, Request, Source, Urgency, VERSION, milliseconds,
@@ -32,7 +32,7 @@ pub(crate) fn misfit() -> Error {
     Error::new(ErrorKind::Server, "the server's answer does not fit the request")
 }
 
-/// A job's host side, for a server.
+/// An operation, as a client sends it to a server.
 pub(crate) trait Remote {
     fn request<'s>(&'s self, client: &Client, parcel: &mut Parcel<'s>) -> Result<Request>;
 
@@ -53,12 +53,12 @@ pub(crate) struct Client {
     line: Arc<Line>,
     /// Sends what needs no answer, so that dropping something never waits for the socket. Each such request
     /// holds this until it is sent.
-    postman: Arc<Lane>,
+    postman: Arc<WorkerThread>,
 }
 
 impl Client {
     pub fn connect(path: &Path) -> Result<Self> {
-        let (postman, line) = (Arc::new(Lane::start("postman")?), Line::open(path)?);
+        let (postman, line) = (Arc::new(WorkerThread::start("postman")?), Line::open(path)?);
         let limits = Limits { header_bytes: 0, memory_bytes: u64::MAX, handles: 0, jobs: 0 };
         let mut client = Self { engine: unique_id(), devices: Vec::new(), limits, line, postman };
         let program = std::env::current_exe().unwrap_or_default();
@@ -85,18 +85,23 @@ impl Client {
         self.check_size(parcel).and_then(|()| self.line.ask(request, parcel))
     }
 
-    /// Sends a job. Once this has succeeded, its link hears of all that becomes of it.
-    pub fn start(&self, host: &dyn Remote, status: &Arc<Status>, link: impl FnOnce() -> Link) -> Result<()> {
+    /// Sends a job. Once this has succeeded, its channel hears of all that becomes of it.
+    pub fn start(
+        &self,
+        operation: &dyn Remote,
+        status: &Arc<Status>,
+        channel: impl FnOnce() -> JobChannel,
+    ) -> Result<()> {
         let mut parcel = Parcel::default();
-        let request = host.request(self, &mut parcel)?;
+        let request = operation.request(self, &mut parcel)?;
         self.check_size(&parcel).map_err(|error| error.about(&status.name))?;
-        let is_watched = !host.is_awaited();
+        let is_watched = !operation.is_awaited();
         let order =
             Order { request, priority: Urgency(status.priority), progress: is_watched, partials: is_watched };
         if status.priority != Priority::RealTime {
             self.send_letters();
         }
-        self.line.start(&order, &parcel, link(), !is_watched);
+        self.line.start(&order, &parcel, channel(), !is_watched);
         let (tell, job) = (self.teller(), status.job);
         status.steering.hand_to(move |request| {
             tell(match request {

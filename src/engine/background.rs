@@ -1,86 +1,90 @@
-//! A job whose errands are done on the engine's own threads.
+//! A job whose requests are answered on the engine's own threads.
 
 use std::sync::{Arc, LazyLock, Mutex};
 use std::time::Duration;
 
-use super::course::Course;
+use super::driver::JobDriver;
 use super::{Core, Engine};
 use crate::Result;
-use crate::job::{Control, Host, Job, Shared};
-use crate::link::{Errand, Lane, Post};
+use crate::channel::{JobRequest, RequestSender, WorkerThread};
+use crate::job::{Control, Job, Operation, Shared};
 use crate::util::lock;
 
 struct Background<T, P> {
     shared: Arc<Shared<T, P>>,
     /// Only taken while the host is held.
-    course: Mutex<Course>,
+    driver: Mutex<JobDriver>,
     /// A job that is only queued has no thread of its own yet.
-    copier: LazyLock<Lane, Box<dyn FnOnce() -> Lane + Send>>,
+    copier: LazyLock<WorkerThread, Box<dyn FnOnce() -> WorkerThread + Send>>,
 }
 
 impl<T: 'static, P: 'static> Background<T, P> {
-    fn post(self: Arc<Self>) -> Post {
-        Arc::new(move |errand| {
+    fn send_request(self: Arc<Self>) -> RequestSender {
+        Arc::new(move |request| {
             let job = Arc::clone(&self);
-            match &errand {
-                Errand::Compute { cpu, after } => cpu.clone().queue(*after, move || job.serve(errand)),
-                _ => self.copier.run(move || job.serve(errand)),
+            match &request {
+                JobRequest::Compute { cpu, after } => cpu.clone().queue(*after, move || job.serve(request)),
+                _ => self.copier.run(move || job.serve(request)),
             }
         })
     }
 
-    fn serve(self: Arc<Self>, errand: Errand) {
-        let post = Arc::clone(&self).post();
-        self.shared.serve(|host| lock(&self.course).serve(host, errand, &post));
+    fn serve(self: Arc<Self>, request: JobRequest) {
+        let send_request = Arc::clone(&self).send_request();
+        self.shared.serve(|operation| lock(&self.driver).serve(operation, request, &send_request));
     }
 }
 
 impl Engine {
-    pub(crate) fn spawn<H: Host + Send + 'static>(&self, host: H) -> Result<Job<H::Output, H::Part>> {
-        self.spawn_after(host, |_| Ok(()))
+    pub(crate) fn spawn<H: Operation + Send + 'static>(
+        &self,
+        operation: H,
+    ) -> Result<Job<H::Output, H::Part>> {
+        self.spawn_after(operation, |_| Ok(()))
     }
 
     /// Does something `first`, once the job has its place in the queue.
-    pub(crate) fn spawn_after<H: Host + Send + 'static>(
+    pub(crate) fn spawn_after<H: Operation + Send + 'static>(
         &self,
-        mut host: H,
+        mut operation: H,
         first: impl FnOnce(&mut H) -> Result<()>,
     ) -> Result<Job<H::Output, H::Part>> {
-        let (course, fleet) = (self.course(&host)?, &self.core.fleet);
-        first(&mut host)?;
+        let (driver, devices) = (self.driver(&operation)?, &self.core.devices);
+        first(&mut operation)?;
         // Later jobs may build on what this one leaves on the server, so its caller must know of a refusal now.
         #[cfg(feature = "server")]
         let unconfirmed = self
             .client()
-            .filter(|_| host.demand().reach == crate::job::Reach::Pinned)
-            .map(|client| (client, Arc::clone(&course.status)));
-        let (is_real_time, may_block) = (self.is_real_time(), host.may_block());
-        let shared = Arc::new(Shared::new(Control { status: Arc::clone(&course.status) }, Box::new(host)));
-        let (given, fleet) = (self.lane.clone(), Arc::clone(fleet));
+            .filter(|_| operation.demand().reach == crate::job::Reach::Pinned)
+            .map(|client| (client, Arc::clone(&driver.status)));
+        let (is_real_time, may_block) = (self.is_real_time(), operation.may_block());
+        let shared =
+            Arc::new(Shared::new(Control { status: Arc::clone(&driver.status) }, Box::new(operation)));
+        let (given, devices) = (self.worker.clone(), Arc::clone(devices));
         let copier = move || match given {
-            Some(lane) => lane,
-            None if may_block => fleet.own_thread(),
-            None if is_real_time => fleet.courier.clone(),
-            None => fleet.copier.clone(),
+            Some(worker) => worker,
+            None if may_block => devices.own_thread(),
+            None if is_real_time => devices.real_time_copier.clone(),
+            None => devices.copier.clone(),
         };
         let job = Arc::new(Background {
             shared: Arc::clone(&shared),
-            course: Mutex::new(course),
+            driver: Mutex::new(driver),
             copier: LazyLock::new(Box::new(copier)),
         });
-        let post = Arc::clone(&job).post();
-        let departed = shared.with_host(|host| {
-            let mut course = lock(&job.course);
+        let send_request = Arc::clone(&job).send_request();
+        let started = shared.with_operation(|operation| {
+            let mut driver = lock(&job.driver);
             // The scheduler's thread wakes while the first slice runs.
-            course.drives = is_real_time;
-            course.depart(host, &post)?;
-            if self.lane.is_none() {
-                course.drive(|| Duration::ZERO);
+            driver.drives = is_real_time;
+            driver.start(operation, &send_request)?;
+            if self.worker.is_none() {
+                driver.drive(|| Duration::ZERO);
             }
-            course.drives = false;
+            driver.drives = false;
             Ok::<_, crate::Error>(())
         });
-        departed.transpose()?;
+        started.transpose()?;
         #[cfg(feature = "server")]
         unconfirmed.map_or(Ok(()), |(client, status)| client.confirm(&status))?;
 

@@ -4,13 +4,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::Engine;
-use super::fleet::{Fleet, Member, Processor};
+use super::devices::{DeviceEntry, Devices, Processor};
+use crate::channel::{Event, Inbox, InboxReceiver};
 use crate::cpu::Cpu;
 use crate::gpu::{self, Gpu};
-use crate::link::{Event, Inbox, Mail};
 use crate::monitor::{Monitor, Recorder};
-use crate::plan::{Optional, Tuning, Vetting, Workshop};
-use crate::scheduler::{Desk, Scheduler, Settings};
+use crate::plan::{KernelValidation, Optional, PlanContext, Tuning};
+use crate::scheduler::{Scheduler, Settings, SharedScheduler};
 use crate::{DeviceChoice, DeviceInfo, DeviceKind, Error, Result};
 
 /// Keeps a desktop usable, and is a fortieth of the shortest known watchdog.
@@ -108,13 +108,13 @@ impl EngineBuilder {
             DeviceChoice::All => DeviceChoice::each_gpu(&gpu::list()),
             _ => vec![choice.clone()],
         };
-        let (recorder, mut members) = (Arc::default(), Vec::new());
+        let (recorder, mut entries) = (Arc::default(), Vec::new());
         for one in gpus {
             let (inbox, events) = Inbox::new();
             match Gpu::open(&one, self.baseline, self.memory_limit, inbox.clone()) {
                 Ok(mut gpu) => {
                     adjust(&mut gpu.info);
-                    members.push(self.start(gpu, (inbox, events), members.len(), &recorder, false)?);
+                    entries.push(self.start(gpu, (inbox, events), entries.len(), &recorder, false)?);
                 }
                 Err(error) if choice == DeviceChoice::All => {
                     log::warn!("{}; going on without it", error.message())
@@ -122,10 +122,14 @@ impl EngineBuilder {
                 Err(error) => return Err(error),
             }
         }
-        match (&choice, members.first().map(|member| &member.info)) {
+        match (&choice, entries.first().map(|entry| &entry.info)) {
             (DeviceChoice::Cpu | DeviceChoice::All, _) => {
-                let cpu = Cpu::start(Arc::new(Monitor::new(members.len(), &recorder, None, None)))?;
-                members.push(Member::new(DeviceInfo::cpu(), Arc::clone(&cpu.monitor), Processor::Cpu(cpu)));
+                let cpu = Cpu::start(Arc::new(Monitor::new(entries.len(), &recorder, None, None)))?;
+                entries.push(DeviceEntry::new(
+                    DeviceInfo::cpu(),
+                    Arc::clone(&cpu.monitor),
+                    Processor::Cpu(cpu),
+                ));
             }
             (DeviceChoice::Fastest | DeviceChoice::LowPower, Some(info))
                 if info.kind == DeviceKind::Software =>
@@ -134,7 +138,7 @@ impl EngineBuilder {
             }
             _ => {}
         }
-        self.finish(members, recorder)
+        self.finish(entries, recorder)
     }
 
     /// An engine on a device that is open already. If it is `paced`, it waits for frames.
@@ -142,8 +146,8 @@ impl EngineBuilder {
     pub(crate) fn build_on(self, open: impl FnOnce(Inbox) -> Result<Gpu>, paced: bool) -> Result<Engine> {
         self.check()?;
         let ((inbox, events), recorder) = (Inbox::new(), Arc::default());
-        let member = self.start(open(inbox.clone())?, (inbox, events), 0, &recorder, paced)?;
-        self.finish(vec![member], recorder)
+        let entry = self.start(open(inbox.clone())?, (inbox, events), 0, &recorder, paced)?;
+        self.finish(vec![entry], recorder)
     }
 
     fn check(&self) -> Result<()> {
@@ -164,11 +168,11 @@ impl EngineBuilder {
     fn start(
         &self,
         gpu: Gpu,
-        (inbox, events): (Inbox, Mail),
+        (inbox, events): (Inbox, InboxReceiver),
         place: usize,
         recorder: &Arc<Recorder>,
         paced: bool,
-    ) -> Result<Member> {
+    ) -> Result<DeviceEntry> {
         let (info, memory_limit) = (gpu.info.clone(), gpu.memory_limit().max(LEAST_MEMORY_LIMIT));
         let budget = self.budget.unwrap_or(DEFAULT_BUDGET).as_secs_f64();
         let (budget, timeout) = if self.no_split {
@@ -187,17 +191,18 @@ impl EngineBuilder {
             paced,
             monitor: Arc::clone(&monitor),
         };
-        let absence = gpu.absence.clone();
-        let desk = Desk::start(Scheduler::new(gpu, settings), events)?;
+        let closed = gpu.closed.clone();
+        let shared = SharedScheduler::start(Scheduler::new(gpu, settings), events)?;
         let scheduler = inbox.clone();
         let release = move |resident| scheduler.send(Event::Release { resident });
         let tuning = if self.no_tuning || cfg!(test) { Tuning::default() } else { Tuning::of(&info) };
-        let vetting = Vetting::new(self.optional.unwrap_or_else(Optional::from_env));
-        let workshop = Arc::new(Workshop::new(info.clone(), memory_limit, release).with(vetting, tuning));
-        Ok(Member::new(info, monitor, Processor::Gpu { workshop, inbox, desk, paced, absence }))
+        let validation = KernelValidation::new(self.optional.unwrap_or_else(Optional::from_env));
+        let context =
+            Arc::new(PlanContext::new(info.clone(), memory_limit, release).with(validation, tuning));
+        Ok(DeviceEntry::new(info, monitor, Processor::Gpu { context, inbox, shared, paced, closed }))
     }
 
-    fn finish(self, members: Vec<Member>, recorder: Arc<Recorder>) -> Result<Engine> {
-        Fleet::new(members, recorder, self.queue_limit.unwrap_or(DEFAULT_QUEUE_LIMIT)).map(Engine::of)
+    fn finish(self, entries: Vec<DeviceEntry>, recorder: Arc<Recorder>) -> Result<Engine> {
+        Devices::new(entries, recorder, self.queue_limit.unwrap_or(DEFAULT_QUEUE_LIMIT)).map(Engine::of)
     }
 }

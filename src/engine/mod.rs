@@ -1,13 +1,13 @@
 //! The front door: opens devices, and starts jobs on them.
 
-mod aside;
 mod background;
 mod balance;
 mod builder;
-mod course;
-mod fleet;
+mod devices;
+mod driver;
 #[cfg(feature = "server")]
 mod remote;
+mod validation;
 
 use std::any::Any;
 use std::fmt;
@@ -16,12 +16,12 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 pub use builder::EngineBuilder;
-use course::Course;
-use fleet::{Fleet, Processor};
+use devices::{Devices, Processor};
+use driver::JobDriver;
 
-use crate::job::{Home, Host, Served};
-use crate::link::{Event, Inbox, Lane, Post, Status};
-use crate::plan::Workshop;
+use crate::channel::{Event, Inbox, RequestSender, Status, WorkerThread};
+use crate::job::{EngineHandle, Operation, Served};
+use crate::plan::PlanContext;
 use crate::{DeviceInfo, Error, Fault, Load, Priority, Result, Trace};
 
 /// Every device that can run compute kernels. `WGPU_BACKEND` narrows the list.
@@ -40,34 +40,34 @@ pub enum WhenFull {
     Refuse,
 }
 
-/// Closes the devices when the last engine or job handle has gone. Detached jobs hold only the fleet.
+/// Closes the devices when the last engine or job handle has gone. Detached jobs hold only the devices.
 struct Core {
-    fleet: Arc<Fleet>,
+    devices: Arc<Devices>,
     /// Whether it is for a thread of ours, which closes nothing: the process could exit in the middle of that.
     is_guest: bool,
 }
 
 impl Core {
-    fn guest(fleet: Arc<Fleet>) -> Arc<Self> {
-        Arc::new(Self { fleet, is_guest: true })
+    fn guest(devices: Arc<Devices>) -> Arc<Self> {
+        Arc::new(Self { devices, is_guest: true })
     }
 }
 
 impl Drop for Core {
     fn drop(&mut self) {
         if !self.is_guest {
-            self.fleet.close();
+            self.devices.close();
         }
     }
 }
 
-impl Home for Core {
-    fn callbacks(&self) -> &Lane {
-        &self.fleet.callbacks
+impl EngineHandle for Core {
+    fn callbacks(&self) -> &WorkerThread {
+        &self.devices.callbacks
     }
 
     fn blocked(&self) -> Box<dyn Any> {
-        Box::new(self.fleet.blocked())
+        Box::new(self.devices.blocked())
     }
 }
 
@@ -92,10 +92,10 @@ pub struct Engine {
     when_full: Option<WhenFull>,
     /// As in a job's status.
     owner: u64,
-    aside: Option<usize>,
-    /// Does the errands of its jobs in the background, in place of the engine's own threads. Whoever starts a
+    validating_on: Option<usize>,
+    /// Answers the requests of its jobs in the background, in place of the engine's own threads. Whoever starts a
     /// real-time job with one must then drive the engine.
-    pub(crate) lane: Option<Lane>,
+    pub(crate) worker: Option<WorkerThread>,
 }
 
 impl Engine {
@@ -109,20 +109,20 @@ impl Engine {
         EngineBuilder::default()
     }
 
-    fn of(fleet: Fleet) -> Self {
-        let fleet = Arc::new(fleet);
-        aside::allow(&fleet);
-        Self::on(Arc::new(Core { fleet, is_guest: false }), None)
+    fn of(devices: Devices) -> Self {
+        let devices = Arc::new(devices);
+        validation::allow(&devices);
+        Self::on(Arc::new(Core { devices, is_guest: false }), None)
     }
 
-    fn on(core: Arc<Core>, aside: Option<usize>) -> Self {
+    fn on(core: Arc<Core>, validating_on: Option<usize>) -> Self {
         Self {
             core,
             priority: Priority::Normal,
-            when_full: aside.is_none().then_some(WhenFull::Block),
+            when_full: validating_on.is_none().then_some(WhenFull::Block),
             owner: 0,
-            aside,
-            lane: None,
+            validating_on,
+            worker: None,
         }
     }
 
@@ -157,12 +157,12 @@ impl Engine {
 
     /// The device that it runs on. Of several, this is the fastest, which holds its [`Buffer`](crate::Buffer)s.
     pub fn device(&self) -> &DeviceInfo {
-        &self.core.fleet.members[0].info
+        &self.core.devices.entries[0].info
     }
 
     /// All its devices. There are several only with [`DeviceChoice::All`](crate::DeviceChoice::All).
     pub fn devices(&self) -> impl ExactSizeIterator<Item = &DeviceInfo> {
-        self.core.fleet.devices.iter()
+        self.core.devices.infos.iter()
     }
 
     /// What each of its [`devices`](Self::devices) is doing. This waits for no job and no device,
@@ -172,17 +172,17 @@ impl Engine {
         if let Some(client) = self.client() {
             return client.load();
         }
-        self.core.fleet.members.iter().map(|member| member.monitor.load()).collect()
+        self.core.devices.entries.iter().map(|entry| entry.monitor.load()).collect()
     }
 
     /// Starts to record a timeline, and drops any that was being recorded.
     pub fn start_trace(&self) {
-        self.core.fleet.recorder.start();
+        self.core.devices.recorder.start();
     }
 
     /// Stops recording, and returns the timeline.
     pub fn stop_trace(&self) -> Trace {
-        self.core.fleet.recorder.stop(self.devices().map(|device| device.name.clone()).collect())
+        self.core.devices.recorder.stop(self.devices().map(|device| device.name.clone()).collect())
     }
 
     /// Simulates a fault, to test how an application copes. It lets `after` chances pass first: slices
@@ -206,7 +206,7 @@ impl Engine {
     }
 
     pub(crate) fn procedures(&self) -> &Mutex<Vec<Box<dyn Any + Send>>> {
-        &self.core.fleet.procedures
+        &self.core.devices.procedures
     }
 
     /// Holds the slices on the first device to `budget`, until the result is dropped.
@@ -216,47 +216,47 @@ impl Engine {
         if let Some(client) = self.client() {
             return Ok(Box::new(client.limit_slices(budget)?));
         }
-        let undo = self.gpu().map(|(_, inbox)| fleet::Undo::of(inbox, |is| Event::Deadline { budget, is }));
+        let undo = self.gpu().map(|(_, inbox)| devices::Undo::of(inbox, |is| Event::Deadline { budget, is }));
         Ok(Box::new(Mutex::new(undo)))
     }
 
     /// The device that holds buffers.
-    pub(crate) fn gpu(&self) -> Result<(&Arc<Workshop>, &Inbox)> {
-        match &self.core.fleet.members[0].processor {
-            Processor::Gpu { workshop, inbox, .. } => Ok((workshop, inbox)),
+    pub(crate) fn gpu(&self) -> Result<(&Arc<PlanContext>, &Inbox)> {
+        match &self.core.devices.entries[0].processor {
+            Processor::Gpu { context, inbox, .. } => Ok((context, inbox)),
             _ => Err(Error::input("this engine has only the CPU, which keeps no buffers")
                 .with_hint("give operations their values on the host")),
         }
     }
 
-    /// Runs a job, and does its errands on this thread.
-    pub(crate) fn run<H: Host>(&self, mut host: H) -> Result<H::Output> {
-        let (mut course, _blocked) = (self.course(&host)?, self.core.fleet.blocked());
-        let (sender, errands) = channel();
-        let post: Post = Arc::new(move |errand| drop(sender.send(errand)));
-        course.drives = true;
-        course.depart(&mut host, &post)?;
-        // However a device lets go of the job, it sends a last errand.
+    /// Runs a job, and answers its requests on this thread.
+    pub(crate) fn run<H: Operation>(&self, mut operation: H) -> Result<H::Output> {
+        let (mut driver, _blocked) = (self.driver(&operation)?, self.core.devices.blocked());
+        let (sender, requests) = channel();
+        let send_request: RequestSender = Arc::new(move |request| drop(sender.send(request)));
+        driver.drives = true;
+        driver.start(&mut operation, &send_request)?;
+        // However a device lets go of the job, it sends a last request.
         loop {
-            let mut next = errands.try_recv().ok();
+            let mut next = requests.try_recv().ok();
             if next.is_none() {
-                course.drive(|| {
-                    next = next.take().or_else(|| errands.try_recv().ok());
+                driver.drive(|| {
+                    next = next.take().or_else(|| requests.try_recv().ok());
                     next.as_ref().map_or(Duration::MAX, |_| Duration::ZERO)
                 });
             }
-            let errand = next.map_or_else(|| errands.recv(), Ok);
-            let errand = errand.map_err(|_| Error::internal("the job was dropped without an end"))?;
-            if let Served::End(outcome) = course.serve(&mut host, errand, &post) {
-                return outcome.map(|()| host.take_output());
+            let request = next.map_or_else(|| requests.recv(), Ok);
+            let request = request.map_err(|_| Error::internal("the job was dropped without an end"))?;
+            if let Served::End(outcome) = driver.serve(&mut operation, request, &send_request) {
+                return outcome.map(|()| operation.take_output());
             }
         }
     }
 
-    fn course(&self, host: &impl Host) -> Result<Course> {
-        let name = host.name();
-        let status = || Status::new(name, self.priority).owned_by(self.owner, self.aside);
-        self.core.fleet.permit(self.when_full, status).map(Course::new)
+    fn driver(&self, operation: &impl Operation) -> Result<JobDriver> {
+        let name = operation.name();
+        let status = || Status::new(name, self.priority).owned_by(self.owner, self.validating_on);
+        self.core.devices.permit(self.when_full, status).map(JobDriver::new)
     }
 }
 

@@ -4,7 +4,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::fleet::{Fleet, Member, Processor};
+use super::devices::{DeviceEntry, Devices, Processor};
 use super::{Core, Engine};
 use crate::Result;
 use crate::client::Client;
@@ -17,16 +17,17 @@ impl Engine {
     /// If the server goes, its jobs and all later ones fail at once with [`ErrorKind::Server`](crate::ErrorKind::Server).
     pub fn connect(socket: impl AsRef<Path>) -> Result<Self> {
         let (client, recorder) = (Client::connect(socket.as_ref())?, Arc::default());
-        let (devices, jobs, monitor) =
+        let (infos, jobs, monitor) =
             (client.devices.clone(), client.limits.jobs, Monitor::new(0, &recorder, None, None));
-        let member = Member::new(devices[0].clone(), Arc::new(monitor), Processor::Server(Box::new(client)));
-        let mut fleet = Fleet::new(vec![member], recorder, jobs)?;
-        fleet.devices = devices;
-        Ok(Self::of(fleet))
+        let entry =
+            DeviceEntry::new(infos[0].clone(), Arc::new(monitor), Processor::Server(Box::new(client)));
+        let mut devices = Devices::new(vec![entry], recorder, jobs)?;
+        devices.infos = infos;
+        Ok(Self::of(devices))
     }
 
     pub(crate) fn client(&self) -> Option<&Client> {
-        if let Processor::Server(client) = &self.core.fleet.members[0].processor {
+        if let Processor::Server(client) = &self.core.devices.entries[0].processor {
             Some(client)
         } else {
             None
@@ -35,12 +36,12 @@ impl Engine {
 
     /// Has the first device take the jobs that have been left for it.
     pub(crate) fn drive(&self, time_left: impl FnMut() -> Duration) {
-        self.core.fleet.members[0].processor.drive(time_left);
+        self.core.devices.entries[0].processor.drive(time_left);
     }
 
     /// A clone for a server's threads, which does not keep the devices open.
     pub(crate) fn as_guest(&self) -> Self {
-        Self { core: Core::guest(Arc::clone(&self.core.fleet)), ..self.clone() }
+        Self { core: Core::guest(Arc::clone(&self.core.devices)), ..self.clone() }
     }
 
     /// A clone for one of a server's clients.

@@ -6,8 +6,8 @@ use std::sync::{Arc, Mutex};
 use wgpu::ErrorFilter;
 
 use super::adapters::demands;
+use super::guard::DeviceGuard;
 use super::lent::Lent;
-use super::presence::Presence;
 use crate::util::lock;
 use crate::{Error, ErrorKind, Result};
 
@@ -18,7 +18,7 @@ pub(super) struct Context {
     lost: Arc<AtomicBool>,
     /// Only on an application's device, whose lost callback is not ours: a buffer that is mapped to find out.
     canary: Option<Arc<Mutex<wgpu::Buffer>>>,
-    pub presence: Presence,
+    pub guard: DeviceGuard,
 }
 
 pub(super) fn lost() -> Error {
@@ -48,7 +48,7 @@ impl Context {
         instance: wgpu::Instance,
         adapter: &wgpu::Adapter,
         baseline: bool,
-        presence: Presence,
+        guard: DeviceGuard,
     ) -> Result<(Self, wgpu::Queue)> {
         let (required_features, required_limits) = demands(adapter, baseline);
         let descriptor = wgpu::DeviceDescriptor {
@@ -70,12 +70,12 @@ impl Context {
         });
         // Only clean-up after a failure runs outside a scope. wgpu's own handler would panic.
         device.on_uncaptured_error(Arc::new(|error| log::debug!("{error}")));
-        Ok((Self { device, instance, lost, canary: None, presence }, queue))
+        Ok((Self { device, instance, lost, canary: None, guard }, queue))
     }
 
-    pub fn borrow(lent: &Lent, presence: Presence) -> Result<Self> {
+    pub fn borrow(lent: &Lent, guard: DeviceGuard) -> Result<Self> {
         let (device, instance) = (lent.device.clone(), lent.instance.clone());
-        let context = Self { device, instance, lost: Arc::default(), canary: None, presence };
+        let context = Self { device, instance, lost: Arc::default(), canary: None, guard };
         let canary = context.buffer(4, wgpu::BufferUsages::MAP_READ | wgpu::BufferUsages::COPY_DST)?;
         let context = Self { canary: Some(Arc::new(Mutex::new(canary))), ..context };
         context.probe().map(|()| context)

@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex, Weak};
 use std::time::{Duration, Instant};
 
 use super::context::Context;
-use crate::link::{Event, Inbox};
+use crate::channel::{Event, Inbox};
 use crate::util::lock;
 
 /// How long an engine gets to let go. One that takes longer is told again at the next try.

@@ -3,12 +3,12 @@
 mod adapters;
 mod apple;
 mod context;
+mod guard;
 mod holders;
 mod idle;
 mod lent;
 mod memory;
 mod pipelines;
-mod presence;
 mod queue;
 mod record;
 mod staging;
@@ -25,16 +25,16 @@ use std::time::{Duration, Instant};
 
 pub(crate) use adapters::list;
 use context::Context;
+pub(crate) use guard::DeviceClosed;
+use guard::DeviceGuard;
 use holders::Holder;
 use idle::Idle;
 pub(crate) use lent::{Foreign, Lent};
 use pipelines::{Bound, Pipelines};
-pub(crate) use presence::Absence;
-use presence::Presence;
 use queue::Queue;
 
+use crate::channel::{Event, Inbox, Staging};
 use crate::kernel::Program;
-use crate::link::{Event, Inbox, Staging};
 use crate::scheduler::{Device, Receipt, Span, Submission};
 use crate::util::thread_named;
 use crate::{Backend, DeviceChoice, DeviceInfo, Error, ErrorKind, Result};
@@ -84,22 +84,22 @@ enum Origin {
 fn open_own(
     pick: impl FnOnce(&[DeviceInfo]) -> Result<&DeviceInfo>,
     baseline: bool,
-    presence: &Presence,
+    guard: &DeviceGuard,
 ) -> Result<((Context, wgpu::Queue), DeviceInfo)> {
     let (instance, adapter, info) = adapters::find(pick, baseline)?;
-    let opened = Context::open(instance, &adapter, baseline, presence.clone());
+    let opened = Context::open(instance, &adapter, baseline, guard.clone());
     Ok((opened.map_err(|error| error.about(&info.name))?, info))
 }
 
 pub(crate) struct Gpu {
     pub info: DeviceInfo,
-    pub absence: Absence,
+    pub closed: DeviceClosed,
     origin: Origin,
     memory_limit: Option<u64>,
     session: Option<Session>,
     inbox: Inbox,
     epoch: Instant,
-    presence: Presence,
+    guard: DeviceGuard,
 }
 
 impl Gpu {
@@ -109,18 +109,18 @@ impl Gpu {
         memory_limit: Option<u64>,
         inbox: Inbox,
     ) -> Result<Self> {
-        let (presence, absence) = Presence::new();
-        let (device, info) = open_own(|devices| choice.pick(devices), baseline, &presence)?;
+        let (guard, closed) = DeviceGuard::new();
+        let (device, info) = open_own(|devices| choice.pick(devices), baseline, &guard)?;
         let (origin, session) =
             (Origin::Own { baseline }, Some(Session::new(device, &info, memory_limit, &inbox)?));
-        Ok(Self { info, absence, origin, memory_limit, session, inbox, epoch: Instant::now(), presence })
+        Ok(Self { info, closed, origin, memory_limit, session, inbox, epoch: Instant::now(), guard })
     }
 
     #[cfg(feature = "wgpu30")]
     pub fn borrow(lent: Lent, memory_limit: Option<u64>, inbox: Inbox) -> Result<Self> {
         let (info, origin) = (lent.describe()?, Origin::Lent(Some(lent)));
-        let ((presence, absence), epoch) = (Presence::new(), Instant::now());
-        let mut gpu = Self { info, absence, origin, memory_limit, session: None, inbox, epoch, presence };
+        let ((guard, closed), epoch) = (DeviceGuard::new(), Instant::now());
+        let mut gpu = Self { info, closed, origin, memory_limit, session: None, inbox, epoch, guard };
         gpu.session()?;
         Ok(gpu)
     }
@@ -140,10 +140,10 @@ impl Gpu {
     fn reopen(&mut self) -> Result<(Context, wgpu::Queue)> {
         match &mut self.origin {
             Origin::Own { baseline } => {
-                Ok(open_own(|devices| same_device(&self.info, devices), *baseline, &self.presence)?.0)
+                Ok(open_own(|devices| same_device(&self.info, devices), *baseline, &self.guard)?.0)
             }
             Origin::Lent(lent) => {
-                let borrow = |lent| Context::borrow(lent, self.presence.clone()).ok();
+                let borrow = |lent| Context::borrow(lent, self.guard.clone()).ok();
                 let device = lent.as_ref().and_then(|lent| Some((borrow(lent)?, lent.queue.clone())));
                 lent.take_if(|_| device.is_none());
                 device.ok_or_else(|| {

@@ -9,16 +9,16 @@ use wgpu::MapMode;
 
 use super::Gpu;
 use super::context::{Context, lost};
-use super::record::{Cargo, Encoded, Recorder, Return, read_proof};
+use super::record::{Encoded, Recorder, Return, StagingBuffers, read_proof};
 use super::staging::{Incoming, Pools};
 use super::wait::{Ticket, Waiter};
-use crate::link::Readback;
+use crate::channel::Readback;
 use crate::scheduler::{Receipt, Submission};
 use crate::{Backend, Result};
 
 /// What wgpu's callbacks have said of a submission.
 #[derive(Default)]
-struct News {
+struct CallbackResults {
     /// When the application's work before it was done.
     began: OnceLock<Instant>,
     /// Whether the proof could be mapped, and when that was known.
@@ -27,8 +27,8 @@ struct News {
 
 struct Flight {
     ticket: Ticket,
-    cargo: Cargo,
-    news: Arc<News>,
+    staged: StagingBuffers,
+    news: Arc<CallbackResults>,
 }
 
 /// A small readback, in the buffer that it shares with others.
@@ -63,12 +63,12 @@ impl Queue {
 
     pub fn submit(&mut self, submission: Submission<Gpu>) -> Result<()> {
         let serial = submission.serial;
-        let (calls, cargo) = self.context.scoped(|| self.recorder.list(&self.pools, submission))??;
-        self.submit_calls(serial, &calls, cargo)
+        let (calls, staged) = self.context.scoped(|| self.recorder.list(&self.pools, submission))??;
+        self.submit_calls(serial, &calls, staged)
     }
 
-    pub fn submit_calls(&mut self, serial: u64, calls: &[Encoded], cargo: Cargo) -> Result<()> {
-        let news = Arc::new(News::default());
+    pub fn submit_calls(&mut self, serial: u64, calls: &[Encoded], staged: StagingBuffers) -> Result<()> {
+        let news = Arc::new(CallbackResults::default());
         let commands = self.context.scoped(|| self.recorder.encode(&self.context.device, calls))?;
         let ticket = self.context.scoped(|| {
             if self.context.is_lent() {
@@ -76,20 +76,20 @@ impl Queue {
                 self.queue.on_submitted_work_done(move || _ = news.began.set(Instant::now()));
             }
             let ticket = self.waiter.submit(serial, || self.queue.submit([commands]));
-            cargo.uploads.iter().for_each(|buffer| buffer.map_async(MapMode::Write, .., drop));
-            for returned in &cargo.returns {
+            staged.uploads.iter().for_each(|buffer| buffer.map_async(MapMode::Write, .., drop));
+            for returned in &staged.returns {
                 if let Return::Own(buffer, bytes) = returned {
                     buffer.map_async(MapMode::Read, ..*bytes, drop);
                 }
             }
             // wgpu maps a submission's buffers in order, so the last one speaks for all.
-            let ((proof, bytes), news) = (&cargo.proof, Arc::clone(&news));
+            let ((proof, bytes), news) = (&staged.proof, Arc::clone(&news));
             proof.map_async(MapMode::Read, ..*bytes, move |mapped| {
                 _ = news.landed.set((mapped.is_ok(), Instant::now()))
             });
             ticket
         })?;
-        self.flights.push_back(Flight { ticket, cargo, news });
+        self.flights.push_back(Flight { ticket, staged, news });
         Ok(())
     }
 
@@ -104,27 +104,27 @@ impl Queue {
         else {
             return Ok(None);
         };
-        let Flight { cargo, news, .. } = self.flights.pop_front().filter(|_| is_mapped).ok_or_else(lost)?;
+        let Flight { staged, news, .. } = self.flights.pop_front().filter(|_| is_mapped).ok_or_else(lost)?;
         let observed = news.began.get().map(|&began| [began, ended].map(|time| (time - epoch).as_secs_f64()));
-        self.unload(cargo, observed).map(Some)
+        self.unload(staged, observed).map(Some)
     }
 
-    fn unload(&self, cargo: Cargo, observed: Option<[f64; 2]>) -> Result<Receipt> {
-        cargo.uploads.into_iter().for_each(|buffer| self.pools.reuse(buffer));
-        let proof = Arc::new(self.pools.open(cargo.proof.0, cargo.proof.1)?);
+    fn unload(&self, staged: StagingBuffers, observed: Option<[f64; 2]>) -> Result<Receipt> {
+        staged.uploads.into_iter().for_each(|buffer| self.pools.reuse(buffer));
+        let proof = Arc::new(self.pools.open(staged.proof.0, staged.proof.1)?);
         let open = |returned| match returned {
             Return::Own(buffer, bytes) => Ok(Box::new(self.pools.open(buffer, bytes)?) as Readback),
             Return::WithProof(range) => Ok(Box::new(Excerpt(Arc::clone(&proof), range)) as Readback),
         };
-        let reads = cargo.returns.into_iter().map(open).collect::<Result<_>>()?;
+        let reads = staged.returns.into_iter().map(open).collect::<Result<_>>()?;
         let ((serial, tally, stamps), tick) = (
-            read_proof((*proof).as_ref(), cargo.serials),
+            read_proof((*proof).as_ref(), staged.serials),
             f64::from(self.queue.get_timestamp_period()) * 1e-9,
         );
         Ok(Receipt {
             serial,
             tally,
-            stamps: cargo.timed.then(|| stamps.map(|ticks| ticks as f64 * tick)),
+            stamps: staged.timed.then(|| stamps.map(|ticks| ticks as f64 * tick)),
             observed,
             reads,
         })

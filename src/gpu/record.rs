@@ -22,8 +22,8 @@ use super::context::Context;
 use super::pipelines::Bound;
 use super::staging::{Outgoing, Pools};
 use super::timestamps::Timestamps;
+use crate::channel::Staging;
 use crate::kernel::{PROOF_WORDS, Tally, Window};
-use crate::link::Staging;
 use crate::plan::BINDING_ALIGNMENT;
 use crate::scheduler::{Command, MAX_PASSES, MAX_WINDOWS, SMALL_BYTES, Span, Submission};
 use crate::{Backend, Error, Result};
@@ -45,7 +45,7 @@ pub(super) enum Return {
 }
 
 /// The staging buffers of one submission.
-pub(super) struct Cargo {
+pub(super) struct StagingBuffers {
     pub uploads: Vec<wgpu::Buffer>,
     pub returns: Vec<Return>,
     /// The buffer that starts with the proof, and the bytes that it carries.
@@ -100,7 +100,7 @@ struct Recording<'a> {
     pools: &'a Pools,
     /// The buffer with the small uploads, and where the next of them is.
     outgoing: (wgpu::Buffer, u64),
-    cargo: Cargo,
+    staged: StagingBuffers,
 }
 
 fn span(buffer: &wgpu::Buffer, offset: u64, bytes: u64) -> Span<wgpu::Buffer> {
@@ -133,7 +133,7 @@ impl Recorder {
     }
 
     /// Stages a submission's small uploads, and lists its calls.
-    pub fn list(&self, pools: &Pools, submission: Submission<Gpu>) -> Result<(Vec<Encoded>, Cargo)> {
+    pub fn list(&self, pools: &Pools, submission: Submission<Gpu>) -> Result<(Vec<Encoded>, StagingBuffers)> {
         let runs = submission.commands.chunk_by(|one, next| is_dispatch(one) == is_dispatch(next));
         let passes = runs.filter(|run| is_dispatch(&run[0])).count() as u64;
         // The run of transfers before each pass has a serial number. So has the only run, if there is no pass.
@@ -169,12 +169,12 @@ impl Recorder {
             }
         }
         commands.try_for_each(|transfer| recording.transfer(transfer))?;
-        recording.cargo.timed = passes > 0 && self.timestamps.is_some();
-        if recording.cargo.timed {
+        recording.staged.timed = passes > 0 && self.timestamps.is_some();
+        if recording.staged.timed {
             recording.calls.push(Encoded::ResolveTimestamps);
         }
-        recording.copy(&self.proof, 0, span(&recording.cargo.proof.0, 0, proof_bytes));
-        Ok((recording.calls, recording.cargo))
+        recording.copy(&self.proof, 0, span(&recording.staged.proof.0, 0, proof_bytes));
+        Ok((recording.calls, recording.staged))
     }
 
     pub fn encode(&self, device: &wgpu::Device, calls: &[Encoded]) -> wgpu::CommandBuffer {
@@ -238,14 +238,14 @@ impl<'a> Recording<'a> {
             }
         }
         let outgoing = staging.close();
-        let cargo = Cargo {
+        let staged = StagingBuffers {
             uploads: vec![outgoing.clone()],
             returns: Vec::new(),
             proof: (pools.incoming(read)?, proof_bytes),
             serials,
             timed: false,
         };
-        Ok(Self { calls: Vec::with_capacity(16), pools, outgoing: (outgoing, uploads_at), cargo })
+        Ok(Self { calls: Vec::with_capacity(16), pools, outgoing: (outgoing, uploads_at), staged })
     }
 
     fn copy(&mut self, from: &wgpu::Buffer, offset: u64, to: Span<wgpu::Buffer>) {
@@ -253,12 +253,12 @@ impl<'a> Recording<'a> {
     }
 
     fn transfer(&mut self, command: Command<Gpu>) -> Result<()> {
-        let Self { outgoing, cargo, .. } = self;
+        let Self { outgoing, staged, .. } = self;
         let (from, offset, to) = match command {
             Command::Upload { from, to } => {
                 let from = (from as Box<dyn Any>).downcast::<Outgoing>();
                 let from = from.map_err(|_| Error::internal("staging memory of another device"))?.close();
-                cargo.uploads.push(from.clone());
+                staged.uploads.push(from.clone());
                 (from, 0, to)
             }
             Command::Write { to, .. } => {
@@ -271,14 +271,14 @@ impl<'a> Recording<'a> {
             }
             Command::Copy { from, to } => (from.buffer, from.offset, to),
             Command::Read(from) if from.bytes <= SMALL_BYTES => {
-                let to = span(&cargo.proof.0, cargo.proof.1, from.bytes);
-                cargo.proof.1 += from.bytes;
-                cargo.returns.push(Return::WithProof(to.offset as usize..cargo.proof.1 as usize));
+                let to = span(&staged.proof.0, staged.proof.1, from.bytes);
+                staged.proof.1 += from.bytes;
+                staged.returns.push(Return::WithProof(to.offset as usize..staged.proof.1 as usize));
                 (from.buffer, from.offset, to)
             }
             Command::Read(from) => {
                 let to = self.pools.incoming(from.bytes)?;
-                cargo.returns.push(Return::Own(to.clone(), from.bytes));
+                staged.returns.push(Return::Own(to.clone(), from.bytes));
                 (from.buffer, from.offset, Span { buffer: to, offset: 0, bytes: from.bytes })
             }
             Command::Dispatch { .. } => unreachable!("dispatches are recorded in a pass"),

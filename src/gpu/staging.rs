@@ -6,9 +6,9 @@ use std::sync::{Arc, Mutex, Weak};
 use wgpu::{BufferUsages, WriteOnly};
 
 use super::context::Context;
+use super::guard::DeviceGuard;
 use super::idle::Idle;
-use super::presence::Presence;
-use crate::link::Staging;
+use crate::channel::Staging;
 use crate::util::{COPY_SHARE, copy_in_parallel, lock};
 use crate::{Error, Result};
 
@@ -50,7 +50,7 @@ impl Pools {
         Ok(Outgoing {
             view: buffer.get_mapped_range_mut(..).map_err(|cause| unmapped(context, cause))?,
             buffer,
-            _presence: context.presence.clone(),
+            _presence: context.guard.clone(),
         })
     }
 
@@ -107,7 +107,7 @@ fn unmapped(context: &Context, cause: wgpu::MapRangeError) -> Error {
 pub(super) struct Outgoing {
     view: wgpu::BufferViewMut,
     buffer: wgpu::Buffer,
-    _presence: Presence,
+    _presence: DeviceGuard,
 }
 
 impl Outgoing {

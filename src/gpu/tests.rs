@@ -5,17 +5,17 @@ use std::sync::mpsc::channel;
 use super::record::Encoded;
 use super::*;
 use crate::Watchdog;
+use crate::channel::InboxReceiver;
 use crate::kernel::{Options, Source, WHOLE, Window};
-use crate::link::Mail;
 use crate::monitor::Monitor;
-use crate::scheduler::{Command, Desk, Scheduler, Settings};
+use crate::scheduler::{Command, Scheduler, Settings, SharedScheduler};
 
 /// Only a test that is failing waits this long.
 const PATIENCE: Duration = Duration::from_secs(120);
 
-fn open() -> (Gpu, Mail) {
-    let (inbox, mail) = Inbox::new();
-    (Gpu::open(&DeviceChoice::Fastest, false, None, inbox).unwrap(), mail)
+fn open() -> (Gpu, InboxReceiver) {
+    let (inbox, receiver) = Inbox::new();
+    (Gpu::open(&DeviceChoice::Fastest, false, None, inbox).unwrap(), receiver)
 }
 
 /// Writes 5, doubles it, copies it, doubles the copy and reads both. Transfers stand before, between and after passes.
@@ -40,13 +40,13 @@ fn two_passes(gpu: &mut Gpu, program: &Program, serial: u64) -> Submission<Gpu> 
 
 #[test]
 fn a_kill_at_any_point_of_any_command_buffer_fails_the_proof() {
-    let (mut gpu, mail) = open();
+    let (mut gpu, receiver) = open();
     let wgsl = "@group(0) @binding(0) var<storage, read_write> x: u32;
         @compute @workgroup_size(1) fn main() { x *= 2u; }";
     let options = Options { entry: "main".into(), ..Options::default() };
     let program = Arc::new(Program::build(&Source::parse("k", wgsl).unwrap(), &options, &gpu.info).unwrap());
     while gpu.compile(&program).map(Result::unwrap).is_pending() {
-        mail.bell.recv_timeout(PATIENCE).unwrap();
+        receiver.wake_up.recv_timeout(PATIENCE).unwrap();
     }
     let mut serial = 0;
     // Returns the results if they are proved, and the number of calls. A kill takes the rest of its command buffer.
@@ -54,14 +54,14 @@ fn a_kill_at_any_point_of_any_command_buffer_fails_the_proof() {
         serial += 1;
         let submission = two_passes(&mut gpu, &program, serial);
         let queue = &mut gpu.session().unwrap().queue;
-        let (mut calls, cargo) = queue.recorder.list(&queue.pools, submission).unwrap();
+        let (mut calls, staged) = queue.recorder.list(&queue.pools, submission).unwrap();
         let count = calls.len();
         if let Some(at) = killed_at {
             let transfers =
                 calls[at..].iter().take_while(|call| !matches!(call, Encoded::Pass { .. })).count();
             calls.drain(at..at + transfers.max(1));
         }
-        queue.submit_calls(serial, &calls, cargo).unwrap();
+        queue.submit_calls(serial, &calls, staged).unwrap();
         let receipt = std::iter::repeat_with(|| gpu.wait(PATIENCE).unwrap()).flatten().next().unwrap();
         let values = receipt.reads.iter().map(|read| bytemuck::pod_read_unaligned((**read).as_ref()));
         (
@@ -82,9 +82,9 @@ fn a_kill_at_any_point_of_any_command_buffer_fails_the_proof() {
 fn on_metal_a_process_takes_few_query_sets_and_none_on_an_applications_device() {
     use timestamps::{MAX_ON_METAL, Timestamps};
     let (instance, adapter, info) = adapters::find(|all| DeviceChoice::Fastest.pick(all), false).unwrap();
-    let presence = Presence::new().0;
-    let (context, queue) = Context::open(instance.clone(), &adapter, false, presence.clone()).unwrap();
-    let lent = Context::borrow(&Lent::new(&instance, &adapter, &context.device, &queue), presence).unwrap();
+    let guard = DeviceGuard::new().0;
+    let (context, queue) = Context::open(instance.clone(), &adapter, false, guard.clone()).unwrap();
+    let lent = Context::borrow(&Lent::new(&instance, &adapter, &context.device, &queue), guard).unwrap();
     assert!(Timestamps::new(&lent, Backend::Metal).is_none());
 
     let made = |backend| (0..40).filter_map(|_| Timestamps::new(&context, backend)).collect::<Vec<_>>().len();
@@ -102,7 +102,7 @@ fn on_metal_a_process_takes_few_query_sets_and_none_on_an_applications_device() 
 /// D3D12 removes one device for both engines. Here each has its own, which is destroyed.
 #[test]
 fn an_idle_engine_lets_go_of_its_lost_device_when_another_engine_opens_one() {
-    let (mut idle, mail) = open();
+    let (mut idle, receiver) = open();
     let session = idle.session().unwrap();
     let (device, holder) = (session.context.device.clone(), Arc::downgrade(&session.holder));
     let (inbox, info) = (idle.inbox.clone(), idle.info.clone());
@@ -115,8 +115,8 @@ fn an_idle_engine_lets_go_of_its_lost_device_when_another_engine_opens_one() {
         monitor: Arc::new(Monitor::new(0, &Arc::default(), None, None)),
         watchdog: Watchdog::expected("windows", info.kind, ""),
     };
-    let absence = idle.absence.clone();
-    let _desk = Desk::start(Scheduler::new(idle, settings), mail).unwrap();
+    let closed = idle.closed.clone();
+    let _desk = SharedScheduler::start(Scheduler::new(idle, settings), receiver).unwrap();
     // An event after which the scheduler has dealt with all that came before it.
     let settle = || {
         let (done, dropped) = channel();
@@ -133,5 +133,5 @@ fn an_idle_engine_lets_go_of_its_lost_device_when_another_engine_opens_one() {
     settle();
     assert_eq!(holder.strong_count(), 0);
     inbox.send(Event::Close);
-    absence.wait(Instant::now() + PATIENCE);
+    closed.wait(Instant::now() + PATIENCE);
 }

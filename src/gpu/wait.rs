@@ -20,7 +20,7 @@ const LAG: Duration = Duration::from_micros(30);
 /// wait than this would return at once.
 const SHORTEST_DX12_WAIT: Duration = Duration::from_millis(2);
 
-enum Means {
+enum WaitMethod {
     Timeline(Box<Timeline>),
     /// Metal and DX12, whose `poll` does not fail on a lost device.
     Poll {
@@ -32,7 +32,7 @@ enum Means {
 }
 
 pub(super) struct Waiter {
-    means: Means,
+    method: WaitMethod,
     context: Context,
 }
 
@@ -45,20 +45,22 @@ pub(super) struct Ticket {
 impl Waiter {
     pub fn new(context: &Context, queue: &wgpu::Queue) -> Self {
         let device = &context.device;
-        let means = match (!context.is_lent()).then(|| Timeline::new(device, queue)) {
-            Some(Some(timeline)) => Means::Timeline(Box::new(timeline)),
+        let method = match (!context.is_lent()).then(|| Timeline::new(device, queue)) {
+            Some(Some(timeline)) => WaitMethod::Timeline(Box::new(timeline)),
             Some(None) => match device.adapter_info().backend {
-                wgpu::Backend::Vulkan => Means::Nap,
-                wgpu::Backend::Dx12 => Means::Poll { device: device.clone(), shortest: SHORTEST_DX12_WAIT },
-                _ => Means::Poll { device: device.clone(), shortest: Duration::ZERO },
+                wgpu::Backend::Vulkan => WaitMethod::Nap,
+                wgpu::Backend::Dx12 => {
+                    WaitMethod::Poll { device: device.clone(), shortest: SHORTEST_DX12_WAIT }
+                }
+                _ => WaitMethod::Poll { device: device.clone(), shortest: Duration::ZERO },
             },
-            None => Means::Nap,
+            None => WaitMethod::Nap,
         };
-        Self { means, context: context.clone() }
+        Self { method, context: context.clone() }
     }
 
     pub fn submit(&self, serial: u64, submit: impl FnOnce() -> wgpu::SubmissionIndex) -> Ticket {
-        let index = if let Means::Timeline(timeline) = &self.means {
+        let index = if let WaitMethod::Timeline(timeline) = &self.method {
             timeline.signal(serial, submit)
         } else {
             submit()
@@ -70,16 +72,16 @@ impl Waiter {
     /// after a sleep.
     pub fn wait(&self, ticket: &Ticket, timeout: Duration, has_landed: impl Fn() -> bool) -> Result<()> {
         let began = Instant::now();
-        match &self.means {
-            Means::Timeline(timeline) => timeline.wait(ticket.serial, timeout)?,
-            Means::Poll { device, shortest } if timeout >= *shortest => {
+        match &self.method {
+            WaitMethod::Timeline(timeline) => timeline.wait(ticket.serial, timeout)?,
+            WaitMethod::Poll { device, shortest } if timeout >= *shortest => {
                 // A timeout shows in the callbacks that have not run.
                 let _ = device.poll(wgpu::PollType::Wait {
                     submission_index: Some(ticket.index.clone()),
                     timeout: Some(timeout),
                 });
             }
-            Means::Poll { .. } | Means::Nap => {
+            WaitMethod::Poll { .. } | WaitMethod::Nap => {
                 std::thread::sleep(timeout.min(NAP));
                 self.context.run_callbacks();
                 return Ok(());
@@ -97,12 +99,12 @@ impl Waiter {
 mod tests {
     use super::*;
     use crate::DeviceChoice;
-    use crate::gpu::Presence;
+    use crate::gpu::DeviceGuard;
 
     /// The least time that a wait takes, of many for a submission that wgpu has yet to see the end of.
     fn shortest_wait(timeout: Duration, adjust: impl FnOnce(&mut Waiter)) -> Duration {
         let ((context, queue), _) =
-            crate::gpu::open_own(|devices| DeviceChoice::Fastest.pick(devices), false, &Presence::new().0)
+            crate::gpu::open_own(|devices| DeviceChoice::Fastest.pick(devices), false, &DeviceGuard::new().0)
                 .unwrap();
         let mut waiter = Waiter::new(&context, &queue);
         adjust(&mut waiter);
@@ -123,8 +125,8 @@ mod tests {
     #[test]
     fn a_wait_that_dx12_would_round_down_to_nothing_sleeps() {
         let as_on_dx12 = |waiter: &mut Waiter| {
-            waiter.means =
-                Means::Poll { device: waiter.context.device.clone(), shortest: SHORTEST_DX12_WAIT };
+            waiter.method =
+                WaitMethod::Poll { device: waiter.context.device.clone(), shortest: SHORTEST_DX12_WAIT };
         };
         assert!(shortest_wait(Duration::from_millis(1), as_on_dx12) >= NAP);
     }

@@ -1,7 +1,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use crate::link::{Progress, Report, Request, Status};
+use crate::channel::{Progress, Report, Request, Status};
 
 /// Watches and steers a [`Job`](crate::Job) from any thread. Dropping it does nothing to the job.
 #[derive(Clone)]

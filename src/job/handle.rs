@@ -8,27 +8,27 @@ use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
-use super::{Control, Host, Served};
-use crate::link::{Lane, Progress, Report};
+use super::{Control, Operation, Served};
+use crate::channel::{Progress, Report, WorkerThread};
 use crate::util::lock;
 use crate::{Error, Result};
 
-type AnyHost<T, P> = dyn Host<Output = T, Part = P> + Send;
+type AnyOperation<T, P> = dyn Operation<Output = T, Part = P> + Send;
 
 /// What a handle needs of its engine, which it keeps open.
-pub(crate) trait Home: Send + Sync {
-    fn callbacks(&self) -> &Lane;
+pub(crate) trait EngineHandle: Send + Sync {
+    fn callbacks(&self) -> &WorkerThread;
 
     /// Tells the engine that this thread is waiting for it, until the result is dropped.
     fn blocked(&self) -> Box<dyn Any>;
 }
 
-/// What a handle shares with the thread that does the job's errands.
+/// What a handle shares with the thread that answers the job's requests.
 pub(crate) struct Shared<T, P> {
     control: Control,
     /// Held while bytes are copied, so only taken when `state` says that there is something to get.
     /// It goes with the handle, so that the buffers which it holds are free by then.
-    host: Mutex<Option<Box<AnyHost<T, P>>>>,
+    operation: Mutex<Option<Box<AnyOperation<T, P>>>>,
     state: Mutex<State>,
     changed: Condvar,
 }
@@ -43,17 +43,22 @@ struct State {
 }
 
 impl<T, P> Shared<T, P> {
-    pub fn new(control: Control, host: Box<AnyHost<T, P>>) -> Self {
-        Self { control, host: Mutex::new(Some(host)), state: Mutex::default(), changed: Condvar::new() }
+    pub fn new(control: Control, operation: Box<AnyOperation<T, P>>) -> Self {
+        Self {
+            control,
+            operation: Mutex::new(Some(operation)),
+            state: Mutex::default(),
+            changed: Condvar::new(),
+        }
     }
 
-    pub fn with_host<R>(&self, work: impl FnOnce(&mut AnyHost<T, P>) -> R) -> Option<R> {
-        lock(&self.host).as_deref_mut().map(work)
+    pub fn with_operation<R>(&self, work: impl FnOnce(&mut AnyOperation<T, P>) -> R) -> Option<R> {
+        lock(&self.operation).as_deref_mut().map(work)
     }
 
-    /// Does an errand, and tells the handle what it has led to.
-    pub fn serve(&self, errand: impl FnOnce(&mut AnyHost<T, P>) -> Served) {
-        let served = self.with_host(errand).unwrap_or(Served::Nothing);
+    /// Answers a request, and tells the handle what it has led to.
+    pub fn serve(&self, request: impl FnOnce(&mut AnyOperation<T, P>) -> Served) {
+        let served = self.with_operation(request).unwrap_or(Served::Nothing);
         let mut state = lock(&self.state);
         match served {
             Served::Nothing => return,
@@ -86,8 +91,8 @@ impl<T, P> Shared<T, P> {
                 return None;
             }
             drop(state);
-            let mut host = lock(&self.host);
-            if let Some(part) = host.as_mut()?.take_part() {
+            let mut operation = lock(&self.operation);
+            if let Some(part) = operation.as_mut()?.take_part() {
                 return Some(part);
             }
             // Cleared under the host's lock, so that no part can come in between.
@@ -104,7 +109,7 @@ impl<T, P> Shared<T, P> {
             return Some(Err(Error::input("the job's result has been taken already")));
         }
         drop(state);
-        self.with_host(|host| Ok(host.take_output()))
+        self.with_operation(|operation| Ok(operation.take_output()))
     }
 }
 
@@ -129,11 +134,11 @@ impl<T, P> Shared<T, P> {
 pub struct Job<T, P = ()> {
     shared: Arc<Shared<T, P>>,
     /// Declared last, so that the job is cancelled before the engine closes.
-    engine: Arc<dyn Home>,
+    engine: Arc<dyn EngineHandle>,
 }
 
 impl<T, P> Job<T, P> {
-    pub(crate) fn new(shared: Arc<Shared<T, P>>, engine: Arc<dyn Home>) -> Self {
+    pub(crate) fn new(shared: Arc<Shared<T, P>>, engine: Arc<dyn EngineHandle>) -> Self {
         Self { shared, engine }
     }
 
@@ -228,15 +233,15 @@ impl<T, P> Job<T, P> {
         T: 'static,
         P: 'static,
     {
-        let (shared, lane) = (Arc::clone(&self.shared), self.engine.callbacks().clone());
+        let (shared, worker) = (Arc::clone(&self.shared), self.engine.callbacks().clone());
         let call = move || {
             let result = shared.take_result(Duration::ZERO);
-            *lock(&shared.host) = None;
+            *lock(&shared.operation) = None;
             if let Some(result) = result {
                 callback(result);
             }
         };
-        self.on_end(move || lane.run(call));
+        self.on_end(move || worker.run(call));
         self.detach()
     }
 
@@ -265,7 +270,7 @@ impl<T, P> Drop for Job<T, P> {
         let has_ended = lock(&self.shared.state).outcome.is_some();
         match (self.shared.control.status.is_detached.load(Ordering::Acquire), has_ended) {
             (true, _) => {}
-            (false, true) => *lock(&self.shared.host) = None,
+            (false, true) => *lock(&self.shared.operation) = None,
             (false, false) => self.cancel(),
         }
     }

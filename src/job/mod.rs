@@ -2,9 +2,9 @@
 
 mod control;
 mod handle;
-mod host;
+mod operation;
 
 pub use control::Control;
 pub use handle::Job;
-pub(crate) use handle::{Home, Shared};
-pub(crate) use host::{Demand, Host, Reach, Served, Turn};
+pub(crate) use handle::{EngineHandle, Shared};
+pub(crate) use operation::{Demand, Operation, Reach, Served, Turn};

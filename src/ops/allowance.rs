@@ -1,7 +1,7 @@
 //! The memory for the own buffers of a job whose input an engine may cache.
 
 use crate::Result;
-use crate::plan::Workshop;
+use crate::plan::PlanContext;
 
 /// Less than this would cut a job into uselessly small pieces.
 const LEAST_BYTES: u64 = 512 << 10;
@@ -14,12 +14,12 @@ pub(super) struct Allowance(Option<u64>);
 
 impl Allowance {
     /// It takes few different values, so that what was cut to fit it can be used again.
-    pub fn bytes(self, workshop: &Workshop) -> Result<u64> {
-        let mut bytes = self.0.unwrap_or(workshop.working_memory());
-        while !workshop.make_room(bytes) && bytes > LEAST_BYTES {
+    pub fn bytes(self, context: &PlanContext) -> Result<u64> {
+        let mut bytes = self.0.unwrap_or(context.working_memory());
+        while !context.make_room(bytes) && bytes > LEAST_BYTES {
             bytes = LEAST_BYTES.max(bytes / 2);
         }
-        workshop.check_room(bytes).map(|()| bytes)
+        context.check_room(bytes).map(|()| bytes)
     }
 
     /// Whether input may stay on the device.
@@ -28,8 +28,8 @@ impl Allowance {
     }
 
     /// Makes it smaller after a refusal, unless it is as small as it gets.
-    pub fn shrink(&mut self, workshop: &Workshop, job: &str) -> Option<()> {
-        let bytes = self.0.map_or(workshop.working_memory().min(RETRY_BYTES), |bytes| bytes / 4);
+    pub fn shrink(&mut self, context: &PlanContext, job: &str) -> Option<()> {
+        let bytes = self.0.map_or(context.working_memory().min(RETRY_BYTES), |bytes| bytes / 4);
         self.0 = Some(Some(bytes).filter(|&bytes| bytes >= LEAST_BYTES)?);
         log::warn!("the device is out of memory, so {job} will use at most {bytes} bytes");
         Some(())

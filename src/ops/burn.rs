@@ -7,11 +7,11 @@ use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use super::launch::Launch;
+use crate::channel::{Delivery, Staging};
 use crate::cpu::Cores;
-use crate::job::{Demand, Host, Reach, Turn};
+use crate::job::{Demand, Operation, Reach, Turn};
 use crate::kernel::{MAX_WORKGROUPS, Program};
-use crate::link::{Delivery, Staging};
-use crate::plan::{Plan, Restore, Stage, Task, Workshop};
+use crate::plan::{Plan, PlanContext, Restore, Stage, Task};
 use crate::{DeviceKind, Engine, Job, Result};
 
 const SHADER: &str = include_str!("../../shaders/burn.wgsl");
@@ -42,39 +42,39 @@ impl Engine {
 impl Burn {
     /// Waits for it to end.
     pub fn run(self) -> Result<()> {
-        self.engine.run(self.host())
+        self.engine.run(self.operation())
     }
 
     /// Starts it in the background.
     pub fn spawn(self) -> Result<Job<()>> {
-        self.engine.spawn(self.host())
+        self.engine.spawn(self.operation())
     }
 
-    fn host(&self) -> BurnHost {
-        BurnHost { seconds: self.time.as_secs_f64(), spent: 0.0, planned: 0.0 }
+    fn operation(&self) -> BurnOperation {
+        BurnOperation { seconds: self.time.as_secs_f64(), spent: 0.0, planned: 0.0 }
     }
 }
 
-pub(crate) fn program(workshop: &Workshop) -> Result<Arc<Program>> {
+pub(crate) fn program(context: &PlanContext) -> Result<Arc<Program>> {
     let (invocations, turns) =
-        if workshop.device.kind == DeviceKind::Software { (32, 256) } else { (128, 1024) };
-    workshop.built_in("burn".into(), || {
+        if context.device.kind == DeviceKind::Software { (32, 256) } else { (128, 1024) };
+    context.built_in("burn".into(), || {
         format!("{SHADER} const INVOCATIONS = {invocations}u; const TURNS = {turns}u;")
     })
 }
 
-struct BurnHost {
+struct BurnOperation {
     seconds: f64,
     spent: f64,
     /// The workgroups in the current plan.
     planned: f64,
 }
 
-impl BurnHost {
+impl BurnOperation {
     /// A plan of `seconds`, at a `rate` of workgroups a second.
-    fn plan_for(&mut self, workshop: &Workshop, seconds: f64, rate: f64) -> Result<Plan> {
-        let (device, mut plan) = (&workshop.device, Plan::new(self.name()));
-        let program = program(workshop)?;
+    fn plan_for(&mut self, context: &PlanContext, seconds: f64, rate: f64) -> Result<Plan> {
+        let (device, mut plan) = (&context.device, Plan::new(self.name()));
+        let program = program(context)?;
         self.planned = (seconds * rate).clamp(1.0, MAX_WORKGROUPS.into()).floor();
         let buffers = [("ash", plan.zeros(4, Restore::Recompute))];
         let launch =
@@ -86,7 +86,7 @@ impl BurnHost {
     }
 }
 
-impl Host for BurnHost {
+impl Operation for BurnOperation {
     type Output = ();
     type Part = ();
 
@@ -103,24 +103,24 @@ impl Host for BurnHost {
         }
     }
 
-    fn plan(&mut self, workshop: &Arc<Workshop>) -> Result<Plan> {
+    fn plan(&mut self, context: &Arc<PlanContext>) -> Result<Plan> {
         let left = self.seconds - self.spent;
-        match workshop.burn_rate.load(Ordering::Relaxed) {
-            0 => self.plan_for(workshop, left.min(1e-4), 1e4),
+        match context.burn_rate.load(Ordering::Relaxed) {
+            0 => self.plan_for(context, left.min(1e-4), 1e4),
             // A long job leaves room for the speed to have changed.
-            rate => self.plan_for(workshop, if left > 0.02 { left / 2.0 } else { left }, rate as f64),
+            rate => self.plan_for(context, if left > 0.02 { left / 2.0 } else { left }, rate as f64),
         }
     }
 
-    fn next_plan(&mut self, workshop: &Arc<Workshop>, spent: Duration) -> Result<Option<Plan>> {
+    fn next_plan(&mut self, context: &Arc<PlanContext>, spent: Duration) -> Result<Option<Plan>> {
         let last = spent.as_secs_f64() - std::mem::replace(&mut self.spent, spent.as_secs_f64());
         let (left, rate) = (self.seconds - self.spent, self.planned / last.max(1e-6));
         if last >= TELLING_SECONDS {
-            workshop.burn_rate.store(rate as u64, Ordering::Relaxed);
+            context.burn_rate.store(rate as u64, Ordering::Relaxed);
         }
         let seconds = if left > 0.02 { 0.9 * left } else { left };
         (left > TOLERANCE * self.seconds)
-            .then(|| self.plan_for(workshop, seconds.min(TRUST * last), rate))
+            .then(|| self.plan_for(context, seconds.min(TRUST * last), rate))
             .transpose()
     }
 
@@ -153,7 +153,7 @@ impl Host for BurnHost {
 }
 
 #[cfg(feature = "server")]
-impl crate::client::Remote for BurnHost {
+impl crate::client::Remote for BurnOperation {
     fn request(
         &self,
         _: &crate::client::Client,

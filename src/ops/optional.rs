@@ -1,24 +1,24 @@
 //! What the built-in kernels that need an optional feature have in common.
 
 use crate::device::Fragments;
-use crate::plan::Workshop;
+use crate::plan::PlanContext;
 use crate::{Kernel, Result};
 
 /// Whether every eight invocations in a row are a subgroup, and can shuffle.
-pub(super) fn has_shuffles(workshop: &Workshop) -> Result<bool> {
-    Ok(workshop.device.has_subgroups_of(8)
-        && exchanges(workshop, "subgroupShuffle(index, 7u - index % 8u)", 7)?)
+pub(super) fn has_shuffles(context: &PlanContext) -> Result<bool> {
+    Ok(context.device.has_subgroups_of(8)
+        && exchanges(context, "subgroupShuffle(index, 7u - index % 8u)", 7)?)
 }
 
 /// Whether so many invocations in a row, a power of two up to 32, can trade values by `subgroupShuffleXor`.
-pub(super) fn has_butterflies(workshop: &Workshop, lanes: usize) -> Result<bool> {
-    let (device, last) = (&workshop.device, lanes as u32 - 1);
+pub(super) fn has_butterflies(context: &PlanContext, lanes: usize) -> Result<bool> {
+    let (device, last) = (&context.device, lanes as u32 - 1);
     let fits = device.features.contains(&"subgroups") && last < device.limits.subgroup_size[0];
-    Ok(fits && exchanges(workshop, &format!("subgroupShuffleXor(index, {last}u)"), last)?)
+    Ok(fits && exchanges(context, &format!("subgroupShuffleXor(index, {last}u)"), last)?)
 }
 
 /// Whether `call` gives each invocation's index with the bits of `flipped` flipped.
-fn exchanges(workshop: &Workshop, call: &str, flipped: u32) -> Result<bool> {
+fn exchanges(context: &PlanContext, call: &str, flipped: u32) -> Result<bool> {
     let check = |engine: &crate::Engine| {
         let wgsl = format!(
             "@group(0) @binding(0) var<storage, read_write> got: array<u32>;
@@ -30,7 +30,7 @@ fn exchanges(workshop: &Workshop, call: &str, flipped: u32) -> Result<bool> {
         let got = engine.chain().output::<u32>("got", 64).stage(stage).run()?.take::<u32>("got")?;
         Ok(got.into_iter().eq((0..64).map(|index| index ^ flipped)))
     };
-    Ok(workshop.vetting.wants(true) && workshop.vet(call, check)?)
+    Ok(context.validation.wants(true) && context.validate_kernel(call, check)?)
 }
 
 impl Fragments {

@@ -2,21 +2,21 @@
 
 use std::sync::Arc;
 
+use crate::channel::{Delivery, Staging};
 use crate::cpu::Cores;
-use crate::job::{Demand, Host, Reach, Turn};
-use crate::link::{Delivery, Staging};
-use crate::plan::{Plan, Workshop};
+use crate::job::{Demand, Operation, Reach, Turn};
+use crate::plan::{Plan, PlanContext};
 use crate::{Engine, Result};
 
 struct Preparation<H>(H);
 
 impl Engine {
-    pub(super) fn prepare(&self, host: impl Host) -> Result<()> {
-        self.run(Preparation(host))
+    pub(super) fn prepare(&self, operation: impl Operation) -> Result<()> {
+        self.run(Preparation(operation))
     }
 }
 
-impl<H: Host> Host for Preparation<H> {
+impl<H: Operation> Operation for Preparation<H> {
     type Output = ();
     type Part = ();
 
@@ -29,9 +29,9 @@ impl<H: Host> Host for Preparation<H> {
         Demand { class: 0, work: Some(1e11), bytes: 0.0, reach: Reach::Anywhere }
     }
 
-    fn plan(&mut self, workshop: &Arc<Workshop>) -> Result<Plan> {
+    fn plan(&mut self, context: &Arc<PlanContext>) -> Result<Plan> {
         let mut plan = Plan::new(self.name());
-        plan.ahead = self.0.kernels(workshop)?;
+        plan.ahead = self.0.kernels(context)?;
         Ok(plan)
     }
 

@@ -4,12 +4,12 @@ use std::sync::Arc;
 
 use bytemuck::Pod;
 
+use crate::channel::{Delivery, Staging};
 #[cfg(feature = "server")]
 use crate::client::{Arrival, Client, Remote};
 use crate::data::Place;
-use crate::job::{Demand, Host, Reach};
-use crate::link::{Delivery, Staging};
-use crate::plan::{Bytes, Plan, Task, Workshop};
+use crate::job::{Demand, Operation, Reach};
+use crate::plan::{Bytes, Plan, PlanContext, Task};
 #[cfg(feature = "server")]
 use crate::protocol::{Element, Parcel, Request};
 use crate::util::zeroed;
@@ -41,7 +41,7 @@ fn backup<T: Pod>(values: &Data<T>) -> Option<Bytes> {
 }
 
 /// What happens to a buffer.
-enum Motion<'a, T> {
+enum Direction<'a, T> {
     Clear,
     Write(Data<'a, T>),
     /// With the values as they come.
@@ -51,7 +51,7 @@ enum Motion<'a, T> {
 
 struct Transfer<'a, T> {
     buffer: Buffer<T>,
-    motion: Motion<'a, T>,
+    direction: Direction<'a, T>,
 }
 
 impl<'a, T: Pod> Transfer<'a, T> {
@@ -60,11 +60,11 @@ impl<'a, T: Pod> Transfer<'a, T> {
         if given != len {
             return Err(Error::input(format!("cannot write {given} values to a buffer of {len}")));
         }
-        Ok(Self { buffer: buffer.clone(), motion: Motion::Write(values) })
+        Ok(Self { buffer: buffer.clone(), direction: Direction::Write(values) })
     }
 
     fn download(buffer: &Buffer<T>) -> Result<Self> {
-        Ok(Self { buffer: buffer.clone(), motion: Motion::Download(zeroed(buffer.len())?) })
+        Ok(Self { buffer: buffer.clone(), direction: Direction::Download(zeroed(buffer.len())?) })
     }
 
     fn bytes(&self) -> usize {
@@ -72,17 +72,17 @@ impl<'a, T: Pod> Transfer<'a, T> {
     }
 }
 
-impl<T: Pod> Host for Transfer<'_, T> {
+impl<T: Pod> Operation for Transfer<'_, T> {
     /// Empty but for a download.
     type Output = Vec<T>;
     type Part = ();
 
     fn name(&self) -> String {
-        let verb = match &self.motion {
-            Motion::Clear => "clearing",
-            Motion::Write(values) if values.on_device().is_some() => "copying",
-            Motion::Write(_) => "uploading",
-            Motion::Download(_) | Motion::Read(_) => "downloading",
+        let verb = match &self.direction {
+            Direction::Clear => "clearing",
+            Direction::Write(values) if values.on_device().is_some() => "copying",
+            Direction::Write(_) => "uploading",
+            Direction::Download(_) | Direction::Read(_) => "downloading",
         };
         format!("{verb} {} bytes", self.bytes())
     }
@@ -92,17 +92,19 @@ impl<T: Pod> Host for Transfer<'_, T> {
         Demand { class: crate::util::hash("transfer"), work: Some(bytes), bytes, reach: Reach::Pinned }
     }
 
-    fn plan(&mut self, _: &Arc<Workshop>) -> Result<Plan> {
+    fn plan(&mut self, _: &Arc<PlanContext>) -> Result<Plan> {
         let mut plan = Plan::new(self.name());
         let own = plan.resident(&self.buffer.resident);
-        let (task, backup) = match &self.motion {
-            Motion::Clear => (Task::Clear(own), Some(Arc::new([]) as Bytes)),
-            Motion::Write(values) => match values.on_device().map(|source| plan.resident(&source.resident)) {
-                Some(from) if from == own => return Ok(Plan::new(self.name())),
-                Some(from) => (Task::Copy { from, to: own }, None),
-                None => (Task::Upload { source: 0, to: own }, backup(values)),
-            },
-            Motion::Download(_) | Motion::Read(_) => {
+        let (task, backup) = match &self.direction {
+            Direction::Clear => (Task::Clear(own), Some(Arc::new([]) as Bytes)),
+            Direction::Write(values) => {
+                match values.on_device().map(|source| plan.resident(&source.resident)) {
+                    Some(from) if from == own => return Ok(Plan::new(self.name())),
+                    Some(from) => (Task::Copy { from, to: own }, None),
+                    None => (Task::Upload { source: 0, to: own }, backup(values)),
+                }
+            }
+            Direction::Download(_) | Direction::Read(_) => {
                 (Task::Read { from: own, sink: 0, is_final: true }, None)
             }
         };
@@ -115,19 +117,19 @@ impl<T: Pod> Host for Transfer<'_, T> {
     /// A server's new buffer holds zeros already.
     #[cfg(feature = "server")]
     fn remote(&mut self) -> Result<Option<&mut dyn Remote>> {
-        Ok((!matches!(self.motion, Motion::Clear)).then_some(self))
+        Ok((!matches!(self.direction, Direction::Clear)).then_some(self))
     }
 
     fn fill(&self, _: usize, offset: u64, bytes: u64, staging: &mut dyn Staging) {
-        if let Motion::Write(values) = &self.motion {
+        if let Direction::Write(values) = &self.direction {
             staging.copy(bytemuck::cast_slice(values.on_host()), offset, bytes);
         }
     }
 
     fn accept(&mut self, Delivery { offset, .. }: Delivery, data: &[u8]) -> Result<bool> {
-        let values = match &mut self.motion {
-            Motion::Download(values) => &mut values[..],
-            Motion::Read(values) => values,
+        let values = match &mut self.direction {
+            Direction::Download(values) => &mut values[..],
+            Direction::Read(values) => values,
             _ => &mut [],
         };
         crate::util::place(bytemuck::cast_slice_mut(values), offset, data);
@@ -135,7 +137,11 @@ impl<T: Pod> Host for Transfer<'_, T> {
     }
 
     fn take_output(&mut self) -> Vec<T> {
-        if let Motion::Download(values) = &mut self.motion { std::mem::take(values) } else { Vec::new() }
+        if let Direction::Download(values) = &mut self.direction {
+            std::mem::take(values)
+        } else {
+            Vec::new()
+        }
     }
 }
 
@@ -143,15 +149,15 @@ impl<T: Pod> Host for Transfer<'_, T> {
 impl<T: Pod> Remote for Transfer<'_, T> {
     fn request<'s>(&'s self, client: &Client, parcel: &mut Parcel<'s>) -> Result<Request> {
         let buffer = client.handle(&self.buffer.resident)?;
-        Ok(match &self.motion {
-            Motion::Write(values) => Request::Write { buffer, from: client.source(values, parcel)? },
+        Ok(match &self.direction {
+            Direction::Write(values) => Request::Write { buffer, from: client.source(values, parcel)? },
             _ => Request::Download { buffer, element: Element::U8 },
         })
     }
 
     fn receive(&mut self, arrival: Arrival) -> Result<bool> {
-        match self.motion {
-            Motion::Download(_) | Motion::Read(_) => {
+        match self.direction {
+            Direction::Download(_) | Direction::Read(_) => {
                 self.accept(Delivery { sink: 0, offset: 0, fraction: 1.0 }, arrival.array("values")?.bytes())
             }
             _ => Ok(false),
@@ -180,7 +186,7 @@ impl Engine {
     /// A new buffer of `len` zeros on the device.
     pub fn zeros<T: Pod>(&self, len: usize) -> Result<Buffer<T>> {
         let buffer = self.unfilled(len)?;
-        self.run(Transfer { buffer: buffer.clone(), motion: Motion::Clear }).map(|_| buffer)
+        self.run(Transfer { buffer: buffer.clone(), direction: Direction::Clear }).map(|_| buffer)
     }
 
     /// Replaces all the contents of a buffer.
@@ -199,7 +205,7 @@ impl Engine {
         if room != len {
             return Err(Error::input(format!("cannot download a buffer of {len} values into {room}")));
         }
-        self.run(Transfer { buffer: buffer.clone(), motion: Motion::Read(values) }).map(drop)
+        self.run(Transfer { buffer: buffer.clone(), direction: Direction::Read(values) }).map(drop)
     }
 
     #[cfg(feature = "server")]
@@ -224,8 +230,8 @@ impl Engine {
                 client.make(|handle| Request::Buffer { handle, bytes }, &Parcel::default(), bytes as u64);
             return made.map(|resident| Buffer::new(resident, len));
         }
-        let (workshop, _) = self.gpu()?;
-        let (bytes, device) = (len as u128 * size_of::<T>() as u128, &workshop.device);
+        let (context, _) = self.gpu()?;
+        let (bytes, device) = (len as u128 * size_of::<T>() as u128, &context.device);
         if bytes.next_multiple_of(PADDING.into()) > device.limits.buffer_bytes.into() {
             let limit = device.limits.buffer_bytes;
             return Err(Error::input(format!(
@@ -234,6 +240,6 @@ impl Engine {
             ))
             .with_hint("built-in operations take values of any size from the host"));
         }
-        Ok(Buffer::new(workshop.resident((bytes as u64).next_multiple_of(PADDING))?, len))
+        Ok(Buffer::new(context.resident((bytes as u64).next_multiple_of(PADDING))?, len))
     }
 }

@@ -2,22 +2,22 @@
 //!
 //! Tasks run in order. An output is final once the task that reads it has been proved.
 
+mod context;
 mod cursor;
 mod resident;
 mod restore;
 mod tuning;
-mod vetting;
-mod workshop;
+mod validation;
 
 use std::collections::HashMap;
 use std::sync::Arc;
 
+pub(crate) use context::{Cached, PlanContext};
 pub(crate) use cursor::Cursor;
 pub(crate) use resident::{Resident, foreign_buffer};
-pub(crate) use restore::Mark;
+pub(crate) use restore::RestorePoint;
 pub(crate) use tuning::{Trial, Tuning};
-pub(crate) use vetting::{Optional, Vetting};
-pub(crate) use workshop::{Cached, Workshop};
+pub(crate) use validation::{KernelValidation, Optional};
 
 use crate::kernel::{Access, MAX_WORKGROUPS, Program, Window};
 use crate::splitter::{Extent, Work};
@@ -123,7 +123,7 @@ pub(crate) struct GridSource {
 pub(crate) struct Repeat {
     pub start: usize,
     pub rounds: u64,
-    /// What is read after each round, and which of the host side's tests says whether to stop.
+    /// What is read after each round, and which of the operation's tests says whether to stop.
     pub until: Option<(Region, usize)>,
 }
 
@@ -218,17 +218,17 @@ pub(crate) struct Plan {
     pub tasks: Vec<Task>,
     pub snapshots: Option<Snapshots>,
     /// Where the job starts, which is not the beginning if it resumes a checkpoint.
-    pub start: Mark,
+    pub start: RestorePoint,
     /// The weight of the work that a checkpoint held, or that earlier plans of the job did.
     pub skipped: f64,
-    /// Whether the host side is asked for another plan after this one, and the weight of what is left then.
+    /// Whether the operation is asked for another plan after this one, and the weight of what is left then.
     pub continues: bool,
     pub later: f64,
-    /// Buffers on the device that the host side brings back by itself. The job counts as writing them.
+    /// Buffers on the device that the operation brings back by itself. The job counts as writing them.
     pub replayed: Vec<usize>,
     /// Kernels to compile although no stage runs them.
     pub ahead: Vec<Arc<Program>>,
-    /// Whether the host side is sent each mark.
+    /// Whether the operation is sent each restore point.
     pub checkpoints: bool,
     /// The contents of the first buffer.
     uniforms: Vec<u8>,
@@ -243,7 +243,7 @@ impl Plan {
             buffers,
             tasks: vec![Task::Clear(Region { buffer: 0, offset: 0, bytes: 0 })],
             snapshots: None,
-            start: Mark::default(),
+            start: RestorePoint::default(),
             skipped: 0.0,
             continues: false,
             later: 0.0,

@@ -6,13 +6,13 @@ use super::{BufferSpec, Bytes, Cursor, Plan, Restore, Task};
 
 /// A place in a plan, with all that is needed to go on from there.
 #[derive(Clone, Default)]
-pub(crate) struct Mark {
+pub(crate) struct RestorePoint {
     pub cursor: Cursor,
     /// Snapshots, by buffer.
     pub saved: Vec<(usize, Bytes)>,
 }
 
-impl Mark {
+impl RestorePoint {
     pub fn saved(&self, buffer: usize) -> Option<&Bytes> {
         self.saved.iter().find(|(own, _)| *own == buffer).map(|(_, bytes)| bytes)
     }
@@ -32,7 +32,7 @@ impl Plan {
             && self.tasks.iter().flat_map(Task::writes).any(|region| self.buffers[region.buffer].is_foreign())
     }
 
-    /// The buffers that a mark must hold. With none, a mark can follow any final readback.
+    /// The buffers that a restore point must hold. With none, a restore point can follow any final readback.
     pub fn state(&self) -> Vec<usize> {
         let mut by_stages =
             self.tasks.iter().filter(|task| matches!(task, Task::Stage(_))).flat_map(Task::writes);
@@ -47,15 +47,15 @@ impl Plan {
             .collect()
     }
 
-    /// The transfers that bring the job's own buffers, and any others that it has saved, to `mark`.
-    pub fn restore(&self, mark: &Mark) -> Vec<Task> {
-        let mut seen: HashSet<_> = mark.saved.iter().map(|(buffer, _)| *buffer).collect();
-        let mut tasks: Vec<_> = mark
+    /// The transfers that bring the job's own buffers, and any others that it has saved, to `restore_point`.
+    pub fn restore(&self, restore_point: &RestorePoint) -> Vec<Task> {
+        let mut seen: HashSet<_> = restore_point.saved.iter().map(|(buffer, _)| *buffer).collect();
+        let mut tasks: Vec<_> = restore_point
             .saved
             .iter()
             .map(|(buffer, bytes)| Task::Write { bytes: bytes.clone(), to: self.whole(*buffer) })
             .collect();
-        for task in self.tasks[..mark.cursor.task].iter().rev() {
+        for task in self.tasks[..restore_point.cursor.task].iter().rev() {
             for region in task.writes() {
                 let spec = &self.buffers[region.buffer];
                 if spec.resident.is_none() && !spec.is_scratch && seen.insert(region.buffer) {

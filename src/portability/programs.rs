@@ -7,18 +7,18 @@ use std::sync::Arc;
 
 use super::{COOPERATIVE, PLAIN};
 use crate::kernel::{Options, Program, Source};
-use crate::plan::{Optional, Tuning, Vetting, Workshop};
+use crate::plan::{KernelValidation, Optional, PlanContext, Tuning};
 use crate::{DeviceInfo, Result, ops};
 
 /// Every variant of every shader in `shaders/`, by name.
 pub(super) fn built_in(device: &DeviceInfo) -> Vec<Arc<Program>> {
-    let workshop =
-        Workshop::new(device.clone(), 1 << 30, drop).with(Vetting::new(Optional::Always), Tuning::default());
-    ops::matmul::variants::build(&workshop).unwrap();
-    ops::matching::variants::build(&workshop).unwrap();
-    ops::spmv::variants::build(&workshop).unwrap();
-    ops::burn::program(&workshop).unwrap();
-    let mut programs = workshop.take_programs();
+    let context = PlanContext::new(device.clone(), 1 << 30, drop)
+        .with(KernelValidation::new(Optional::Always), Tuning::default());
+    ops::matmul::variants::build(&context).unwrap();
+    ops::matching::variants::build(&context).unwrap();
+    ops::spmv::variants::build(&context).unwrap();
+    ops::burn::program(&context).unwrap();
+    let mut programs = context.take_programs();
 
     for filter in [
         include_str!("../../shaders/dsp/fir.wgsl"),

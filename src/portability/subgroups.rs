@@ -50,7 +50,7 @@ fn cooperative_kernels_are_rejected_if_the_subgroup_size_is_not_the_expected_one
 fn a_cooperative_multiply_that_has_passed_its_check_is_right_with_another_subgroup_size() {
     let doubled = |device: &mut DeviceInfo| device.fragments.as_mut().unwrap().lanes *= 2;
     let engine = with_every_optional_kernel().build_with(doubled).unwrap();
-    assert!(engine.gpu().unwrap().0.vetting.passes("matmul_split4_32x32", || Ok(true)).unwrap());
+    assert!(engine.gpu().unwrap().0.validation.passes("matmul_split4_32x32", || Ok(true)).unwrap());
     let a = Matrix::from_fn(70, 70, |row, column| crate::util::hash((row, column)) as u8 as f32);
     let exact = Matrix::from_fn(70, 70, |row, column| (0..70).map(|at| a[(row, at)] * a[(at, column)]).sum());
     let job = engine.matmul(a.clone(), a).spawn().unwrap();

@@ -12,7 +12,7 @@ use rustc_hash::FxHashMap;
 use super::feed::staging_memory;
 use super::run::Run;
 use super::{Device, Scheduler};
-use crate::link::Link;
+use crate::channel::JobChannel;
 use crate::plan::buffer_memory;
 use crate::{Error, Priority};
 
@@ -38,7 +38,7 @@ impl<D: Device> Scheduler<D> {
     }
 
     pub(super) fn enqueue(&mut self, run: Box<Run<D>>) {
-        self.waiting.insert((run.priority(), run.link.status.job), run);
+        self.waiting.insert((run.priority(), run.channel.status.job), run);
     }
 
     /// The memory that a job has or will take, beyond the buffers that stay on the device and are there.
@@ -73,8 +73,8 @@ impl<D: Device> Scheduler<D> {
         else {
             return false;
         };
-        let silent = Link::new(Arc::clone(&run.link.status), drop);
-        std::mem::replace(&mut run.link, silent).finish(Err(Error::cancelled().about(&run.plan.name)));
+        let silent = JobChannel::new(Arc::clone(&run.channel.status), drop);
+        std::mem::replace(&mut run.channel, silent).finish(Err(Error::cancelled().about(&run.plan.name)));
         (run.stopping, run.paused) = (true, false);
         (run.own_bytes, run.most_staging, run.to_move) = (0, 0, 0);
         true
@@ -95,13 +95,13 @@ impl<D: Device> Scheduler<D> {
             // For each owner, the places that are taken, and the jobs that have been passed over.
             let (mut owners, mut after) = (BTreeMap::<u64, ([usize; 2], usize)>::new(), 0);
             for run in self.active.values().filter(|run| !run.paused && run.priority() == priority) {
-                owners.entry(run.link.status.owner).or_default().0[usize::from(run.is_small)] += 1;
+                owners.entry(run.channel.status.owner).or_default().0[usize::from(run.is_small)] += 1;
             }
             while let Some((&key, run)) = self.waiting.range((priority, after)..=(priority, u64::MAX)).next()
             {
-                let (job, (taken, passed)) = (key.1, owners.entry(run.link.status.owner).or_default());
+                let (job, (taken, passed)) = (key.1, owners.entry(run.channel.status.owner).or_default());
                 after = job + 1;
-                match (*passed, run.link.status.owner) {
+                match (*passed, run.channel.status.owner) {
                     (LOOK_AHEAD.., 0) => break,
                     (LOOK_AHEAD.., _) => continue,
                     _ => {}
@@ -146,7 +146,7 @@ impl<D: Device> Scheduler<D> {
             || !run.residents.is_empty() && waiting.any(|(_, other)| run.conflicts_with(other))
     }
 
-    /// Takes the memory of a paused job that can go back to its last mark. Says whether there was one.
+    /// Takes the memory of a paused job that can go back to its last restore point. Says whether there was one.
     fn evict_paused(&mut self) -> bool {
         let can_go_back =
             |run: &Run<D>| run.fallback.is_none() && run.residents.iter().all(|used| !used.writes);
@@ -218,5 +218,5 @@ fn note_use<D: Device>(in_use: &mut InUse, run: &Run<D>) {
 
 /// What the jobs of one client at one priority have in common.
 fn team<D: Device>(run: &Run<D>) -> Option<(u64, Priority)> {
-    (run.link.status.owner != 0).then_some((run.link.status.owner, run.priority()))
+    (run.channel.status.owner != 0).then_some((run.channel.status.owner, run.priority()))
 }

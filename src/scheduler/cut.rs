@@ -7,7 +7,7 @@ use super::feed::CHUNKS_AHEAD;
 use super::run::{Question, Run};
 use super::slice::{Recipient, Slice, Transfer};
 use crate::Result;
-use crate::link::Delivery;
+use crate::channel::Delivery;
 use crate::plan::{Region, Repeat, Stage, Task};
 use crate::splitter::{Load, Splitter};
 
@@ -29,28 +29,28 @@ pub(super) fn cut<D: Device>(
     splitter: &mut Splitter,
     share: f64,
 ) -> Result<Slice<D>> {
-    run.plan_detour(device.now(), splitter);
+    run.queue_snapshots(device.now(), splitter);
     let mut cutter = Cutter { run, device, splitter, slice: Slice::new(share) };
-    if cutter.add_detour()? {
+    if cutter.add_extra_transfers()? {
         cutter.add_tasks()?;
     }
     let Cutter { run, mut slice, .. } = cutter;
     slice.manifest.fraction = run.fraction();
-    run.link.status.holds(run.device_bytes());
+    run.channel.status.holds(run.device_bytes());
     Ok(slice)
 }
 
 impl<D: Device> Cutter<'_, D> {
-    fn add_detour(&mut self) -> Result<bool> {
-        while let Some((task, mut offset)) = self.run.detour.pop_front() {
+    fn add_extra_transfers(&mut self) -> Result<bool> {
+        while let Some((task, mut offset)) = self.run.extra_transfers.pop_front() {
             if !self.add_transfer(&task, &mut offset)? {
-                self.run.detour.push_front((task, offset));
+                self.run.extra_transfers.push_front((task, offset));
                 return Ok(false);
             }
         }
         // A snapshot ends its slice, so that what comes back with the slice is that snapshot alone.
-        if std::mem::take(&mut self.run.marking) {
-            self.slice.manifest.mark = Some(self.run.cursor.clone());
+        if std::mem::take(&mut self.run.is_taking_snapshot) {
+            self.slice.manifest.restore_point = Some(self.run.cursor.clone());
             return Ok(false);
         }
         Ok(!self.run.stopping)
@@ -77,10 +77,10 @@ impl<D: Device> Cutter<'_, D> {
             self.run.cursor.go_to(next, round);
             if let Task::Repeat(_) = task {
                 self.run.feed.want(plan.tasks[next..].iter());
-                self.run.feed.ask(self.device, self.splitter, &self.run.link)?;
+                self.run.feed.ask(self.device, self.splitter, &self.run.channel)?;
             }
-            if after_result && !self.run.marks.needs_snapshots() {
-                self.slice.manifest.mark = Some(self.run.cursor.clone());
+            if after_result && !self.run.restore_points.needs_snapshots() {
+                self.slice.manifest.restore_point = Some(self.run.cursor.clone());
             }
         }
         Ok(())

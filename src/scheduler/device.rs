@@ -6,8 +6,8 @@ use std::task::Poll;
 use std::time::Duration;
 
 use crate::Result;
+use crate::channel::{Readback, Staging};
 use crate::kernel::{Program, Tally, Window};
-use crate::link::{Readback, Staging};
 use crate::plan::Bytes;
 
 /// The most windows in one submission.

@@ -1,11 +1,11 @@
-//! A job's uploads, filled by its host side a little ahead of the slices that carry them.
+//! A job's uploads, filled by its operation a little ahead of the slices that carry them.
 
 use std::collections::VecDeque;
 
 use super::Device;
 use super::slice::Transfer;
 use crate::Result;
-use crate::link::{Errand, Link, Staging};
+use crate::channel::{JobChannel, JobRequest, Staging};
 use crate::plan::Task;
 use crate::splitter::{Load, Splitter};
 
@@ -62,8 +62,8 @@ impl Feed {
         (self.wanted, self.asked, self.filled, self.held_bytes) = Default::default();
     }
 
-    /// Lends the host side as much staging as the job may hold.
-    pub fn ask(&mut self, device: &mut impl Device, splitter: &Splitter, link: &Link) -> Result<()> {
+    /// Lends the operation as much staging as the job may hold.
+    pub fn ask(&mut self, device: &mut impl Device, splitter: &Splitter, channel: &JobChannel) -> Result<()> {
         while let Some((source, offset, end)) = self.wanted.front_mut() {
             let bytes =
                 (*end - *offset).min(self.chunk_bytes).min(Transfer::Upload.most(splitter, &Load::default()));
@@ -72,7 +72,7 @@ impl Feed {
             if full && !splitter.is_off() {
                 break;
             }
-            link.post(Errand::Fill {
+            channel.send_request(JobRequest::Fill {
                 source: *source,
                 offset: *offset,
                 bytes,
@@ -95,7 +95,7 @@ impl Feed {
         }
     }
 
-    /// Whether the host side has filled all that it was asked for.
+    /// Whether the operation has filled all that it was asked for.
     pub fn is_caught_up(&self) -> bool {
         self.filled.len() == self.asked.len()
     }

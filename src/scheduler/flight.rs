@@ -6,8 +6,8 @@ use std::time::Duration;
 use super::recovery::{SUSPECT_SECONDS, needs_steps};
 use super::slice::{Manifest, Slice};
 use super::{Device, MAX_WINDOWS, Receipt, Scheduler, cut};
+use crate::channel::Proved;
 use crate::kernel::{FAULT_RECORDS, Tally};
-use crate::link::Proved;
 use crate::monitor::{Activity, Span};
 use crate::{Error, ErrorKind, Fault, Result};
 
@@ -32,7 +32,7 @@ pub(super) struct Part {
 /// A slice that has been submitted. With no parts, it only measures the round trip.
 pub(super) struct Flight {
     pub parts: Vec<Part>,
-    /// The job whose turn it was. Were a flight nobody's, it could lose the device for ever and end no job.
+    /// The job whose turn it was. Every submission is charged to one job, so that repeated device losses always fail some job.
     turn: u64,
     serial: u64,
     pub submitted: f64,
@@ -203,7 +203,7 @@ impl<D: Device> Scheduler<D> {
         };
         self.probation.check(run.plan.stages().map(|stage| &stage.program))?;
         if !std::mem::replace(&mut run.has_started, true)
-            && run.link.status.aside.is_none()
+            && run.channel.status.validating_on.is_none()
             && self.faults.strikes(Fault::OutOfMemory)
         {
             return Err(Error::new(ErrorKind::OutOfMemory, "the device is out of memory (simulated)"));
@@ -219,7 +219,7 @@ impl<D: Device> Scheduler<D> {
         self.serial += 1;
         let (jobs, slices): (Vec<_>, Vec<_>) = slices.into_iter().unzip();
         let (mut submission, manifests) = Slice::seal(slices, self.serial);
-        let is_exposed = jobs.iter().any(|job| self.active[job].link.status.aside.is_none());
+        let is_exposed = jobs.iter().any(|job| self.active[job].channel.status.validating_on.is_none());
         if is_exposed {
             self.faults.damage(&mut submission);
         }
@@ -328,12 +328,12 @@ impl<D: Device> Scheduler<D> {
         let with_reads = |part: Part| (reads.by_ref().take(part.manifest.reads.len()).collect(), part);
         let mut parts: Vec<(Vec<_>, _)> = flight.parts.into_iter().map(with_reads).collect();
         // A client's jobs end together, so that its thread is woken once.
-        parts.sort_by_cached_key(|(_, part)| self.active.get(&part.job).map(|run| run.link.status.owner));
+        parts.sort_by_cached_key(|(_, part)| self.active.get(&part.job).map(|run| run.channel.status.owner));
         for (reads, Part { job, manifest, expected, .. }) in parts {
             if let Some(run) = self.active.get_mut(&job).filter(|_| current.contains(&job)) {
                 (run.in_flight, run.expected) = (run.in_flight - 1, run.expected - expected);
                 let (computed, fraction) = (!manifest.programs.is_empty(), manifest.fraction);
-                run.link.status.proved(&Proved {
+                run.channel.status.proved(&Proved {
                     submitted,
                     seen: self.last_seen,
                     reading,
@@ -369,7 +369,7 @@ impl<D: Device> Scheduler<D> {
     fn trace(&self, flight: &Flight, seconds: f64) {
         self.settings.monitor.record(Duration::from_secs_f64(seconds), || {
             let computes = flight.parts.iter().any(|part| !part.manifest.programs.is_empty());
-            let named = |job| Some((job, Arc::clone(&self.active.get(&job)?.link.status.name)));
+            let named = |job| Some((job, Arc::clone(&self.active.get(&job)?.channel.status.name)));
             let activity = if computes { Activity::Slice } else { Activity::Transfer };
             Span { activity, name: flight.describe(), jobs: flight.jobs().filter_map(named).collect() }
         });

@@ -2,17 +2,17 @@
 
 mod admission;
 mod cut;
-mod desk;
 mod device;
 mod faults;
 mod feed;
 mod flight;
-mod marks;
 mod pace;
 mod probation;
 mod recovery;
 mod residents;
+mod restore_points;
 mod run;
+mod shared;
 #[cfg(test)]
 mod simulated;
 mod slice;
@@ -24,7 +24,6 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use admission::Waiting;
-pub(crate) use desk::Desk;
 pub(crate) use device::{Command, Device, MAX_PASSES, MAX_WINDOWS, Receipt, SMALL_BYTES, Span, Submission};
 use faults::Faults;
 use flight::Flight;
@@ -34,10 +33,11 @@ use recovery::Health;
 use residents::Residents;
 use run::Run;
 use rustc_hash::FxHashMap;
+pub(crate) use shared::SharedScheduler;
 pub(crate) use slice::SMALL_TOTAL;
 
+use crate::channel::{Event, JobRequest, Request};
 use crate::kernel::Program;
-use crate::link::{Errand, Event, Request};
 use crate::monitor::Monitor;
 use crate::plan::Plan;
 use crate::splitter::{Splitter, Stopwatch};
@@ -154,8 +154,8 @@ impl<D: Device> Scheduler<D> {
 
     fn handle(&mut self, event: Event) {
         match event {
-            Event::Start(plan, link) => {
-                self.enqueue(Box::new(Run::new(*plan, link, self.settings.memory_limit)))
+            Event::Start(plan, channel) => {
+                self.enqueue(Box::new(Run::new(*plan, channel, self.settings.memory_limit)))
             }
             Event::Filled { job, staging } => {
                 if let Some(run) = self.run_mut(job) {
@@ -250,7 +250,7 @@ impl<D: Device> Scheduler<D> {
             (run.own_bytes + run.most_staging, Box::new(run.with_plan(empty, self.settings.memory_limit)));
         run.own_bytes = own_bytes;
         (run.fallback, run.residents) = (Some(Ok(())), written);
-        run.link.post(Errand::Continue);
+        run.channel.send_request(JobRequest::Continue);
         self.active.insert(job, run);
     }
 
@@ -265,9 +265,9 @@ impl<D: Device> Scheduler<D> {
         }
         run.settle(outcome.is_ok(), &mut self.residents);
         run.release(&mut self.device);
-        let Run { mut link, plan, .. } = *run;
+        let Run { mut channel, plan, .. } = *run;
         let outcome = outcome.map_err(|error| error.about(&plan.name));
-        link.remains = Some(plan);
-        link.finish(outcome);
+        channel.remains = Some(plan);
+        channel.finish(outcome);
     }
 }

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use super::flight::Flight;
 use super::{Device, Scheduler};
-use crate::link::Errand;
+use crate::channel::JobRequest;
 use crate::monitor::{Activity, Span};
 use crate::splitter::Stopwatch;
 use crate::{Error, ErrorKind};
@@ -138,7 +138,7 @@ impl<D: Device> Scheduler<D> {
                 Some(run) if kind == ErrorKind::OutOfMemory && !run.has_submitted => {
                     run.rewind(&mut self.device);
                     run.fallback = Some(Err(error));
-                    run.link.post(Errand::Replan);
+                    run.channel.send_request(JobRequest::Replan);
                 }
                 Some(run)
                     if kind == ErrorKind::ContentsLost
@@ -147,7 +147,7 @@ impl<D: Device> Scheduler<D> {
                 {
                     run.rewind(&mut self.device);
                     run.fallback = Some(Err(error));
-                    run.link.post(Errand::Restore);
+                    run.channel.send_request(JobRequest::Restore);
                 }
                 _ => self.end(job, Err(error)),
             },
@@ -225,8 +225,8 @@ impl<D: Device> Scheduler<D> {
         if too_many || hung {
             let runs = self.active.values().chain(self.waiting.values());
             let leaving: Vec<_> = runs
-                .filter(|run| run.link.status.can_move.load(Ordering::Relaxed))
-                .map(|run| run.link.status.job)
+                .filter(|run| run.channel.status.can_move.load(Ordering::Relaxed))
+                .map(|run| run.channel.status.job)
                 .collect();
             leaving.into_iter().for_each(|job| self.end(job, Err(error.clone())));
         }
@@ -250,14 +250,14 @@ impl<D: Device> Scheduler<D> {
             );
         }
         if run.has_submitted {
-            let jobs = || vec![(job, Arc::clone(&run.link.status.name))];
+            let jobs = || vec![(job, Arc::clone(&run.channel.status.name))];
             self.settings.monitor.record(Duration::ZERO, || Span {
                 activity: Activity::Recovery,
                 name: format!("recovery: {}", error.message()),
                 jobs: jobs(),
             });
             log::warn!("{}: {}; recovering", run.plan.name, error.message());
-            run.link.status.recovered();
+            run.channel.status.recovered();
             run.residents.iter().filter(|used| used.writes).for_each(|used| self.residents.void(used.id));
         }
         run.rewind(&mut self.device);

@@ -16,11 +16,11 @@ struct Stored<D: Device> {
     /// Its contents on the host, with zeros after them.
     backup: Option<Bytes>,
     /// What the last call on it left for the next, if it is an instance's state.
-    kit: Option<Kit<D>>,
+    cached: Option<CachedBindings<D>>,
 }
 
 /// A job's buffers, with the bind groups that it has made of them.
-pub(super) struct Kit<D: Device> {
+pub(super) struct CachedBindings<D: Device> {
     /// The size of each buffer and, if it stays on the device, its id.
     pub fits: Vec<(u64, Option<u64>)>,
     pub buffers: Vec<Option<D::Buffer>>,
@@ -67,7 +67,7 @@ impl<D: Device> Residents<D> {
             bytes,
             emptied_by: Some("it was never filled"),
             backup: None,
-            kit: None,
+            cached: None,
         };
         let stored = self.0.entry(resident.id).or_insert_with(new);
         let needs = match (stored.emptied_by, &stored.backup) {
@@ -91,8 +91,8 @@ impl<D: Device> Residents<D> {
         }
     }
 
-    pub fn kit(&mut self, resident: u64) -> Option<&mut Option<Kit<D>>> {
-        self.0.get_mut(&resident).filter(|stored| stored.memory.is_some()).map(|stored| &mut stored.kit)
+    pub fn cached(&mut self, resident: u64) -> Option<&mut Option<CachedBindings<D>>> {
+        self.0.get_mut(&resident).filter(|stored| stored.memory.is_some()).map(|stored| &mut stored.cached)
     }
 
     /// A job that writes the buffer is going back, and what it wrote is void.
@@ -116,7 +116,7 @@ impl<D: Device> Residents<D> {
 
     pub fn lose_all(&mut self) {
         for stored in self.0.values_mut() {
-            (stored.memory, stored.kit) = (None, None);
+            (stored.memory, stored.cached) = (None, None);
             stored.emptied_by.get_or_insert("the device was reset, and there was no copy on the host");
         }
     }

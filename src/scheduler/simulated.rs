@@ -6,8 +6,8 @@ use std::task::Poll;
 use std::time::Duration;
 
 use super::{Command, Device, Receipt, Span, Submission};
+use crate::channel::{Readback, Staging};
 use crate::kernel::{Program, Tally};
-use crate::link::{Readback, Staging};
 use crate::{Error, ErrorKind, Result};
 
 /// The host's time to submit, or to wake from a wait.

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 
 use super::device::{Command, Device, MAX_PASSES, MAX_WINDOWS, SMALL_BYTES, Span, Submission};
+use crate::channel::Delivery;
 use crate::kernel::{COUNTERS, Program, ROW, WHOLE, Window};
-use crate::link::Delivery;
 use crate::plan::{Cursor, Stage};
 use crate::splitter::{Load, Patch, Splitter, Work};
 
@@ -46,7 +46,7 @@ pub(super) enum Recipient {
     Final(Delivery, usize),
     /// The scheduler's own copy of a buffer.
     Save(usize),
-    /// The host side's test, after so many rounds.
+    /// The operation's test, after so many rounds.
     Test {
         test: usize,
         rounds: u64,
@@ -69,7 +69,7 @@ pub(super) struct Manifest {
     /// The share of its job that is done with it.
     pub fraction: f64,
     /// Where the job can go back to, once this is proved.
-    pub mark: Option<Cursor>,
+    pub restore_point: Option<Cursor>,
 }
 
 pub(super) struct Slice<D: Device> {

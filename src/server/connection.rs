@@ -11,8 +11,8 @@ use super::outbox::{Notice, Outbox, Outgoing};
 use super::task::Ticket;
 use super::tenant::{Held, Tenant};
 use super::writer::{Writer, say_goodbye};
-use super::{House, jobs, making, status};
-use crate::link::Lane;
+use super::{ServerState, create, jobs, status};
+use crate::channel::WorkerThread;
 use crate::protocol::socket::{self, BUFFER_BYTES, Stream};
 use crate::protocol::{Done, Header, Hello, MAX_HEADER_BYTES, Order, Parcel, Reply, Request, VERSION};
 use crate::util::{no_thread, thread_named};
@@ -25,15 +25,15 @@ const MAX_UNANSWERED: usize = 256;
 const PARSED_GROWTH: u64 = 16;
 const FREE_TEXT_BYTES: u64 = 256;
 
-pub(super) fn open(stream: Stream, house: &Arc<House>, engine: &Engine) {
+pub(super) fn open(stream: Stream, server: &Arc<ServerState>, engine: &Engine) {
     let Ok(pid) = socket::peer(&stream).inspect_err(|cause| log::warn!("turned a client away: {cause}"))
     else {
         return;
     };
-    let ((outbox, notices, bell), (places, unanswered)) = (Outbox::new(), sync_channel(MAX_UNANSWERED));
+    let ((outbox, notices, wake_up), (places, unanswered)) = (Outbox::new(), sync_channel(MAX_UNANSWERED));
     let (tenant, stream) =
-        (Arc::new(Tenant::new(engine, pid, house.limits.memory_bytes, outbox)), Arc::new(stream));
-    if let Err(error) = house.admit(&tenant) {
+        (Arc::new(Tenant::new(engine, pid, server.limits.memory_bytes, outbox)), Arc::new(stream));
+    if let Err(error) = server.admit(&tenant) {
         // A new socket has room for this much.
         return drop(say_goodbye(&mut &*stream, error));
     }
@@ -41,17 +41,17 @@ pub(super) fn open(stream: Stream, house: &Arc<House>, engine: &Engine) {
     let start = || {
         let (own, own_writer) = (Arc::clone(&tenant), Arc::clone(&writer));
         let write = move || {
-            let _ = catch_unwind(AssertUnwindSafe(|| own_writer.work(&bell)));
+            let _ = catch_unwind(AssertUnwindSafe(|| own_writer.work(&wake_up)));
             own_writer.close();
             own.evict(None);
         };
         thread_named("replies").spawn(write).map_err(no_thread)?;
         let reader = Reader {
             tenant: Arc::clone(&tenant),
-            house: Arc::clone(house),
+            server: Arc::clone(server),
             stream,
             writer,
-            maker: Lane::start("maker")?,
+            maker: WorkerThread::start("maker")?,
             places,
             calls: RefCell::default(),
         };
@@ -73,10 +73,10 @@ fn answer(tenant: &Tenant, id: u64, done: Done) {
 
 struct Reader {
     tenant: Arc<Tenant>,
-    house: Arc<House>,
+    server: Arc<ServerState>,
     stream: Arc<Stream>,
     writer: Arc<Writer>,
-    maker: Lane,
+    maker: WorkerThread,
     /// Takes one for each answer, which the writer gives back.
     places: SyncSender<()>,
     /// Short real-time calls, which wait for this thread to run them. Those that came together so go together.
@@ -120,7 +120,7 @@ impl Reader {
         let run = || self.tenant.engine().map(|engine| self.writer.stand_in(&engine, &calls));
         if !calls.is_empty() && guarded(run).is_err() {
             self.tenant.evict(None);
-            self.tenant.outbox.ring();
+            self.tenant.outbox.wake();
         }
     }
 
@@ -145,7 +145,7 @@ impl Reader {
             Next::Make(request, operands) => {
                 let tenant = self.reserve_answer().map(|()| Arc::clone(&self.tenant))?;
                 self.maker
-                    .run(move || answer(&tenant, id, Done::of(guarded(|| making::make(request, operands)))));
+                    .run(move || answer(&tenant, id, Done::of(guarded(|| create::make(request, operands)))));
             }
             Next::Nothing => {}
             Next::Close(reason) => return Ok(Some(reason)),
@@ -175,7 +175,7 @@ impl Reader {
             Request::Bye {} => return Ok(Next::Close(None)),
             Request::Status {} => {
                 return Ok(Next::Answer(Done {
-                    status: Some(status::of(&self.house, tenant)?),
+                    status: Some(status::of(&self.server, tenant)?),
                     ..Done::default()
                 }));
             }
@@ -184,7 +184,7 @@ impl Reader {
             Request::Resume { job } => steer(job, Control::resume),
             Request::Cancel { job } => steer(job, Control::cancel),
             Request::Restore { instance, state } => jobs::restore(instance, state, operands),
-            request if making::handle_of(&request).is_some() => return Ok(Next::Make(request, operands)),
+            request if create::handle_of(&request).is_some() => return Ok(Next::Make(request, operands)),
             request => {
                 tenant.check_room_for_job(id, priority.0)?;
                 let ticket = Ticket { tenant, id, progress, partials, held: Held::new() };
@@ -209,7 +209,7 @@ impl Reader {
         self.tenant.name.get_or_init(|| status::shown(name));
         let devices = self.tenant.engine()?.devices().cloned().map(Into::into).collect();
         Ok(Next::Answer(Done {
-            server: Some(Hello { version: version.min(VERSION), devices, limits: self.house.limits }),
+            server: Some(Hello { version: version.min(VERSION), devices, limits: self.server.limits }),
             ..Done::default()
         }))
     }

@@ -3,12 +3,12 @@
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
-use super::making::{Live, state_bytes};
+use super::create::{Live, state_bytes};
 use super::operands::Operands;
 use super::quota::{Charge, product};
 use super::stages::stages;
 use super::task::Ticket;
-use crate::link::Lane;
+use crate::channel::WorkerThread;
 use crate::ops::matching::Room;
 use crate::protocol::{self, Element, Parcel, Part, Real, Request, Source, duration, with_element};
 use crate::scheduler::SMALL_BYTES;
@@ -43,7 +43,7 @@ pub(super) fn start(request: Request, engine: &Engine, mut from: Operands, ticke
         Request::Nearest(request) => nearest(&request, engine, from, ticket),
         Request::Chain(request) => chain(request, engine, from, ticket),
         Request::Save { instance } => {
-            let live = from.thing::<Mutex<Live>>(instance, "an instance")?;
+            let live = from.resource::<Mutex<Live>>(instance, "an instance")?;
             let live = &mut *lock(&live.value);
             from.reserve("the saved state", live.instance.procedure().sizes().state)?;
             from.held.push(Arc::<Charge>::clone(&live.state));
@@ -100,7 +100,7 @@ fn spmv(request: &protocol::Spmv, engine: &Engine, mut from: Operands, ticket: T
 
 fn nearest(request: &protocol::Nearest, engine: &Engine, mut from: Operands, ticket: Ticket) -> Result<()> {
     let mut set =
-        |handle| from.thing::<Descriptors>(handle, "a set of descriptors").map(|set| set.value.clone());
+        |handle| from.resource::<Descriptors>(handle, "a set of descriptors").map(|set| set.value.clone());
     let pairs = request.pairs.iter().map(|&[queries, train]| Ok((set(queries)?, set(train)?)));
     let (pairs, radius) = (pairs.collect::<Result<Vec<_>>>()?, Real::get(&request.radius)?);
     let each = match request.k {
@@ -153,8 +153,8 @@ fn chain(request: protocol::Chain, engine: &Engine, mut from: Operands, ticket: 
     }
     chain = request.set.get()?.into_iter().fold(chain, |chain, (name, value)| chain.set(&name, value));
     for section in request.sections {
-        chain =
-            chain.repeat(section.rounds, stages(&from.sketch(engine, section.stages)?, None, &mut grids)?);
+        chain = chain
+            .repeat(section.rounds, stages(&from.pending_stage(engine, section.stages)?, None, &mut grids)?);
     }
     if let Some(snapshots) = request.snapshots.filter(|_| ticket.partials) {
         let mut names: Vec<_> = snapshots.buffers.iter().map(String::as_str).collect();
@@ -210,14 +210,14 @@ pub(super) fn call(
     mut from: Operands,
     ticket: Ticket,
 ) -> Result<bool> {
-    let live = from.thing::<Mutex<Live>>(request.instance, "an instance")?;
-    let Live { instance, sketches, state } = &mut *lock(&live.value);
+    let live = from.resource::<Mutex<Live>>(request.instance, "an instance")?;
+    let Live { instance, pending_stages, state } = &mut *lock(&live.value);
     from.held.push(Arc::<Charge>::clone(state));
-    let sketches = request
+    let pending_stages = request
         .stages
-        .map(|stages| from.sketch(engine, stages).map(Arc::from))
+        .map(|stages| from.pending_stage(engine, stages).map(Arc::from))
         .transpose()?
-        .or(sketches.clone());
+        .or(pending_stages.clone());
     *instance.engine_mut() = if engine.is_real_time() { engine.for_a_stream() } else { engine.clone() };
     let (sizes, before) = (instance.procedure().sizes(), Arc::clone(instance.settings_mut()));
     let brought: u64 = from.arrays.iter().map(|array| array.label.bytes()).sum();
@@ -226,7 +226,7 @@ pub(super) fn call(
     let is_small = brought.max(sizes.frame_out.saturating_mul(frames)) <= SMALL_BYTES;
     if is_small {
         let outbox = from.tenant.outbox.clone();
-        instance.engine_mut().lane = Some(Lane::through(move |chore| outbox.send_chore(chore)));
+        instance.engine_mut().worker = Some(WorkerThread::through(move |closure| outbox.send_chore(closure)));
     }
     request.set.get()?.into_iter().for_each(|(name, value)| instance.set_unchecked(&name, value));
     let start = || {
@@ -237,7 +237,7 @@ pub(super) fn call(
         }
         call.spawn_with(|frames| {
             from.reserve("the outputs", sizes.frame_out.saturating_mul(frames as u64))?;
-            sketches.map(|sketches| stages(&sketches, Some(frames), &mut 0.0)).transpose()
+            pending_stages.map(|pending_stages| stages(&pending_stages, Some(frames), &mut 0.0)).transpose()
         })
     };
     let job = start().inspect_err(|_| *instance.settings_mut() = before)?;
@@ -246,7 +246,7 @@ pub(super) fn call(
 
 /// Without a state, it resets.
 pub(super) fn restore(instance: u64, state: Option<usize>, mut from: Operands) -> Result<()> {
-    let live = from.thing::<Mutex<Live>>(instance, "an instance")?;
+    let live = from.resource::<Mutex<Live>>(instance, "an instance")?;
     let live = &mut *lock(&live.value);
     // Calls that have yet to end keep the old state.
     let is_shared = Arc::strong_count(&live.state) > 1;

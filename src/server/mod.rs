@@ -2,8 +2,8 @@
 //! writes its replies, and one that makes what takes time, such as a compiled kernel.
 
 mod connection;
+mod create;
 mod jobs;
-mod making;
 mod operands;
 mod outbox;
 mod quota;
@@ -63,9 +63,10 @@ impl ServerBuilder {
         let memory_bytes = self.client_memory.unwrap_or_else(share);
         let limits =
             Limits { header_bytes: MAX_HEADER_BYTES, memory_bytes, handles: MAX_HANDLES, jobs: MAX_JOBS };
-        let house = Arc::new(House { limits, tenants: Mutex::default(), is_closed: AtomicBool::new(false) });
+        let server =
+            Arc::new(ServerState { limits, tenants: Mutex::default(), is_closed: AtomicBool::new(false) });
         let (listener, guest, own) =
-            (socket::listen(&path)?, engine.as_guest().when_full(WhenFull::Refuse), Arc::clone(&house));
+            (socket::listen(&path)?, engine.as_guest().when_full(WhenFull::Refuse), Arc::clone(&server));
         let accept = move || {
             loop {
                 match socket::accept(&listener) {
@@ -79,18 +80,18 @@ impl ServerBuilder {
             }
         };
         let acceptor = Some(thread_named("server").spawn(accept).map_err(no_thread)?);
-        Ok(Server { path, house, acceptor, _engine: engine.clone() })
+        Ok(Server { path, server, acceptor, _engine: engine.clone() })
     }
 }
 
 /// What a server's clients share.
-struct House {
+struct ServerState {
     limits: Limits,
     tenants: Mutex<Vec<Weak<Tenant>>>,
     is_closed: AtomicBool,
 }
 
-impl House {
+impl ServerState {
     fn tenants(&self) -> Vec<Arc<Tenant>> {
         let mut tenants = lock(&self.tenants);
         tenants.retain(|tenant| tenant.strong_count() > 0);
@@ -130,7 +131,7 @@ impl House {
 #[must_use = "dropping a server stops it"]
 pub struct Server {
     path: PathBuf,
-    house: Arc<House>,
+    server: Arc<ServerState>,
     acceptor: Option<JoinHandle<()>>,
     /// Keeps the devices open for its threads, which are only guests.
     _engine: Engine,
@@ -161,13 +162,13 @@ impl Server {
 
 impl Drop for Server {
     fn drop(&mut self) {
-        self.house.is_closed.store(true, Ordering::Release);
+        self.server.is_closed.store(true, Ordering::Release);
         // Only a connection wakes the thread that accepts. If the socket has been removed, none will come.
         if let Some(acceptor) = self.acceptor.take().filter(|_| socket::wake(&self.path)) {
             let _ = acceptor.join();
         }
         let reason = Error::new(ErrorKind::Server, "it is shutting down");
-        self.house.tenants().iter().for_each(|tenant| tenant.evict(Some(reason.clone())));
+        self.server.tenants().iter().for_each(|tenant| tenant.evict(Some(reason.clone())));
     }
 }
 

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use bytemuck::Pod;
 
 use super::quota::{Charge, product};
-use super::tenant::{Held, Tenant, Thing};
+use super::tenant::{Held, Resource, Tenant};
 use crate::data::{Layout, Values};
 use crate::protocol::{self, Array, Element, Real, Source};
 use crate::{Buffer, Data, Engine, Error, Matmul, MatrixView, Result, SparseMatrix, Spmv};
@@ -44,13 +44,15 @@ impl Operands {
             .ok_or_else(|| Error::input(format!("there is no array {number}: the message has {count}")))
     }
 
-    pub fn thing<T: Any + Send + Sync>(&mut self, handle: u64, what: &str) -> Result<Arc<Thing<T>>> {
-        self.tenant.get::<T>(handle, what).inspect(|thing| self.held.push(Arc::<Thing<T>>::clone(thing)))
+    pub fn resource<T: Any + Send + Sync>(&mut self, handle: u64, what: &str) -> Result<Arc<Resource<T>>> {
+        self.tenant
+            .get::<T>(handle, what)
+            .inspect(|resource| self.held.push(Arc::<Resource<T>>::clone(resource)))
     }
 
     /// A buffer has no type of its own.
     pub fn buffer<T>(&mut self, handle: u64) -> Result<Buffer<T>> {
-        let buffer = &self.thing::<Buffer<u8>>(handle, "a buffer")?.value;
+        let buffer = &self.resource::<Buffer<u8>>(handle, "a buffer")?.value;
         let (bytes, size) = (buffer.len(), size_of::<T>());
         if !bytes.is_multiple_of(size) {
             return Err(Error::input(format!(
@@ -101,7 +103,7 @@ impl Operands {
 
     /// It leaves out the destination. Also returns the rows of the result.
     pub fn spmv(&mut self, engine: &Engine, spmv: &protocol::Spmv) -> Result<(Spmv<'static>, usize)> {
-        let matrix = &self.thing::<SparseMatrix>(spmv.matrix, "a sparse matrix")?.value;
+        let matrix = &self.resource::<SparseMatrix>(spmv.matrix, "a sparse matrix")?.value;
         let [alpha, beta] = factors(&spmv.alpha, &spmv.beta)?;
         let product =
             engine.spmv(matrix, self.data(spmv.x)?).alpha(alpha).beta(beta).iterations(spmv.iterations);

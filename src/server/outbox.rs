@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 
 use super::tenant::Held;
 use crate::Error;
-use crate::link::Chore;
+use crate::channel::Closure;
 use crate::protocol::{Parcel, Reply};
 use crate::util::lock;
 
@@ -23,8 +23,8 @@ pub(super) enum Notice {
     /// A job has started whose progress or parts are wanted.
     Watch,
     Ended(u64),
-    /// An errand of a call is waiting. Done by the writer, it saves the answer the way through another thread.
-    Chore,
+    /// A request of a call is waiting. Done by the writer, it saves the answer the way through another thread.
+    Closure,
     Close(Option<Error>),
 }
 
@@ -32,47 +32,51 @@ pub(super) enum Notice {
 #[derive(Clone)]
 pub(super) struct Outbox {
     notices: Sender<Notice>,
-    bell: SyncSender<()>,
+    wake_up: SyncSender<()>,
     is_hushed: Arc<Mutex<bool>>,
     /// These hold memory of the device, so they are kept where a writer that is stuck cannot keep them.
-    chores: Arc<Mutex<Option<VecDeque<Chore>>>>,
+    closures: Arc<Mutex<Option<VecDeque<Closure>>>>,
 }
 
 impl Outbox {
-    /// Also returns the notices, and the bell that wakes the thread which writes.
+    /// Also returns the notices, and what wakes the thread which writes.
     pub fn new() -> (Self, Receiver<Notice>, Receiver<()>) {
-        let (notices, bell) = (channel(), sync_channel(1));
-        let chores = Arc::new(Mutex::new(Some(VecDeque::new())));
-        (Self { notices: notices.0, bell: bell.0, is_hushed: Arc::default(), chores }, notices.1, bell.1)
+        let (notices, wake_up) = (channel(), sync_channel(1));
+        let closures = Arc::new(Mutex::new(Some(VecDeque::new())));
+        (
+            Self { notices: notices.0, wake_up: wake_up.0, is_hushed: Arc::default(), closures },
+            notices.1,
+            wake_up.1,
+        )
     }
 
     pub fn send(&self, notice: Notice) {
         let _ = self.notices.send(notice);
         if !*lock(&self.is_hushed) {
-            self.ring();
+            self.wake();
         }
     }
 
-    pub fn send_chore(&self, chore: Chore) {
-        if let Some(chores) = lock(&self.chores).as_mut() {
-            chores.push_back(chore);
+    pub fn send_chore(&self, closure: Closure) {
+        if let Some(closures) = lock(&self.closures).as_mut() {
+            closures.push_back(closure);
         }
-        self.send(Notice::Chore);
+        self.send(Notice::Closure);
     }
 
     pub fn do_chore(&self) {
-        let chore = lock(&self.chores).as_mut().and_then(VecDeque::pop_front);
-        chore.into_iter().for_each(|chore| chore());
+        let closure = lock(&self.closures).as_mut().and_then(VecDeque::pop_front);
+        closure.into_iter().for_each(|closure| closure());
     }
 
-    /// Drops the chores that are waiting, and all that come later.
+    /// Drops the closures that are waiting, and all that come later.
     pub fn drop_chores(&self) {
-        let chores = lock(&self.chores).take();
-        drop(chores);
+        let closures = lock(&self.closures).take();
+        drop(closures);
     }
 
-    pub fn ring(&self) {
-        let _ = self.bell.try_send(());
+    pub fn wake(&self) {
+        let _ = self.wake_up.try_send(());
     }
 
     /// Notices wake nobody while it is hushed, so whoever ends that must then look for any.

@@ -9,15 +9,19 @@ const MAX_GRIDS: f64 = (1_u64 << 46) as f64;
 
 /// A stage whose handles have been looked up, and which lacks only the frames of a call.
 #[derive(Clone)]
-pub(super) enum Sketch {
+pub(super) enum PendingStage {
     Kernel(Kernel, Grid, Box<protocol::Stage>, Vec<(String, crate::Value)>),
     BuiltIn(Stage),
 }
 
 impl Operands {
-    pub fn sketch(&mut self, engine: &Engine, stages: Vec<protocol::Stage>) -> Result<Vec<Sketch>> {
+    pub fn pending_stage(
+        &mut self,
+        engine: &Engine,
+        stages: Vec<protocol::Stage>,
+    ) -> Result<Vec<PendingStage>> {
         let no_destination = || Error::input("a built-in operation in a stage needs `to`");
-        let mut sketch = |mut stage: protocol::Stage| match (
+        let mut pending_stage = |mut stage: protocol::Stage| match (
             stage.kernel,
             stage.grid.take(),
             &stage.matmul,
@@ -25,25 +29,29 @@ impl Operands {
         ) {
             (Some(kernel), Some(grid), None, None) => {
                 let (kernel, settings) =
-                    (self.thing::<Kernel>(kernel, "a kernel")?.value.clone(), stage.set.get()?);
-                Ok(Sketch::Kernel(kernel, grid, Box::new(stage), settings))
+                    (self.resource::<Kernel>(kernel, "a kernel")?.value.clone(), stage.set.get()?);
+                Ok(PendingStage::Kernel(kernel, grid, Box::new(stage), settings))
             }
             (None, None, Some(matmul), None) => {
                 let to = self.matrix(matmul.to.as_ref().ok_or_else(no_destination)?)?;
-                Ok(Sketch::BuiltIn(self.matmul(engine, matmul)?.stage(to)))
+                Ok(PendingStage::BuiltIn(self.matmul(engine, matmul)?.stage(to)))
             }
             (None, None, None, Some(spmv)) => {
                 let to = self.buffer(spmv.to.ok_or_else(no_destination)?)?;
-                Ok(Sketch::BuiltIn(self.spmv(engine, spmv)?.0.stage(&to)))
+                Ok(PendingStage::BuiltIn(self.spmv(engine, spmv)?.0.stage(&to)))
             }
             _ => Err(Error::input("a stage has a `kernel` and a `grid`, or a `matmul`, or an `spmv`")),
         };
-        stages.into_iter().map(&mut sketch).collect()
+        stages.into_iter().map(&mut pending_stage).collect()
     }
 }
 
 /// `frames` are those of the call, in a procedure. `total` adds up the grids of a request.
-pub(super) fn stages(sketches: &[Sketch], frames: Option<usize>, total: &mut f64) -> Result<Vec<Stage>> {
+pub(super) fn stages(
+    pending_stages: &[PendingStage],
+    frames: Option<usize>,
+    total: &mut f64,
+) -> Result<Vec<Stage>> {
     let size = |size: &Size| match *size {
         Size::Fixed(size) => Ok(size),
         Size::Frames => frames.ok_or_else(|| Error::input("only a procedure has `frames`")),
@@ -55,10 +63,10 @@ pub(super) fn stages(sketches: &[Sketch], frames: Option<usize>, total: &mut f64
             .then_some(sides)
             .ok_or_else(|| Error::input("the grids add up to more than 2^46"))
     };
-    let stage = |sketch: &Sketch| {
-        let (kernel, grid, options, settings) = match sketch {
-            Sketch::Kernel(kernel, grid, options, settings) => (kernel, grid, options, settings),
-            Sketch::BuiltIn(stage) => return Ok(stage.clone()),
+    let stage = |pending_stage: &PendingStage| {
+        let (kernel, grid, options, settings) = match pending_stage {
+            PendingStage::Kernel(kernel, grid, options, settings) => (kernel, grid, options, settings),
+            PendingStage::BuiltIn(stage) => return Ok(stage.clone()),
         };
         let mut stage = match grid {
             Grid::Workgroups(sizes) => kernel.workgroups(sides(sizes)?),
@@ -76,5 +84,5 @@ pub(super) fn stages(sketches: &[Sketch], frames: Option<usize>, total: &mut f64
         stage = stage.out_of_bounds(options.out_of_bounds);
         Ok(if options.in_order { stage.in_order() } else { stage })
     };
-    sketches.iter().map(stage).collect()
+    pending_stages.iter().map(stage).collect()
 }

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::House;
+use super::ServerState;
 use super::tenant::Tenant;
 use crate::Result;
 use crate::protocol::{Urgency, milliseconds};
@@ -13,7 +13,7 @@ pub(super) fn shown(name: &str) -> String {
 }
 
 /// The client that asks is left out, unless it has something.
-pub(super) fn of(house: &House, asker: &Tenant) -> Result<Value> {
+pub(super) fn of(server: &ServerState, asker: &Tenant) -> Result<Value> {
     let engine = asker.engine()?;
     let devices = engine.devices().zip(engine.load()).map(|(device, load)| {
         json!({
@@ -32,10 +32,10 @@ pub(super) fn of(house: &House, asker: &Tenant) -> Result<Value> {
         })
     });
     let clients: Vec<_> =
-        house.tenants().iter().filter_map(|tenant| client(tenant, tenant.number == asker.number)).collect();
+        server.tenants().iter().filter_map(|tenant| client(tenant, tenant.number == asker.number)).collect();
     Ok(json!({
         "pid": std::process::id(),
-        "limits": house.limits,
+        "limits": server.limits,
         "devices": devices.collect::<Value>(),
         "clients": clients,
     }))

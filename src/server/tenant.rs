@@ -15,12 +15,12 @@ use crate::{Engine, Error, ErrorKind, Priority, Result};
 pub(super) type Held = Vec<Arc<dyn Any + Send + Sync>>;
 
 /// What a handle names.
-pub(super) struct Thing<T> {
+pub(super) struct Resource<T> {
     pub value: T,
     pub _held: Held,
 }
 
-pub(super) struct Belongings {
+pub(super) struct Resources {
     engine: Engine,
     pub handles: HashMap<u64, Arc<dyn Any + Send + Sync>>,
     /// The handles of its procedures, by their ids.
@@ -36,19 +36,18 @@ pub(super) struct Tenant {
     pub quota: Quota,
     pub outbox: Outbox,
     /// Gone once it has left. Threads that are stuck on its socket then hold nothing.
-    belongings: Mutex<Option<Belongings>>,
+    resources: Mutex<Option<Resources>>,
 }
 
 impl Tenant {
     pub fn new(engine: &Engine, pid: Option<u32>, memory: u64, outbox: Outbox) -> Self {
         let (number, (handles, types, jobs)) = (unique_id(), Default::default());
-        let belongings =
-            Mutex::new(Some(Belongings { engine: engine.owned_by(number), handles, types, jobs }));
-        Self { number, pid, name: OnceLock::new(), quota: Quota::new(memory), outbox, belongings }
+        let resources = Mutex::new(Some(Resources { engine: engine.owned_by(number), handles, types, jobs }));
+        Self { number, pid, name: OnceLock::new(), quota: Quota::new(memory), outbox, resources }
     }
 
-    pub fn with<T>(&self, work: impl FnOnce(&mut Belongings) -> T) -> Result<T> {
-        lock(&self.belongings).as_mut().map(work).ok_or_else(Error::cancelled)
+    pub fn with<T>(&self, work: impl FnOnce(&mut Resources) -> T) -> Result<T> {
+        lock(&self.resources).as_mut().map(work).ok_or_else(Error::cancelled)
     }
 
     pub fn engine(&self) -> Result<Engine> {
@@ -59,14 +58,15 @@ impl Tenant {
     pub fn evict(&self, reason: Option<Error>) {
         // The reason goes ahead of the errors of what is cancelled.
         self.outbox.send(Notice::Close(reason));
-        let belongings = lock(&self.belongings).take();
-        belongings.into_iter().for_each(|own| drop(own.jobs));
+        let resources = lock(&self.resources).take();
+        resources.into_iter().for_each(|own| drop(own.jobs));
         self.outbox.drop_chores();
     }
 
-    pub fn get<T: Any + Send + Sync>(&self, handle: u64, what: &str) -> Result<Arc<Thing<T>>> {
-        let thing = self.with(|own| own.handles.get(&handle).cloned())?.ok_or_else(|| no_handle(handle))?;
-        thing.downcast().map_err(|_| Error::input(format!("handle {handle} is not {what}")))
+    pub fn get<T: Any + Send + Sync>(&self, handle: u64, what: &str) -> Result<Arc<Resource<T>>> {
+        let resource =
+            self.with(|own| own.handles.get(&handle).cloned())?.ok_or_else(|| no_handle(handle))?;
+        resource.downcast().map_err(|_| Error::input(format!("handle {handle} is not {what}")))
     }
 
     pub fn check_free(&self, handle: u64) -> Result<()> {

@@ -67,7 +67,7 @@ impl Writer {
     }
 
     /// It has a timer only while a job is watched, and otherwise sleeps until there is something to say.
-    pub fn work(&self, bell: &Receiver<()>) -> io::Result<()> {
+    pub fn work(&self, wake_up: &Receiver<()>) -> io::Result<()> {
         let (out, mut next_tick) = (&mut BufWriter::with_capacity(BUFFER_BYTES, &*self.stream), None);
         loop {
             let mut place = lock(&self.backlog);
@@ -81,7 +81,7 @@ impl Writer {
                     Some(Notice::Answer(outgoing)) => {
                         write(out, outgoing).map(|()| _ = backlog.unanswered.try_recv())?
                     }
-                    Some(Notice::Chore) => self.tenant.outbox.do_chore(),
+                    Some(Notice::Closure) => self.tenant.outbox.do_chore(),
                     Some(Notice::Watch) => _ = next_tick.get_or_insert_with(|| Instant::now() + TICK),
                     Some(Notice::Ended(id)) => self.write_end(out, id)?,
                     Some(Notice::Close(Some(reason))) => return say_goodbye(out, reason),
@@ -90,7 +90,7 @@ impl Writer {
                 }
             }
             drop(place);
-            let _ = bell.recv_timeout(next_tick.map_or(Duration::MAX, |tick| tick - Instant::now()));
+            let _ = wake_up.recv_timeout(next_tick.map_or(Duration::MAX, |tick| tick - Instant::now()));
         }
     }
 
@@ -110,7 +110,7 @@ impl Writer {
         engine.drive(|| backlog.peek().map_or_else(|| deadline - Instant::now(), |_| Duration::ZERO));
         loop {
             match backlog.pop() {
-                Some(Notice::Chore) => self.tenant.outbox.do_chore(),
+                Some(Notice::Closure) => self.tenant.outbox.do_chore(),
                 Some(Notice::Ended(id)) if calls.contains(&id) && backlog.bytes.len() < BUFFER_BYTES => {
                     _ = self.write_end(&mut backlog.bytes, id)
                 }
@@ -123,7 +123,7 @@ impl Writer {
         outbox.hush(false);
         if backlog.peek().is_some() || !backlog.bytes.is_empty() {
             drop(place);
-            outbox.ring();
+            outbox.wake();
         }
     }
 

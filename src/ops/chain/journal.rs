@@ -12,7 +12,7 @@ use super::grid::Grid;
 use super::stage::StageWork;
 use super::{Recipe, Section};
 use crate::checkpoint::{Fields, Fingerprint, Store, input_on_device};
-use crate::plan::{Bytes, Cursor, Mark, Plan, Region, Task};
+use crate::plan::{Bytes, Cursor, Plan, Region, RestorePoint, Task};
 use crate::splitter::Sweep;
 use crate::{Checkpoint, Error, Result, Value};
 
@@ -21,7 +21,7 @@ pub(super) struct Saved {
     pub band: u32,
     pub stopped_after: Option<u64>,
     /// Its cursor counts only stages and repeats, and its buffers are the chain's.
-    mark: Mark,
+    restore_point: RestorePoint,
 }
 
 pub(super) struct Journal {
@@ -32,7 +32,7 @@ pub(super) struct Journal {
     /// The plan's stages and repeats, and where the chain's buffers are in it.
     places: Vec<usize>,
     regions: Vec<Region>,
-    unsaved: Option<(Mark, Option<u64>)>,
+    unsaved: Option<(RestorePoint, Option<u64>)>,
 }
 
 fn recipe(chain: &Recipe) -> Result<u128> {
@@ -100,7 +100,7 @@ fn read(mut fields: Fields) -> Option<Saved> {
     Some(Saved {
         band: band as u32,
         stopped_after: Some(stopped_after).filter(|&rounds| rounds > 0),
-        mark: Mark { cursor, saved },
+        restore_point: RestorePoint { cursor, saved },
     })
 }
 
@@ -112,7 +112,7 @@ impl Journal {
         Ok((Self { store, recipe, band: 0, places: Vec::new(), regions: Vec::new(), unsaved: None }, saved))
     }
 
-    /// Has `plan` start from what was `saved`, and send its marks here.
+    /// Has `plan` start from what was `saved`, and send its restore points here.
     pub fn attach(
         &mut self,
         plan: &mut Plan,
@@ -127,7 +127,7 @@ impl Journal {
             .filter(|(_, task)| matches!(task, Task::Stage(_) | Task::Repeat(_)));
         (self.places, self.regions, self.band) = (places.map(|(at, _)| at).collect(), regions, band);
         plan.checkpoints = true;
-        let Some(Saved { mark: Mark { cursor, saved }, .. }) = saved else { return Ok(()) };
+        let Some(Saved { restore_point: RestorePoint { cursor, saved }, .. }) = saved else { return Ok(()) };
         let task = self.places.get(cursor.task).copied();
         let saved = saved
             .into_iter()
@@ -135,14 +135,19 @@ impl Journal {
             .collect::<Option<_>>();
         let (task, saved) =
             task.zip(saved).ok_or_else(|| Error::input("the checkpoint does not fit its job"))?;
-        plan.start = Mark { cursor: Cursor { task, ..cursor }, saved };
+        plan.start = RestorePoint { cursor: Cursor { task, ..cursor }, saved };
         Ok(())
     }
 
-    /// Notes a mark, and saves it if there is time.
-    pub fn add(&mut self, mark: Mark, stopped_after: Option<u64>, buffers: &[Named]) -> Result<()> {
-        let bytes: usize = mark.saved.iter().map(|(_, bytes)| (**bytes).as_ref().len()).sum();
-        self.unsaved = Some((mark, stopped_after));
+    /// Notes a restore point, and saves it if there is time.
+    pub fn add(
+        &mut self,
+        restore_point: RestorePoint,
+        stopped_after: Option<u64>,
+        buffers: &[Named],
+    ) -> Result<()> {
+        let bytes: usize = restore_point.saved.iter().map(|(_, bytes)| (**bytes).as_ref().len()).sum();
+        self.unsaved = Some((restore_point, stopped_after));
         if self.store.allowance() > bytes as u64 { self.save(buffers) } else { Ok(()) }
     }
 
@@ -154,8 +159,8 @@ impl Journal {
     }
 
     fn save(&mut self, buffers: &[Named]) -> Result<()> {
-        let Some((mark, stopped_after)) = self.unsaved.take() else { return Ok(()) };
-        let Cursor { task, round, sweep, grid, done, .. } = &mark.cursor;
+        let Some((restore_point, stopped_after)) = self.unsaved.take() else { return Ok(()) };
+        let Cursor { task, round, sweep, grid, done, .. } = &restore_point.cursor;
         self.store.save(
             true,
             || fingerprint(self.recipe, buffers),
@@ -173,7 +178,7 @@ impl Journal {
                 record.numbers(numbers.map(u64::from).chain([done.to_bits(), stopped_after.unwrap_or(0)]))?;
                 let mut saved = (0..)
                     .zip(&self.regions)
-                    .filter_map(|(at, region)| Some((at, mark.saved(region.buffer)?)));
+                    .filter_map(|(at, region)| Some((at, restore_point.saved(region.buffer)?)));
                 saved.try_for_each(|(at, bytes)| {
                     record.numbers([at]).and_then(|()| record.bytes((**bytes).as_ref()))
                 })

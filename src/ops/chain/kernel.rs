@@ -8,7 +8,7 @@ use super::Stage;
 use super::grid::Grid;
 use crate::kernel::{Access, Options, Program, Source};
 use crate::memo::Memo;
-use crate::plan::Workshop;
+use crate::plan::PlanContext;
 use crate::util::list;
 use crate::{Error, OutOfBounds, Result};
 
@@ -213,7 +213,7 @@ impl Kernel {
     /// `entry` is `None` for a loop nest.
     pub(super) fn program(
         &self,
-        workshop: &Workshop,
+        context: &PlanContext,
         entry: Option<&str>,
         guard: bool,
         out_of_bounds: OutOfBounds,
@@ -224,7 +224,7 @@ impl Kernel {
             None => self.looped().map(|(source, entry)| (source, entry.as_str()))?,
         };
         let bits = overrides.iter().map(|(key, value)| (key.clone(), value.to_bits())).collect();
-        let variant = (workshop.engine, actual.to_owned(), guard, out_of_bounds, bits);
+        let variant = (context.engine, actual.to_owned(), guard, out_of_bounds, bits);
         self.0.programs.get_or_make(variant, || {
             let options = Options {
                 is_trusted: false,
@@ -236,7 +236,7 @@ impl Kernel {
                 built_in: self.0.author == Author::BuiltIn,
                 on_probation: (self.0.author == Author::Client).then_some(self.0.digest),
             };
-            Program::build(source, &options, &workshop.device).map(Arc::new)
+            Program::build(source, &options, &context.device).map(Arc::new)
         })
     }
 }

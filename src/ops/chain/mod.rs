@@ -3,9 +3,9 @@
 mod binding;
 mod buffers;
 mod grid;
-mod host;
 mod journal;
 mod kernel;
+mod operation;
 mod outputs;
 mod planner;
 mod procedure;
@@ -20,8 +20,8 @@ use std::time::Duration;
 
 use buffers::Named;
 use bytemuck::Pod;
-use host::{ChainHost, Test};
 pub use kernel::{Declaration, EntryPoint, Kernel};
+use operation::{ChainOperation, Test};
 pub use outputs::{BufferPart, Outputs};
 pub(super) use procedure::Filter;
 pub use procedure::{Call, Instance, Procedure, SavedState};
@@ -188,20 +188,20 @@ impl<'a> Chain<'a> {
     /// for them.
     pub fn prepare(mut self) -> Result<()> {
         self.recipe.checkpoint = None;
-        self.engine.prepare(ChainHost::new(self.recipe))
+        self.engine.prepare(ChainOperation::new(self.recipe))
     }
 
     /// Waits for the outputs.
     pub fn run(mut self) -> Result<Outputs> {
         self.recipe.snapshots = None;
-        self.engine.run(ChainHost::new(self.recipe))
+        self.engine.run(ChainOperation::new(self.recipe))
     }
 }
 
 impl Chain<'static> {
     /// Starts the chain in the background.
     pub fn spawn(self) -> Result<Job<Outputs, BufferPart>> {
-        self.engine.spawn(ChainHost::new(self.recipe))
+        self.engine.spawn(ChainOperation::new(self.recipe))
     }
 }
 

@@ -6,12 +6,12 @@ use std::sync::Arc;
 use super::binding::Bindings;
 use super::buffers::Start;
 use super::grid::{Grid, Shape, pieces};
-use super::host::{Routes, Sink};
+use super::operation::{Routes, Sink};
 use super::stage::{BuiltIn, StageOptions, StageWork};
 use super::{Kernel, Recipe, Section};
 use crate::kernel::{Program, Window};
 use crate::ops::scratch::Scratch;
-use crate::plan::{GridSource, Plan, Region, Repeat, Restore, Snapshots, Stage, Task, Workshop};
+use crate::plan::{GridSource, Plan, PlanContext, Region, Repeat, Restore, Snapshots, Stage, Task};
 use crate::splitter::Work;
 use crate::util::hash;
 use crate::{Error, Result};
@@ -26,7 +26,7 @@ const CAPPED_MAX_STEPS: usize = 64;
 const WAVE_FACTOR: u32 = 8;
 
 struct Planner<'c, 'a> {
-    workshop: &'c Arc<Workshop>,
+    context: &'c Arc<PlanContext>,
     chain: &'c Recipe<'a>,
     band: u32,
     plan: Plan,
@@ -45,14 +45,14 @@ struct Planner<'c, 'a> {
 
 /// Final rows come in bands of at least `band` workgroups. Also returns where the chain's buffers are.
 pub(super) fn plan(
-    workshop: &Arc<Workshop>,
+    context: &Arc<PlanContext>,
     chain: &Recipe,
     band: u32,
 ) -> Result<(Plan, Routes, Vec<Region>)> {
     chain.check_names()?;
     let (regions, routes, delivered, tiny, frames, early_rows) = Default::default();
     let mut planner = Planner {
-        workshop,
+        context,
         chain,
         band,
         plan: Plan::new(chain.name()),
@@ -67,13 +67,13 @@ pub(super) fn plan(
     planner.fill_buffers()?;
     chain.sections.iter().try_for_each(|section| planner.section(section))?;
     planner.read_outputs()?;
-    workshop.check_room(planner.plan.own_bytes()).map_err(|error| error.about(&planner.plan.name))?;
+    context.check_room(planner.plan.own_bytes()).map_err(|error| error.about(&planner.plan.name))?;
     Ok((planner.plan, planner.routes, planner.regions))
 }
 
 impl Planner<'_, '_> {
     fn fill_buffers(&mut self) -> Result<()> {
-        let device = &self.workshop.device;
+        let device = &self.context.device;
         for (source, buffer) in self.chain.buffers.iter().enumerate() {
             let (name, limit) = (&buffer.name, device.limits.binding_bytes);
             if buffer.bytes() > limit && !matches!(buffer.start, Start::Device(_)) {
@@ -114,9 +114,9 @@ impl Planner<'_, '_> {
                 StageWork::Kernel(kernel, grid) => self.kernel(kernel, grid, &stage.options, repeats)?,
                 StageWork::BuiltIn(operation) => {
                     match stage.options.check_none().and(operation.as_deref().map_err(Error::clone))? {
-                        BuiltIn::Matmul(matmul) => matmul.add_to(self.workshop, &mut self.plan)?,
+                        BuiltIn::Matmul(matmul) => matmul.add_to(self.context, &mut self.plan)?,
                         BuiltIn::Spmv(spmv) => {
-                            spmv.add_to(self.workshop, &mut self.plan, &mut self.routes.sparse)?
+                            spmv.add_to(self.context, &mut self.plan, &mut self.routes.sparse)?
                         }
                     }
                 }
@@ -167,7 +167,7 @@ impl Planner<'_, '_> {
         let about_source = |error: Error| error.about(&source.name);
         let overrides = chain.overrides(source, options).map_err(about_source)?;
         let program = kernel.program(
-            self.workshop,
+            self.context,
             entry,
             grid.counts_invocations(),
             options.out_of_bounds,
@@ -184,7 +184,7 @@ impl Planner<'_, '_> {
             (kernel, &program, options),
             shape.nest.as_ref(),
             &self.regions,
-            (&mut self.plan, &self.workshop.device),
+            (&mut self.plan, &self.context.device),
         );
         let mut bindings = bindings.map_err(about_source)?;
         if let Some(arrays) = &program.large_arrays {
@@ -194,7 +194,7 @@ impl Planner<'_, '_> {
             // A binding cannot be empty.
             let tables = self.plan.uniform([bytemuck::cast_slice(&arrays.tables), &[0; 4][..]].concat());
             let frames = (u64::from(workgroups) * arrays.workgroup_bytes).max(4);
-            let (name, limit) = (&program.name, self.workshop.device.limits.binding_bytes);
+            let (name, limit) = (&program.name, self.context.device.limits.binding_bytes);
             if frames > limit {
                 let message = format!(
                     "a workgroup of `{name}` needs {frames} bytes for its arrays, and this device allows {limit}"
@@ -268,7 +268,7 @@ impl Planner<'_, '_> {
         options: &StageOptions,
         steps: u32,
     ) -> Stage {
-        let device = &self.workshop.device;
+        let device = &self.context.device;
         let (workgroups, wave) = (window.workgroups(), device.fill() * WAVE_FACTOR);
         // What was learnt holds only for the same parameters, since one of them may be a loop's length.
         // Tiny stages of one chain are taken to be alike, or each would need a slice to itself.

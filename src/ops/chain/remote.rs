@@ -2,7 +2,7 @@
 
 use super::buffers::{Named, Start, Store};
 use super::grid::Grid;
-use super::host::ChainHost;
+use super::operation::ChainOperation;
 use super::stage::{BuiltIn, StageWork};
 use super::{BufferPart, Kernel, Recipe, Stage};
 use crate::client::{Arrival, Client, Remote, misfit};
@@ -102,7 +102,7 @@ impl Recipe<'_> {
     }
 }
 
-impl Remote for ChainHost<'_> {
+impl Remote for ChainOperation<'_> {
     fn request<'s>(&'s self, client: &Client, parcel: &mut Parcel<'s>) -> Result<Request> {
         let recipe = &self.recipe;
         if recipe.checkpoint.is_some() {

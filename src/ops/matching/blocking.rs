@@ -7,7 +7,7 @@ use super::descriptors::Piece;
 use super::kernels::{GROUP, MAX_LISTED, screened_groups};
 use super::problem::{Block, Problem, Rows};
 use super::{Descriptors, Metric};
-use crate::plan::Workshop;
+use crate::plan::PlanContext;
 use crate::util::{even, pieces};
 use crate::{DeviceInfo, DeviceKind};
 
@@ -30,9 +30,10 @@ const LANE_SURPLUS: usize = 32;
 const LEAST_LANE_GROUPS: usize = 512;
 
 /// The pieces in which a device keeps descriptors.
-pub(super) fn pieces_of(set: &Descriptors, workshop: &Workshop) -> Vec<Piece> {
-    set.pieces((workshop.working_memory() / 2).min(workshop.device.limits.binding_bytes).min(MAX_PIECE_BYTES)
-        as usize)
+pub(super) fn pieces_of(set: &Descriptors, context: &PlanContext) -> Vec<Piece> {
+    set.pieces(
+        (context.working_memory() / 2).min(context.device.limits.binding_bytes).min(MAX_PIECE_BYTES) as usize
+    )
 }
 
 /// The sizes of the cuts, for a job with some memory of its own.

@@ -3,7 +3,7 @@
 use super::kernels::GROUP;
 use super::{Descriptors, Metric};
 use crate::device::Fragments;
-use crate::plan::Workshop;
+use crate::plan::PlanContext;
 use crate::{Engine, Result};
 
 /// The train rows whose minima are stored together.
@@ -23,14 +23,14 @@ pub(super) struct Cooperative {
 
 impl Cooperative {
     /// The one that could screen such descriptors.
-    pub fn new(workshop: &Workshop, metric: Metric, train: &Descriptors) -> Option<Self> {
+    pub fn new(context: &PlanContext, metric: Metric, train: &Descriptors) -> Option<Self> {
         let fragments =
-            workshop.device.fragments.filter(|_| matches!(metric, Metric::L2 | Metric::SqEuclidean))?;
+            context.device.fragments.filter(|_| matches!(metric, Metric::L2 | Metric::SqEuclidean))?;
         let width = WIDTHS.into_iter().find(|&width| width >= train.width())?;
         let subgroups = if fragments.are_emulated { 4 } else { 256 / fragments.lanes };
         let fits = |own: &Self| {
             let spill = subgroups * fragments.side * (fragments.lanes + 8) * 4;
-            own.rows * (2 * width + 24) + spill + 16 <= workshop.device.limits.workgroup_bytes as usize
+            own.rows * (2 * width + 24) + spill + 16 <= context.device.limits.workgroup_bytes as usize
         };
         [2 * GROUP, GROUP].into_iter().map(|rows| Self { fragments, width, subgroups, rows }).find(fits)
     }

@@ -6,7 +6,7 @@ use super::cooperative::{BUNDLE, Cooperative};
 use super::values::Kind;
 use super::{Descriptors, Metric};
 use crate::kernel::Program;
-use crate::plan::Workshop;
+use crate::plan::PlanContext;
 use crate::{DeviceInfo, DeviceKind, Result};
 
 macro_rules! shader {
@@ -111,13 +111,13 @@ impl Flavour {
             && matches!(scan, Scan::Tiled(_) | Scan::Software { .. })
     }
 
-    pub fn scan(self, workshop: &Workshop, scan: Scan) -> Result<Arc<Program>> {
+    pub fn scan(self, context: &PlanContext, scan: Scan) -> Result<Arc<Program>> {
         let tiles = shader!("tiles");
         match scan {
             Scan::Tiled([queries, rows]) => {
                 let ragged = !self.quads.is_multiple_of(4);
                 let name = format!("tiled_{queries}x{rows}{}", if ragged { "r" } else { "" });
-                self.program(workshop, &name, || {
+                self.program(context, &name, || {
                     format!(
                         "{tiles}{} const TILE_Q = {queries}u; const TILE_T = {rows}u; const WIDE = {};
                         const RAGGED = {ragged};",
@@ -126,13 +126,13 @@ impl Flavour {
                     )
                 })
             }
-            Scan::Thin { rows } => self.program(workshop, "thin", || {
-                format!("{}{} const INVOCATIONS = {rows}u;", pair(workshop), shader!("thin"))
+            Scan::Thin { rows } => self.program(context, "thin", || {
+                format!("{}{} const INVOCATIONS = {rows}u;", pair(context), shader!("thin"))
             }),
-            Scan::Cooperative(own) => workshop.trusted(format!("match_{}_screen", own.name()), || {
+            Scan::Cooperative(own) => context.trusted(format!("match_{}_screen", own.name()), || {
                 own.fragments.wgsl(&self.wgsl(shader!("cooperative")), &own.constants())
             }),
-            Scan::Software { shuffles } => self.program(workshop, "software", || {
+            Scan::Software { shuffles } => self.program(context, "software", || {
                 let rows = if shuffles { "subgroupShuffle(own, lane)" } else { "row_block(row + 4u * lane, quad)[value]" };
                 format!(
                     "{tiles}{}
@@ -143,33 +143,33 @@ impl Flavour {
         }
     }
 
-    pub fn norms(self, workshop: &Workshop) -> Result<Arc<Program>> {
+    pub fn norms(self, context: &PlanContext) -> Result<Arc<Program>> {
         let plain = Self { masked: false, quads: 0, ..self };
-        plain.program(workshop, "norms", || sized(workshop, shader!("norms")))
+        plain.program(context, "norms", || sized(context, shader!("norms")))
     }
 
-    pub fn pack(self, workshop: &Workshop, own: Cooperative) -> Result<Arc<Program>> {
-        workshop.trusted(format!("match_pack{}_{}", own.width, self.kind.name()), || {
+    pub fn pack(self, context: &PlanContext, own: Cooperative) -> Result<Arc<Program>> {
+        context.trusted(format!("match_pack{}_{}", own.width, self.kind.name()), || {
             let constants = [("WORDS", own.width / 8), ("INVOCATIONS", own.tile()[0])];
             own.fragments.wgsl(&self.wgsl(shader!("pack")), &constants)
         })
     }
 
-    pub fn measure(self, workshop: &Workshop) -> Result<Arc<Program>> {
+    pub fn measure(self, context: &PlanContext) -> Result<Arc<Program>> {
         let exact = Self { screens: false, quads: 0, ..self };
-        exact.program(workshop, "measure", || sized(workshop, &(pair(workshop) + shader!("measure"))))
+        exact.program(context, "measure", || sized(context, &(pair(context) + shader!("measure"))))
     }
 
     fn program(
         self,
-        workshop: &Workshop,
+        context: &PlanContext,
         name: &str,
         kernel: impl FnOnce() -> String,
     ) -> Result<Arc<Program>> {
         let [metric, stored] = self.words();
         let options = [(self.is_long(), "_long"), (self.masked, "_masked")];
         let options = options.map(|(is, word)| if is { word } else { "" }).concat();
-        workshop.built_in(format!("match_{name}_{metric}_{stored}{options}"), || self.wgsl(&kernel()))
+        context.built_in(format!("match_{name}_{metric}_{stored}{options}"), || self.wgsl(&kernel()))
     }
 
     /// What the shaders call the metric and the type.
@@ -203,22 +203,22 @@ impl Flavour {
     }
 }
 
-fn pair(workshop: &Workshop) -> String {
-    let is_software = workshop.device.kind == DeviceKind::Software;
+fn pair(context: &PlanContext) -> String {
+    let is_software = context.device.kind == DeviceKind::Software;
     String::from(shader!("pair")) + if is_software { shader!("direct") } else { shader!("staged") }
 }
 
-fn sized(workshop: &Workshop, wgsl: &str) -> String {
-    format!("{wgsl} const INVOCATIONS = {}u;", invocations(&workshop.device))
+fn sized(context: &PlanContext, wgsl: &str) -> String {
+    format!("{wgsl} const INVOCATIONS = {}u;", invocations(&context.device))
 }
 
-pub(super) fn select(workshop: &Workshop, rows: bool) -> Result<Arc<Program>> {
-    workshop.built_in(if rows { "match_select_rows" } else { "match_select_groups" }.into(), || {
+pub(super) fn select(context: &PlanContext, rows: bool) -> Result<Arc<Program>> {
+    context.built_in(if rows { "match_select_rows" } else { "match_select_groups" }.into(), || {
         let capacity = screened_groups(MAX_LISTED) + 1;
-        format!("{} const CAPACITY = {capacity}u; const ROWS = {rows};", sized(workshop, shader!("select")))
+        format!("{} const CAPACITY = {capacity}u; const ROWS = {rows};", sized(context, shader!("select")))
     })
 }
 
-pub(super) fn flag(workshop: &Workshop) -> Result<Arc<Program>> {
-    workshop.built_in("match_flag".into(), || sized(workshop, shader!("flag")))
+pub(super) fn flag(context: &PlanContext) -> Result<Arc<Program>> {
+    context.built_in("match_flag".into(), || sized(context, shader!("flag")))
 }

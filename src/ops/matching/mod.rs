@@ -1,14 +1,14 @@
 //! Descriptor matching: exact nearest neighbours, and the tests that feature matching puts them to.
 
-mod aids;
 mod blocking;
 mod candidates;
 mod cooperative;
 mod descriptors;
-mod host;
 mod kernels;
 mod matches;
 mod metric;
+mod operation;
+mod optional_kernels;
 mod planner;
 mod problem;
 #[cfg(feature = "server")]
@@ -24,9 +24,9 @@ pub(crate) mod variants;
 mod verdicts;
 
 pub use descriptors::Descriptors;
-use host::MatchHost;
 pub use matches::{Match, MatchPart, Matches};
 pub use metric::Metric;
+use operation::MatchOperation;
 use problem::Problem;
 #[cfg(feature = "server")]
 pub(crate) use problem::Room;
@@ -126,18 +126,18 @@ impl<T> Nearest<'_, T> {
 
     /// Compiles the kernels that the search would start with, so that it does not wait for them.
     pub fn prepare(&self) -> Result<()> {
-        self.engine.prepare(MatchHost::new(self.problem.clone(), None, self.finish)?)
+        self.engine.prepare(MatchOperation::new(self.problem.clone(), None, self.finish)?)
     }
 
     /// Waits for the matches.
     pub fn run(self) -> Result<T> {
-        self.engine.run(MatchHost::new(self.problem, self.checkpoint, self.finish)?)
+        self.engine.run(MatchOperation::new(self.problem, self.checkpoint, self.finish)?)
     }
 }
 
 impl<T: 'static> Nearest<'static, T> {
     /// Starts the search in the background. Queries arrive as they finish.
     pub fn spawn(self) -> Result<Job<T, MatchPart>> {
-        self.engine.spawn(MatchHost::new(self.problem, self.checkpoint, self.finish)?)
+        self.engine.spawn(MatchOperation::new(self.problem, self.checkpoint, self.finish)?)
     }
 }

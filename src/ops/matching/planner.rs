@@ -7,11 +7,11 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::aids::Aids;
 use super::blocking::{Blocking, pieces_of};
 use super::cooperative::Cooperative;
 use super::descriptors::Piece;
 use super::kernels::{self, Flavour, GROUP, MAX_LISTED, screened_groups};
+use super::optional_kernels::OptionalKernels;
 use super::problem::{Block, Problem, Rows};
 use super::routes::{Contents, Hits, Routes, Sink, Source};
 use super::{Descriptors, Metric};
@@ -19,7 +19,7 @@ use crate::Result;
 use crate::kernel::Program;
 use crate::ops::launch::Launch;
 use crate::ops::scratch::Scratch;
-use crate::plan::Workshop;
+use crate::plan::PlanContext;
 use crate::plan::{Plan, Region, Stage, Task};
 use crate::util::pieces;
 
@@ -68,9 +68,9 @@ struct Buffers {
 }
 
 pub(super) struct Planner<'p, 'a> {
-    workshop: &'p Arc<Workshop>,
+    context: &'p Arc<PlanContext>,
     problem: &'p Problem<'a>,
-    aids: &'p Aids,
+    optional_kernels: &'p OptionalKernels,
     memory: u64,
     /// Whether descriptors may stay on the device.
     caches: bool,
@@ -84,18 +84,18 @@ pub(super) struct Planner<'p, 'a> {
 
 impl<'p, 'a> Planner<'p, 'a> {
     pub fn new(
-        workshop: &'p Arc<Workshop>,
+        context: &'p Arc<PlanContext>,
         problem: &'p Problem<'a>,
-        aids: &'p Aids,
+        optional_kernels: &'p OptionalKernels,
         memory: u64,
         caches: bool,
     ) -> Self {
         let plan = Plan::new(problem.name());
         let (buffers, routes) = Default::default();
         Self {
-            workshop,
+            context,
             problem,
-            aids,
+            optional_kernels,
             memory,
             caches,
             buffers,
@@ -108,9 +108,9 @@ impl<'p, 'a> Planner<'p, 'a> {
 
     fn blocking(&self, block: &Block) -> Blocking<'p> {
         Blocking::new(
-            &self.workshop.device,
+            &self.context.device,
             self.memory,
-            self.aids.screen(self.workshop, self.problem, block),
+            self.optional_kernels.screen(self.context, self.problem, block),
         )
     }
 
@@ -118,7 +118,7 @@ impl<'p, 'a> Planner<'p, 'a> {
     pub fn search(&mut self, rest: &Block) -> Result<Block> {
         let (problem, blocking) = (self.problem, self.blocking(rest));
         let [queries, train] = problem.sides(rest);
-        let pieces = pieces_of(train, self.workshop);
+        let pieces = pieces_of(train, self.context);
         let copies: Vec<_> = pieces.iter().map(|piece| self.cached(train, piece)).collect();
         let mut len = blocking.queries(problem, rest, copies.contains(&None));
         if let Rows::Run(run) = &rest.rows {
@@ -139,7 +139,7 @@ impl<'p, 'a> Planner<'p, 'a> {
 
     fn list(&mut self, block: &Block, spans: &[Range<usize>], k: usize) -> Result<()> {
         let (blocking, cooperative) =
-            (self.blocking(block), self.aids.screen(self.workshop, self.problem, block));
+            (self.blocking(block), self.optional_kernels.screen(self.context, self.problem, block));
         let screened = cooperative.is_some() || blocking.screens(self.problem, block);
         let (queries, most_chosen) = (block.rows.len(), if screened { screened_groups(k) } else { k });
         let lanes = blocking.lanes(queries, spans[0].len(), most_chosen);
@@ -167,10 +167,10 @@ impl<'p, 'a> Planner<'p, 'a> {
                 ("resume", resume.into()),
             ];
             let select = |planner: &mut Self, rows: bool, keys: Region, offered: usize| {
-                let device = &planner.workshop.device;
+                let device = &planner.context.device;
                 let steps = offered.div_ceil(4 * kernels::invocations(device));
                 let buffers = [("keys", keys), ("chosen", chosen), ("best", best)];
-                let program = kernels::select(planner.workshop, rows)?;
+                let program = kernels::select(planner.context, rows)?;
                 let launch =
                     Launch { program, fields: &fields, buffers: &buffers, grid: [lists, 1, 1], steps };
                 let stage = launch.stage(&mut planner.plan, device, (k.ilog2(), steps.ilog2(), resume))?;
@@ -199,10 +199,10 @@ impl<'p, 'a> Planner<'p, 'a> {
             let count = tile.queries.len * tile.groups();
             let flags = self.buffers.chosen.working(&mut self.plan, count.div_ceil(32) * 4);
             let fields = [("count", count), ("key", self.problem.metric.key_within(radius) as usize)];
-            let (program, grid) = (kernels::flag(self.workshop)?, self.grid(count.div_ceil(32)));
+            let (program, grid) = (kernels::flag(self.context)?, self.grid(count.div_ceil(32)));
             let buffers = [("minima", minima), ("flags", flags)];
             let launch = Launch { program, fields: &fields, buffers: &buffers, grid, steps: 1 };
-            let stage = launch.stage(&mut self.plan, &self.workshop.device, ())?;
+            let stage = launch.stage(&mut self.plan, &self.context.device, ())?;
             self.plan.tasks.push(Task::Stage(stage));
             self.read(flags, block, Contents::Flags(span.clone()), is_last);
         }
@@ -256,13 +256,13 @@ impl<'p, 'a> Planner<'p, 'a> {
     }
 
     fn piece_with(&self, set: &Descriptors, row: usize) -> Piece {
-        let mut pieces = pieces_of(set, self.workshop);
+        let mut pieces = pieces_of(set, self.context);
         pieces.swap_remove(pieces.partition_point(|piece| piece.rows.end <= row))
     }
 
     fn cached(&mut self, set: &Descriptors<'a>, piece: &Piece) -> Option<Region> {
         let bytes = (piece.rows.len() * set.pitch()) as u64;
-        let copy = self.caches.then(|| self.workshop.copy_of(&piece.copy, bytes)).flatten();
+        let copy = self.caches.then(|| self.context.copy_of(&piece.copy, bytes)).flatten();
         self.has_streamed |= copy.is_none();
         let source = || self.routes.source(Source::Rows(set.clone(), Rows::Run(piece.rows.clone())));
         Some(self.plan.cached(&copy?, source))
@@ -291,7 +291,7 @@ impl<'p, 'a> Planner<'p, 'a> {
         let regions =
             [packed.working(&mut self.plan, rows * 2 * own.width), notes.working(&mut self.plan, rows * 8)];
         let (program, buffers) =
-            (tile.flavour.pack(self.workshop, own)?, [("packed", regions[0]), ("notes", regions[1])]);
+            (tile.flavour.pack(self.context, own)?, [("packed", regions[0]), ("notes", regions[1])]);
         let stage = self.stage(program, tile, &[], &buffers, [rows / own.packed_rows(), 1, 1], false)?;
         self.plan.tasks.push(Task::Stage(stage));
         Ok(regions)
@@ -300,13 +300,13 @@ impl<'p, 'a> Planner<'p, 'a> {
     /// Returns the minima.
     fn scan(&mut self, block: &Block, tile: Tile) -> Result<Region> {
         let (Tile { flavour, .. }, queries, rows) = (tile, tile.queries.len, tile.train.len);
-        let scan = flavour.scan_for(queries, rows, &self.workshop.device, self.aids.shuffles);
+        let scan = flavour.scan_for(queries, rows, &self.context.device, self.optional_kernels.shuffles);
         let mut norms = tile.queries.region;
         if flavour.needs_norms(scan) {
             let count = queries.next_multiple_of(4) + rows.next_multiple_of(4);
             norms = self.buffers.norms.working(&mut self.plan, count * 4);
             let stage = self.stage(
-                flavour.norms(self.workshop)?,
+                flavour.norms(self.context)?,
                 tile,
                 &[],
                 &[("norms", norms)],
@@ -324,7 +324,7 @@ impl<'p, 'a> Planner<'p, 'a> {
                 ["packed_queries", "query_notes", "packed_train", "train_notes"].into_iter().zip(packed),
             );
         }
-        let stage = self.stage(flavour.scan(self.workshop, scan)?, tile, &[], &buffers, grid, false)?;
+        let stage = self.stage(flavour.scan(self.context, scan)?, tile, &[], &buffers, grid, false)?;
         let share = rows as f64 / self.problem.sides(block)[1].len() as f64;
         let weight =
             if matches!(block.rows, Rows::Run(_)) { share * self.problem.weight(block) } else { 0.0 };
@@ -344,7 +344,7 @@ impl<'p, 'a> Planner<'p, 'a> {
         let measured = self.buffers.measured.working(&mut self.plan, count * GROUP * 4);
         let fields = [("count", count), ("per_query", per_query), ("per_list", per_list)];
         let (program, buffers) =
-            (tile.flavour.measure(self.workshop)?, [("chosen", chosen), ("measured", measured)]);
+            (tile.flavour.measure(self.context)?, [("chosen", chosen), ("measured", measured)]);
         let stage = self.stage(program, tile, &fields, &buffers, self.grid(count * GROUP), resumes)?;
         self.plan.tasks.push(Task::Stage(stage));
         Ok(measured)
@@ -374,11 +374,11 @@ impl<'p, 'a> Planner<'p, 'a> {
             [("queries", queries.region), ("train", train.region), ("mask", mask), ("centre", centre)];
         let (fields, buffers) = ([&shape, fields].concat(), [&common, buffers].concat());
         let launch = Launch { program, fields: &fields, buffers: &buffers, grid, steps: 1 };
-        launch.stage(&mut self.plan, &self.workshop.device, (flavour.quads, is_sparse))
+        launch.stage(&mut self.plan, &self.context.device, (flavour.quads, is_sparse))
     }
 
     fn grid(&self, invocations: usize) -> [usize; 3] {
-        [invocations.div_ceil(kernels::invocations(&self.workshop.device)), 1, 1]
+        [invocations.div_ceil(kernels::invocations(&self.context.device)), 1, 1]
     }
 
     fn read(&mut self, from: Region, block: &Block, contents: Contents, is_last: bool) {

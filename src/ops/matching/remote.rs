@@ -1,6 +1,6 @@
 //! A search on the server.
 
-use super::host::MatchHost;
+use super::operation::MatchOperation;
 use super::values::Kind;
 use super::{Descriptors, Match, MatchPart, Matches, Nearest};
 use crate::client::{Arrival, Client, Remote, misfit};
@@ -36,7 +36,7 @@ impl<'a, T> Nearest<'a, T> {
     }
 }
 
-impl<T> Remote for MatchHost<'_, T> {
+impl<T> Remote for MatchOperation<'_, T> {
     fn request<'s>(&'s self, client: &Client, parcel: &mut Parcel<'s>) -> Result<Request> {
         let problem = &*self.problem;
         let pairs =

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::Descriptors;
 use super::kernels::GROUP;
 use super::problem::{Block, Problem, Rows};
-use crate::link::Staging;
+use crate::channel::Staging;
 use crate::util::runs;
 
 /// A query by its place in its block, and a group by its place in its span.

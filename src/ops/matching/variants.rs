@@ -4,7 +4,7 @@ use super::cooperative::Cooperative;
 use super::kernels::{Flavour, flag, select};
 use super::values::Kind;
 use super::{Component, Descriptors, Metric};
-use crate::plan::Workshop;
+use crate::plan::PlanContext;
 use crate::{Result, f16};
 
 fn row<T: Component>(width: usize) -> Result<Descriptors<'static>> {
@@ -12,13 +12,13 @@ fn row<T: Component>(width: usize) -> Result<Descriptors<'static>> {
 }
 
 /// On a device with cooperative matrices, only those that use them.
-pub(crate) fn build(workshop: &Workshop) -> Result<()> {
+pub(crate) fn build(context: &PlanContext) -> Result<()> {
     use Metric::{Cosine, Dot, Hamming, Hamming2, L1, L2};
     // Whole slabs and ragged ones, in one run and in several, and each width that can be screened.
     for width in [1, 64, 128, 256, 2048, 2049] {
         for train in [row::<f32>(width)?, row::<f16>(width)?, row::<u8>(width)?] {
-            if workshop.device.fragments.is_some() {
-                cooperative(workshop, &train)?;
+            if context.device.fragments.is_some() {
+                cooperative(context, &train)?;
                 continue;
             }
             let metrics = [L2, L1, Cosine, Dot, Hamming, Hamming2].into_iter();
@@ -28,27 +28,27 @@ pub(crate) fn build(workshop: &Workshop) -> Result<()> {
                 {
                     let mut flavour = Flavour::new(metric, &train, masked);
                     flavour.screens = screens;
-                    plain(workshop, flavour)?;
+                    plain(context, flavour)?;
                 }
             }
         }
     }
-    select(workshop, false).and(select(workshop, true)).and(flag(workshop)).map(drop)
+    select(context, false).and(select(context, true)).and(flag(context)).map(drop)
 }
 
-fn plain(workshop: &Workshop, flavour: Flavour) -> Result<()> {
+fn plain(context: &PlanContext, flavour: Flavour) -> Result<()> {
     for queries in (0..12).map(|doublings| 1 << doublings) {
-        let scan = flavour.scan_for(queries, 1 << 20, &workshop.device, workshop.device.has_subgroups_of(8));
-        flavour.scan(workshop, scan)?;
-        flavour.needs_norms(scan).then(|| flavour.norms(workshop)).transpose()?;
+        let scan = flavour.scan_for(queries, 1 << 20, &context.device, context.device.has_subgroups_of(8));
+        flavour.scan(context, scan)?;
+        flavour.needs_norms(scan).then(|| flavour.norms(context)).transpose()?;
     }
-    flavour.measure(workshop).map(drop)
+    flavour.measure(context).map(drop)
 }
 
-fn cooperative(workshop: &Workshop, train: &Descriptors) -> Result<()> {
+fn cooperative(context: &PlanContext, train: &Descriptors) -> Result<()> {
     let mut flavour = Flavour::new(Metric::L2, train, false);
-    (flavour.screens, flavour.cooperative) = (true, Cooperative::new(workshop, Metric::L2, train));
+    (flavour.screens, flavour.cooperative) = (true, Cooperative::new(context, Metric::L2, train));
     let Some(own) = flavour.cooperative else { return Ok(()) };
-    let scan = flavour.scan_for(1, 1, &workshop.device, false);
-    flavour.scan(workshop, scan).and(flavour.pack(workshop, own)).map(drop)
+    let scan = flavour.scan_for(1, 1, &context.device, false);
+    flavour.scan(context, scan).and(flavour.pack(context, own)).map(drop)
 }

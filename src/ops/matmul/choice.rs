@@ -1,10 +1,10 @@
-//! Which kernel a multiply gets: by its shape and the device, then by tuning, and only once it has been vetted.
+//! Which kernel a multiply gets: by its shape and the device, then by tuning, and only once it has been validated.
 
 use super::cooperative::Cooperative;
 use super::kernels::Variant;
 use super::problem::Problem;
 use crate::ops::optional::has_shuffles;
-use crate::plan::{Trial, Workshop};
+use crate::plan::{PlanContext, Trial};
 use crate::{DeviceKind, Engine, Matrix, Result};
 
 /// The time of a smaller job says more of the round trip than of its kernel.
@@ -23,23 +23,23 @@ fn operations(problem: &Problem) -> f64 {
     2.0 * problem.shape().map(|side| side as f64).iter().product::<f64>()
 }
 
-fn is_vetted(workshop: &Workshop, variant: Variant) -> Result<bool> {
+fn is_valid(context: &PlanContext, variant: Variant) -> Result<bool> {
     match variant {
-        Variant::Cooperative(own) => workshop.vet(&variant.name(), |engine| is_right(engine, own)),
+        Variant::Cooperative(own) => context.validate_kernel(&variant.name(), |engine| is_right(engine, own)),
         _ => Ok(true),
     }
 }
 
-/// The kernels that tuning chooses among. The first is the default, and has been vetted.
-fn candidates(workshop: &Workshop, problem: &Problem) -> Result<Vec<Variant>> {
+/// The kernels that tuning chooses among. The first is the default, and has been validated.
+fn candidates(context: &PlanContext, problem: &Problem) -> Result<Vec<Variant>> {
     if let Some(variant) = problem.forced {
         return Ok(vec![variant]);
     }
-    let (shape, device) = (problem.shape(), &workshop.device);
-    let cooperative = Cooperative::candidates(workshop, problem.precision, shape);
+    let (shape, device) = (problem.shape(), &context.device);
+    let cooperative = Cooperative::candidates(context, problem.precision, shape);
     let mut candidates: Vec<_> = cooperative.into_iter().map(Variant::Cooperative).collect();
-    if !candidates.first().map_or(Ok(false), |&first| is_vetted(workshop, first))? {
-        let shuffles = device.kind == DeviceKind::Software && has_shuffles(workshop)?;
+    if !candidates.first().map_or(Ok(false), |&first| is_valid(context, first))? {
+        let shuffles = device.kind == DeviceKind::Software && has_shuffles(context)?;
         candidates = Variant::plain(shape[0], &problem.operands[1].layout, device, shuffles);
     }
     if operations(problem) < LEAST_TUNED_OPERATIONS {
@@ -50,27 +50,27 @@ fn candidates(workshop: &Workshop, problem: &Problem) -> Result<Vec<Variant>> {
 
 /// Only a job that `may_try` can get a kernel whose speed is not yet known.
 pub(super) fn choose(
-    workshop: &Workshop,
+    context: &PlanContext,
     problem: &Problem,
     may_try: bool,
 ) -> Result<(Choice, Option<Trial>)> {
-    let candidates = candidates(workshop, problem)?;
+    let candidates = candidates(context, problem)?;
     let default = candidates[0];
     if candidates.len() == 1 {
         return Ok((Choice { default, variant: default }, None));
     }
     let class = format!("matmul {:?}", problem.shape().map(|side| side.min(AMPLE_SIDE).next_power_of_two()));
     let names: Vec<_> = candidates.iter().map(|variant| variant.name()).collect();
-    let (at, trial) = workshop.tuning.choose(&class, &names, operations(problem), may_try);
-    let is_fit = is_vetted(workshop, candidates[at])?;
+    let (at, trial) = context.tuning.choose(&class, &names, operations(problem), may_try);
+    let is_fit = is_valid(context, candidates[at])?;
     Ok((Choice { default, variant: if is_fit { candidates[at] } else { default } }, trial.filter(|_| is_fit)))
 }
 
 /// Everything that [`choose`] can return for this problem, now or later.
-pub(super) fn every_choice(workshop: &Workshop, problem: &Problem) -> Result<Vec<Choice>> {
-    let (candidates, mut choices) = (candidates(workshop, problem)?, Vec::new());
+pub(super) fn every_choice(context: &PlanContext, problem: &Problem) -> Result<Vec<Choice>> {
+    let (candidates, mut choices) = (candidates(context, problem)?, Vec::new());
     for &variant in &candidates {
-        choices.extend(is_vetted(workshop, variant)?.then_some(Choice { default: candidates[0], variant }));
+        choices.extend(is_valid(context, variant)?.then_some(Choice { default: candidates[0], variant }));
     }
     Ok(choices)
 }

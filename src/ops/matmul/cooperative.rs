@@ -6,7 +6,7 @@ use super::Precision;
 use super::kernels::{COMMON, Load};
 use crate::device::Fragments;
 use crate::kernel::Program;
-use crate::plan::Workshop;
+use crate::plan::PlanContext;
 use crate::{Backend, Result};
 
 const KERNEL: &str = include_str!("../../../shaders/matmul/cooperative.wgsl");
@@ -27,26 +27,26 @@ pub(super) struct Cooperative {
 
 impl Cooperative {
     /// The default first, and then others that give the same bits.
-    pub fn candidates(workshop: &Workshop, precision: Precision, [m, n, k]: [usize; 3]) -> Vec<Self> {
-        let Some(fragments) = workshop.device.fragments else { return Vec::new() };
+    pub fn candidates(context: &PlanContext, precision: Precision, [m, n, k]: [usize; 3]) -> Vec<Self> {
+        let Some(fragments) = context.device.fragments else { return Vec::new() };
         let planes = if precision == Precision::F32 { 2 } else { 1 };
         // Fragments of 8 run on the units that do plain f32, where three products cannot gain.
         let has_gain = !fragments.are_emulated && (planes == 1 || fragments.side == 16);
         let is_large =
             m.min(n).min(k) >= 128 * planes && m as f64 * n as f64 * k as f64 >= f64::from(1 << 29);
         let (large, small) = ([[2, 2 * planes], [4, 4 / planes]], [[2, 2], [2, 2]]);
-        let fills_device = m.div_ceil(128) * n.div_ceil(128) >= workshop.device.fill() as usize / 8;
+        let fills_device = m.div_ceil(128) * n.div_ceil(128) >= context.device.fill() as usize / 8;
         let own = if fills_device { [large, small] } else { [small, large] };
         let tilings: &[_] = match (fragments.side, fragments.lanes, planes) {
             // Two planes need a sum of fragments, which Metal does not have.
-            (.., 2) if workshop.device.backend == Backend::Metal => &[],
-            _ if !workshop.vetting.wants(has_gain && is_large) => &[],
+            (.., 2) if context.device.backend == Backend::Metal => &[],
+            _ if !context.validation.wants(has_gain && is_large) => &[],
             _ if fragments.are_emulated => &[[[2, 2], [2, 2]], [[1, 2], [2, 2]]],
             (8, ..) => &[[[2, 2], [4, 4]], [[2, 4], [4, 2]]],
             (_, 64, _) => &[[[2, 2], [4, 4]], [[2, 2], [2, 2]]],
             _ => &own,
         };
-        let fits = |own: &Self| own.workgroup_bytes() <= workshop.device.limits.workgroup_bytes as usize;
+        let fits = |own: &Self| own.workgroup_bytes() <= context.device.limits.workgroup_bytes as usize;
         tilings
             .iter()
             .map(|&[subgroups, held]| Self { fragments, planes, subgroups, held })
@@ -125,7 +125,7 @@ impl Cooperative {
     }
 
     /// The kernel that packs an operand, and the lines and the length of K that one workgroup takes.
-    pub fn packer(self, workshop: &Workshop, load: Load) -> Result<(Arc<Program>, [usize; 2])> {
+    pub fn packer(self, context: &PlanContext, load: Load) -> Result<(Arc<Program>, [usize; 2])> {
         let invocations = if self.fragments.are_emulated { 32 } else { 256 };
         // Neighbours read neighbouring memory. Two planes read a step twice, which must stay in the cache meanwhile.
         let quads = match (load.is_along_k(), self.planes) {
@@ -144,7 +144,7 @@ impl Cooperative {
         ];
         let name = format!("matmul_pack{}_{}", self.planes, load.name());
         let program =
-            workshop.trusted(name, || self.fragments.wgsl(&(load.wgsl("a", 1, "m") + PACK), &constants))?;
+            context.trusted(name, || self.fragments.wgsl(&(load.wgsl("a", 1, "m") + PACK), &constants))?;
         Ok((program, [4 * quads, chunk]))
     }
 }

@@ -6,7 +6,7 @@ use super::cooperative::Cooperative;
 use super::panels::Bound;
 use crate::data::Layout;
 use crate::kernel::Program;
-use crate::plan::Workshop;
+use crate::plan::PlanContext;
 use crate::{DeviceInfo, DeviceKind, Result};
 
 pub(super) const COMMON: &str = include_str!("../../../shaders/matmul/common.wgsl");
@@ -167,11 +167,11 @@ impl Variant {
         format!("matmul_{family}_{}x{}", self.tile()[0], self.tile()[1])
     }
 
-    pub fn program(self, workshop: &Workshop, operands: [&Bound; 2]) -> Result<Arc<Program>> {
+    pub fn program(self, context: &PlanContext, operands: [&Bound; 2]) -> Result<Arc<Program>> {
         let scalar = matches!(self, Self::Software { .. });
         let [a, b] =
             operands.map(Load::of).map(|load| if scalar { Load { way: Way::Scalar, ..load } } else { load });
-        workshop.trusted(format!("{}_{}{}", self.name(), a.name(), b.name()), || self.wgsl([a, b]))
+        context.trusted(format!("{}_{}{}", self.name(), a.name(), b.name()), || self.wgsl([a, b]))
     }
 
     fn wgsl(self, [a, b]: [Load; 2]) -> String {
@@ -201,9 +201,9 @@ impl Variant {
     }
 }
 
-pub(super) fn fold(workshop: &Workshop, in_place: bool) -> Result<Arc<Program>> {
+pub(super) fn fold(context: &PlanContext, in_place: bool) -> Result<Arc<Program>> {
     let name = if in_place { "matmul_fold_in_place" } else { "matmul_fold" };
-    workshop.trusted(name.into(), || {
+    context.trusted(name.into(), || {
         format!(
             "{FOLD}
             const INVOCATIONS = {FOLD_INVOCATIONS}u;

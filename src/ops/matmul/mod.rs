@@ -4,9 +4,9 @@ mod blocking;
 mod choice;
 mod cooperative;
 mod destination;
-mod host;
 mod journal;
 mod kernels;
+mod operation;
 mod panels;
 mod planner;
 mod problem;
@@ -21,13 +21,13 @@ pub(crate) mod variants;
 
 pub(crate) use destination::Destination;
 use destination::Rects;
-use host::MatmulHost;
-pub use host::MatrixPart;
+use operation::MatmulOperation;
+pub use operation::MatrixPart;
 pub(super) use problem::Problem;
 use problem::check_shape;
 
 use crate::data::Values;
-use crate::plan::{Plan, Workshop};
+use crate::plan::{Plan, PlanContext};
 use crate::{Checkpoint, Data, Engine, Error, Job, Matrix, MatrixView, MatrixViewMut, Result};
 
 /// How exactly a multiply treats its operands. Sums and results are f32 either way. It parses from, and displays
@@ -136,7 +136,7 @@ impl<'a> Matmul<'a> {
     /// Compiles the kernels that `run` or `spawn` would use, so that neither waits for them.
     pub fn prepare(&self) -> Result<()> {
         let problem = self.problem(None)?;
-        self.engine.prepare(MatmulHost::new(problem, Matrix::default(), None)?)
+        self.engine.prepare(MatmulOperation::new(problem, Matrix::default(), None)?)
     }
 
     /// Writes the result into the caller's memory. After a failure, each element is final or untouched.
@@ -145,7 +145,7 @@ impl<'a> Matmul<'a> {
         let layout = destination.layout;
         check_shape("the destination", [layout.rows, layout.columns], [self.a.rows(), self.b.columns()])?;
         self.c.get_or_insert(MatrixView { data: Values::F32(Data::from(&[])), layout });
-        self.engine.run(MatmulHost::new(self.for_existing(None)?, destination, None)?)
+        self.engine.run(MatmulOperation::new(self.for_existing(None)?, destination, None)?)
     }
 
     /// Writes the result into a view of a [`Buffer`](crate::Buffer), which must not hold A or B.
@@ -179,18 +179,18 @@ impl<'a> Matmul<'a> {
     fn for_new<D: Destination>(
         &self,
         create: impl FnOnce([usize; 2]) -> Result<D>,
-    ) -> Result<MatmulHost<'a, D>> {
+    ) -> Result<MatmulOperation<'a, D>> {
         if self.beta != 0.0 && self.c.is_none() {
             return Err(Error::input(format!("beta is {}, but there is no C", self.beta))
                 .with_hint("give one with `c`, or update a matrix with `run_into`"));
         }
         let problem = self.problem(None)?;
         let destination = create(problem.result_shape())?;
-        MatmulHost::new(problem, destination, self.checkpoint.clone())
+        MatmulOperation::new(problem, destination, self.checkpoint.clone())
     }
 
-    fn for_device(&self, out: MatrixView<'a>) -> Result<MatmulHost<'a, MatrixViewMut<'static>>> {
-        MatmulHost::new(self.for_existing(Some(out))?, MatrixViewMut::new(&mut [], 0, 0)?, None)
+    fn for_device(&self, out: MatrixView<'a>) -> Result<MatmulOperation<'a, MatrixViewMut<'static>>> {
+        MatmulOperation::new(self.for_existing(Some(out))?, MatrixViewMut::new(&mut [], 0, 0)?, None)
     }
 }
 
@@ -216,9 +216,9 @@ impl Matmul<'static> {
 
 impl Problem<'_> {
     /// Adds the multiply to a chain's plan.
-    pub(super) fn add_to(&self, workshop: &Workshop, plan: &mut Plan) -> Result<()> {
-        let memory = workshop.free_memory().saturating_sub(plan.own_bytes()).max(planner::LEAST_MEMORY);
-        let (choice, _) = choice::choose(workshop, self, false)?;
-        planner::plan(workshop, self, choice, memory, &Rects::default(), plan).map(drop)
+    pub(super) fn add_to(&self, context: &PlanContext, plan: &mut Plan) -> Result<()> {
+        let memory = context.free_memory().saturating_sub(plan.own_bytes()).max(planner::LEAST_MEMORY);
+        let (choice, _) = choice::choose(context, self, false)?;
+        planner::plan(context, self, choice, memory, &Rects::default(), plan).map(drop)
     }
 }

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::blocking::{gathered, packed};
-use super::host::{Routes, Source};
+use super::operation::{Routes, Source};
 use crate::MatrixView;
 use crate::data::Layout;
 use crate::plan::{BINDING_ALIGNMENT, Plan, Region, Restore, Task};

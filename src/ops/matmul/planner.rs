@@ -6,14 +6,14 @@ use super::blocking::Blocking;
 use super::choice::Choice;
 use super::cooperative::Cooperative;
 use super::destination::Rects;
-use super::host::{Routes, Sink};
 use super::kernels::{self, FOLD_INVOCATIONS, Load, PLANES_A_STEP, Variant};
+use super::operation::{Routes, Sink};
 use super::panels::{Bound, Panels};
 use super::problem::Problem;
 use crate::data::Layout;
 use crate::ops::launch::{Launch, float};
 use crate::ops::scratch::Scratch;
-use crate::plan::{Plan, Region, Stage, Task, Workshop};
+use crate::plan::{Plan, PlanContext, Region, Stage, Task};
 use crate::util::pieces;
 use crate::{Error, Result};
 
@@ -32,7 +32,7 @@ struct Block {
 }
 
 struct Planner<'a> {
-    workshop: &'a Workshop,
+    context: &'a PlanContext,
     problem: &'a Problem<'a>,
     blocking: Blocking,
     plan: &'a mut Plan,
@@ -49,7 +49,7 @@ struct Planner<'a> {
 
 /// Adds the multiply to `plan`, in at most `memory` bytes of its own, without the blocks that are `finished`.
 pub(super) fn plan(
-    workshop: &Workshop,
+    context: &PlanContext,
     problem: &Problem,
     choice: Choice,
     memory: u64,
@@ -60,7 +60,7 @@ pub(super) fn plan(
     if m == 0 || n == 0 {
         return Ok(Routes::default());
     }
-    workshop.check_room(LEAST_MEMORY)?;
+    context.check_room(LEAST_MEMORY)?;
     if let Some((buffer, len, layout)) =
         problem.out.as_ref().and_then(|out| Some((out.data.on_device()?, out.data.len(), out.layout)))
     {
@@ -69,7 +69,7 @@ pub(super) fn plan(
         let ignores_contents = problem.beta == 0.0 || problem.c.is_some();
         plan.buffers[at].replaced |= at >= known && ignores_contents && layout.rows * layout.columns == len;
     }
-    let blocking = Blocking::new(problem, choice, &workshop.device, memory);
+    let blocking = Blocking::new(problem, choice, &context.device, memory);
     let Blocking { block: [rows, columns], panel, gather, direct, segments, .. } = blocking;
     if problem.operands.iter().zip(gather).any(|(operand, gather)| gather && operand.data.is_f16()) {
         return Err(Error::input(
@@ -95,7 +95,7 @@ pub(super) fn plan(
         c: problem.c.as_ref().map(|c| Panels::new(2, c, false, [rows, columns], 1, 0)),
         routes: Routes::default(),
         packed: Default::default(),
-        workshop,
+        context,
         problem,
         blocking,
         plan,
@@ -152,7 +152,7 @@ impl Planner<'_> {
         let a_index = block.down * whole_k.div_ceil(self.blocking.panel) + panel;
         let a = self.operands[0].get(self.plan, &mut self.routes, a_index, [block.rows.clone(), ks.clone()]);
         let b = self.operands[1].get(self.plan, &mut self.routes, panel, [block.columns.clone(), ks.clone()]);
-        let program = variant.program(self.workshop, [&a, &b])?;
+        let program = variant.program(self.context, [&a, &b])?;
         let ([packed_a, packed_b, notes], b_notes) = match variant {
             Variant::Cooperative(kernel) => self.pack(kernel, [a, b])?,
             _ => ([sums.region; 3], 0),
@@ -191,7 +191,7 @@ impl Planner<'_> {
         let steps = k.min(segment).div_ceil(variant.step());
         let launch = Launch { program, fields: &sizes, buffers: &buffers, grid, steps };
         let stage =
-            launch.stage(self.plan, &self.workshop.device, k.min(variant.step()).next_power_of_two())?;
+            launch.stage(self.plan, &self.context.device, k.min(variant.step()).next_power_of_two())?;
         self.plan.tasks.push(Task::Stage(Stage { weight: m as f64 * n as f64 * k as f64, ..stage }));
         Ok(())
     }
@@ -204,7 +204,7 @@ impl Planner<'_> {
         for (side, operand) in operands.iter().enumerate() {
             let Layout { rows, columns: k, offset, row_stride, column_stride } = operand.layout;
             regions[side] = self.packed[side].working(self.plan, kernel.packed_bytes(rows, k));
-            let (program, [lines, chunk]) = kernel.packer(self.workshop, Load::of(operand))?;
+            let (program, [lines, chunk]) = kernel.packer(self.context, Load::of(operand))?;
             let fields = [
                 ("m", rows),
                 ("k", k),
@@ -216,7 +216,7 @@ impl Planner<'_> {
             let buffers = [("a", operand.region), ("packed", regions[side]), ("notes", notes)];
             let grid = [rows.div_ceil(lines), kernel.padded(k).div_ceil(chunk), 1];
             let launch = Launch { program, fields: &fields, buffers: &buffers, grid, steps: 1 };
-            let stage = launch.stage(self.plan, &self.workshop.device, k.min(chunk).next_power_of_two())?;
+            let stage = launch.stage(self.plan, &self.context.device, k.min(chunk).next_power_of_two())?;
             self.plan.tasks.push(Task::Stage(stage));
         }
         Ok((regions, sizes[0]))
@@ -229,7 +229,7 @@ impl Planner<'_> {
         let ranges = [block.rows.clone(), block.columns.clone()];
         let c =
             self.c.as_mut().filter(|_| last).map_or(sums, |c| c.get(self.plan, &mut self.routes, 0, ranges));
-        let program = kernels::fold(self.workshop, beta != 0.0 && self.c.is_none())?;
+        let program = kernels::fold(self.context, beta != 0.0 && self.c.is_none())?;
         let sizes = [
             ("m", m),
             ("n", n),
@@ -256,7 +256,7 @@ impl Planner<'_> {
         let launch = Launch { program, fields: &sizes, buffers: &buffers, grid, steps };
         let stage = launch.stage(
             self.plan,
-            &self.workshop.device,
+            &self.context.device,
             segments.len().min(PLANES_A_STEP).next_power_of_two(),
         )?;
         let weight = (m * n * segments.len().max(1)) as f64;

@@ -1,7 +1,7 @@
 //! A multiply on the server.
 
 use super::destination::Destination;
-use super::host::MatmulHost;
+use super::operation::MatmulOperation;
 use super::problem::Problem;
 use crate::client::{Arrival, Client, Remote, misfit};
 use crate::data::Layout;
@@ -67,7 +67,7 @@ fn pack<'s, T: bytemuck::Pod + Send + Sync>(
     )
 }
 
-impl<D: Destination> Remote for MatmulHost<'_, D> {
+impl<D: Destination> Remote for MatmulOperation<'_, D> {
     fn request<'s>(&'s self, client: &Client, parcel: &mut Parcel<'s>) -> Result<Request> {
         Ok(Request::Matmul(Box::new(self.problem.request(client, parcel, self.destination.values())?)))
     }

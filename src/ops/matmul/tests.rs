@@ -87,11 +87,11 @@ fn tiny_bindings_change_no_bit() {
 #[test]
 fn preparing_builds_every_kernel_that_tuning_may_choose() {
     let engine = engine(DeviceKind::Discrete, 48 << 10, 128 << 20);
-    let (a, (workshop, _)) = (Matrix::from_fn(1300, 1300, |_, _| 1.0), engine.gpu().unwrap());
+    let (a, (context, _)) = (Matrix::from_fn(1300, 1300, |_, _| 1.0), engine.gpu().unwrap());
     let matmul = engine.matmul(&a, &a);
     matmul.prepare().unwrap();
-    let built: Vec<_> = workshop.take_programs().iter().map(|program| program.name.clone()).collect();
-    let choices = super::choice::every_choice(workshop, &matmul.problem(None).unwrap()).unwrap();
+    let built: Vec<_> = context.take_programs().iter().map(|program| program.name.clone()).collect();
+    let choices = super::choice::every_choice(context, &matmul.problem(None).unwrap()).unwrap();
     let is_built =
         |choice: &super::choice::Choice| built.iter().any(|name| name.contains(&choice.variant.name()));
     assert!(choices.len() > 1 && choices.iter().all(is_built), "{choices:?} in {built:?}");

@@ -6,11 +6,11 @@ use super::kernels::{Load, Variant, fold};
 use super::panels::Bound;
 use crate::Result;
 use crate::data::Layout;
-use crate::plan::{Region, Workshop};
+use crate::plan::{PlanContext, Region};
 
 /// On a device with cooperative matrices, only those that use them.
-pub(crate) fn build(workshop: &Workshop) -> Result<()> {
-    let (device, by_rows, mut variants) = (&workshop.device, Layout::row_major(8, 8), Vec::new());
+pub(crate) fn build(context: &PlanContext) -> Result<()> {
+    let (device, by_rows, mut variants) = (&context.device, Layout::row_major(8, 8), Vec::new());
     let region = Region { buffer: 0, offset: 0, bytes: 0 };
     let layouts = [by_rows, by_rows.transposed(), Layout { offset: 1, ..by_rows }];
     let operands =
@@ -18,7 +18,7 @@ pub(crate) fn build(workshop: &Workshop) -> Result<()> {
     let sides = || (0..16).map(|doublings| 1 << doublings);
     for [m, n, k] in sides().flat_map(|m| sides().flat_map(move |n| sides().map(move |k| [m, n, k]))) {
         let cooperative =
-            [Precision::F32, Precision::F16].map(|own| Cooperative::candidates(workshop, own, [m, n, k]));
+            [Precision::F32, Precision::F16].map(|own| Cooperative::candidates(context, own, [m, n, k]));
         let mut own: Vec<_> = cooperative.concat().into_iter().map(Variant::Cooperative).collect();
         for b in [Layout::row_major(n, k), Layout::row_major(k, n).transposed()] {
             let plain = Variant::plain(m, &b, device, device.has_subgroups_of(8));
@@ -31,11 +31,11 @@ pub(crate) fn build(workshop: &Workshop) -> Result<()> {
     // The text for one operand does not depend on the other's, so each way of loading is taken once on each side.
     for (a, b) in operands.iter().zip(operands.iter().rev()) {
         for &variant in &variants {
-            variant.program(workshop, [a, b])?;
+            variant.program(context, [a, b])?;
             if let Variant::Cooperative(own) = variant {
-                own.packer(workshop, Load::of(a))?;
+                own.packer(context, Load::of(a))?;
             }
         }
     }
-    fold(workshop, false).and(fold(workshop, true)).map(drop)
+    fold(context, false).and(fold(context, true)).map(drop)
 }

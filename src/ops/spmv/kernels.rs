@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::csr::Csr;
 use crate::kernel::Program;
 use crate::ops::optional::has_butterflies;
-use crate::plan::Workshop;
+use crate::plan::PlanContext;
 use crate::{DeviceInfo, DeviceKind, Result};
 
 macro_rules! shader {
@@ -100,14 +100,14 @@ impl Variant {
         self.lanes.map_or(1, |lanes| self.invocations / lanes)
     }
 
-    pub fn multiply(self, workshop: &Workshop, gathered: bool, coded: bool) -> Result<Arc<Program>> {
+    pub fn multiply(self, context: &PlanContext, gathered: bool, coded: bool) -> Result<Arc<Program>> {
         let lanes = self.lanes.unwrap_or(1);
-        self.program(workshop, [lanes > 1 && has_butterflies(workshop, lanes)?, gathered, coded])
+        self.program(context, [lanes > 1 && has_butterflies(context, lanes)?, gathered, coded])
     }
 
     pub fn program(
         self,
-        workshop: &Workshop,
+        context: &PlanContext,
         [shuffles, gathered, coded]: [bool; 3],
     ) -> Result<Arc<Program>> {
         let lanes = self.lanes.unwrap_or(1);
@@ -118,7 +118,7 @@ impl Variant {
         };
         let options =
             [(gathered, "_gathered"), (coded, "_diagonals")].map(|(is, word)| if is { word } else { "" });
-        workshop.built_in(format!("spmv_{name}{}", options.concat()), || {
+        context.built_in(format!("spmv_{name}{}", options.concat()), || {
             let partner = |value| {
                 format!("fn from_partner(value: f32, index: u32, gap: u32) -> f32 {{ return {value}; }}")
             };
@@ -136,13 +136,13 @@ impl Variant {
         })
     }
 
-    pub fn fold(self, workshop: &Workshop) -> Result<Arc<Program>> {
+    pub fn fold(self, context: &PlanContext) -> Result<Arc<Program>> {
         let wgsl = concat!(shader!("result"), shader!("exchange"), shader!("fold"));
-        workshop.built_in(format!("spmv_fold{}", self.invocations), || self.sized(wgsl))
+        context.built_in(format!("spmv_fold{}", self.invocations), || self.sized(wgsl))
     }
 
-    pub fn gather(self, workshop: &Workshop) -> Result<Arc<Program>> {
-        workshop.built_in(format!("spmv_gather{}", self.invocations), || self.sized(shader!("gather")))
+    pub fn gather(self, context: &PlanContext) -> Result<Arc<Program>> {
+        context.built_in(format!("spmv_gather{}", self.invocations), || self.sized(shader!("gather")))
     }
 
     fn sized(self, wgsl: &str) -> String {

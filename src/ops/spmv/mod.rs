@@ -2,9 +2,9 @@
 
 mod csr;
 mod diagonals;
-mod host;
 mod kernels;
 mod matrix;
+mod operation;
 mod planner;
 mod problem;
 #[cfg(feature = "server")]
@@ -19,16 +19,16 @@ pub(crate) mod variants;
 
 use std::sync::Arc;
 
-use host::SpmvHost;
-pub use host::VectorPart;
 pub use kernels::SpmvKernel;
 pub use matrix::SparseMatrix;
+use operation::SpmvOperation;
+pub use operation::VectorPart;
 use planner::Planner;
-pub(super) use planner::Stock;
+pub(super) use planner::SparseSources;
 pub(super) use problem::Problem;
 
 use super::allowance::Allowance;
-use crate::plan::{Plan, Workshop};
+use crate::plan::{Plan, PlanContext};
 use crate::util::zeroed;
 use crate::{Buffer, Checkpoint, Data, Engine, Error, Job, Result};
 
@@ -115,7 +115,7 @@ impl<'a> Spmv<'a> {
     /// Writes the result into the caller's memory. After a failure, each element is final or untouched.
     pub fn run_into(self, destination: &mut [f32]) -> Result<()> {
         let problem = self.for_existing(None, destination.len())?;
-        self.engine.run(SpmvHost::new(problem, None, (destination, |_| ()))?)
+        self.engine.run(SpmvOperation::new(problem, None, (destination, |_| ()))?)
     }
 
     /// Writes the result into a buffer, which must not be x.
@@ -146,14 +146,14 @@ impl<'a> Spmv<'a> {
         Problem { out: out.cloned(), ..self.problem.clone() }.checked(self.transpose, Some(len))
     }
 
-    fn for_new(&self) -> Result<SpmvHost<'a, Vec<f32>, Vec<f32>>> {
+    fn for_new(&self) -> Result<SpmvOperation<'a, Vec<f32>, Vec<f32>>> {
         let problem = self.problem.clone().checked(self.transpose, None)?;
         let destination = zeroed(problem.matrix.rows())?;
-        SpmvHost::new(problem, self.checkpoint.clone(), (destination, std::mem::take))
+        SpmvOperation::new(problem, self.checkpoint.clone(), (destination, std::mem::take))
     }
 
-    fn for_device(&self, out: &Buffer<f32>) -> Result<SpmvHost<'a, [f32; 0], ()>> {
-        SpmvHost::new(self.for_existing(Some(out), out.len())?, None, ([], |_| ()))
+    fn for_device(&self, out: &Buffer<f32>) -> Result<SpmvOperation<'a, [f32; 0], ()>> {
+        SpmvOperation::new(self.for_existing(Some(out), out.len())?, None, ([], |_| ()))
     }
 }
 
@@ -171,9 +171,14 @@ impl Spmv<'static> {
 
 impl Problem<'_> {
     /// Adds the product to a chain's plan.
-    pub(super) fn add_to(&self, workshop: &Arc<Workshop>, plan: &mut Plan, stock: &mut Stock) -> Result<()> {
+    pub(super) fn add_to(
+        &self,
+        context: &Arc<PlanContext>,
+        plan: &mut Plan,
+        sparse_sources: &mut SparseSources,
+    ) -> Result<()> {
         let product = self.product(plan);
-        Planner::new(workshop, (&self.matrix, self.kernel), Allowance::default(), plan, stock)?
+        Planner::new(context, (&self.matrix, self.kernel), Allowance::default(), plan, sparse_sources)?
             .product(product)
     }
 }

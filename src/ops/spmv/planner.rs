@@ -7,11 +7,11 @@ use std::sync::Arc;
 use super::SparseMatrix;
 use super::kernels::{SpmvKernel, Variant};
 use super::tiling::Tiling;
-use crate::link::Staging;
+use crate::channel::Staging;
 use crate::ops::allowance::Allowance;
 use crate::ops::launch::{Launch, float};
 use crate::ops::scratch::Scratch;
-use crate::plan::Workshop;
+use crate::plan::PlanContext;
 use crate::plan::{BINDING_ALIGNMENT, Plan, Region, Stage, Task};
 use crate::util::pieces;
 use crate::{DeviceKind, Result};
@@ -50,7 +50,7 @@ impl Source {
 /// Where a vector is.
 #[derive(Clone, Copy)]
 pub(super) enum Vector {
-    Host,
+    Operation,
     Device(Region),
 }
 
@@ -67,7 +67,7 @@ pub(super) struct Product {
 
 /// What the sparse products of one plan share.
 #[derive(Default)]
-pub(crate) struct Stock {
+pub(crate) struct SparseSources {
     /// The plan's number for the first of `sources`.
     pub first_source: usize,
     pub sources: Vec<Source>,
@@ -81,7 +81,7 @@ pub(crate) struct Stock {
     pub(super) powers: [Scratch; 2],
 }
 
-impl Stock {
+impl SparseSources {
     fn source(&mut self, source: Source) -> usize {
         self.sources.push(source);
         self.first_source + self.sources.len() - 1
@@ -97,9 +97,9 @@ struct Placed {
 }
 
 pub(super) struct Planner<'p> {
-    workshop: &'p Arc<Workshop>,
+    context: &'p Arc<PlanContext>,
     pub plan: &'p mut Plan,
-    pub stock: &'p mut Stock,
+    pub sparse_sources: &'p mut SparseSources,
     tiling: Arc<Tiling>,
     caches: bool,
     /// The most values in a vector of the job's own, and in a binding that may start early.
@@ -109,21 +109,29 @@ pub(super) struct Planner<'p> {
 
 impl<'p> Planner<'p> {
     pub fn new(
-        workshop: &'p Arc<Workshop>,
+        context: &'p Arc<PlanContext>,
         (matrix, kernel): (&SparseMatrix, Option<SpmvKernel>),
         allowance: Allowance,
         plan: &'p mut Plan,
-        stock: &'p mut Stock,
+        sparse_sources: &'p mut SparseSources,
     ) -> Result<Self> {
-        let (memory, binding) = (allowance.bytes(workshop)?, workshop.device.limits.binding_bytes);
+        let (memory, binding) = (allowance.bytes(context)?, context.device.limits.binding_bytes);
         // Only a shard's sections are bound, but what is gathered for it is as large as one of those.
         let shard_bytes = (memory / 3).min(binding).min(MAX_SHARD_BYTES);
         let bound_values = (binding - BINDING_ALIGNMENT) as usize / 4 / ALIGNED_VALUES * ALIGNED_VALUES;
         let own_values = (memory as usize / 5 / 4).min(bound_values);
         let variant =
-            Variant::choose(kernel, matrix.profile(), &workshop.device, matrix.columns() <= own_values);
+            Variant::choose(kernel, matrix.profile(), &context.device, matrix.columns() <= own_values);
         let tiling = matrix.tiling(variant, shard_bytes as usize);
-        Ok(Self { workshop, plan, stock, tiling, caches: allowance.caches(), own_values, bound_values })
+        Ok(Self {
+            context,
+            plan,
+            sparse_sources,
+            tiling,
+            caches: allowance.caches(),
+            own_values,
+            bound_values,
+        })
     }
 
     /// What some rows add to a job's progress.
@@ -139,9 +147,9 @@ impl<'p> Planner<'p> {
         let whole_x = match product.x {
             _ if columns == 0 => Some(self.plan.uniform(vec![0; 4])),
             Vector::Device(x) => Some(x).filter(|_| columns <= self.bound_values),
-            Vector::Host => (columns <= self.own_values).then(|| {
-                let source = self.stock.source(Source::X);
-                self.stock.x.upload(self.plan, source, 4 * columns)
+            Vector::Operation => (columns <= self.own_values).then(|| {
+                let source = self.sparse_sources.source(Source::X);
+                self.sparse_sources.x.upload(self.plan, source, 4 * columns)
             }),
         };
         let (mut start, mut placed) = (tiling.first_with(product.first_row), None);
@@ -150,7 +158,7 @@ impl<'p> Planner<'p> {
             self.add_band(&band, product, whole_x, &mut placed)?;
             start = band.end;
             // What a stage has gathered is lost if the job goes back to the readback that ends this band.
-            if let (None, Vector::Device(_), Vector::Host) = (whole_x, product.x, product.out) {
+            if let (None, Vector::Device(_), Vector::Operation) = (whole_x, product.x, product.out) {
                 placed = None;
             }
         }
@@ -159,10 +167,10 @@ impl<'p> Planner<'p> {
 
     /// The tiles of some whole rows. For the host, bands are short enough to come steadily.
     fn band(&self, start: usize, out: Vector) -> Range<usize> {
-        let (tiling, device) = (&self.tiling, &self.workshop.device);
+        let (tiling, device) = (&self.tiling, &self.context.device);
         let (most_rows, most_entries) = match out {
             Vector::Device(_) => (self.bound_values, self.own_values.saturating_mul(tiling.variant.tile / 4)),
-            Vector::Host => (self.own_values, (device.fill() as usize) << 14),
+            Vector::Operation => (self.own_values, (device.fill() as usize) << 14),
         };
         let run = tiling.longest_run(start, |tiles| {
             tiling.rows(tiles).len() <= most_rows && tiling.entries(tiles).len() <= most_entries
@@ -182,7 +190,7 @@ impl<'p> Planner<'p> {
         let (y, first_y) = self.place_y(&rows, product);
         let long_rows = &tiling.long_rows[tiling.long_among(&rows)];
         let partial_count: usize = long_rows.iter().map(|long| long.partials as usize).sum();
-        let partials = self.stock.partials.working(self.plan, 4 * partial_count.max(1));
+        let partials = self.sparse_sources.partials.working(self.plan, 4 * partial_count.max(1));
         let first_partial = long_rows.first().map_or(0, |long| long.first_partial as usize);
 
         let first_shard = tiling.shards.partition_point(|shard| shard.tiles.end <= band.start);
@@ -208,7 +216,7 @@ impl<'p> Planner<'p> {
                 // What a tile costs depends on how its matrix reads x.
                 let stage = launch.stage(
                     planner.plan,
-                    &planner.workshop.device,
+                    &planner.context.device,
                     (tiling.csr.shape, tiling.csr.values.len()),
                 )?;
                 planner.plan.tasks.push(Task::Stage(Stage { weight, ..stage }));
@@ -217,7 +225,7 @@ impl<'p> Planner<'p> {
             let tiles = band.start.max(shard.tiles.start)..band.end.min(shard.tiles.end);
             let weight = self.weight(&rows) * tiles.len() as f64 / band.len() as f64;
             let program =
-                tiling.variant.multiply(self.workshop, whole_x.is_none(), tiling.diagonals.is_some())?;
+                tiling.variant.multiply(self.context, whole_x.is_none(), tiling.diagonals.is_some())?;
             add(self, program, tiles.start - shard.tiles.start, tiles.len(), weight)?;
 
             let unfinished =
@@ -225,18 +233,18 @@ impl<'p> Planner<'p> {
             let finished = tiling.long_among(&(tiling.rows(&tiles).start..unfinished));
             if !finished.is_empty() {
                 let first = finished.start - tiling.long_among(&tiling.rows(&shard.tiles)).start;
-                add(self, tiling.variant.fold(self.workshop)?, first, finished.len(), 0.0)?;
+                add(self, tiling.variant.fold(self.context)?, first, finished.len(), 0.0)?;
             }
         }
-        if let Vector::Host = product.out {
+        if let Vector::Operation = product.out {
             self.read(y, rows);
         }
         Ok(())
     }
 
     pub fn read(&mut self, from: Region, rows: Range<usize>) {
-        self.plan.tasks.push(Task::Read { from, sink: self.stock.sinks.len(), is_final: true });
-        self.stock.sinks.push(rows);
+        self.plan.tasks.push(Task::Read { from, sink: self.sparse_sources.sinks.len(), is_final: true });
+        self.sparse_sources.sinks.push(rows);
     }
 
     /// The binding that a band's rows are written to, which holds y by then, and the row that it starts at.
@@ -244,7 +252,7 @@ impl<'p> Planner<'p> {
         let part =
             |vector: Region, rows: Range<usize>| vector.part(4 * rows.start as u64, 4 * rows.len() as u64);
         let (binding, first) = match out {
-            Vector::Host => (self.stock.out.working(self.plan, 4 * rows.len()), rows.start),
+            Vector::Operation => (self.sparse_sources.out.working(self.plan, 4 * rows.len()), rows.start),
             Vector::Device(out) => {
                 let first = rows.start / ALIGNED_VALUES * ALIGNED_VALUES;
                 (part(out, first..rows.end), first)
@@ -252,7 +260,9 @@ impl<'p> Planner<'p> {
         };
         let to = part(binding, rows.start - first..rows.end - first);
         self.plan.tasks.extend(y.map(|y| match y {
-            Vector::Host => Task::Upload { source: self.stock.source(Source::Y(rows.start)), to },
+            Vector::Operation => {
+                Task::Upload { source: self.sparse_sources.source(Source::Y(rows.start)), to }
+            }
             Vector::Device(y) => Task::Copy { from: part(y, rows.clone()), to },
         }));
         (binding, first)
@@ -263,20 +273,20 @@ impl<'p> Planner<'p> {
         let tiling = Arc::clone(&self.tiling);
         let (tiles, cached) = (&tiling.shards[shard].tiles, &tiling.shards[shard].copy);
         let (bytes, source) = (tiling.bytes(tiles), Source::Shard(Arc::clone(&tiling), shard));
-        let buffer = match self.caches.then(|| self.workshop.copy_of(cached, bytes as u64)).flatten() {
-            Some(copy) => self.plan.cached(&copy, || self.stock.source(source)),
+        let buffer = match self.caches.then(|| self.context.copy_of(cached, bytes as u64)).flatten() {
+            Some(copy) => self.plan.cached(&copy, || self.sparse_sources.source(source)),
             None => {
-                let source = self.stock.source(source);
-                self.stock.shard.upload(self.plan, source, bytes)
+                let source = self.sparse_sources.source(source);
+                self.sparse_sources.shard.upload(self.plan, source, bytes)
             }
         };
         let sections = tiling.bindings(shard, buffer);
         let [_, _, _, columns, ..] = sections;
         let x = match (whole_x, x) {
             (Some(x), _) => x,
-            (None, Vector::Host) => {
-                let source = self.stock.source(Source::Gathered(tiling, shard));
-                self.stock.x.upload(self.plan, source, columns.1.bytes as usize)
+            (None, Vector::Operation) => {
+                let source = self.sparse_sources.source(Source::Gathered(tiling, shard));
+                self.sparse_sources.x.upload(self.plan, source, columns.1.bytes as usize)
             }
             (None, Vector::Device(x)) => self.gather(x, columns.1)?,
         };
@@ -284,18 +294,18 @@ impl<'p> Planner<'p> {
     }
 
     fn gather(&mut self, x: Region, columns: Region) -> Result<Region> {
-        let gathered = self.stock.gathered.working(self.plan, columns.bytes as usize);
+        let gathered = self.sparse_sources.gathered.working(self.plan, columns.bytes as usize);
         let (variant, entries) = (self.tiling.variant, columns.bytes as usize / 4);
         for window in pieces(0..self.tiling.csr.shape[1], self.bound_values) {
             let x = x.part(4 * window.start as u64, 4 * window.len() as u64);
             let launch = Launch {
-                program: variant.gather(self.workshop)?,
+                program: variant.gather(self.context)?,
                 fields: &[("entries", entries), ("first_column", window.start)],
                 buffers: &[("columns", columns), ("x", x), ("gathered", gathered)],
                 grid: [entries.div_ceil(variant.invocations), 1, 1],
                 steps: 1,
             };
-            let stage = launch.stage(self.plan, &self.workshop.device, ())?;
+            let stage = launch.stage(self.plan, &self.context.device, ())?;
             self.plan.tasks.push(Task::Stage(stage));
         }
         Ok(gathered)
@@ -303,7 +313,7 @@ impl<'p> Planner<'p> {
 
     /// How many products in a row are worth one trip of the vector to the host and back.
     pub fn products_a_trip(&self) -> u64 {
-        let device = &self.workshop.device;
+        let device = &self.context.device;
         let entries = f64::from(device.fill()) * if device.kind == DeviceKind::Software { 2e6 } else { 6e7 };
         (entries / self.weight(&(0..self.tiling.csr.shape[0]))).ceil() as u64
     }

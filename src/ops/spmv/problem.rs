@@ -76,14 +76,14 @@ impl Problem<'_> {
     pub(super) fn product(&self, plan: &mut Plan) -> Product {
         let known = plan.buffers.len();
         let mut place = |buffer: Option<&Buffer<f32>>| {
-            buffer.map_or(Vector::Host, |buffer| {
+            buffer.map_or(Vector::Operation, |buffer| {
                 Vector::Device(plan.resident(&buffer.resident).part(0, 4 * buffer.len() as u64))
             })
         };
         let (x, out) = (place(self.x.on_device()), place(self.out.as_ref()));
         let y = match (&self.y, out) {
             (Some(y), _) => Some(place(y.on_device())),
-            (None, Vector::Host) if self.beta != 0.0 => Some(Vector::Host),
+            (None, Vector::Operation) if self.beta != 0.0 => Some(Vector::Operation),
             (None, _) => None,
         };
         if let Vector::Device(out) = out {

@@ -1,6 +1,6 @@
 //! A sparse product on the server.
 
-use super::host::SpmvHost;
+use super::operation::SpmvOperation;
 use super::problem::Problem;
 use crate::Result;
 use crate::client::{Arrival, Client, Remote, misfit};
@@ -40,7 +40,7 @@ impl Problem<'_> {
     }
 }
 
-impl<D: AsRef<[f32]> + AsMut<[f32]>, T> Remote for SpmvHost<'_, D, T> {
+impl<D: AsRef<[f32]> + AsMut<[f32]>, T> Remote for SpmvOperation<'_, D, T> {
     fn request<'s>(&'s self, client: &Client, parcel: &mut Parcel<'s>) -> Result<Request> {
         Ok(Request::Spmv(Box::new(self.problem.request(client, parcel, self.destination.as_ref())?)))
     }

@@ -11,7 +11,7 @@ use bytemuck::{Pod, Zeroable, cast_slice};
 use super::csr::Csr;
 use super::diagonals::Diagonals;
 use super::kernels::Variant;
-use crate::link::Staging;
+use crate::channel::Staging;
 use crate::plan::Cached;
 use crate::plan::{BINDING_ALIGNMENT, Region};
 

@@ -3,20 +3,20 @@
 use super::csr::Csr;
 use super::kernels::{Profile, SpmvKernel, Variant};
 use crate::Result;
-use crate::plan::Workshop;
+use crate::plan::PlanContext;
 
-pub(crate) fn build(workshop: &Workshop) -> Result<()> {
+pub(crate) fn build(context: &PlanContext) -> Result<()> {
     let mut profile = Profile::of(&Csr::new::<u32, u32>([0, 0], &[0], &[], &[])?);
     for kernel in [SpmvKernel::Rows, SpmvKernel::Lanes, SpmvKernel::Balanced] {
         for doublings in 0..12 {
             profile.mean = 1 << doublings;
-            let variant = Variant::choose(Some(kernel), profile, &workshop.device, true);
-            for shuffles in [false, workshop.device.features.contains(&"subgroups")] {
+            let variant = Variant::choose(Some(kernel), profile, &context.device, true);
+            for shuffles in [false, context.device.features.contains(&"subgroups")] {
                 for [gathered, coded] in [[false; 2], [true, false], [false, variant.takes_diagonals]] {
-                    variant.program(workshop, [shuffles, gathered, coded])?;
+                    variant.program(context, [shuffles, gathered, coded])?;
                 }
             }
-            variant.fold(workshop).and(variant.gather(workshop))?;
+            variant.fold(context).and(variant.gather(context))?;
         }
     }
     Ok(())

@@ -4,11 +4,11 @@ use super::Run;
 use crate::Result;
 use crate::plan::{BufferSpec, Region, Stage, Task};
 use crate::scheduler::device::{Device, SMALL_BYTES, Span};
-use crate::scheduler::residents::{Kit, Needs, Residents};
+use crate::scheduler::residents::{CachedBindings, Needs, Residents};
 use crate::splitter::Splitter;
 
 /// The most memory that a call leaves to the next.
-const KIT_BYTES: u64 = 32 << 10;
+const CACHED_BYTES: u64 = 32 << 10;
 
 impl<D: Device> Run<D> {
     /// Gets the job ready for its next slice, and says whether it is.
@@ -29,21 +29,22 @@ impl<D: Device> Run<D> {
         if self.buffers.is_empty() {
             self.set_up(device, residents)?;
         }
-        self.feed.ask(device, splitter, &self.link)?;
+        self.feed.ask(device, splitter, &self.channel)?;
         Ok(self.feed.is_caught_up() || !splitter.is_off())
     }
 
-    /// Allocates the buffers, and queues the transfers that bring them to the last mark.
+    /// Allocates the buffers, and queues the transfers that bring them to the last restore point.
     fn set_up(&mut self, device: &mut D, residents: &mut Residents<D>) -> Result<()> {
-        let kit = self.kit_holder().and_then(|holder| residents.kit(holder)?.take());
-        let mut kit = kit.filter(|kit| kit.fits.iter().copied().eq(self.plan.buffers.iter().map(fit)));
-        let (plan, mark) = (&self.plan, &self.marks.last);
-        let (mut buffers, mut tasks) = (Vec::new(), plan.restore(mark));
+        let cached = self.cache_owner().and_then(|holder| residents.cached(holder)?.take());
+        let mut cached =
+            cached.filter(|cached| cached.fits.iter().copied().eq(self.plan.buffers.iter().map(fit)));
+        let (plan, restore_point) = (&self.plan, &self.restore_points.last);
+        let (mut buffers, mut tasks) = (Vec::new(), plan.restore(restore_point));
         for (at, spec) in plan.buffers.iter().enumerate() {
             buffers.push(match &spec.resident {
                 _ if spec.bytes == 0 => None,
                 None => {
-                    let is_saved = mark.saved(at).is_some();
+                    let is_saved = restore_point.saved(at).is_some();
                     if spec.is_scratch
                         && spec.bytes > SMALL_BYTES
                         && !is_saved
@@ -51,14 +52,14 @@ impl<D: Device> Run<D> {
                     {
                         tasks.push(Task::Clear(plan.whole(at)));
                     }
-                    let kept = kit.as_mut().and_then(|kit| kit.buffers[at].take());
+                    let kept = cached.as_mut().and_then(|cached| cached.buffers[at].take());
                     Some(kept.map_or_else(|| device.buffer(spec.bytes), Ok)?)
                 }
                 Some(resident) if spec.is_foreign() => {
                     resident.foreign.as_deref().map(|own| device.import(own)).transpose()?
                 }
                 Some(resident) => {
-                    let is_saved = mark.saved(at).is_some();
+                    let is_saved = restore_point.saved(at).is_some();
                     let (buffer, needs) = residents.claim(
                         device,
                         resident,
@@ -80,21 +81,22 @@ impl<D: Device> Run<D> {
             });
         }
         // Results that a checkpoint's snapshot holds have yet to reach this process.
-        if self.marks.needs_snapshots() && self.marks.delivered.0 <= plan.start.cursor.task {
+        if self.restore_points.needs_snapshots() && self.restore_points.delivered.0 <= plan.start.cursor.task
+        {
             tasks.extend(plan.tasks[..plan.start.cursor.task].iter().filter_map(|task| match *task {
                 Task::Read { from, sink, .. } => Some(Task::Read { from, sink, is_final: false }),
                 _ => None,
             }));
         }
-        self.feed.want(tasks.iter().chain(&plan.tasks[mark.cursor.task..]));
-        (self.buffers, self.detour) = (buffers, tasks.into_iter().map(|task| (task, 0)).collect());
-        self.bound = kit.map(|kit| kit.bound).unwrap_or_default();
+        self.feed.want(tasks.iter().chain(&plan.tasks[restore_point.cursor.task..]));
+        (self.buffers, self.extra_transfers) = (buffers, tasks.into_iter().map(|task| (task, 0)).collect());
+        self.bound = cached.map(|cached| cached.bound).unwrap_or_default();
         Ok(())
     }
 
     /// The state of the instance, if this is a short call. Making bind groups would take most of its time.
-    fn kit_holder(&self) -> Option<u64> {
-        let state = self.plan.replayed.first().filter(|_| self.own_bytes <= KIT_BYTES)?;
+    fn cache_owner(&self) -> Option<u64> {
+        let state = self.plan.replayed.first().filter(|_| self.own_bytes <= CACHED_BYTES)?;
         let is_ours = !self.plan.buffers.iter().any(BufferSpec::is_foreign);
         self.plan.buffers[*state].resident.as_ref().map(|state| state.id).filter(|_| is_ours)
     }
@@ -118,18 +120,25 @@ impl<D: Device> Run<D> {
     pub fn settle(&mut self, well: bool, residents: &mut Residents<D>) {
         for used in &self.residents {
             if well {
-                let backup =
-                    || self.plan.buffers.get(used.buffer)?.backup.clone().or(self.marks.take(used.buffer));
+                let backup = || {
+                    self.plan
+                        .buffers
+                        .get(used.buffer)?
+                        .backup
+                        .clone()
+                        .or(self.restore_points.take(used.buffer))
+                };
                 residents.settle(used.id, used.writes.then(backup));
             } else if used.writes && self.would_spoil() {
                 // A job queued behind this one would read half a result, or none.
                 residents.spoil(used.id);
             }
         }
-        let holder = self.kit_holder().filter(|_| well && !self.buffers.is_empty());
-        if let Some(kit) = holder.and_then(|holder| residents.kit(holder)) {
+        let holder = self.cache_owner().filter(|_| well && !self.buffers.is_empty());
+        if let Some(cached) = holder.and_then(|holder| residents.cached(holder)) {
             let (buffers, bound) = (std::mem::take(&mut self.buffers), std::mem::take(&mut self.bound));
-            *kit = Some(Kit { fits: self.plan.buffers.iter().map(fit).collect(), buffers, bound });
+            *cached =
+                Some(CachedBindings { fits: self.plan.buffers.iter().map(fit).collect(), buffers, bound });
         }
     }
 

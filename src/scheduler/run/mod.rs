@@ -10,10 +10,10 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::device::{Device, SMALL_BYTES};
 use super::feed::{CHUNKS_AHEAD, Feed};
-use super::marks::Marks;
+use super::restore_points::RestorePoints;
 use super::slice::{Manifest, Recipient, SMALL_TOTAL};
+use crate::channel::{JobChannel, JobRequest, Readback};
 use crate::kernel::Program;
-use crate::link::{Errand, Link, Readback};
 use crate::plan::{BufferSpec, Cursor, Plan, Region, Task};
 use crate::splitter::Work;
 use crate::{Priority, Result};
@@ -38,7 +38,7 @@ pub(super) struct Used {
 
 pub(super) struct Run<D: Device> {
     pub plan: Arc<Plan>,
-    pub link: Link,
+    pub channel: JobChannel,
     pub paused: bool,
     /// The weighted time that it has had, counted from where the other jobs stood when it started.
     pub served: f64,
@@ -62,31 +62,31 @@ pub(super) struct Run<D: Device> {
     pub has_submitted: bool,
     /// Whether an earlier plan of the job has.
     has_run_before: bool,
-    /// Set while its host side looks for another plan: how the job ends if there is none.
+    /// Set while its operation looks for another plan: how the job ends if there is none.
     pub fallback: Option<Result<()>>,
     /// Whether it has been cancelled, and only its last snapshot is left to take.
     pub stopping: bool,
 
-    pub marks: Marks,
-    /// Whether the detour ends with a snapshot.
-    pub marking: bool,
+    pub restore_points: RestorePoints,
+    /// Whether the extra transfers end with a snapshot.
+    pub is_taking_snapshot: bool,
     /// Counts the times that it has gone back. A slice from an earlier epoch is void.
     pub epoch: u64,
     /// Its failures since it last got further than `furthest`. While it has any, it runs alone.
     pub strikes: u32,
     furthest: f64,
-    /// The tests that its host side has yet to answer, and how many of those are void.
+    /// The tests that its operation has yet to answer, and how many of those are void.
     tests_out: (usize, usize),
 
     /// The next work to cut.
     pub cursor: Cursor,
     /// Transfers that come before that, each with the bytes of it that have been cut.
-    pub detour: VecDeque<(Task, u64)>,
+    pub extra_transfers: VecDeque<(Task, u64)>,
     pub question: Question,
     pub feed: Feed,
     /// The bytes of readbacks in flight.
     pub reading_bytes: u64,
-    /// The sizes of the readbacks that the host side has yet to take in.
+    /// The sizes of the readbacks that the operation has yet to take in.
     draining: VecDeque<u64>,
     /// The work that this job has run some of.
     pub tried: FxHashSet<Work>,
@@ -102,7 +102,7 @@ pub(super) struct Run<D: Device> {
 }
 
 impl<D: Device> Run<D> {
-    pub fn new(plan: Plan, link: Link, memory_limit: u64) -> Self {
+    pub fn new(plan: Plan, channel: JobChannel, memory_limit: u64) -> Self {
         let written = plan.written();
         let used = |(buffer, spec): (usize, &BufferSpec)| {
             Some(Used {
@@ -120,14 +120,14 @@ impl<D: Device> Run<D> {
             .sum();
         let recurs =
             plan.snapshots.is_some() || plan.tasks.iter().any(|task| matches!(task, Task::Repeat(_)));
-        let marks = Marks::new(&plan);
-        let saved: u64 = marks.state.iter().map(|&buffer| plan.buffers[buffer].bytes).sum();
+        let restore_points = RestorePoints::new(&plan);
+        let saved: u64 = restore_points.state.iter().map(|&buffer| plan.buffers[buffer].bytes).sum();
         let small_bytes = small_bytes(&plan);
         let residents = plan.buffers.iter().enumerate().filter_map(used);
         let (has_stages, total) = (plan.stages().next().is_some(), plan.weight());
         Self {
-            weight: link.status.priority.weight(),
-            link,
+            weight: channel.status.priority.weight(),
+            channel,
             paused: false,
             served: 0.0,
             own_bytes: plan.own_bytes(),
@@ -138,8 +138,8 @@ impl<D: Device> Run<D> {
             has_run_before: false,
             fallback: None,
             stopping: false,
-            marks,
-            marking: false,
+            restore_points,
+            is_taking_snapshot: false,
             epoch: 0,
             strikes: 0,
             furthest: 0.0,
@@ -150,7 +150,7 @@ impl<D: Device> Run<D> {
             small_bytes: small_bytes.unwrap_or(0),
             residents: residents.collect(),
             cursor: plan.start.cursor.clone(),
-            detour: VecDeque::new(),
+            extra_transfers: VecDeque::new(),
             question: Question::None,
             feed: Feed::new(memory_limit, moved),
             reading_bytes: 0,
@@ -167,7 +167,7 @@ impl<D: Device> Run<D> {
     }
 
     pub fn priority(&self) -> Priority {
-        self.link.status.priority
+        self.channel.status.priority
     }
 
     pub fn is_urgent(&self) -> bool {
@@ -176,8 +176,8 @@ impl<D: Device> Run<D> {
 
     /// The same job, at the start of another plan.
     pub fn with_plan(self, plan: Plan, memory_limit: u64) -> Self {
-        let Self { link, paused, served, mut feed, has_started, strikes, furthest, .. } = self;
-        let (epoch, next) = (self.epoch + 1, Self::new(plan, link, memory_limit));
+        let Self { channel, paused, served, mut feed, has_started, strikes, furthest, .. } = self;
+        let (epoch, next) = (self.epoch + 1, Self::new(plan, channel, memory_limit));
         feed.chunk_bytes = next.feed.chunk_bytes;
         Self {
             paused,
@@ -206,9 +206,12 @@ impl<D: Device> Run<D> {
     }
 
     pub fn is_complete(&self) -> bool {
-        let at_end =
-            if self.stopping { !self.marks.taking } else { self.cursor.task == self.plan.tasks.len() };
-        at_end && self.detour.is_empty() && self.in_flight == 0 && self.fallback.is_none()
+        let at_end = if self.stopping {
+            !self.restore_points.taking
+        } else {
+            self.cursor.task == self.plan.tasks.len()
+        };
+        at_end && self.extra_transfers.is_empty() && self.in_flight == 0 && self.fallback.is_none()
     }
 
     /// The share of the job that has been cut.
@@ -253,25 +256,29 @@ impl<D: Device> Run<D> {
             self.strikes = 0;
         }
         if manifest.reads.iter().any(|(recipient, _)| matches!(recipient, Recipient::Save(_))) {
-            self.marks.charge(seconds);
+            self.restore_points.charge(seconds);
         }
         for ((recipient, bytes), data) in manifest.reads.into_iter().zip(reads) {
             match recipient {
                 Recipient::Sink(delivery) | Recipient::Final(delivery, _) => {
                     if let Recipient::Final(_, task) = recipient {
-                        self.marks.delivered = (task, delivery.offset + bytes);
+                        self.restore_points.delivered = (task, delivery.offset + bytes);
                     }
                     self.reading_bytes -= bytes;
                     self.draining.push_back(bytes);
-                    self.link.post(Errand::Drain { delivery, data, is_awaited: !self.is_complete() });
+                    self.channel.send_request(JobRequest::Drain {
+                        delivery,
+                        data,
+                        is_awaited: !self.is_complete(),
+                    });
                 }
                 Recipient::Save(buffer) => {
                     self.reading_bytes -= bytes;
-                    self.marks.receive(buffer, self.plan.buffers[buffer].bytes, (*data).as_ref());
+                    self.restore_points.receive(buffer, self.plan.buffers[buffer].bytes, (*data).as_ref());
                 }
                 Recipient::Test { test, rounds } => {
                     self.tests_out.0 += 1;
-                    self.link.post(Errand::Test { test, rounds, data });
+                    self.channel.send_request(JobRequest::Test { test, rounds, data });
                 }
                 Recipient::Grid => {
                     let mut sides = (*data).as_ref().chunks_exact(4).map(bytemuck::pod_read_unaligned);
@@ -280,10 +287,10 @@ impl<D: Device> Run<D> {
                 }
             }
         }
-        if let Some(cursor) = manifest.mark {
-            self.marks.commit(cursor, now);
+        if let Some(cursor) = manifest.restore_point {
+            self.restore_points.commit(cursor, now);
             if self.plan.checkpoints {
-                self.link.post(Errand::Mark(self.marks.last.clone()));
+                self.channel.send_request(JobRequest::RestorePoint(self.restore_points.last.clone()));
             }
         }
     }

@@ -11,8 +11,8 @@ use proptest::test_runner::RngSeed;
 
 use super::simulated::{Fault, Ran, Simulated, Stamps, Traits};
 use super::*;
+use crate::channel::{JobChannel, JobRequest, Status};
 use crate::kernel::{Options, Program, Source, Window};
-use crate::link::{Errand, Link, Status};
 use crate::plan::{Plan, Restore, Stage, Task};
 use crate::splitter::Work;
 use crate::{DeviceInfo, DeviceKind, Priority, Timing};
@@ -45,11 +45,11 @@ fn lasting(seconds: f64, traits: &Traits) -> Plan {
 
 struct Started {
     status: Arc<Status>,
-    errands: Receiver<Errand>,
+    requests: Receiver<JobRequest>,
     outcome: Option<Result<()>>,
 }
 
-/// A scheduler, and the host side of its jobs.
+/// A scheduler, and the driver of its jobs.
 struct Rig {
     scheduler: Scheduler<Simulated>,
     jobs: Vec<Started>,
@@ -79,11 +79,11 @@ impl Rig {
 
     fn start_for(&mut self, owner: u64, priority: Priority, mut plan: Plan) -> usize {
         plan.seal();
-        let (status, (post, errands)) =
+        let (status, (send_request, requests)) =
             (Arc::new(Status::new(plan.name.clone(), priority).owned_by(owner, None)), channel());
-        let link = Link::new(Arc::clone(&status), move |errand| drop(post.send(errand)));
-        self.scheduler.handle(Event::Start(Box::new(plan), link));
-        self.jobs.push(Started { status, errands, outcome: None });
+        let channel = JobChannel::new(Arc::clone(&status), move |request| drop(send_request.send(request)));
+        self.scheduler.handle(Event::Start(Box::new(plan), channel));
+        self.jobs.push(Started { status, requests, outcome: None });
         self.jobs.len() - 1
     }
 
@@ -99,14 +99,16 @@ impl Rig {
                 || self.scheduler.rest().map(|rest| self.scheduler.device.sleep(rest)).is_some();
             for started in &mut self.jobs {
                 let job = started.status.job;
-                for errand in started.errands.try_iter() {
+                for request in started.requests.try_iter() {
                     busy = true;
-                    match errand {
-                        Errand::Fill { staging, .. } => self.scheduler.handle(Event::Filled { job, staging }),
-                        Errand::Test { .. } => self.scheduler.handle(Event::Verdict { job, stop: false }),
-                        Errand::Drain { is_awaited: false, .. } => {}
-                        Errand::Drain { .. } => self.scheduler.handle(Event::Drained { job }),
-                        Errand::Finish(outcome, _) => started.outcome = Some(outcome),
+                    match request {
+                        JobRequest::Fill { staging, .. } => {
+                            self.scheduler.handle(Event::Filled { job, staging })
+                        }
+                        JobRequest::Test { .. } => self.scheduler.handle(Event::Verdict { job, stop: false }),
+                        JobRequest::Drain { is_awaited: false, .. } => {}
+                        JobRequest::Drain { .. } => self.scheduler.handle(Event::Drained { job }),
+                        JobRequest::Finish(outcome, _) => started.outcome = Some(outcome),
                         _ => unreachable!(),
                     }
                 }

@@ -10,15 +10,15 @@ use std::time::Duration;
 use bytemuck::Pod;
 
 use super::history::Entry;
-use super::instance::Home;
+use super::instance::InstanceState;
 use super::{Instance, Port, Role, SavedState, Values};
+use crate::channel::{Delivery, Staging};
 use crate::cpu::Cores;
-use crate::job::{Demand, Host, Reach, Turn};
-use crate::link::{Delivery, Staging};
+use crate::job::{Demand, Operation, Reach, Turn};
 use crate::ops::chain::buffers::{Named, Start, StoreBytes};
-use crate::ops::chain::host::ChainHost;
+use crate::ops::chain::operation::ChainOperation;
 use crate::ops::chain::{Recipe, Section};
-use crate::plan::{Plan, Task, Workshop};
+use crate::plan::{Plan, PlanContext, Task};
 use crate::util::{hash, lock};
 use crate::{Engine, Error, Job, Outputs, Result, Stage};
 
@@ -62,10 +62,10 @@ impl<'i> Call<'i> {
 
     /// Waits for the outputs.
     pub fn run(mut self) -> Result<Outputs> {
-        let host = self.host(|_| Ok(None))?;
+        let operation = self.operation(|_| Ok(None))?;
         self.instance
             .engine
-            .run(CallHost { is_awaited: true, ..host })
+            .run(CallOperation { is_awaited: true, ..operation })
             .inspect(|_| self.instance.cast_shadow())
     }
 
@@ -80,26 +80,29 @@ impl<'i> Call<'i> {
         mut self,
         stages: impl FnOnce(usize) -> Result<Option<Vec<Stage>>>,
     ) -> Result<Job<Outputs>> {
-        self.host(stages)?.spawn(&self.instance.engine).inspect(|_| self.instance.cast_shadow())
+        self.operation(stages)?.spawn(&self.instance.engine).inspect(|_| self.instance.cast_shadow())
     }
 
     /// Checks and compiles the kernels of a call of one frame.
     pub(super) fn prepare(self) -> Result<()> {
         let zeros = |port: &Port| Ok(Arc::from(port.model.store()?));
         let inputs = self.instance.procedure().ports(Role::Input).map(zeros).collect::<Result<_>>()?;
-        let host = self.host_of(inputs, 1, None);
-        self.instance.engine.prepare(host.chain_for(&host.entry, false))
+        let operation = self.host_of(inputs, 1, None);
+        self.instance.engine.prepare(operation.chain_for(&operation.entry, false))
     }
 
     /// A call of no frames, whose one output is the saved state.
     pub(super) fn save(self) -> Result<Job<Outputs>> {
         let none = |port: &Port| Ok(Arc::from(port.model.resized(0, Start::Zeros, true).store()?));
         let inputs = self.instance.procedure().ports(Role::Input).map(none).collect::<Result<_>>()?;
-        CallHost { takes_snapshot: true, saves: true, ..self.host_of(inputs, 0, None) }
+        CallOperation { takes_snapshot: true, saves: true, ..self.host_of(inputs, 0, None) }
             .spawn(&self.instance.engine)
     }
 
-    fn host(&mut self, stages: impl FnOnce(usize) -> Result<Option<Vec<Stage>>>) -> Result<CallHost> {
+    fn operation(
+        &mut self,
+        stages: impl FnOnce(usize) -> Result<Option<Vec<Stage>>>,
+    ) -> Result<CallOperation> {
         let (mut inputs, mut frames) = (Vec::new(), self.frames);
         let given = std::mem::replace(&mut self.inputs, Ok(Vec::new()))?;
         for (Port { model, .. }, given) in self.instance.procedure().ports(Role::Input).zip(given) {
@@ -117,7 +120,7 @@ impl<'i> Call<'i> {
         }
         let frames = frames.unwrap_or(1);
         // A kernel that was made for this call alone must stay on the server until that has been sent.
-        let Home { procedure, on_server, .. } = &*self.instance.home;
+        let InstanceState { procedure, on_server, .. } = &*self.instance.shared;
         let is_sent = on_server.is_some() && procedure.filter.is_none() && frames > 0;
         Ok(self.host_of(
             inputs,
@@ -126,9 +129,9 @@ impl<'i> Call<'i> {
         ))
     }
 
-    fn host_of(&self, inputs: Vec<Values>, frames: usize, stages: Option<Vec<Stage>>) -> CallHost {
-        let Instance { home, settings, .. } = &*self.instance;
-        let history = lock(&home.history);
+    fn host_of(&self, inputs: Vec<Values>, frames: usize, stages: Option<Vec<Stage>>) -> CallOperation {
+        let Instance { shared, settings, .. } = &*self.instance;
+        let history = lock(&shared.history);
         let entry = Arc::new(Entry {
             number: history.calls,
             start: history.frames,
@@ -139,10 +142,10 @@ impl<'i> Call<'i> {
         });
         let is_due =
             if self.instance.has_shadow() { history.is_overdue() } else { history.is_snapshot_due(&entry) };
-        let takes_snapshot = home.is_on_cpu || is_due;
-        let (chain, replay, outputs) = (ChainHost::new(Recipe::default()), VecDeque::new(), None);
-        CallHost {
-            home: Arc::clone(home),
+        let takes_snapshot = shared.is_on_cpu || is_due;
+        let (chain, replay, outputs) = (ChainOperation::new(Recipe::default()), VecDeque::new(), None);
+        CallOperation {
+            shared: Arc::clone(shared),
             entry,
             takes_snapshot,
             saves: false,
@@ -161,8 +164,8 @@ pub(super) fn saved(bytes: Vec<u8>) -> Outputs {
     Outputs { buffers: vec![(SAVED.into(), "u8", Box::new(bytes))], stopped_after: None }
 }
 
-pub(super) struct CallHost {
-    pub home: Arc<Home>,
+pub(super) struct CallOperation {
+    pub shared: Arc<InstanceState>,
     pub entry: Arc<Entry>,
     takes_snapshot: bool,
     /// Whether the caller wants that snapshot.
@@ -170,19 +173,22 @@ pub(super) struct CallHost {
     #[cfg_attr(not(feature = "server"), expect(dead_code))]
     pub is_awaited: bool,
     /// That of the current plan.
-    chain: ChainHost<'static>,
+    chain: ChainOperation<'static>,
     /// The earlier calls that are left to run again.
     replay: VecDeque<Arc<Entry>>,
     pub outputs: Option<Outputs>,
 }
 
-impl CallHost {
+impl CallOperation {
     fn spawn(self, engine: &Engine) -> Result<Job<Outputs>> {
-        engine.spawn_after(self, |host| if host.home.is_on_cpu { host.run_twin() } else { Ok(()) })
+        engine.spawn_after(
+            self,
+            |operation| if operation.shared.is_on_cpu { operation.run_twin() } else { Ok(()) },
+        )
     }
 
-    fn chain_for(&self, entry: &Arc<Entry>, returns_state: bool) -> ChainHost<'static> {
-        let Home { procedure, state, constants, history, .. } = &*self.home;
+    fn chain_for(&self, entry: &Arc<Entry>, returns_state: bool) -> ChainOperation<'static> {
+        let InstanceState { procedure, state, constants, history, .. } = &*self.shared;
         let on_host = |values: &Values| Start::Host(Box::new(Arc::clone(values)));
         let mut buffers: Vec<Named> = Vec::new();
         for role in [Role::Input, Role::Output, Role::State, Role::Constant] {
@@ -209,7 +215,7 @@ impl CallHost {
             Recipe { buffers, name: Some(procedure.id.clone()), is_call: true, ..Recipe::default() };
         if entry.frames == 0 {
             recipe.twin = Some(Box::new(|_| Ok(())));
-            return ChainHost::new(recipe);
+            return ChainOperation::new(recipe);
         }
         let stages = entry.stages.clone().unwrap_or_else(|| procedure.stages_of(entry.frames));
         (recipe.sections, recipe.settings) =
@@ -221,17 +227,17 @@ impl CallHost {
             .twin
             .clone()
             .map(|twin| Box::new(move |arrays: &mut crate::Twin| twin(arrays, start)) as _);
-        ChainHost::new(recipe)
+        ChainOperation::new(recipe)
     }
 
     /// The plan of the next call to run again, or with none left, of this one.
-    fn next_call(&mut self, workshop: &Arc<Workshop>) -> Result<Plan> {
+    fn next_call(&mut self, context: &Arc<PlanContext>) -> Result<Plan> {
         let earlier = self.replay.pop_front();
         self.chain =
             self.chain_for(earlier.as_ref().unwrap_or(&self.entry), earlier.is_none() && self.takes_snapshot);
-        let mut plan = self.chain.plan(workshop)?;
+        let mut plan = self.chain.plan(context)?;
         let written = plan.written();
-        for (port, constant) in self.home.procedure.ports(Role::Constant).zip(&self.home.constants) {
+        for (port, constant) in self.shared.procedure.ports(Role::Constant).zip(&self.shared.constants) {
             if written[plan.resident(constant).buffer] {
                 return Err(Error::input(format!(
                     "`{}` is a constant, but a stage can write it",
@@ -239,7 +245,7 @@ impl CallHost {
                 )));
             }
         }
-        plan.replayed = self.home.state.iter().map(|state| plan.resident(state).buffer).collect();
+        plan.replayed = self.shared.state.iter().map(|state| plan.resident(state).buffer).collect();
         plan.continues = earlier.is_some();
         Ok(plan)
     }
@@ -248,47 +254,47 @@ impl CallHost {
         if self.outputs.is_none() {
             self.chain = self.chain_for(&self.entry, true);
             self.chain.run_twin()?;
-            lock(&self.home.history).add(&self.entry, true);
+            lock(&self.shared.history).add(&self.entry, true);
             self.end(true)?;
         }
         Ok(())
     }
 }
 
-impl Host for CallHost {
+impl Operation for CallOperation {
     type Output = Outputs;
     type Part = ();
 
     fn name(&self) -> String {
-        self.home.procedure.id.clone()
+        self.shared.procedure.id.clone()
     }
 
     /// An instance stays where its state is: on the first GPU, or without one, on the CPU.
     fn demand(&self) -> Demand {
-        let reach = match (self.home.is_on_cpu, &self.home.procedure.twin) {
+        let reach = match (self.shared.is_on_cpu, &self.shared.procedure.twin) {
             (false, _) => Reach::Pinned,
             (true, Some(_)) => Reach::Anywhere,
             (true, None) => Reach::Gpus,
         };
         Demand {
-            class: hash(&self.home.procedure.id),
+            class: hash(&self.shared.procedure.id),
             work: Some(self.entry.frames as f64),
             bytes: 0.0,
             reach,
         }
     }
 
-    fn plan(&mut self, workshop: &Arc<Workshop>) -> Result<Plan> {
-        let plan = self.next_call(workshop)?;
-        lock(&self.home.history).add(&self.entry, self.takes_snapshot);
+    fn plan(&mut self, context: &Arc<PlanContext>) -> Result<Plan> {
+        let plan = self.next_call(context)?;
+        lock(&self.shared.history).add(&self.entry, self.takes_snapshot);
         Ok(plan)
     }
 
     fn restoring_plan(&mut self) -> Option<Plan> {
-        let (history, mut plan) = (lock(&self.home.history), Plan::new(self.name()));
+        let (history, mut plan) = (lock(&self.shared.history), Plan::new(self.name()));
         self.replay = history.before(self.entry.number)?;
 
-        for (state, values) in self.home.state.iter().zip(&history.snapshot.1) {
+        for (state, values) in self.shared.state.iter().zip(&history.snapshot.1) {
             let to = plan.resident(state);
             plan.tasks.push(Task::Write { bytes: Arc::new(StoreBytes(Arc::clone(values))), to });
             plan.replayed.push(to.buffer);
@@ -298,8 +304,8 @@ impl Host for CallHost {
         Some(plan)
     }
 
-    fn next_plan(&mut self, workshop: &Arc<Workshop>, _: Duration) -> Result<Option<Plan>> {
-        self.next_call(workshop).map(Some)
+    fn next_plan(&mut self, context: &Arc<PlanContext>, _: Duration) -> Result<Option<Plan>> {
+        self.next_call(context).map(Some)
     }
 
     fn compute(&mut self, _: &Cores) -> Result<Turn> {
@@ -321,20 +327,20 @@ impl Host for CallHost {
 
     fn end(&mut self, well: bool) -> Result<()> {
         if !well && self.entry.frames > 0 {
-            lock(&self.home.history).break_at(self.entry.number);
+            lock(&self.shared.history).break_at(self.entry.number);
         }
 
         if well && self.outputs.is_none() {
             let outputs = self.outputs.insert(self.chain.take_output());
             if self.takes_snapshot {
-                let first = self.home.procedure.ports(Role::Output).count();
+                let first = self.shared.procedure.ports(Role::Output).count();
                 let state: Vec<_> =
                     outputs.buffers.drain(first..).map(|(.., store)| Arc::from(store)).collect();
                 if self.saves {
                     *outputs =
-                        saved(SavedState::new(&self.home.procedure, self.entry.start, &state).to_bytes());
+                        saved(SavedState::new(&self.shared.procedure, self.entry.start, &state).to_bytes());
                 }
-                lock(&self.home.history).save(self.entry.number + 1, state);
+                lock(&self.shared.history).save(self.entry.number + 1, state);
             }
         }
         Ok(())

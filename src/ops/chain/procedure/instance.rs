@@ -15,7 +15,7 @@ use crate::util::{list, lock};
 use crate::{Data, Engine, Error, Result, Value};
 
 /// Where one state lives, and what the calls on it share.
-pub(super) struct Home {
+pub(super) struct InstanceState {
     pub procedure: Arc<Procedure>,
     /// For each state and each constant. On the CPU there are none.
     pub state: Vec<Arc<Resident>>,
@@ -46,7 +46,7 @@ pub(super) struct Home {
 /// ```
 pub struct Instance {
     pub(super) engine: Engine,
-    pub(super) home: Arc<Home>,
+    pub(super) shared: Arc<InstanceState>,
     pub(super) settings: Arc<Vec<(String, Value)>>,
     pub(super) shadow: Shadow,
 }
@@ -86,9 +86,9 @@ impl Engine {
                 port.model.name
             )));
         }
-        let instance = |home| Instance {
+        let instance = |shared| Instance {
             engine: self.clone(),
-            home,
+            shared,
             settings: Arc::new(procedure.settings.clone()),
             shadow: Shadow::Unmade,
         };
@@ -98,7 +98,7 @@ impl Engine {
             let (history, on_server) =
                 (Mutex::new(History::new(Vec::new(), 0)), Some(procedure.instantiate_on(client)?));
             let procedure = Arc::new(procedure.clone());
-            return Ok(instance(Arc::new(Home {
+            return Ok(instance(Arc::new(InstanceState {
                 procedure,
                 state,
                 constants,
@@ -117,14 +117,15 @@ impl Engine {
             })
             .collect::<Result<_>>()?;
         let state = procedure.ports(Role::State).filter_map(|port| port.start.clone()).collect();
-        let home = Home::new(self, Arc::new(procedure.clone()), constants, History::new(state, 0))?;
-        let mut instance = instance(home);
+        let shared =
+            InstanceState::new(self, Arc::new(procedure.clone()), constants, History::new(state, 0))?;
+        let mut instance = instance(shared);
         instance.call().prepare()?;
         Ok(instance)
     }
 }
 
-impl Home {
+impl InstanceState {
     /// The buffers of the state are filled by the first call, which finds them empty as it would after a loss.
     fn new(
         engine: &Engine,
@@ -150,7 +151,7 @@ impl Home {
 impl Instance {
     /// Its type.
     pub fn procedure(&self) -> &Procedure {
-        &self.home.procedure
+        &self.shared.procedure
     }
 
     /// Begins a call.
@@ -200,16 +201,20 @@ impl Instance {
 
     fn switch(&mut self, saved: Option<&SavedState>) -> Result<()> {
         #[cfg(feature = "server")]
-        if let Some((client, instance)) = self.engine.client().zip(self.home.on_server.as_ref()) {
+        if let Some((client, instance)) = self.engine.client().zip(self.shared.on_server.as_ref()) {
             return super::remote::restore(client, instance, saved);
         }
-        let Home { procedure, constants, .. } = &*self.home;
+        let InstanceState { procedure, constants, .. } = &*self.shared;
         let (state, frames) = match saved {
             Some(saved) => (saved.arrays_for(procedure)?, saved.frames),
             None => (procedure.ports(Role::State).filter_map(|port| port.start.clone()).collect(), 0),
         };
-        self.home =
-            Home::new(&self.engine, Arc::clone(procedure), constants.clone(), History::new(state, frames))?;
+        self.shared = InstanceState::new(
+            &self.engine,
+            Arc::clone(procedure),
+            constants.clone(),
+            History::new(state, frames),
+        )?;
         Ok(())
     }
 

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::call::CallHost;
+use super::call::CallOperation;
 use super::{Filter, Port, Procedure, Role, SavedState};
 use crate::client::{Arrival, Client, Remote};
 use crate::ops::chain::Recipe;
@@ -114,10 +114,10 @@ pub(super) fn restore(client: &Client, instance: &Resident, saved: Option<&Saved
     client.ask(Request::Restore { instance: instance.id, state }, &parcel).map(drop)
 }
 
-impl Remote for CallHost {
+impl Remote for CallOperation {
     fn request<'s>(&'s self, client: &Client, parcel: &mut Parcel<'s>) -> Result<Request> {
-        let (procedure, entry) = (&self.home.procedure, &self.entry);
-        let instance = self.home.on_server.as_ref().map_or(0, |instance| instance.id);
+        let (procedure, entry) = (&self.shared.procedure, &self.entry);
+        let instance = self.shared.on_server.as_ref().map_or(0, |instance| instance.id);
         if self.saves {
             return Ok(Request::Save { instance });
         }
@@ -151,7 +151,7 @@ impl Remote for CallHost {
                 model.resized(model.len * self.entry.frames, Start::Zeros, true).received(&arrival)?;
             Ok((model.name.clone(), model.element_name, store))
         };
-        let buffers = self.home.procedure.ports(Role::Output).map(output).collect::<Result<_>>()?;
+        let buffers = self.shared.procedure.ports(Role::Output).map(output).collect::<Result<_>>()?;
         self.outputs = Some(Outputs { buffers, stopped_after: None });
         Ok(false)
     }

@@ -3,12 +3,12 @@
 
 use std::sync::Arc;
 
-use super::instance::Home;
+use super::instance::InstanceState;
 use super::{Instance, Role};
-use crate::job::{Demand, Host, Reach};
-use crate::link::{Delivery, Staging};
+use crate::channel::{Delivery, Staging};
+use crate::job::{Demand, Operation, Reach};
 use crate::ops::chain::buffers::Store;
-use crate::plan::{Plan, Resident, Task, Workshop};
+use crate::plan::{Plan, PlanContext, Resident, Task};
 use crate::scheduler::{SMALL_BYTES, SMALL_TOTAL};
 use crate::util::{hash, lock, pieces, place};
 use crate::{Job, Priority, Result, WhenFull};
@@ -27,7 +27,7 @@ impl Instance {
     pub(super) fn has_shadow(&self) -> bool {
         self.engine.is_real_time()
             && !matches!(self.shadow, Shadow::NoRoom)
-            && self.home.state.iter().map(|state| state.bytes).sum::<u64>() > SMALL_BYTES
+            && self.shared.state.iter().map(|state| state.bytes).sum::<u64>() > SMALL_BYTES
     }
 
     /// Starts a snapshot behind the calls that have been started, if one is due. The first comes at once, so that
@@ -36,7 +36,7 @@ impl Instance {
         let is_due = match &self.shadow {
             _ if !self.has_shadow() => false,
             Shadow::Made(_, jobs) => {
-                jobs.iter().all(|job| job.progress().ended) && lock(&self.home.history).take_turn()
+                jobs.iter().all(|job| job.progress().ended) && lock(&self.shared.history).take_turn()
             }
             _ => true,
         };
@@ -46,7 +46,7 @@ impl Instance {
         let new = |state: &Arc<Resident>| self.engine.gpu()?.0.resident(state.bytes);
         let buffers = match std::mem::take(&mut self.shadow) {
             Shadow::Made(buffers, _) => Ok(buffers),
-            _ => self.home.state.iter().map(new).collect(),
+            _ => self.shared.state.iter().map(new).collect(),
         };
         self.shadow = buffers.map_or(Shadow::NoRoom, |buffers| {
             let jobs = self.start_snapshot(&buffers).unwrap_or_default();
@@ -55,30 +55,34 @@ impl Instance {
     }
 
     fn start_snapshot(&self, buffers: &[Arc<Resident>]) -> Result<Vec<Job<()>>> {
-        let (mut engine, calls) = (self.engine.when_full(WhenFull::Refuse), lock(&self.home.history).calls);
-        engine.lane = None;
-        let host = |stores| Snapshot { home: Arc::clone(&self.home), shadow: buffers.into(), calls, stores };
+        let (mut engine, calls) = (self.engine.when_full(WhenFull::Refuse), lock(&self.shared.history).calls);
+        engine.worker = None;
+        let operation =
+            |stores| Snapshot { shared: Arc::clone(&self.shared), shadow: buffers.into(), calls, stores };
         let stores =
             self.procedure().ports(Role::State).map(|port| port.model.store()).collect::<Result<_>>()?;
-        Ok(vec![engine.spawn(host(None))?, engine.priority(Priority::Normal).spawn(host(Some(stores)))?])
+        Ok(vec![
+            engine.spawn(operation(None))?,
+            engine.priority(Priority::Normal).spawn(operation(Some(stores)))?,
+        ])
     }
 }
 
 /// Without `stores` it fills the shadow, and with them it reads that.
 struct Snapshot {
-    home: Arc<Home>,
+    shared: Arc<InstanceState>,
     shadow: Vec<Arc<Resident>>,
     /// The calls that have led to this state.
     calls: u64,
     stores: Option<Vec<Box<dyn Store>>>,
 }
 
-impl Host for Snapshot {
+impl Operation for Snapshot {
     type Output = ();
     type Part = ();
 
     fn name(&self) -> String {
-        format!("a snapshot of {}", self.home.procedure.id)
+        format!("a snapshot of {}", self.shared.procedure.id)
     }
 
     fn demand(&self) -> Demand {
@@ -86,12 +90,12 @@ impl Host for Snapshot {
         Demand { class: hash("snapshot"), work: Some(bytes), bytes, reach: Reach::Pinned }
     }
 
-    fn plan(&mut self, _: &Arc<Workshop>) -> Result<Plan> {
+    fn plan(&mut self, _: &Arc<PlanContext>) -> Result<Plan> {
         let mut plan = Plan::new(self.name());
         // The next call waits for the copy, which in small pieces needs no submission of its own.
         let bytes: u64 = self.shadow.iter().map(|own| own.bytes).sum();
         let piece = if bytes <= SMALL_TOTAL { SMALL_BYTES } else { bytes };
-        for (sink, (state, shadow)) in self.home.state.iter().zip(&self.shadow).enumerate() {
+        for (sink, (state, shadow)) in self.shared.state.iter().zip(&self.shadow).enumerate() {
             let shadow = plan.resident(shadow);
             plan.buffers[shadow.buffer].replaced = self.stores.is_none();
             if self.stores.is_some() {
@@ -122,7 +126,8 @@ impl Host for Snapshot {
     fn end(&mut self, well: bool) -> Result<()> {
         if let Some(stores) = self.stores.take().filter(|_| well) {
             // Freeing the old one takes time, for which no call must wait.
-            let old = lock(&self.home.history).save(self.calls, stores.into_iter().map(Arc::from).collect());
+            let old =
+                lock(&self.shared.history).save(self.calls, stores.into_iter().map(Arc::from).collect());
             drop(old);
         }
         Ok(())

@@ -1,4 +1,4 @@
-//! The messages between a job's host side and the scheduler.
+//! The messages between a job's driver and the scheduler.
 //!
 //! The scheduler never touches a caller's data. It lends staging memory to whichever thread may, which
 //! is how a blocking call can borrow its input.
@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use super::Status;
 use crate::cpu::Cpu;
-use crate::plan::{Mark, Plan};
+use crate::plan::{Plan, RestorePoint};
 use crate::{Error, Fault, Result};
 
 /// Memory on its way to the device.
@@ -58,8 +58,8 @@ pub(crate) struct Delivery {
     pub fraction: f64,
 }
 
-/// From the scheduler to a job's host side, which does them in order.
-pub(crate) enum Errand {
+/// From the scheduler to a job's driver, which answers them in order.
+pub(crate) enum JobRequest {
     /// Write `bytes` of a source, from `offset`, and send the memory back.
     Fill { source: usize, offset: u64, bytes: u64, staging: Box<dyn Staging> },
     /// Take in a part of a sink, and say so if that `is_awaited`. After a plan's last slice it is not.
@@ -67,7 +67,7 @@ pub(crate) enum Errand {
     /// Say whether to stop, after so many rounds have left `data`.
     Test { test: usize, rounds: u64, data: Readback },
     /// A state that the job could go on from.
-    Mark(Mark),
+    RestorePoint(RestorePoint),
     /// Send a plan that needs less memory, if there is one.
     Replan,
     /// Send a plan that refills the buffers which the last one has found empty.
@@ -79,13 +79,13 @@ pub(crate) enum Errand {
     /// Take in an `Arrival` from a server.
     #[cfg(feature = "server")]
     Receive(Box<dyn Any + Send>),
-    /// The last errand from a device. It brings the plan, as freeing that would take a tenth of the scheduler's
+    /// The last request from a device. It brings the plan, as freeing that would take a tenth of the scheduler's
     /// time on a short job.
     Finish(Result<()>, Option<Arc<Plan>>),
 }
 
-/// Sends an errand to whichever thread does the job's.
-pub(crate) type Post = Arc<dyn Fn(Errand) + Send + Sync>;
+/// Sends a request to whichever thread answers those of the job.
+pub(crate) type RequestSender = Arc<dyn Fn(JobRequest) + Send + Sync>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Request {
@@ -96,7 +96,7 @@ pub(crate) enum Request {
 
 /// To the scheduler.
 pub(crate) enum Event {
-    Start(Box<Plan>, Link),
+    Start(Box<Plan>, JobChannel),
     Filled {
         job: u64,
         staging: Box<dyn Staging>,
@@ -117,7 +117,7 @@ pub(crate) enum Event {
         job: u64,
         plan: Option<Box<Plan>>,
     },
-    /// The job's host side has failed.
+    /// The job's driver has failed.
     Fail {
         job: u64,
         error: Error,
@@ -158,21 +158,21 @@ pub(crate) enum Event {
 }
 
 /// The scheduler's end of a job. However it goes, it ends the job, so no caller waits for ever.
-pub(crate) struct Link {
+pub(crate) struct JobChannel {
     pub status: Arc<Status>,
-    post: Box<dyn Fn(Errand) + Send>,
+    send_request: Box<dyn Fn(JobRequest) + Send>,
     outcome: Option<Result<()>>,
     /// The job's last plan.
     pub remains: Option<Arc<Plan>>,
 }
 
-impl Link {
-    pub fn new(status: Arc<Status>, post: impl Fn(Errand) + Send + 'static) -> Self {
-        Self { status, post: Box::new(post), outcome: None, remains: None }
+impl JobChannel {
+    pub fn new(status: Arc<Status>, send_request: impl Fn(JobRequest) + Send + 'static) -> Self {
+        Self { status, send_request: Box::new(send_request), outcome: None, remains: None }
     }
 
-    pub fn post(&self, errand: Errand) {
-        (self.post)(errand);
+    pub fn send_request(&self, request: JobRequest) {
+        (self.send_request)(request);
     }
 
     pub fn finish(mut self, outcome: Result<()>) {
@@ -180,10 +180,10 @@ impl Link {
     }
 }
 
-impl Drop for Link {
+impl Drop for JobChannel {
     fn drop(&mut self) {
         let outcome =
             self.outcome.take().unwrap_or_else(|| Err(Error::internal("the engine's thread has stopped")));
-        (self.post)(Errand::Finish(outcome, self.remains.take()));
+        (self.send_request)(JobRequest::Finish(outcome, self.remains.take()));
     }
 }

@@ -9,22 +9,22 @@ use crate::util::lock;
 
 /// Goes with whatever of a device leaves the scheduler's thread, and is dropped after it.
 #[derive(Clone)]
-pub(super) struct Presence {
+pub(super) struct DeviceGuard {
     _held: Sender<Infallible>,
 }
 
 #[derive(Clone)]
-pub(crate) struct Absence(Arc<Mutex<Receiver<Infallible>>>);
+pub(crate) struct DeviceClosed(Arc<Mutex<Receiver<Infallible>>>);
 
-impl Presence {
-    pub fn new() -> (Self, Absence) {
+impl DeviceGuard {
+    pub fn new() -> (Self, DeviceClosed) {
         let (_held, gone) = channel();
-        (Self { _held }, Absence(Arc::new(Mutex::new(gone))))
+        (Self { _held }, DeviceClosed(Arc::new(Mutex::new(gone))))
     }
 }
 
-impl Absence {
-    /// Waits until every [`Presence`] has gone.
+impl DeviceClosed {
+    /// Waits until every [`DeviceGuard`] has gone.
     pub fn wait(&self, deadline: Instant) {
         let gone = lock(&self.0);
         let _ = gone.recv_timeout(deadline - Instant::now());

@@ -5,19 +5,19 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::aids::Aids;
 use super::candidates::{Candidates, Finding};
+use super::optional_kernels::OptionalKernels;
 use super::planner::Planner;
 use super::problem::{Block, Problem, Rows};
 use super::routes::{Hits, Routes};
 use super::verdicts::Verdicts;
 use super::{MatchPart, Matches};
+use crate::channel::{Delivery, Staging};
 use crate::checkpoint::Ledger;
-use crate::job::{Demand, Host};
-use crate::link::{Delivery, Staging};
+use crate::job::{Demand, Operation};
 use crate::ops::allowance::Allowance;
 use crate::plan::Plan;
-use crate::plan::Workshop;
+use crate::plan::PlanContext;
 use crate::{Checkpoint, Result};
 
 /// Keeps a plan quick to make, however many pairs there are.
@@ -32,10 +32,10 @@ enum Chore {
     Collect(Block, Vec<Hits>),
 }
 
-pub(super) struct MatchHost<'a, T> {
+pub(super) struct MatchOperation<'a, T> {
     pub problem: Arc<Problem<'a>>,
     allowance: Allowance,
-    aids: Aids,
+    optional_kernels: OptionalKernels,
     /// Whether a device has had plans since the agenda was filled.
     is_on_device: bool,
     agenda: VecDeque<Chore>,
@@ -60,7 +60,7 @@ pub(super) struct MatchHost<'a, T> {
     finish: fn(Vec<Matches>) -> T,
 }
 
-impl<'a, T> MatchHost<'a, T> {
+impl<'a, T> MatchOperation<'a, T> {
     pub fn new(
         problem: Problem<'a>,
         checkpoint: Option<Checkpoint>,
@@ -70,10 +70,10 @@ impl<'a, T> MatchHost<'a, T> {
         let (problem, mut parts) = (Arc::new(problem), Vec::new());
         let ledger = checkpoint.map(|checkpoint| resume(checkpoint, &problem, &mut parts)).transpose()?;
         let (agenda, planned, sequels, routes, incoming, candidates, verdicts, open) = Default::default();
-        let mut host = Self {
+        let mut operation = Self {
             problem,
             allowance: Allowance::default(),
-            aids: Aids::default(),
+            optional_kernels: OptionalKernels::default(),
             is_on_device: false,
             agenda,
             planned,
@@ -91,8 +91,8 @@ impl<'a, T> MatchHost<'a, T> {
             ledger,
             finish,
         };
-        host.fill_agenda();
-        Ok(host)
+        operation.fill_agenda();
+        Ok(operation)
     }
 
     /// Lists the queries that no part holds, in place of all work in hand.
@@ -132,12 +132,12 @@ impl<'a, T> MatchHost<'a, T> {
         }
     }
 
-    fn plan_more(&mut self, workshop: &Arc<Workshop>) -> Result<Plan> {
+    fn plan_more(&mut self, context: &Arc<PlanContext>) -> Result<Plan> {
         let problem = &Arc::clone(&self.problem);
         self.is_on_device = true;
-        let memory = self.allowance.bytes(workshop).map_err(|error| error.about(problem.name()))?;
-        let aids = self.aids.clone();
-        let mut planner = Planner::new(workshop, problem, &aids, memory, self.allowance.caches());
+        let memory = self.allowance.bytes(context).map_err(|error| error.about(problem.name()))?;
+        let optional_kernels = self.optional_kernels.clone();
+        let mut planner = Planner::new(context, problem, &optional_kernels, memory, self.allowance.caches());
         let before = self.unplanned;
         self.planned.clear();
         while let Some(chore) = self.agenda.pop_front() {
@@ -255,7 +255,7 @@ fn gaps(mut finished: Vec<Range<usize>>, len: usize) -> Vec<Range<usize>> {
     starts.zip(ends).map(|(start, end)| start..end).filter(|gap| !gap.is_empty()).collect()
 }
 
-impl<T> Host for MatchHost<'_, T> {
+impl<T> Operation for MatchOperation<'_, T> {
     type Output = T;
     type Part = MatchPart;
 
@@ -271,12 +271,12 @@ impl<T> Host for MatchHost<'_, T> {
         self.problem.demand()
     }
 
-    fn plan(&mut self, workshop: &Arc<Workshop>) -> Result<Plan> {
+    fn plan(&mut self, context: &Arc<PlanContext>) -> Result<Plan> {
         if self.is_on_device {
             self.fill_agenda();
         }
-        self.aids = Aids::new(workshop, &self.problem)?;
-        self.plan_more(workshop)
+        self.optional_kernels = OptionalKernels::new(context, &self.problem)?;
+        self.plan_more(context)
     }
 
     #[cfg(feature = "cpu")]
@@ -317,17 +317,17 @@ impl<T> Host for MatchHost<'_, T> {
         finding.map_or(Ok(false), |finding| self.settle(block, finding))
     }
 
-    fn smaller_plan(&mut self, workshop: &Arc<Workshop>) -> Option<Plan> {
-        self.allowance.shrink(workshop, &self.problem.name())?;
+    fn smaller_plan(&mut self, context: &Arc<PlanContext>) -> Option<Plan> {
+        self.allowance.shrink(context, &self.problem.name())?;
         let planned = std::mem::take(&mut self.planned);
         self.put_first(planned);
-        self.plan_more(workshop).ok()
+        self.plan_more(context).ok()
     }
 
-    fn next_plan(&mut self, workshop: &Arc<Workshop>, _: Duration) -> Result<Option<Plan>> {
+    fn next_plan(&mut self, context: &Arc<PlanContext>, _: Duration) -> Result<Option<Plan>> {
         let sequels = std::mem::take(&mut self.sequels);
         self.put_first(sequels);
-        (!self.agenda.is_empty()).then(|| self.plan_more(workshop)).transpose()
+        (!self.agenda.is_empty()).then(|| self.plan_more(context)).transpose()
     }
 
     fn end(&mut self, well: bool) -> Result<()> {

@@ -8,24 +8,27 @@ use super::Event;
 #[derive(Clone)]
 pub(crate) struct Inbox {
     events: Sender<Event>,
-    bell: SyncSender<()>,
+    wake_up: SyncSender<()>,
 }
 
 /// The scheduler's side of an inbox.
-pub(crate) struct Mail {
+pub(crate) struct InboxReceiver {
     pub events: Receiver<Event>,
-    pub bell: Receiver<()>,
+    pub wake_up: Receiver<()>,
 }
 
 impl Inbox {
-    pub fn new() -> (Self, Mail) {
-        let (events, bell) = (channel(), sync_channel(1));
-        (Self { events: events.0, bell: bell.0 }, Mail { events: events.1, bell: bell.1 })
+    pub fn new() -> (Self, InboxReceiver) {
+        let (events, wake_up) = (channel(), sync_channel(1));
+        (
+            Self { events: events.0, wake_up: wake_up.0 },
+            InboxReceiver { events: events.1, wake_up: wake_up.1 },
+        )
     }
 
     pub fn send(&self, event: Event) {
         self.leave(event);
-        self.ring();
+        self.wake();
     }
 
     /// Wakes nobody.
@@ -33,7 +36,7 @@ impl Inbox {
         let _ = self.events.send(event);
     }
 
-    pub fn ring(&self) {
-        let _ = self.bell.try_send(());
+    pub fn wake(&self) {
+        let _ = self.wake_up.try_send(());
     }
 }

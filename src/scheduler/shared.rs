@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use super::{Device, Scheduler};
 use crate::Result;
-use crate::link::{Event, Mail};
+use crate::channel::{Event, InboxReceiver};
 use crate::util::{lock, no_thread, thread_named};
 
 /// The longest that a wait for the GPU keeps a request from being seen.
@@ -15,54 +15,58 @@ const WAIT: Duration = Duration::from_millis(20);
 /// An idle device keeps its last jobs' memory for this long, or up to twice that.
 const TRIM_AFTER: Duration = Duration::from_secs(3);
 
-struct Seat<D: Device> {
+struct SchedulerLoop<D: Device> {
     events: Receiver<Event>,
     /// Whether the thread will wake by itself, to trim.
     has_alarm: bool,
     scheduler: Scheduler<D>,
 }
 
-/// Whoever drives takes the seat out, so that a panic drops it and ends its jobs.
-pub(crate) struct Desk<D: Device>(Mutex<Option<Box<Seat<D>>>>);
+/// Whoever drives takes the scheduler out, so that a panic drops it and ends its jobs.
+pub(crate) struct SharedScheduler<D: Device>(Mutex<Option<Box<SchedulerLoop<D>>>>);
 
-impl<D: Device> Seat<D> {
+impl<D: Device> SchedulerLoop<D> {
     fn step(&mut self, timeout: Duration) -> bool {
         self.events.try_iter().for_each(|event| self.scheduler.handle(event));
         self.scheduler.step(timeout)
     }
 }
 
-impl<D: Device + 'static> Desk<D>
+impl<D: Device + 'static> SharedScheduler<D>
 where
     Scheduler<D>: Send,
 {
-    pub fn start(scheduler: Scheduler<D>, Mail { events, bell }: Mail) -> Result<Arc<Self>> {
-        let desk = Arc::new(Self(Mutex::new(Some(Box::new(Seat { events, has_alarm: false, scheduler })))));
-        let own = Arc::clone(&desk);
-        thread_named("scheduler").spawn(move || own.work(&bell)).map_err(no_thread)?;
-        Ok(desk)
+    pub fn start(
+        scheduler: Scheduler<D>,
+        InboxReceiver { events, wake_up }: InboxReceiver,
+    ) -> Result<Arc<Self>> {
+        let shared =
+            Arc::new(Self(Mutex::new(Some(Box::new(SchedulerLoop { events, has_alarm: false, scheduler })))));
+        let own = Arc::clone(&shared);
+        thread_named("scheduler").spawn(move || own.work(&wake_up)).map_err(no_thread)?;
+        Ok(shared)
     }
 
-    /// Drives the scheduler until it is closed and has no job left. It sleeps on the GPU or the bell.
-    fn work(&self, bell: &Receiver<()>) {
+    /// Drives the scheduler until it is closed and has no job left. It sleeps until the GPU or an event wakes it.
+    fn work(&self, wake_up: &Receiver<()>) {
         let (mut trimmed_at, mut quiet_at) = (0, None);
         loop {
             let mut place = lock(&self.0);
-            let Some(mut seat) = place.take() else { return };
-            while seat.step(WAIT) {}
-            if seat.scheduler.is_over() {
+            let Some(mut running) = place.take() else { return };
+            while running.step(WAIT) {}
+            if running.scheduler.is_over() {
                 return;
             }
-            let (serial, rest) = (seat.scheduler.serial, seat.scheduler.rest());
+            let (serial, rest) = (running.scheduler.serial, running.scheduler.rest());
             if quiet_at == Some(serial) {
-                seat.scheduler.device.trim();
+                running.scheduler.device.trim();
                 trimmed_at = serial;
             }
-            seat.has_alarm = trimmed_at != serial;
-            let sleep = rest.unwrap_or(if seat.has_alarm { TRIM_AFTER } else { Duration::MAX });
-            *place = Some(seat);
+            running.has_alarm = trimmed_at != serial;
+            let sleep = rest.unwrap_or(if running.has_alarm { TRIM_AFTER } else { Duration::MAX });
+            *place = Some(running);
             drop(place);
-            quiet_at = match bell.recv_timeout(sleep) {
+            quiet_at = match wake_up.recv_timeout(sleep) {
                 Err(RecvTimeoutError::Disconnected) => return,
                 woken => (woken.is_err() && rest.is_none()).then_some(serial),
             };
@@ -73,17 +77,17 @@ where
     /// scheduler's thread can sleep on.
     pub fn drive(&self, mut time_left: impl FnMut() -> Duration) -> bool {
         let Ok(mut place) = self.0.try_lock() else { return false };
-        let Some(mut seat) = place.take() else { return false };
+        let Some(mut running) = place.take() else { return false };
         let is_busy = loop {
             let timeout = time_left().min(WAIT);
-            let is_busy = seat.step(timeout);
+            let is_busy = running.step(timeout);
             if timeout.is_zero() || !is_busy {
                 break is_busy;
             }
         };
         let can_sleep =
-            !is_busy && seat.has_alarm && !seat.scheduler.closed && seat.scheduler.rest().is_none();
-        *place = Some(seat);
+            !is_busy && running.has_alarm && !running.scheduler.closed && running.scheduler.rest().is_none();
+        *place = Some(running);
         can_sleep
     }
 }

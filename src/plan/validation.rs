@@ -26,14 +26,14 @@ impl Optional {
 }
 
 #[derive(Default)]
-pub(crate) struct Vetting {
+pub(crate) struct KernelValidation {
     optional: Optional,
     /// The engine's own note of where checks run.
-    pub venue: OnceLock<Box<dyn Any + Send + Sync>>,
+    pub engine: OnceLock<Box<dyn Any + Send + Sync>>,
     verdicts: Memo<String, bool>,
 }
 
-impl Vetting {
+impl KernelValidation {
     pub fn new(optional: Optional) -> Self {
         Self { optional, ..Self::default() }
     }
@@ -67,10 +67,14 @@ mod tests {
 
     #[test]
     fn only_a_kernels_own_failure_is_remembered() {
-        let (vetting, failing) = (Vetting::default(), |kind| move || Err(Error::new(kind, "no")));
-        assert!(vetting.passes("a", failing(ErrorKind::DeviceLost)).is_err());
-        assert!(vetting.passes("a", || Ok(true)).unwrap() && vetting.passes("a", || Ok(false)).unwrap());
-        assert!(!vetting.passes("b", failing(ErrorKind::Kernel)).unwrap());
-        assert!(!vetting.passes("b", || Ok(true)).unwrap() && !vetting.passes("c", || Ok(false)).unwrap());
+        let (validation, failing) = (KernelValidation::default(), |kind| move || Err(Error::new(kind, "no")));
+        assert!(validation.passes("a", failing(ErrorKind::DeviceLost)).is_err());
+        assert!(
+            validation.passes("a", || Ok(true)).unwrap() && validation.passes("a", || Ok(false)).unwrap()
+        );
+        assert!(!validation.passes("b", failing(ErrorKind::Kernel)).unwrap());
+        assert!(
+            !validation.passes("b", || Ok(true)).unwrap() && !validation.passes("c", || Ok(false)).unwrap()
+        );
     }
 }

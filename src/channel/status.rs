@@ -34,7 +34,7 @@ pub(crate) struct Status {
     /// The client of a server that it is for, or 0. One client's jobs together get the time of one.
     pub owner: u64,
     /// Set for a check of our own, which must run on this device and is spared simulated faults.
-    pub aside: Option<usize>,
+    pub validating_on: Option<usize>,
     pub steering: Steering,
     /// Whether another device would take it over, so that it need not wait for its own to rest.
     pub can_move: AtomicBool,
@@ -86,8 +86,8 @@ impl Record {
 }
 
 impl Status {
-    pub fn owned_by(self, owner: u64, aside: Option<usize>) -> Self {
-        Self { owner, aside, ..self }
+    pub fn owned_by(self, owner: u64, validating_on: Option<usize>) -> Self {
+        Self { owner, validating_on, ..self }
     }
 
     pub fn new(name: String, priority: Priority) -> Self {
@@ -97,7 +97,7 @@ impl Status {
             name: name.into(),
             priority,
             owner: 0,
-            aside: None,
+            validating_on: None,
             steering,
             can_move,
             is_detached,
@@ -221,7 +221,7 @@ impl Status {
         lock(&self.record).failure = Some(error);
     }
 
-    /// How the job's host side has failed, if it has.
+    /// How the job's driver has failed, if it has.
     pub fn failure(&self) -> Option<Error> {
         lock(&self.record).failure.clone()
     }

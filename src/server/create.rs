@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use super::operands::Operands;
 use super::quota::{Charge, product};
-use super::stages::{Sketch, stages};
-use super::tenant::Thing;
+use super::stages::{PendingStage, stages};
+use super::tenant::Resource;
 use crate::ops::dsp::most_fir_bytes;
 use crate::protocol::{self, Element, ProcedureName, Request, Slot, Source, duration, with_element};
 use crate::util::zeroed;
@@ -23,12 +23,12 @@ const KERNEL_GROWTH: u64 = 32;
 /// A type, with the stages that a client has given it.
 pub(super) struct Type {
     procedure: Procedure,
-    sketches: Option<Arc<[Sketch]>>,
+    pending_stages: Option<Arc<[PendingStage]>>,
 }
 
 pub(super) struct Live {
     pub instance: Instance,
-    pub sketches: Option<Arc<[Sketch]>>,
+    pub pending_stages: Option<Arc<[PendingStage]>>,
     /// That of its present state, which the calls on that hold too.
     pub state: Arc<Charge>,
 }
@@ -108,8 +108,8 @@ pub(super) fn make(request: Request, mut from: Operands) -> Result<()> {
 }
 
 fn keep<T: Any + Send + Sync>(handle: u64, value: T, from: Operands) -> Result<()> {
-    let (tenant, thing) = (Arc::clone(&from.tenant), Thing { value, _held: from.into_held() });
-    tenant.with(|own| drop(own.handles.insert(handle, Arc::new(thing))))
+    let (tenant, resource) = (Arc::clone(&from.tenant), Resource { value, _held: from.into_held() });
+    tenant.with(|own| drop(own.handles.insert(handle, Arc::new(resource))))
 }
 
 fn register(handle: u64, made: Type, from: Operands) -> Result<()> {
@@ -119,7 +119,7 @@ fn register(handle: u64, made: Type, from: Operands) -> Result<()> {
 
 fn built_in(handle: u64, procedure: Procedure, mut from: Operands) -> Result<()> {
     from.reserve("the filter", procedure.sizes().state + procedure.sizes().constants)?;
-    register(handle, Type { procedure, sketches: None }, from)
+    register(handle, Type { procedure, pending_stages: None }, from)
 }
 
 fn descriptors(width: usize, images: &[usize], from: &mut Operands) -> Result<Descriptors<'static>> {
@@ -161,10 +161,10 @@ fn procedure(request: protocol::Procedure, engine: &Engine, from: &mut Operands)
         .get()?
         .into_iter()
         .fold(procedure, |procedure, (name, value)| procedure.set(&name, value));
-    let sketches = from.sketch(engine, request.stages)?;
+    let pending_stages = from.pending_stage(engine, request.stages)?;
     // Calls bring their own stages. These are what an instance compiles.
-    procedure = stages(&sketches, Some(1), &mut 0.0)?.into_iter().fold(procedure, Procedure::stage);
-    Ok(Type { procedure, sketches: Some(sketches.into()) })
+    procedure = stages(&pending_stages, Some(1), &mut 0.0)?.into_iter().fold(procedure, Procedure::stage);
+    Ok(Type { procedure, pending_stages: Some(pending_stages.into()) })
 }
 
 fn starting_values<T: bytemuck::Pod>(slot: &Slot, from: &mut Operands) -> Result<Vec<T>> {
@@ -188,14 +188,14 @@ fn instantiate(name: ProcedureName, engine: &Engine, from: &mut Operands) -> Res
         ProcedureName::Handle(handle) => Some(*handle),
         ProcedureName::Id(id) => from.tenant.with(|own| own.types.get(id).copied())?,
     };
-    let (procedure, sketches) = match (handle, name) {
+    let (procedure, pending_stages) = match (handle, name) {
         (None, ProcedureName::Id(id)) => (engine.procedure(&id)?, None),
         (handle, _) => {
-            let known = &from.thing::<Type>(handle.unwrap_or_default(), "a procedure")?.value;
-            (known.procedure.clone(), known.sketches.clone())
+            let known = &from.resource::<Type>(handle.unwrap_or_default(), "a procedure")?.value;
+            (known.procedure.clone(), known.pending_stages.clone())
         }
     };
     from.reserve("the instance's constants", procedure.sizes().constants)?;
     let state = Arc::new(from.tenant.quota.charge("the instance's state", state_bytes(&procedure))?);
-    Ok(Live { instance: engine.instantiate(&procedure)?, sketches, state })
+    Ok(Live { instance: engine.instantiate(&procedure)?, pending_stages, state })
 }

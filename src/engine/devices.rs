@@ -10,23 +10,23 @@ use rustc_hash::FxHashMap;
 
 use super::WhenFull;
 use super::balance::Account;
+use crate::channel::{Event, Inbox, Status, WeakWorkerThread, WorkerThread};
 use crate::cpu::Cpu;
-use crate::gpu::{Absence, Gpu};
-use crate::link::{Event, Inbox, Lane, Status, WeakLane};
+use crate::gpu::{DeviceClosed, Gpu};
 use crate::monitor::{Monitor, Recorder};
-use crate::plan::Workshop;
-use crate::scheduler::Desk;
+use crate::plan::PlanContext;
+use crate::scheduler::SharedScheduler;
 use crate::util::{CLOSE_TIMEOUT, lock};
 use crate::{DeviceInfo, Error, ErrorKind, Result};
 
 pub(super) enum Processor {
     /// If it is `paced`, it works only in the frames of an application, and for callers that block.
     Gpu {
-        workshop: Arc<Workshop>,
+        context: Arc<PlanContext>,
         inbox: Inbox,
-        desk: Arc<Desk<Gpu>>,
+        shared: Arc<SharedScheduler<Gpu>>,
         paced: bool,
-        absence: Absence,
+        closed: DeviceClosed,
     },
     Cpu(Cpu),
     #[cfg(feature = "server")]
@@ -36,40 +36,40 @@ pub(super) enum Processor {
 impl Processor {
     /// Has a scheduler take what has been left for it: on this thread if it can, while that has `time_left`.
     pub fn drive(&self, time_left: impl FnMut() -> Duration) {
-        if let Self::Gpu { inbox, desk, paced, .. } = self
-            && (*paced || !desk.drive(time_left))
+        if let Self::Gpu { inbox, shared, paced, .. } = self
+            && (*paced || !shared.drive(time_left))
         {
-            inbox.ring();
+            inbox.wake();
         }
     }
 }
 
-pub(super) struct Member {
+pub(super) struct DeviceEntry {
     pub info: DeviceInfo,
     pub monitor: Arc<Monitor>,
     pub processor: Processor,
     pub account: Mutex<Account>,
 }
 
-impl Member {
+impl DeviceEntry {
     pub fn new(info: DeviceInfo, monitor: Arc<Monitor>, processor: Processor) -> Self {
         Self { account: Mutex::new(Account::new(info.kind)), info, monitor, processor }
     }
 }
 
-pub(super) struct Fleet {
+pub(super) struct Devices {
     /// The first holds the buffers that callers make.
-    pub members: Vec<Member>,
-    /// Those of the members, or of the server that is the only one.
-    pub devices: Vec<DeviceInfo>,
+    pub entries: Vec<DeviceEntry>,
+    /// Those of the entries, or of the server that is the only one.
+    pub infos: Vec<DeviceInfo>,
     pub recorder: Arc<Recorder>,
-    /// Does the errands of jobs in the background.
-    pub copier: Lane,
+    /// Answers the requests of jobs in the background.
+    pub copier: WorkerThread,
     /// The same for real-time jobs, which must not wait for another's bytes.
-    pub courier: Lane,
+    pub real_time_copier: WorkerThread,
     /// The threads of the jobs that have one to themselves.
-    own_threads: Mutex<Vec<WeakLane>>,
-    pub callbacks: Lane,
+    own_threads: Mutex<Vec<WeakWorkerThread>>,
+    pub callbacks: WorkerThread,
     /// The types of procedure that have been registered.
     pub procedures: Mutex<Vec<Box<dyn Any + Send>>>,
     queue: Mutex<Queue>,
@@ -88,18 +88,18 @@ struct Queue {
 
 /// A job's place in the bounded queue.
 pub(super) struct Permit {
-    pub fleet: Arc<Fleet>,
+    pub devices: Arc<Devices>,
     pub status: Arc<Status>,
 }
 
 impl Drop for Permit {
     fn drop(&mut self) {
-        let mut queue = lock(&self.fleet.queue);
+        let mut queue = lock(&self.devices.queue);
         queue.jobs.remove(&self.status.job);
         if queue.is_closed {
-            self.fleet.room.notify_all();
+            self.devices.room.notify_all();
         } else if queue.blocked > 0 {
-            self.fleet.room.notify_one();
+            self.devices.room.notify_one();
         }
     }
 }
@@ -120,16 +120,19 @@ impl Drop for Undo {
     }
 }
 
-impl Fleet {
-    pub fn new(members: Vec<Member>, recorder: Arc<Recorder>, queue_limit: usize) -> Result<Self> {
-        let (copier, courier, callbacks) =
-            (Lane::start("copier")?, Lane::start("courier")?, Lane::start("callbacks")?);
+impl Devices {
+    pub fn new(entries: Vec<DeviceEntry>, recorder: Arc<Recorder>, queue_limit: usize) -> Result<Self> {
+        let (copier, real_time_copier, callbacks) = (
+            WorkerThread::start("copier")?,
+            WorkerThread::start("courier")?,
+            WorkerThread::start("callbacks")?,
+        );
         Ok(Self {
-            devices: members.iter().map(|member| member.info.clone()).collect(),
-            members,
+            infos: entries.iter().map(|entry| entry.info.clone()).collect(),
+            entries,
             recorder,
             copier,
-            courier,
+            real_time_copier,
             own_threads: Mutex::default(),
             callbacks,
             procedures: Mutex::default(),
@@ -140,25 +143,25 @@ impl Fleet {
     }
 
     /// A thread for one job that may block, so that no other job waits for it. It ends with that job.
-    pub fn own_thread(&self) -> Lane {
-        let Ok(lane) = Lane::start("job").inspect_err(|error| log::warn!("{error}")) else {
+    pub fn own_thread(&self) -> WorkerThread {
+        let Ok(worker) = WorkerThread::start("job").inspect_err(|error| log::warn!("{error}")) else {
             return self.copier.clone();
         };
         let mut threads = lock(&self.own_threads);
         threads.retain(|thread| thread.upgrade().is_some());
-        threads.push(lane.downgrade());
-        lane
+        threads.push(worker.downgrade());
+        worker
     }
 
-    fn gpus(&self) -> impl Iterator<Item = (&Inbox, &Absence)> {
-        self.members.iter().filter_map(|member| match &member.processor {
-            Processor::Gpu { inbox, absence, .. } => Some((inbox, absence)),
+    fn gpus(&self) -> impl Iterator<Item = (&Inbox, &DeviceClosed)> {
+        self.entries.iter().filter_map(|entry| match &entry.processor {
+            Processor::Gpu { inbox, closed, .. } => Some((inbox, closed)),
             _ => None,
         })
     }
 
     fn wait_for_devices(&self, deadline: Instant) {
-        self.gpus().for_each(|(_, absence)| absence.wait(deadline));
+        self.gpus().for_each(|(_, closed)| closed.wait(deadline));
     }
 
     /// Has each device close once it has no job left. Waits for all but the detached jobs that go on, and if there
@@ -180,10 +183,10 @@ impl Fleet {
         if !has_jobs {
             self.wait_for_devices(deadline);
             // A job that has just ended may hold the last of an application's buffers.
-            let own: Vec<_> = lock(&self.own_threads).iter().filter_map(WeakLane::upgrade).collect();
+            let own: Vec<_> = lock(&self.own_threads).iter().filter_map(WeakWorkerThread::upgrade).collect();
             own.iter()
-                .chain([&self.copier, &self.courier])
-                .for_each(|lane| lane.finish(deadline - Instant::now()));
+                .chain([&self.copier, &self.real_time_copier])
+                .for_each(|worker| worker.finish(deadline - Instant::now()));
         }
     }
 
@@ -216,12 +219,12 @@ impl Fleet {
         }
         let status = Arc::new(status());
         queue.jobs.insert(status.job, Arc::clone(&status));
-        Ok(Permit { fleet: Arc::clone(self), status })
+        Ok(Permit { devices: Arc::clone(self), status })
     }
 
     /// While the result lives, a paced scheduler knows that this thread is waiting for it.
     pub fn blocked(&self) -> Option<Undo> {
-        let Processor::Gpu { inbox, paced: true, .. } = &self.members[0].processor else { return None };
+        let Processor::Gpu { inbox, paced: true, .. } = &self.entries[0].processor else { return None };
         Some(Undo::of(inbox, |is| Event::Blocked { thread: thread::current().id(), is }))
     }
 }

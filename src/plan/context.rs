@@ -2,7 +2,7 @@ use std::collections::VecDeque;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, Weak};
 
-use super::{Resident, Tuning, Vetting, buffer_memory};
+use super::{KernelValidation, Resident, Tuning, buffer_memory};
 use crate::kernel::{Options, Program, Source};
 use crate::memo::Memo;
 use crate::util::{lock, unique_id};
@@ -30,7 +30,7 @@ impl Cached {
 }
 
 /// What planning needs of an engine. A job can hold this without keeping the engine open.
-pub(crate) struct Workshop {
+pub(crate) struct PlanContext {
     pub engine: u64,
     pub device: DeviceInfo,
     pub memory_limit: u64,
@@ -43,11 +43,11 @@ pub(crate) struct Workshop {
     built_in: Memo<String, Arc<Program>>,
     /// The workgroups of the burning kernel that last ran in a second, or 0.
     pub burn_rate: AtomicU64,
-    pub vetting: Vetting,
+    pub validation: KernelValidation,
     pub tuning: Tuning,
 }
 
-impl Workshop {
+impl PlanContext {
     pub fn new(device: DeviceInfo, memory_limit: u64, release: impl Fn(u64) + Send + Sync + 'static) -> Self {
         Self {
             engine: unique_id(),
@@ -58,13 +58,13 @@ impl Workshop {
             cache: Mutex::default(),
             built_in: Memo::default(),
             burn_rate: AtomicU64::new(0),
-            vetting: Vetting::default(),
+            validation: KernelValidation::default(),
             tuning: Tuning::default(),
         }
     }
 
-    pub fn with(self, vetting: Vetting, tuning: Tuning) -> Self {
-        Self { vetting, tuning, ..self }
+    pub fn with(self, validation: KernelValidation, tuning: Tuning) -> Self {
+        Self { validation, tuning, ..self }
     }
 
     /// The device memory left for new buffers.
@@ -106,10 +106,10 @@ impl Workshop {
     pub fn resident(self: &Arc<Self>, bytes: u64) -> Result<Arc<Resident>> {
         self.check_room(bytes)?;
         self.resident_bytes.fetch_add(bytes, Ordering::Relaxed);
-        let workshop = Arc::clone(self);
+        let context = Arc::clone(self);
         Ok(Arc::new(Resident::new(self.engine, bytes, move |resident| {
-            workshop.resident_bytes.fetch_sub(bytes, Ordering::Relaxed);
-            (workshop.release)(resident);
+            context.resident_bytes.fetch_sub(bytes, Ordering::Relaxed);
+            (context.release)(resident);
         })))
     }
 

@@ -5,7 +5,7 @@ use super::cooperative::Cooperative;
 use super::kernels::{GROUP, MAX_LISTED, screened_groups};
 use super::problem::{Block, Problem, Rows};
 use crate::ops::optional::has_shuffles;
-use crate::plan::Workshop;
+use crate::plan::PlanContext;
 use crate::{DeviceKind, Result};
 
 /// Below these, packing and the exact pass are too large a share of the work.
@@ -14,23 +14,24 @@ const LEAST_PAIRS: usize = 1 << 25;
 const LEAST_GROUPS_FOR_EACH_MEASURED: usize = 16;
 
 #[derive(Clone, Default)]
-pub(super) struct Aids {
+pub(super) struct OptionalKernels {
     pub shuffles: bool,
     screens: Vec<Cooperative>,
 }
 
-impl Aids {
-    pub fn new(workshop: &Workshop, problem: &Problem) -> Result<Self> {
+impl OptionalKernels {
+    pub fn new(context: &PlanContext, problem: &Problem) -> Result<Self> {
         if let Some(screen) = problem.forced {
             return Ok(Self { shuffles: false, screens: vec![screen] });
         }
-        let shuffles = workshop.device.kind == DeviceKind::Software && has_shuffles(workshop)?;
+        let shuffles = context.device.kind == DeviceKind::Software && has_shuffles(context)?;
         let mut screens = Vec::new();
         for (pair, sides) in problem.pairs.iter().enumerate() {
             for reverse in [false, true].into_iter().filter(|reverse| problem.cross_check || !reverse) {
                 let block = Block { pair, reverse, rows: Rows::Run(0..sides[usize::from(reverse)].len()) };
-                if let Some(own) = suited(workshop, problem, &block).filter(|own| !screens.contains(own))
-                    && workshop.vet(&format!("match_{}", own.name()), |engine| own.is_right(engine))?
+                if let Some(own) = suited(context, problem, &block).filter(|own| !screens.contains(own))
+                    && context
+                        .validate_kernel(&format!("match_{}", own.name()), |engine| own.is_right(engine))?
                 {
                     screens.push(own);
                 }
@@ -39,15 +40,15 @@ impl Aids {
         Ok(Self { shuffles, screens })
     }
 
-    pub fn screen(&self, workshop: &Workshop, problem: &Problem, block: &Block) -> Option<Cooperative> {
-        problem.forced.or_else(|| suited(workshop, problem, block).filter(|own| self.screens.contains(own)))
+    pub fn screen(&self, context: &PlanContext, problem: &Problem, block: &Block) -> Option<Cooperative> {
+        problem.forced.or_else(|| suited(context, problem, block).filter(|own| self.screens.contains(own)))
     }
 }
 
 /// Listed queries are those for which a screen has failed.
-fn suited(workshop: &Workshop, problem: &Problem, block: &Block) -> Option<Cooperative> {
+fn suited(context: &PlanContext, problem: &Problem, block: &Block) -> Option<Cooperative> {
     let ([queries, train], k) = (problem.sides(block), problem.needed(block));
-    let own = Cooperative::new(workshop, problem.metric, train)?;
+    let own = Cooperative::new(context, problem.metric, train)?;
     let can = k <= MAX_LISTED && problem.mask.is_none() && matches!(block.rows, Rows::Run(_));
     let is_faster = || {
         !own.fragments.are_emulated
@@ -55,5 +56,5 @@ fn suited(workshop: &Workshop, problem: &Problem, block: &Block) -> Option<Coope
             && queries.len().saturating_mul(train.len()) >= LEAST_PAIRS
             && train.len() / GROUP >= LEAST_GROUPS_FOR_EACH_MEASURED * screened_groups(k)
     };
-    (can && workshop.vetting.wants(is_faster())).then_some(own)
+    (can && context.validation.wants(is_faster())).then_some(own)
 }

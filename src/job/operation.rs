@@ -3,10 +3,10 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use crate::channel::{Delivery, Staging};
 use crate::cpu::Cores;
 use crate::kernel::Program;
-use crate::link::{Delivery, Staging};
-use crate::plan::{Mark, Plan, Workshop};
+use crate::plan::{Plan, PlanContext, RestorePoint};
 use crate::{Error, Result};
 
 /// Where a job can run.
@@ -42,7 +42,7 @@ impl Turn {
     pub const DONE: Self = Self { fractions: [0.0, 1.0], has_part: false };
 }
 
-pub(crate) trait Host {
+pub(crate) trait Operation {
     type Output;
     type Part;
 
@@ -52,11 +52,11 @@ pub(crate) trait Host {
     fn demand(&self) -> Demand;
 
     /// A plan for what is not finished. It is asked again, of another device, if the first fails for good.
-    fn plan(&mut self, workshop: &Arc<Workshop>) -> Result<Plan>;
+    fn plan(&mut self, context: &Arc<PlanContext>) -> Result<Plan>;
 
     /// The kernels that this job, or another of the same shape, may run.
-    fn kernels(&mut self, workshop: &Arc<Workshop>) -> Result<Vec<Arc<Program>>> {
-        self.plan(workshop).map(|plan| plan.programs())
+    fn kernels(&mut self, context: &Arc<PlanContext>) -> Result<Vec<Arc<Program>>> {
+        self.plan(context).map(|plan| plan.programs())
     }
 
     /// Whether it writes to a disk or calls a user's closure, either of which can take any time.
@@ -90,12 +90,12 @@ pub(crate) trait Host {
     }
 
     /// Takes a state that the job could go on from, if its plan asks for them.
-    fn mark(&mut self, _mark: Mark) -> Result<()> {
+    fn restore_point(&mut self, _mark: RestorePoint) -> Result<()> {
         Ok(())
     }
 
     /// A plan that needs less memory than the last, none of which has run.
-    fn smaller_plan(&mut self, _workshop: &Arc<Workshop>) -> Option<Plan> {
+    fn smaller_plan(&mut self, _workshop: &Arc<PlanContext>) -> Option<Plan> {
         None
     }
 
@@ -106,7 +106,7 @@ pub(crate) trait Host {
 
     /// The plan that follows one which `continues` and has been delivered, unless the job is done. The job's
     /// slices have taken `spent` so far.
-    fn next_plan(&mut self, _workshop: &Arc<Workshop>, _spent: Duration) -> Result<Option<Plan>> {
+    fn next_plan(&mut self, _workshop: &Arc<PlanContext>, _spent: Duration) -> Result<Option<Plan>> {
         Ok(None)
     }
 
@@ -127,7 +127,7 @@ pub(crate) trait Host {
     fn take_output(&mut self) -> Self::Output;
 }
 
-/// What an errand led to.
+/// What a request led to.
 pub(crate) enum Served {
     Nothing,
     Part,

@@ -8,10 +8,10 @@ use super::destination::{Destination, Rect, Rects};
 use super::journal::Journal;
 use super::planner::{self, LEAST_MEMORY};
 use super::problem::Problem;
+use crate::channel::{Delivery, Staging};
 use crate::data::{Layout, Values};
-use crate::job::{Demand, Host, Reach};
-use crate::link::{Delivery, Staging};
-use crate::plan::{Plan, Trial, Workshop};
+use crate::job::{Demand, Operation, Reach};
+use crate::plan::{Plan, PlanContext, Trial};
 use crate::util::{copy_in_parallel, hash, runs};
 use crate::{Checkpoint, Matrix, Result};
 
@@ -51,7 +51,7 @@ pub(super) struct Routes {
     pub sinks: Vec<Sink>,
 }
 
-pub(super) struct MatmulHost<'a, D> {
+pub(super) struct MatmulOperation<'a, D> {
     /// A C with no values stands for the destination's own.
     pub problem: Problem<'a>,
     routes: Routes,
@@ -68,12 +68,12 @@ pub(super) struct MatmulHost<'a, D> {
     /// What was final already of the block that is being written, which another device or plan has cut differently.
     overlap: Vec<(Rect, Vec<f32>)>,
     journal: Option<Journal>,
-    /// The last plan's. A smaller one keeps it, as vetting another would wait for the memory that this job holds.
+    /// The last plan's. A smaller one keeps it, as validating another would wait for the memory that this job holds.
     choice: Option<Choice>,
-    trial: Option<(Trial, Arc<Workshop>)>,
+    trial: Option<(Trial, Arc<PlanContext>)>,
 }
 
-impl<'a, D: Destination> MatmulHost<'a, D> {
+impl<'a, D: Destination> MatmulOperation<'a, D> {
     pub fn new(problem: Problem<'a>, mut destination: D, checkpoint: Option<Checkpoint>) -> Result<Self> {
         let mut finished = Rects::default();
         let journal = checkpoint
@@ -97,9 +97,9 @@ impl<'a, D: Destination> MatmulHost<'a, D> {
         })
     }
 
-    fn plan_within(&mut self, workshop: &Workshop, choice: Choice, memory: u64) -> Result<Plan> {
+    fn plan_within(&mut self, context: &PlanContext, choice: Choice, memory: u64) -> Result<Plan> {
         let mut plan = Plan::new(self.problem.name());
-        let routes = planner::plan(workshop, &self.problem, choice, memory, &self.finished, &mut plan);
+        let routes = planner::plan(context, &self.problem, choice, memory, &self.finished, &mut plan);
         (self.routes, self.memory) =
             (routes.map_err(|error| error.about(&plan.name))?, memory.min(4 * plan.own_bytes()));
         Ok(plan)
@@ -145,7 +145,7 @@ impl<'a, D: Destination> MatmulHost<'a, D> {
     }
 }
 
-impl<D: Destination> Host for MatmulHost<'_, D> {
+impl<D: Destination> Operation for MatmulOperation<'_, D> {
     type Output = D::Output;
     type Part = MatrixPart;
 
@@ -172,16 +172,16 @@ impl<D: Destination> Host for MatmulHost<'_, D> {
         }
     }
 
-    fn plan(&mut self, workshop: &Arc<Workshop>) -> Result<Plan> {
-        let (choice, trial) = choose(workshop, &self.problem, self.finished.0.is_empty())?;
-        (self.choice, self.trial) = (Some(choice), trial.map(|trial| (trial, Arc::clone(workshop))));
-        self.plan_within(workshop, choice, workshop.free_memory())
+    fn plan(&mut self, context: &Arc<PlanContext>) -> Result<Plan> {
+        let (choice, trial) = choose(context, &self.problem, self.finished.0.is_empty())?;
+        (self.choice, self.trial) = (Some(choice), trial.map(|trial| (trial, Arc::clone(context))));
+        self.plan_within(context, choice, context.free_memory())
     }
 
-    fn kernels(&mut self, workshop: &Arc<Workshop>) -> Result<Vec<Arc<crate::kernel::Program>>> {
+    fn kernels(&mut self, context: &Arc<PlanContext>) -> Result<Vec<Arc<crate::kernel::Program>>> {
         let mut kernels = Vec::new();
-        for choice in every_choice(workshop, &self.problem)? {
-            kernels.extend(self.plan_within(workshop, choice, workshop.free_memory())?.programs());
+        for choice in every_choice(context, &self.problem)? {
+            kernels.extend(self.plan_within(context, choice, context.free_memory())?.programs());
         }
         Ok(kernels)
     }
@@ -297,18 +297,18 @@ impl<D: Destination> Host for MatmulHost<'_, D> {
         Ok(is_last)
     }
 
-    fn smaller_plan(&mut self, workshop: &Arc<Workshop>) -> Option<Plan> {
+    fn smaller_plan(&mut self, context: &Arc<PlanContext>) -> Option<Plan> {
         let memory = Some(self.memory / 2).filter(|&memory| memory >= LEAST_MEMORY)?;
         log::warn!("the device is out of memory, so {} will use at most {memory} bytes", self.problem.name());
         self.trial = None;
-        self.plan_within(workshop, self.choice?, memory).ok()
+        self.plan_within(context, self.choice?, memory).ok()
     }
 
     fn took(&mut self, computing: std::time::Duration) {
         self.trial
             .take()
             .into_iter()
-            .for_each(|(trial, workshop)| workshop.tuning.record(trial, computing.as_secs_f64()));
+            .for_each(|(trial, context)| context.tuning.record(trial, computing.as_secs_f64()));
     }
 
     fn end(&mut self, well: bool) -> Result<()> {

@@ -8,11 +8,11 @@ use super::buffers::{Named, Start, Store};
 use super::journal::Journal;
 use super::stage::StageWork;
 use super::{BufferPart, Outputs, Recipe, Twin, planner};
+use crate::channel::{Delivery, Staging};
 use crate::cpu::Cores;
-use crate::job::{Demand, Host, Reach, Turn};
-use crate::link::{Delivery, Staging};
-use crate::ops::spmv::Stock;
-use crate::plan::{Mark, Plan, Workshop};
+use crate::job::{Demand, Operation, Reach, Turn};
+use crate::ops::spmv::SparseSources;
+use crate::plan::{Plan, PlanContext, RestorePoint};
 use crate::util::{hash, place};
 use crate::{Error, Result};
 
@@ -41,7 +41,7 @@ pub(super) enum Sink {
 #[derive(Default)]
 pub(super) struct Routes {
     pub sinks: Vec<Sink>,
-    pub sparse: Stock,
+    pub sparse: SparseSources,
 }
 
 /// A part that has not been taken. Final rows are copied out of the output only then.
@@ -50,7 +50,7 @@ struct Unread {
     part: BufferPart,
 }
 
-pub(super) struct ChainHost<'a> {
+pub(super) struct ChainOperation<'a> {
     pub recipe: Recipe<'a>,
     /// Made once the chain has been found to be sound.
     pub stores: Vec<Option<Box<dyn Store>>>,
@@ -64,7 +64,7 @@ pub(super) struct ChainHost<'a> {
     journal: Option<Journal>,
 }
 
-impl<'a> ChainHost<'a> {
+impl<'a> ChainOperation<'a> {
     pub fn new(recipe: Recipe<'a>) -> Self {
         let (stores, routes, snapshot, unread, has_final_rows, has_corrected_rows, stopped_after, journal) =
             Default::default();
@@ -111,7 +111,7 @@ impl<'a> ChainHost<'a> {
     }
 }
 
-impl Host for ChainHost<'_> {
+impl Operation for ChainOperation<'_> {
     type Output = Outputs;
     type Part = BufferPart;
 
@@ -144,14 +144,14 @@ impl Host for ChainHost<'_> {
         }
     }
 
-    fn plan(&mut self, workshop: &Arc<Workshop>) -> Result<Plan> {
+    fn plan(&mut self, context: &Arc<PlanContext>) -> Result<Plan> {
         let opened = self.recipe.checkpoint.clone().map(|folder| Journal::open(folder, &self.recipe));
         let (mut journal, saved) = opened.transpose()?.unzip();
         let saved = saved.flatten();
         // A resumed chain keeps the stages that it had, whatever the device is now.
         let (band, stopped_after) =
-            saved.as_ref().map_or((workshop.device.fill(), None), |saved| (saved.band, saved.stopped_after));
-        let (mut plan, routes, regions) = planner::plan(workshop, &self.recipe, band)?;
+            saved.as_ref().map_or((context.device.fill(), None), |saved| (saved.band, saved.stopped_after));
+        let (mut plan, routes, regions) = planner::plan(context, &self.recipe, band)?;
         if let Some(journal) = &mut journal {
             journal.attach(&mut plan, regions, band, saved)?;
         }
@@ -228,10 +228,10 @@ impl Host for ChainHost<'_> {
         Ok(true)
     }
 
-    fn mark(&mut self, mark: Mark) -> Result<()> {
+    fn restore_point(&mut self, restore_point: RestorePoint) -> Result<()> {
         self.journal
             .as_mut()
-            .map_or(Ok(()), |journal| journal.add(mark, self.stopped_after, &self.recipe.buffers))
+            .map_or(Ok(()), |journal| journal.add(restore_point, self.stopped_after, &self.recipe.buffers))
     }
 
     fn end(&mut self, well: bool) -> Result<()> {

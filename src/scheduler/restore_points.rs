@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use crate::plan::{Bytes, Cursor, Mark, Plan, Task};
+use crate::plan::{Bytes, Cursor, Plan, RestorePoint, Task};
 
 /// Snapshots take one part in this many of a job's time. With checkpoints they take half that, and the disk
 /// gets the other half.
@@ -12,8 +12,8 @@ const LEAST_INTERVAL: f64 = 0.1;
 /// A cautious speed for a readback, and for the copy of it on the host.
 const BYTES_A_SECOND: f64 = 1e9;
 
-pub(super) struct Marks {
-    pub last: Mark,
+pub(super) struct RestorePoints {
+    pub last: RestorePoint,
     /// The buffers that a snapshot holds.
     pub state: Vec<usize>,
     /// Buffers as they come in, for a snapshot or for a backup.
@@ -29,7 +29,7 @@ pub(super) struct Marks {
     pub delivered: (usize, u64),
 }
 
-impl Marks {
+impl RestorePoints {
     pub fn new(plan: &Plan) -> Self {
         let state = plan.state();
         let cost =
@@ -77,7 +77,7 @@ impl Marks {
     pub fn commit(&mut self, cursor: Cursor, now: f64) {
         let saved =
             self.state.clone().into_iter().filter_map(|buffer| Some((buffer, self.take(buffer)?))).collect();
-        (self.last, self.taking, self.since) = (Mark { cursor, saved }, false, Some(now));
+        (self.last, self.taking, self.since) = (RestorePoint { cursor, saved }, false, Some(now));
     }
 
     pub fn take(&mut self, buffer: usize) -> Option<Bytes> {

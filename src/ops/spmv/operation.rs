@@ -7,14 +7,14 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::planner::{Planner, Product, Stock, Vector};
+use super::planner::{Planner, Product, SparseSources, Vector};
 use super::problem::Problem;
+use crate::channel::{Delivery, Staging};
 use crate::checkpoint::{Ledger, input_on_device};
-use crate::job::{Demand, Host};
-use crate::link::{Delivery, Staging};
+use crate::job::{Demand, Operation};
 use crate::ops::allowance::Allowance;
 use crate::plan::Plan;
-use crate::plan::Workshop;
+use crate::plan::PlanContext;
 use crate::util::zeroed;
 use crate::{Checkpoint, Data, Result};
 
@@ -40,10 +40,10 @@ struct Power {
 }
 
 /// `D` holds a result for the host, and is empty for one on the device.
-pub(super) struct SpmvHost<'a, D, T> {
+pub(super) struct SpmvOperation<'a, D, T> {
     pub problem: Arc<Problem<'a>>,
     allowance: Allowance,
-    stock: Stock,
+    sparse_sources: SparseSources,
     known: Power,
     /// What the current plan brings back, unless that is the result.
     coming: Option<Power>,
@@ -55,18 +55,18 @@ pub(super) struct SpmvHost<'a, D, T> {
     finish: fn(&mut D) -> T,
 }
 
-impl<'a, D: AsRef<[f32]> + AsMut<[f32]>, T> SpmvHost<'a, D, T> {
+impl<'a, D: AsRef<[f32]> + AsMut<[f32]>, T> SpmvOperation<'a, D, T> {
     pub fn new(
         problem: Problem<'a>,
         checkpoint: Option<Checkpoint>,
         (destination, finish): (D, fn(&mut D) -> T),
     ) -> Result<Self> {
         let problem = Arc::new(problem);
-        let (allowance, stock, known, coming, ledger) = Default::default();
-        let mut host = Self {
+        let (allowance, sparse_sources, known, coming, ledger) = Default::default();
+        let mut operation = Self {
             problem,
             allowance,
-            stock,
+            sparse_sources,
             known,
             coming,
             destination,
@@ -75,11 +75,11 @@ impl<'a, D: AsRef<[f32]> + AsMut<[f32]>, T> SpmvHost<'a, D, T> {
             ledger,
             finish,
         };
-        host.ledger = checkpoint.map(|checkpoint| host.resume(checkpoint)).transpose()?;
-        if host.problem.iterations == 0 {
-            host.scale_x();
+        operation.ledger = checkpoint.map(|checkpoint| operation.resume(checkpoint)).transpose()?;
+        if operation.problem.iterations == 0 {
+            operation.scale_x();
         }
-        Ok(host)
+        Ok(operation)
     }
 
     /// A part is saved as its exponent, its first and end row, and its values.
@@ -154,14 +154,20 @@ impl<'a, D: AsRef<[f32]> + AsMut<[f32]>, T> SpmvHost<'a, D, T> {
 
 /// Plans up to `most` plain products of x, and returns how many.
 fn plan_powers(planner: &mut Planner, rows: usize, most: u64) -> Result<u64> {
-    let mut product =
-        Product { x: Vector::Host, y: None, out: Vector::Host, alpha: 1.0, beta: 0.0, first_row: 0 };
+    let mut product = Product {
+        x: Vector::Operation,
+        y: None,
+        out: Vector::Operation,
+        alpha: 1.0,
+        beta: 0.0,
+        first_row: 0,
+    };
     if 2 * rows > planner.own_values {
         return planner.product(product).map(|()| 1);
     }
     let (most, mut count) = (most.min(planner.products_a_trip()), 0);
     loop {
-        let out = planner.stock.powers[count as usize % 2].working(planner.plan, 4 * rows);
+        let out = planner.sparse_sources.powers[count as usize % 2].working(planner.plan, 4 * rows);
         product.out = Vector::Device(out);
         planner.product(product)?;
         (product.x, count) = (product.out, count + 1);
@@ -172,7 +178,7 @@ fn plan_powers(planner: &mut Planner, rows: usize, most: u64) -> Result<u64> {
     }
 }
 
-impl<D: AsRef<[f32]> + AsMut<[f32]>, T> Host for SpmvHost<'_, D, T> {
+impl<D: AsRef<[f32]> + AsMut<[f32]>, T> Operation for SpmvOperation<'_, D, T> {
     type Output = T;
     type Part = VectorPart;
 
@@ -188,16 +194,16 @@ impl<D: AsRef<[f32]> + AsMut<[f32]>, T> Host for SpmvHost<'_, D, T> {
         self.problem.demand()
     }
 
-    fn plan(&mut self, workshop: &Arc<Workshop>) -> Result<Plan> {
+    fn plan(&mut self, context: &Arc<PlanContext>) -> Result<Plan> {
         let problem = Arc::clone(&self.problem);
         let (mut plan, rows) = (Plan::new(problem.name()), problem.matrix.rows());
-        (self.stock, self.coming) = Default::default();
+        (self.sparse_sources, self.coming) = Default::default();
         if self.finished == rows {
             plan.skipped = rows as f64;
             return Ok(plan);
         }
         let matrix = (&problem.matrix, problem.kernel);
-        let planner = Planner::new(workshop, matrix, self.allowance, &mut plan, &mut self.stock);
+        let planner = Planner::new(context, matrix, self.allowance, &mut plan, &mut self.sparse_sources);
         let mut planner = planner.map_err(|error| error.about(problem.name()))?;
         let (each, before) = (planner.weight(&(0..rows)), self.known.exponent);
         let mut skipped = each * before as f64;
@@ -252,11 +258,11 @@ impl<D: AsRef<[f32]> + AsMut<[f32]>, T> Host for SpmvHost<'_, D, T> {
 
     fn fill(&self, source: usize, offset: u64, bytes: u64, staging: &mut dyn Staging) {
         let y = self.problem.y.as_ref().map_or(self.destination.as_ref(), Data::on_host);
-        self.stock.sources[source].fill([self.x(), y], offset, bytes, staging);
+        self.sparse_sources.sources[source].fill([self.x(), y], offset, bytes, staging);
     }
 
     fn accept(&mut self, Delivery { sink, offset, .. }: Delivery, data: &[u8]) -> Result<bool> {
-        let start = self.stock.sinks[sink].start + offset as usize / 4;
+        let start = self.sparse_sources.sinks[sink].start + offset as usize / 4;
         let (rows, values) = (start..start + data.len() / 4, bytemuck::cast_slice(data));
         if let Some(coming) = &mut self.coming {
             coming.values[rows].copy_from_slice(values);
@@ -265,14 +271,14 @@ impl<D: AsRef<[f32]> + AsMut<[f32]>, T> Host for SpmvHost<'_, D, T> {
         self.finish_rows(start, values).map(|()| true)
     }
 
-    fn smaller_plan(&mut self, workshop: &Arc<Workshop>) -> Option<Plan> {
-        self.allowance.shrink(workshop, &self.problem.name())?;
-        self.plan(workshop).ok()
+    fn smaller_plan(&mut self, context: &Arc<PlanContext>) -> Option<Plan> {
+        self.allowance.shrink(context, &self.problem.name())?;
+        self.plan(context).ok()
     }
 
-    fn next_plan(&mut self, workshop: &Arc<Workshop>, _: Duration) -> Result<Option<Plan>> {
+    fn next_plan(&mut self, context: &Arc<PlanContext>, _: Duration) -> Result<Option<Plan>> {
         self.advance()?;
-        self.plan(workshop).map(Some)
+        self.plan(context).map(Some)
     }
 
     fn end(&mut self, well: bool) -> Result<()> {

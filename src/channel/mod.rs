@@ -1,0 +1,20 @@
+//! What a job's driver and its device share: their messages, and the job's running record.
+
+mod inbox;
+mod messages;
+mod priority;
+mod report;
+mod status;
+mod steering;
+mod worker;
+
+pub(crate) use inbox::{Inbox, InboxReceiver};
+pub(crate) use messages::{
+    Delivery, Event, JobChannel, JobRequest, Readback, Request, RequestSender, Staging,
+};
+pub use priority::Priority;
+pub use report::{Progress, Report, Timing};
+pub(crate) use status::{Proved, Status};
+#[cfg(feature = "server")]
+pub(crate) use worker::Closure;
+pub(crate) use worker::{WeakWorkerThread, WorkerThread};
