@@ -6,7 +6,7 @@ use naga::{AddressSpace, Expression, Function, Handle, Module, Span, Statement, 
 
 use super::reflect::{Access, Variable};
 use super::source::Source;
-use super::statements::all_in;
+use super::statements::{all_in, typed_functions};
 use crate::{DeviceInfo, Error, ErrorKind, Result};
 
 /// One invocation's private and local variables. A GPU sets this much aside for each of thousands of invocations.
@@ -42,8 +42,7 @@ pub(super) fn check_size(source: &Source, module: &Module) -> Result<()> {
 
     // A value needs no variable: `array<f32, 100000000>()[i]`, or a whole buffer in a `let`.
     let info = source.validate(module, naga::valid::Capabilities::all())?;
-    let infos = module.functions.iter().map(|(at, _)| &info[at]).chain([info.get_entry_point(0)]);
-    for (function, info) in functions.iter().zip(infos) {
+    for (function, info) in typed_functions(module, &info) {
         for (at, expression) in function.expressions.iter() {
             let Some(ty) =
                 info[at].ty.handle().filter(|_| !matches!(expression, Expression::GlobalVariable(_)))

@@ -1,11 +1,21 @@
 //! Walks over the functions and the statements of a module.
 
+use naga::valid::{FunctionInfo, ModuleInfo};
 use naga::{Block, Function, Module, Statement};
 
 /// The entry points come last.
 pub(super) fn functions(module: &mut Module) -> impl Iterator<Item = &mut Function> {
     let entries = module.entry_points.iter_mut().map(|entry| &mut entry.function);
     module.functions.iter_mut().map(|(_, function)| function).chain(entries)
+}
+
+/// The functions of a module with one entry point, which comes last, each with the types of its expressions.
+pub(super) fn typed_functions<'a>(
+    module: &'a Module,
+    info: &'a ModuleInfo,
+) -> impl Iterator<Item = (&'a Function, &'a FunctionInfo)> {
+    let functions = module.functions.iter().map(|(handle, function)| (function, &info[handle]));
+    functions.chain([(&module.entry_points[0].function, info.get_entry_point(0))])
 }
 
 /// The blocks directly inside a statement.

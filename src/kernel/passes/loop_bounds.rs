@@ -1,4 +1,4 @@
-//! Bounds only the loops that may never end.
+//! Bounds only the loops that may never end, or that must not be unrolled.
 //!
 //! A compiler may assume that every loop ends, and drop bounds checks on that ground. So naga gives each loop a 64-bit
 //! count of turns. That also keeps a driver from unrolling the loops that plainly do end, in which kernels spend their time.
@@ -13,33 +13,69 @@ use naga::{
 
 use super::builder::{Builder, Value};
 use crate::kernel::ranges::{Ranges, test_of};
-use crate::kernel::statements::{all_in, functions, inner_blocks};
+use crate::kernel::statements::{functions, inner_blocks, typed_functions};
+
+/// A loop with a constant number of turns may be unrolled whole. Past this many expressions and statements, that overflows
+/// the instruction cache: 1,000 turns of 16 multiplies take half as long again.
+const MAX_UNROLLED_SIZE: u64 = 4096;
+/// A loop of more turns than this is never unrolled whole. One whose bound is not known counts as such.
+const MANY_TURNS: i64 = 1 << 20;
+
+/// Chooses the loops of one function that go without a bound.
+struct Chooser<'a> {
+    ranges: Ranges<'a>,
+    /// The size of each function before this one, once it is inlined and unrolled.
+    sizes: &'a [u64],
+    /// The conditions of the chosen loops.
+    unbounded: HashSet<Value>,
+}
+
+impl Chooser<'_> {
+    /// Returns the size of the block, once it is inlined and unrolled.
+    fn block(&mut self, block: &Block) -> u64 {
+        let size = |statement: &Statement| match statement {
+            Statement::Emit(values) => values.index_range().len() as u64,
+            Statement::Call { function, .. } => self.sizes[function.index()],
+            Statement::Block(inner) => self.block(inner),
+            Statement::If { accept, reject, .. } => self.block(accept) + self.block(reject),
+            Statement::Switch { cases, .. } => cases.iter().map(|case| self.block(&case.body)).sum(),
+            Statement::Loop { body, continuing, .. } => {
+                let once = self.block(body) + self.block(continuing);
+                let Some((turns, (test, ..))) = self.ranges.most_turns(body).zip(test_of(body)) else {
+                    return once;
+                };
+                let unrolled = if turns > MANY_TURNS { once } else { once * turns as u64 };
+                if turns <= MANY_TURNS && unrolled > MAX_UNROLLED_SIZE {
+                    return once;
+                }
+                self.unbounded.insert(test);
+                unrolled
+            }
+            _ => 1,
+        };
+        block.iter().map(size).sum()
+    }
+}
 
 pub(in crate::kernel) fn bound_loops(module: &mut Module, info: &ModuleInfo) {
-    let own = module.functions.iter().map(|(handle, function)| (function, &info[handle]));
-    let tests_that_end = |(function, info): (&naga::Function, _)| {
-        let ranges = Ranges::new(module, function, info);
-        let test = |statement: &Statement| match statement {
-            Statement::Loop { body, .. } => ranges.most_turns(body).and(test_of(body)).map(|(test, ..)| test),
-            _ => None,
-        };
-        all_in(&function.body).filter_map(test).collect()
-    };
-    let ending: Vec<HashSet<Value>> = own
-        .chain([(&module.entry_points[0].function, info.get_entry_point(0))])
-        .map(tests_that_end)
-        .collect();
+    let (mut sizes, mut chosen) = (Vec::new(), Vec::new());
+    for (function, info) in typed_functions(module, info) {
+        let mut chooser =
+            Chooser { ranges: Ranges::new(module, function, info), sizes: &sizes, unbounded: HashSet::new() };
+        let size = chooser.block(&function.body);
+        chosen.push(chooser.unbounded);
+        sizes.push(size);
+    }
     let word =
         module.types.insert(Type { name: None, inner: TypeInner::Scalar(Scalar::U32) }, Span::UNDEFINED);
-    for (function, ending) in functions(module).zip(ending) {
-        let mut bounder = Bounder { ending, word, locals: &mut function.local_variables };
+    for (function, unbounded) in functions(module).zip(chosen) {
+        let mut bounder = Bounder { unbounded, word, locals: &mut function.local_variables };
         bounder.block(&mut function.body, &mut function.expressions);
     }
 }
 
 struct Bounder<'a> {
-    /// The conditions of the loops that are known to end.
-    ending: HashSet<Value>,
+    unbounded: HashSet<Value>,
     word: Handle<Type>,
     locals: &'a mut Arena<LocalVariable>,
 }
@@ -49,7 +85,7 @@ impl Bounder<'_> {
         for statement in block.iter_mut() {
             inner_blocks(statement).into_iter().for_each(|inner| self.block(inner, expressions));
             if let Statement::Loop { body, .. } = statement
-                && !test_of(body).is_some_and(|(test, ..)| self.ending.contains(&test))
+                && !test_of(body).is_some_and(|(test, ..)| self.unbounded.contains(&test))
             {
                 let mut start = Builder::new(expressions);
                 self.count_turn(&mut start);

@@ -24,6 +24,7 @@ use naga::{
 use super::builder::{Builder, Value};
 use crate::kernel::ranges::Ranges;
 use crate::kernel::sites::{BUFFER_SHIFT, Site};
+use crate::kernel::statements::typed_functions;
 use fault::{Fault, Shadowed};
 
 /// Each round finds the shadows that the last one's made necessary. After this many, everything gets one.
@@ -99,11 +100,9 @@ impl BoundsChecks {
     /// `module` has one entry point and no overrides.
     pub fn apply(&self, module: &mut Module, info: &ModuleInfo) -> Checked {
         let types = add_types(module, info);
-        let functions = module.functions.iter().map(|(handle, function)| (function, &info[handle]));
-        let functions: Vec<_> = (functions
-            .chain([(&module.entry_points[0].function, info.get_entry_point(0))]))
-        .map(|(function, info)| (function, info, Ranges::new(module, function, info)))
-        .collect();
+        let functions: Vec<_> = typed_functions(module, info)
+            .map(|(function, info)| (function, info, Ranges::new(module, function, info)))
+            .collect();
         let mut arithmetic = Vec::new();
         for (function, info, _) in &functions {
             arithmetic.push(arithmetic::arguments_of_result(module, function, info, &arithmetic));
@@ -147,8 +146,7 @@ impl BoundsChecks {
 
 /// Adds the types of faults, and those of all values, as a zero or a variable may be needed for any of them.
 fn add_types(module: &mut Module, info: &ModuleInfo) -> Types {
-    let functions = module.functions.iter().map(|(handle, function)| (function, &info[handle]));
-    let functions = functions.chain([(&module.entry_points[0].function, info.get_entry_point(0))]);
+    let functions = typed_functions(module, info);
     let resolved =
         functions.flat_map(|(function, info)| function.expressions.iter().map(|(value, _)| &info[value].ty));
     let unnamed: HashSet<_> =

@@ -23,7 +23,7 @@ use super::builder::Value;
 use super::link::link;
 use crate::kernel::COUNTERS;
 use crate::kernel::operands::root;
-use crate::kernel::statements::all_in;
+use crate::kernel::statements::{all_in, typed_functions};
 use crate::{Error, Result};
 use layout::{flatten, words};
 
@@ -139,8 +139,7 @@ fn choose(module: &Module) -> Option<Moved> {
 
 /// Whether there is anything to move. The kernel then has loops, which fill and copy its arrays.
 pub(in crate::kernel) fn has_large_arrays(module: &Module, info: &ModuleInfo) -> bool {
-    let functions = module.functions.iter().map(|(handle, function)| (function, &info[handle]));
-    let mut functions = functions.chain([(&module.entry_points[0].function, info.get_entry_point(0))]);
+    let mut functions = typed_functions(module, info);
     choose(module).is_some_and(|moved| {
         moved.frame_words > 0
             || functions.any(|(function, info)| !function::used_whole(module, function, info).is_empty())
