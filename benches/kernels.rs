@@ -78,10 +78,12 @@ fn main() -> Outcome {
     println!("{} ({})", engine.device().name, engine.device().driver);
     let (turns, rows) = if engine.device().kind == DeviceKind::Software { (20, 2) } else { (1000, 256) };
     let compute = format!("{BINDINGS} {COMPUTE_BOUND} const TURNS = {turns}u;");
+    let counted = compute.replace("< TURNS", "< TURNS + grid.z - 1u");
     let memory = format!("{BINDINGS} {MEMORY_BOUND}");
     let scalar = memory.replace("vec4f", "f32");
     for (part, name, wgsl, grid, stages, spelt_out) in [
         ("compute", "compute-bound", &compute, [1024, rows], 1, false),
+        ("compute", "compute-bound, turns known only at run time", &counted, [1024, rows], 1, false),
         ("memory", "memory-bound, 16 bytes an invocation, x 50", &memory, [1024, rows], 50, false),
         ("memory", "memory-bound, 4 bytes an invocation, x 50", &scalar, [1024, rows], 50, false),
         ("memory", "memory-bound, 16 bytes an invocation, once", &memory, [1024, rows], 1, false),

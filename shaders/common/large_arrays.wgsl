@@ -1,10 +1,10 @@
-// Linked into a kernel whose large arrays are moved to buffers. Every scalar takes one word there, with no padding.
+// Linked into a kernel whose large arrays are moved to arrays of words. Every scalar takes one word there, with no padding.
 //
 // The host moves the bindings to free numbers.
 
 // The contents of the kernel's constant arrays.
 @group(0) @binding(0) var<storage, read> tables: array<u32>;
-// A frame for each invocation of a dispatch, which holds its variables.
+// A frame for each invocation of a dispatch, which holds its variables. The host may make this one private frame.
 @group(0) @binding(1) var<storage, read_write> frames: array<u32>;
 // Where this invocation's frame starts.
 var<private> frame: u32;

@@ -154,6 +154,11 @@ impl DeviceInfo {
         self.driver.starts_with("llvmpipe")
     }
 
+    /// Whether a whole copy of a large array can give wrong values or lose the device, as with NVIDIA's driver 580.
+    pub(crate) fn miscompiles_large_values(&self) -> bool {
+        self.backend == Backend::Vulkan && self.driver.starts_with("NVIDIA")
+    }
+
     /// Whether a kernel's first dispatch includes compiling it. Under Wine, lavapipe passes for an integrated GPU.
     pub(crate) fn compiles_in_first_dispatch(&self) -> bool {
         self.kind == DeviceKind::Software || self.name.starts_with("llvmpipe")

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use naga::valid::Capabilities;
+use naga::valid::{Capabilities, ModuleInfo};
 use naga::{Module, Statement};
 
 use super::flow::{Findings, examine};
@@ -48,7 +48,7 @@ pub(crate) struct Program {
     /// The places where it checks an index.
     pub(super) sites: Vec<Site>,
     pub(super) findings: Findings,
-    /// Set if its large arrays have been moved to buffers.
+    /// Set if its large arrays have been moved.
     pub large_arrays: Option<LargeArrays>,
     /// The buffers that the kernel uses. A stage binds them in this order.
     pub variables: Vec<Variable>,
@@ -84,12 +84,13 @@ impl Program {
 
     /// The variables that the kernel itself declares. Those for its large arrays come after them.
     pub fn own_variables(&self) -> &[Variable] {
-        &self.variables[..self.variables.len() - self.large_arrays.as_ref().map_or(0, |_| 2)]
+        &self.variables[..self.variables.len()
+            - self.large_arrays.as_ref().map_or(0, |own| 1 + usize::from(own.frames.is_some()))]
     }
 
     /// The most workgroups in a dispatch, if there is a limit.
     pub fn max_workgroups(&self) -> Option<u32> {
-        self.large_arrays.as_ref()?.max_workgroups
+        Some(self.large_arrays.as_ref()?.frames?.max_workgroups)
     }
 
     pub fn build(source: &Source, options: &Options, device: &DeviceInfo) -> Result<Self> {
@@ -126,10 +127,12 @@ impl Program {
             matches!(statement, ControlBarrier(_) | WorkGroupUniformLoad { .. } | CooperativeStore { .. })
         });
         // FXC and lavapipe would take much longer to compile the loops that they could then unroll.
-        let bounds_own_loops =
-            is_a_users && device.backend == Backend::Vulkan && !device.compiles_in_first_dispatch();
-        if bounds_own_loops && has_loops {
-            passes::bound_loops(&mut module, &info);
+        let bounds_own_loops = is_a_users
+            && has_loops
+            && device.backend == Backend::Vulkan
+            && !device.compiles_in_first_dispatch()
+            && passes::bound_loops(&mut module, &info);
+        if bounds_own_loops {
             info = validate(&module)?;
         }
         let is_checked = is_a_users || checks_built_in_kernels() && device.may_cap_loops();
@@ -141,10 +144,22 @@ impl Program {
         // The proof takes one storage binding.
         let spare_bindings = device.limits.storage_bindings as usize - (variables.len() - uniforms + 1);
         let [window, proof, tables, frames] = free_bindings(&module);
-        let moves_arrays = is_a_users
-            && device.compiles_in_first_dispatch()
-            && spare_bindings >= 3
-            && passes::has_large_arrays(&module, &validate(&module)?);
+        let frames = device.compiles_in_first_dispatch().then_some(frames);
+        let moves_arrays = match frames {
+            Some(_) => {
+                is_a_users && spare_bindings >= 3 && passes::has_large_arrays(&module, &validate(&module)?)
+            }
+            None => {
+                is_a_users
+                    && device.miscompiles_large_values()
+                    && passes::copies_large_values(&module, &validate(&module)?)
+            }
+        };
+        if moves_arrays && spare_bindings == 0 {
+            return Err(source.error(
+                "the kernel copies a large array, which on this device takes one more storage binding",
+            ));
+        }
         let check_loops = device.may_cap_loops() && (has_loops || moves_arrays);
         let counts = options.guard && !has_barriers;
         // Mesa 22's lavapipe overruns its stack if a fourth uniform steers a branch, as the window does. It
@@ -165,41 +180,23 @@ impl Program {
         }
         .apply(&mut module)?;
         let large_arrays = match moves_arrays {
-            true => passes::move_large_arrays(&mut module, [tables, frames], validate)?,
+            true => passes::move_large_arrays(&mut module, (tables, frames), validate)?,
             false => None,
         };
         if large_arrays.is_some() {
-            let is_added =
-                |variable: &Variable| variable.group == 0 && [tables, frames].contains(&variable.binding);
+            let is_added = |variable: &Variable| {
+                variable.group == 0 && [Some(tables), frames].contains(&Some(variable.binding))
+            };
             variables.extend(super::reflect::variables(&module).into_iter().filter(is_added));
         }
 
-        passes::merge_aliases(&mut module);
-        // Vulkan's drivers can zero workgroup memory themselves.
-        let is_vulkan = device.backend == Backend::Vulkan;
-        if is_vulkan {
-            passes::mend_subgroup_barriers(&mut module);
-            if is_a_users {
-                let info = validate(&module)?;
-                passes::copy_pointer_arguments(&mut module, &info);
-            }
-        } else if is_a_users {
-            passes::zero_workgroup_memory(&mut module)?;
-        }
-        if device.backend == Backend::Dx12 {
-            let info = validate(&module)?;
-            passes::store_matrices_by_columns(&mut module, &info);
-            if has_barriers {
-                passes::remove_early_returns(&mut module);
-            }
-        }
-        validate(&module)?;
+        adapt_to_backend(&mut module, device, is_a_users, has_barriers, validate)?;
         Ok(Self {
             id: unique_id(),
             name: options.name.clone(),
             built_in: options.built_in,
             is_trusted: options.is_trusted,
-            needs_zeroing: is_vulkan && is_a_users,
+            needs_zeroing: device.backend == Backend::Vulkan && is_a_users,
             needs_loop_bounding: is_a_users && !bounds_own_loops,
             is_loop_nest: options.name == "body" && options.entry != options.name,
             text: Arc::clone(&source.text),
@@ -218,6 +215,35 @@ impl Program {
             may_be_cut_short: check_loops && is_a_users,
         })
     }
+}
+
+/// Works around the faults of naga's writer for a back end, and of that back end's compiler.
+fn adapt_to_backend(
+    module: &mut Module,
+    device: &DeviceInfo,
+    is_a_users: bool,
+    has_barriers: bool,
+    validate: impl Fn(&Module) -> Result<ModuleInfo>,
+) -> Result<()> {
+    passes::merge_aliases(module);
+    // Vulkan's drivers can zero workgroup memory themselves.
+    if device.backend == Backend::Vulkan {
+        passes::mend_subgroup_barriers(module);
+        if is_a_users {
+            let info = validate(module)?;
+            passes::copy_pointer_arguments(module, &info);
+        }
+    } else if is_a_users {
+        passes::zero_workgroup_memory(module)?;
+    }
+    if device.backend == Backend::Dx12 {
+        let info = validate(module)?;
+        passes::store_matrices_by_columns(module, &info);
+        if has_barriers {
+            passes::remove_early_returns(module);
+        }
+    }
+    validate(module).map(drop)
 }
 
 /// Tests are debug builds, so every shape that they cover has run with its indices checked. `GPUSLICE_AS_RELEASED` has

@@ -72,6 +72,38 @@ fn loops_give_the_same_where_only_some_are_bounded() {
 }
 
 #[test]
+fn nvidias_driver_is_given_no_large_value_to_copy() {
+    let wgsl = "@group(0) @binding(0) var<storage, read_write> values: array<u32>;
+        fn last(row: array<u32, 200>) -> u32 { return row[199]; }
+        @compute @workgroup_size(2) fn main(@builtin(local_invocation_index) at: u32) {
+            var row: array<u32, 200>;
+            row[199] = values[at] + 1;
+            values[at] = last(row);
+        }";
+    let as_nvidia = |device: &mut crate::DeviceInfo| {
+        (device.kind, device.name, device.driver) =
+            (crate::DeviceKind::Discrete, "GPU".into(), "NVIDIA".into());
+    };
+    let mut device = crate::DeviceInfo::baseline(crate::DeviceKind::Discrete);
+    as_nvidia(&mut device);
+    let options = crate::kernel::Options { entry: "main".into(), ..Default::default() };
+    let program =
+        crate::kernel::Program::build(&crate::kernel::Source::parse("k", wgsl).unwrap(), &options, &device)
+            .unwrap();
+    let mut arguments = program.module.functions.iter().flat_map(|(_, function)| &function.arguments);
+    assert!(
+        arguments.all(|argument| program.module.types[argument.ty].inner.size(program.module.to_ctx()) <= 16)
+    );
+
+    let (engine, stage) = (
+        Engine::builder().build_with(as_nvidia).unwrap(),
+        Kernel::new("k.wgsl", wgsl).unwrap().workgroups([1]),
+    );
+    let mut outputs = engine.chain().in_out("values", &[3_u32, 7]).stage(stage).run().unwrap();
+    assert_eq!(outputs.take::<u32>("values").unwrap(), [4, 8]);
+}
+
+#[test]
 fn storage_and_uniform_buffers_share_metals_limit() {
     let engine = Engine::builder()
         .build_with(|device| {

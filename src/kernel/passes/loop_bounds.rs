@@ -1,22 +1,23 @@
-//! Bounds only the loops that may never end, or that must not be unrolled.
+//! Bounds only the loops that may never end.
 //!
 //! A compiler may assume that every loop ends, and drop bounds checks on that ground. So naga gives each loop a 64-bit
 //! count of turns. That also keeps a driver from unrolling the loops that plainly do end, in which kernels spend their time.
 
 use std::collections::HashSet;
 
-use naga::BinaryOperator::{Add, Equal, LogicalAnd};
+use naga::BinaryOperator::{Equal, Subtract};
 use naga::valid::ModuleInfo;
 use naga::{
-    Arena, Block, Expression, Handle, LocalVariable, Module, Scalar, Span, Statement, Type, TypeInner,
+    Arena, Block, Expression, Handle, LocalVariable, Module, RelationalFunction, Scalar, Span, Statement,
+    Type, TypeInner, VectorSize,
 };
 
 use super::builder::{Builder, Value};
 use crate::kernel::ranges::{Ranges, test_of};
 use crate::kernel::statements::{functions, inner_blocks, typed_functions};
 
-/// A loop with a constant number of turns may be unrolled whole. Past this many expressions and statements, that overflows
-/// the instruction cache: 1,000 turns of 16 multiplies take half as long again.
+/// A loop with a constant number of turns may be unrolled whole, and past this many expressions and statements that does
+/// harm: 1,000 turns of 16 multiplies take half as long again.
 const MAX_UNROLLED_SIZE: u64 = 4096;
 /// A loop of more turns than this is never unrolled whole. One whose bound is not known counts as such.
 const MANY_TURNS: i64 = 1 << 20;
@@ -28,6 +29,7 @@ struct Chooser<'a> {
     sizes: &'a [u64],
     /// The conditions of the chosen loops.
     unbounded: HashSet<Value>,
+    is_too_long: bool,
 }
 
 impl Chooser<'_> {
@@ -46,6 +48,7 @@ impl Chooser<'_> {
                 };
                 let unrolled = if turns > MANY_TURNS { once } else { once * turns as u64 };
                 if turns <= MANY_TURNS && unrolled > MAX_UNROLLED_SIZE {
+                    self.is_too_long = true;
                     return once;
                 }
                 self.unbounded.insert(test);
@@ -57,26 +60,31 @@ impl Chooser<'_> {
     }
 }
 
-pub(in crate::kernel) fn bound_loops(module: &mut Module, info: &ModuleInfo) {
+/// Returns false, and leaves all the loops to naga, if one of them is too long to be unrolled.
+pub(in crate::kernel) fn bound_loops(module: &mut Module, info: &ModuleInfo) -> bool {
     let (mut sizes, mut chosen) = (Vec::new(), Vec::new());
     for (function, info) in typed_functions(module, info) {
-        let mut chooser =
-            Chooser { ranges: Ranges::new(module, function, info), sizes: &sizes, unbounded: HashSet::new() };
+        let ranges = Ranges::new(module, function, info);
+        let mut chooser = Chooser { ranges, sizes: &sizes, unbounded: HashSet::new(), is_too_long: false };
         let size = chooser.block(&function.body);
+        if chooser.is_too_long {
+            return false;
+        }
         chosen.push(chooser.unbounded);
         sizes.push(size);
     }
-    let word =
-        module.types.insert(Type { name: None, inner: TypeInner::Scalar(Scalar::U32) }, Span::UNDEFINED);
+    let inner = TypeInner::Vector { size: VectorSize::Bi, scalar: Scalar::U32 };
+    let vec2u = module.types.insert(Type { name: None, inner }, Span::UNDEFINED);
     for (function, unbounded) in functions(module).zip(chosen) {
-        let mut bounder = Bounder { unbounded, word, locals: &mut function.local_variables };
+        let mut bounder = Bounder { unbounded, vec2u, locals: &mut function.local_variables };
         bounder.block(&mut function.body, &mut function.expressions);
     }
+    true
 }
 
 struct Bounder<'a> {
     unbounded: HashSet<Value>,
-    word: Handle<Type>,
+    vec2u: Handle<Type>,
     locals: &'a mut Arena<LocalVariable>,
 }
 
@@ -95,22 +103,22 @@ impl Bounder<'_> {
         }
     }
 
-    /// Counts in two words, and leaves the loop when both have wrapped around.
+    /// Counts down in a high and a low word. Counting up hangs some of Intel's drivers (gfx-rs/wgpu#7319).
     fn count_turn(&mut self, to: &mut Builder) {
-        let (mut step, mut have_wrapped) = (to.number(1), None);
-        for name in ["low_turns", "high_turns"] {
-            let variable = LocalVariable { name: Some(name.into()), ty: self.word, init: None };
-            let variable = to.given(Expression::LocalVariable(self.locals.append(variable, Span::UNDEFINED)));
-            let before = to.load(variable);
-            let after = to.binary(before, Add, step);
-            to.store(variable, after);
-            let is_zero = to.with_constant(after, Equal, 0);
-            let (one, zero) = (to.number(1), to.number(0));
-            step = to.select(is_zero, one, zero);
-            have_wrapped = Some(have_wrapped.map_or(is_zero, |low| to.binary(low, LogicalAnd, is_zero)));
-        }
-        have_wrapped
-            .into_iter()
-            .for_each(|condition| to.when(condition, |inner| inner.push(Statement::Break)));
+        let (ty, [most, one, zero]) = (self.vec2u, [u32::MAX, 1, 0].map(|number| to.number(number)));
+        let init = Some(to.emit(Expression::Splat { size: VectorSize::Bi, value: most }));
+        let variable =
+            self.locals.append(LocalVariable { name: Some("turns_left".into()), ty, init }, Span::UNDEFINED);
+        let (variable, none) =
+            (to.given(Expression::LocalVariable(variable)), to.given(Expression::ZeroValue(ty)));
+        let left = to.load(variable);
+        let are_zero = to.binary(left, Equal, none);
+        let has_none = to.emit(Expression::Relational { fun: RelationalFunction::All, argument: are_zero });
+        to.when(has_none, |inner| inner.push(Statement::Break));
+        let borrows = to.member(are_zero, 1);
+        let components = vec![to.select(borrows, one, zero), one];
+        let step = to.emit(Expression::Compose { ty, components });
+        let left = to.binary(left, Subtract, step);
+        to.store(variable, left);
     }
 }

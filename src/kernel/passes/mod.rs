@@ -17,7 +17,7 @@ pub(super) use aliases::merge_aliases;
 pub(super) use bounds::{BoundsChecks, Checked};
 pub(super) use early_returns::remove_early_returns;
 pub(crate) use large_arrays::LargeArrays;
-pub(super) use large_arrays::{has_large_arrays, move_large_arrays};
+pub(super) use large_arrays::{copies_large_values, has_large_arrays, move_large_arrays};
 pub(super) use loop_bounds::bound_loops;
 pub(super) use matrix_stores::store_matrices_by_columns;
 pub(super) use pointer_arguments::copy_pointer_arguments;

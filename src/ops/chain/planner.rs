@@ -188,20 +188,15 @@ impl Planner<'_, '_> {
         );
         let mut bindings = bindings.map_err(about_source)?;
         if let Some(arrays) = &program.large_arrays {
-            let workgroups = arrays.max_workgroups.unwrap_or(0);
-            let workgroups =
-                if grid.source().is_some() { workgroups } else { workgroups.min(shape.window.workgroups()) };
             // A binding cannot be empty.
-            let tables = self.plan.uniform([bytemuck::cast_slice(&arrays.tables), &[0; 4][..]].concat());
-            let frames = (u64::from(workgroups) * arrays.workgroup_bytes).max(4);
-            let (name, limit) = (&program.name, self.context.device.limits.binding_bytes);
-            if frames > limit {
-                let message = format!(
-                    "a workgroup of `{name}` needs {frames} bytes for its arrays, and this device allows {limit}"
-                );
-                return Err(source.error(message).with_hint("use a smaller workgroup"));
+            bindings
+                .regions
+                .push(self.plan.uniform([bytemuck::cast_slice(&arrays.tables), &[0; 4][..]].concat()));
+            let workgroups = if grid.source().is_some() { u32::MAX } else { shape.window.workgroups() };
+            if let Some(frames) = arrays.frames {
+                let bytes = u64::from(workgroups.min(frames.max_workgroups)) * frames.workgroup_bytes;
+                bindings.regions.push(self.frames(&program, bytes).map_err(about_source)?);
             }
-            bindings.regions.extend([tables, self.frames.working(&mut self.plan, frames as usize)]);
         }
         let grid_source =
             grid.source().map(|name| self.grid_source(name, grid.counts_invocations())).transpose()?;
@@ -235,6 +230,17 @@ impl Planner<'_, '_> {
         self.read(buffer, self.regions[buffer].bytes, Some(row_bytes));
         self.early_rows.extend((early > 0).then_some((buffer, early, row_bytes)));
         Ok(())
+    }
+
+    fn frames(&mut self, program: &Program, bytes: u64) -> Result<Region> {
+        let (name, limit) = (&program.name, self.context.device.limits.binding_bytes);
+        if bytes > limit {
+            let message = format!(
+                "a workgroup of `{name}` needs {bytes} bytes for its arrays, and this device allows {limit}"
+            );
+            return Err(Error::new(crate::ErrorKind::Kernel, message).with_hint("use a smaller workgroup"));
+        }
+        Ok(self.frames.working(&mut self.plan, bytes as usize))
     }
 
     fn check_barriers(&self, program: &Program, grid: &Grid, shape: &Shape) -> Result<()> {

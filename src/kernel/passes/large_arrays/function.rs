@@ -34,7 +34,7 @@ pub(super) struct Rewriter<'a> {
 }
 
 impl Context<'_> {
-    pub fn rewrite(self, moved: &mut Moved, is_entry: bool) -> Function {
+    pub fn rewrite(self, moved: &mut Moved, is_entry: bool, shares_frames: bool) -> Function {
         let (module, original, number) = (self.module, self.original, self.number);
         let word_type = module.global_variables[self.library.frame].ty;
         let mut function = Function { expressions: Arena::new(), ..original.clone() };
@@ -60,7 +60,9 @@ impl Context<'_> {
         };
         let mut body = Builder::new(&mut function.expressions);
         if is_entry {
-            rewriter.find_frame(&mut body);
+            if shares_frames {
+                rewriter.find_frame(&mut body);
+            }
             for (global, own) in module.global_variables.iter() {
                 let init = own.init.map(|init| (&module.global_expressions, init));
                 rewriter.start(Root::Private(global), &TypeResolution::Handle(own.ty), init, &mut body);

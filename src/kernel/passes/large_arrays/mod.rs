@@ -1,22 +1,25 @@
-//! Moves large private, local and constant arrays to buffers.
+//! Moves large private, local and constant arrays into arrays of words, and copies them in loops.
 //!
 //! lavapipe turns each variable index into a tree of branches over the whole array, and its time to compile that grows
 //! with the square of the length: half a minute at 1,025 elements. It compiles inside the first submission, for which
-//! every other job waits.
+//! every other job waits. So there the words are in a buffer.
 //!
-//! A pointer into a moved variable becomes the number of a word in the buffer of frames.
+//! NVIDIA's driver miscompiles a large value that is loaded or passed whole. There the words are private.
+//!
+//! A pointer into a moved variable becomes the number of a word.
 
 mod function;
 mod layout;
 mod places;
 
 use std::collections::{BTreeSet, HashMap};
+use std::num::NonZeroU32;
 
 use naga::proc::TypeResolution;
 use naga::valid::ModuleInfo;
 use naga::{
-    AddressSpace, Expression, Function, GlobalVariable, Handle, LocalVariable, Module, ResourceBinding, Span,
-    Statement, Type, TypeInner, VectorSize,
+    AddressSpace, ArraySize, Expression, Function, GlobalVariable, Handle, LocalVariable, Module,
+    ResourceBinding, Span, Statement, Type, TypeInner, VectorSize,
 };
 
 use super::builder::Value;
@@ -36,11 +39,20 @@ const SMALL_WORDS: u32 = 16;
 /// The frames of a dispatch take no more than this, unless those of one workgroup do.
 const FRAMES_BYTES: u64 = 16 << 20;
 
-/// What a kernel needs in the two bindings that this pass adds.
+/// NVIDIA's driver copies the first 240 words of a longer value correctly.
+const MAX_COPIED_WORDS: u32 = 192;
+
+/// What a kernel needs in the bindings that this pass adds.
 pub(crate) struct LargeArrays {
     pub tables: Vec<u32>,
-    /// The most workgroups in a dispatch, if each needs its own frames.
-    pub max_workgroups: Option<u32>,
+    /// Set if the frames are in a buffer.
+    pub frames: Option<Frames>,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Frames {
+    /// The most workgroups in a dispatch, each of which needs its own frames.
+    pub max_workgroups: u32,
     /// The size of the frames of one workgroup.
     pub workgroup_bytes: u64,
 }
@@ -146,6 +158,16 @@ pub(in crate::kernel) fn has_large_arrays(module: &Module, info: &ModuleInfo) ->
     })
 }
 
+/// Whether a value that NVIDIA's driver could miscompile is loaded or passed whole.
+pub(in crate::kernel) fn copies_large_values(module: &Module, info: &ModuleInfo) -> bool {
+    typed_functions(module, info).any(|(function, info)| {
+        function::used_whole(module, function, info).into_iter().any(|value| {
+            words(module, &info[value].ty).is_some_and(|words| words > MAX_COPIED_WORDS)
+                && flatten(module, &function.expressions, value, &mut Vec::new()).is_none()
+        })
+    })
+}
+
 impl Moved {
     /// Where a constant starts in the buffer of tables, or `None` if the expression is not a constant.
     fn table(&mut self, module: &Module, expressions: &naga::Arena<Expression>, value: Value) -> Option<u32> {
@@ -158,17 +180,17 @@ impl Moved {
     }
 }
 
-/// It runs after the slice's rewrite, whose entry point tells an invocation where it is in the dispatch. A dispatch must
-/// be one row of workgroups. `validate` gives the types of a module's expressions.
+/// It runs after the slice's rewrite, whose entry point tells an invocation where it is in the dispatch. Without a
+/// binding for `frames`, they are private. `validate` gives the types of a module's expressions.
 pub(in crate::kernel) fn move_large_arrays(
     module: &mut Module,
-    bindings: [u32; 2],
+    (tables, frames): (u32, Option<u32>),
     validate: impl Fn(&Module) -> Result<ModuleInfo>,
 ) -> Result<Option<LargeArrays>> {
     let Some(mut moved) = choose(module) else { return Ok(None) };
     let info = validate(module)?;
     // A function can call only those before it, so the library's take the first places.
-    let (own_functions, library) = (module.functions.take(), add_library(module, bindings)?);
+    let (own_functions, library) = (module.functions.take(), add_library(module)?);
     // A matrix is put together from its columns, whose type the kernel may never name.
     for size in [VectorSize::Bi, VectorSize::Tri, VectorSize::Quad] {
         let inner = TypeInner::Vector { size, scalar: naga::Scalar::F32 };
@@ -181,21 +203,39 @@ pub(in crate::kernel) fn move_large_arrays(
         let is_entry = number == own_functions.len();
         let context =
             function::Context { module, library: &library, handles: &handles, original, info, number };
-        let function = context.rewrite(&mut moved, is_entry);
+        let function = context.rewrite(&mut moved, is_entry, frames.is_some());
         match is_entry {
             true => module.entry_points[0].function = function,
             false => handles.push(module.functions.append(function, Span::UNDEFINED)),
         }
     }
-    let invocations: u32 = module.entry_points[0].workgroup_size.iter().product();
-    let workgroup_bytes = u64::from(moved.frame_words) * 4 * u64::from(invocations);
-    // Up to `COUNTERS` workgroups, a dispatch is always one row.
-    let fitting =
-        FRAMES_BYTES.checked_div(workgroup_bytes).map(|fitting| fitting.clamp(1, COUNTERS as u64) as u32);
-    Ok(Some(LargeArrays { tables: moved.tables, max_workgroups: fitting, workgroup_bytes }))
+    module.global_variables[library.tables].binding = Some(ResourceBinding { group: 0, binding: tables });
+    let frames = place_frames(module, &library, moved.frame_words, frames);
+    Ok(Some(LargeArrays { tables: moved.tables, frames }))
 }
 
-fn add_library(module: &mut Module, bindings: [u32; 2]) -> Result<Library> {
+fn place_frames(module: &mut Module, library: &Library, words: u32, binding: Option<u32>) -> Option<Frames> {
+    let base = module.global_variables[library.frame].ty;
+    let global = &mut module.global_variables[library.frames];
+    let Some(binding) = binding.filter(|_| words > 0) else {
+        let size = ArraySize::Constant(NonZeroU32::new(words).unwrap_or(NonZeroU32::MIN));
+        let ty = module
+            .types
+            .insert(Type { name: None, inner: TypeInner::Array { base, size, stride: 4 } }, Span::UNDEFINED);
+        (global.space, global.binding, global.ty) = (AddressSpace::Private, None, ty);
+        return None;
+    };
+    global.binding = Some(ResourceBinding { group: 0, binding });
+    let invocations: u32 = module.entry_points[0].workgroup_size.iter().product();
+    let workgroup_bytes = u64::from(words) * 4 * u64::from(invocations);
+    // A frame is found from `workgroup_id.x` alone, and up to `COUNTERS` workgroups a dispatch is always one row.
+    Some(Frames {
+        max_workgroups: (FRAMES_BYTES / workgroup_bytes).clamp(1, COUNTERS as u64) as u32,
+        workgroup_bytes,
+    })
+}
+
+fn add_library(module: &mut Module) -> Result<Library> {
     let parsed = naga::front::wgsl::parse_str(LIBRARY)
         .map_err(|error| Error::internal(error.emit_to_string(LIBRARY)))?;
     let linked = link(module, &parsed);
@@ -204,8 +244,5 @@ fn add_library(module: &mut Module, bindings: [u32; 2]) -> Result<Library> {
     else {
         return Err(Error::internal("large_arrays.wgsl does not have the items that its pass expects"));
     };
-    for (global, binding) in [tables, frames].into_iter().zip(bindings) {
-        module.global_variables[global].binding = Some(ResourceBinding { group: 0, binding });
-    }
     Ok(Library { tables, frames, frame, clear, copy_table, copy_variable })
 }
