@@ -79,11 +79,14 @@ fn main() -> Outcome {
     let (turns, rows) = if engine.device().kind == DeviceKind::Software { (20, 2) } else { (1000, 256) };
     let compute = format!("{BINDINGS} {COMPUTE_BOUND} const TURNS = {turns}u;");
     let counted = compute.replace("< TURNS", "< TURNS + grid.z - 1u");
+    let mixed =
+        compute.replace("value = fma(value, value, vec4f(-0.9));", "value.x = fma(value.y, value.z, -0.9);");
     let memory = format!("{BINDINGS} {MEMORY_BOUND}");
     let scalar = memory.replace("vec4f", "f32");
     for (part, name, wgsl, grid, stages, spelt_out) in [
         ("compute", "compute-bound", &compute, [1024, rows], 1, false),
         ("compute", "compute-bound, turns known only at run time", &counted, [1024, rows], 1, false),
+        ("compute", "compute-bound, a variable set in parts", &mixed, [1024, rows], 1, false),
         ("memory", "memory-bound, 16 bytes an invocation, x 50", &memory, [1024, rows], 50, false),
         ("memory", "memory-bound, 4 bytes an invocation, x 50", &scalar, [1024, rows], 50, false),
         ("memory", "memory-bound, 16 bytes an invocation, once", &memory, [1024, rows], 1, false),

@@ -27,7 +27,7 @@ fn ram_bytes() -> Option<u64> {
 #[cfg(windows)]
 #[allow(unsafe_code)]
 fn ram_bytes() -> Option<u64> {
-    #[channel(name = "kernel32")]
+    #[link(name = "kernel32")]
     unsafe extern "system" {
         // SAFETY: this is its documented signature, and it only writes through the pointer.
         safe fn GetPhysicallyInstalledSystemMemory(kibibytes: &mut u64) -> i32;

@@ -173,7 +173,7 @@ fn shader(
             ..wgpu::ShaderRuntimeChecks::checked()
         },
     };
-    // SAFETY: every loop in a built-in kernel counts up to a bound, and `bound_loops` makes that so in a user's. A trusted one's indices and divisors come from
-    // shapes that the host has checked, and never from data.
+    // SAFETY: every loop in a built-in kernel counts up to a bound, and `bound_loops` makes that so in a user's. A
+    // trusted one's indices and divisors come from shapes that the host has checked, and never from data.
     unsafe { device.create_shader_module_trusted(descriptor, checks) }
 }

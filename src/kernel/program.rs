@@ -127,16 +127,18 @@ impl Program {
             matches!(statement, ControlBarrier(_) | WorkGroupUniformLoad { .. } | CooperativeStore { .. })
         });
         // FXC and lavapipe would take much longer to compile the loops that they could then unroll.
-        let bounds_own_loops = is_a_users
-            && has_loops
-            && device.backend == Backend::Vulkan
-            && !device.compiles_in_first_dispatch()
-            && passes::bound_loops(&mut module, &info);
-        if bounds_own_loops {
+        let bounds_own_loops =
+            is_a_users && device.backend == Backend::Vulkan && !device.compiles_in_first_dispatch();
+        if bounds_own_loops && has_loops {
+            passes::bound_loops(&mut module, &info);
             info = validate(&module)?;
         }
         let is_checked = is_a_users || checks_built_in_kernels() && device.may_cap_loops();
-        let checks = BoundsChecks { reports: options.out_of_bounds == OutOfBounds::Error, has_barriers };
+        let checks = BoundsChecks {
+            reports: options.out_of_bounds == OutOfBounds::Error,
+            has_barriers,
+            splits_loops: device.backend != Backend::Dx12,
+        };
         let Checked { sites, first_fault } =
             if is_checked { checks.apply(&mut module, &info) } else { Checked::default() };
 

@@ -14,75 +14,30 @@ use naga::{
 
 use super::builder::{Builder, Value};
 use crate::kernel::ranges::{Ranges, test_of};
-use crate::kernel::statements::{functions, inner_blocks, typed_functions};
+use crate::kernel::statements::{all_in, functions, inner_blocks, typed_functions};
 
-/// A loop with a constant number of turns may be unrolled whole, and past this many expressions and statements that does
-/// harm: 1,000 turns of 16 multiplies take half as long again.
-const MAX_UNROLLED_SIZE: u64 = 4096;
-/// A loop of more turns than this is never unrolled whole. One whose bound is not known counts as such.
-const MANY_TURNS: i64 = 1 << 20;
-
-/// Chooses the loops of one function that go without a bound.
-struct Chooser<'a> {
-    ranges: Ranges<'a>,
-    /// The size of each function before this one, once it is inlined and unrolled.
-    sizes: &'a [u64],
-    /// The conditions of the chosen loops.
-    unbounded: HashSet<Value>,
-    is_too_long: bool,
-}
-
-impl Chooser<'_> {
-    /// Returns the size of the block, once it is inlined and unrolled.
-    fn block(&mut self, block: &Block) -> u64 {
-        let size = |statement: &Statement| match statement {
-            Statement::Emit(values) => values.index_range().len() as u64,
-            Statement::Call { function, .. } => self.sizes[function.index()],
-            Statement::Block(inner) => self.block(inner),
-            Statement::If { accept, reject, .. } => self.block(accept) + self.block(reject),
-            Statement::Switch { cases, .. } => cases.iter().map(|case| self.block(&case.body)).sum(),
-            Statement::Loop { body, continuing, .. } => {
-                let once = self.block(body) + self.block(continuing);
-                let Some((turns, (test, ..))) = self.ranges.most_turns(body).zip(test_of(body)) else {
-                    return once;
-                };
-                let unrolled = if turns > MANY_TURNS { once } else { once * turns as u64 };
-                if turns <= MANY_TURNS && unrolled > MAX_UNROLLED_SIZE {
-                    self.is_too_long = true;
-                    return once;
-                }
-                self.unbounded.insert(test);
-                unrolled
-            }
-            _ => 1,
-        };
-        block.iter().map(size).sum()
-    }
-}
-
-/// Returns false, and leaves all the loops to naga, if one of them is too long to be unrolled.
-pub(in crate::kernel) fn bound_loops(module: &mut Module, info: &ModuleInfo) -> bool {
-    let (mut sizes, mut chosen) = (Vec::new(), Vec::new());
-    for (function, info) in typed_functions(module, info) {
+pub(in crate::kernel) fn bound_loops(module: &mut Module, info: &ModuleInfo) {
+    let conditions_that_end = |(function, info): (&naga::Function, _)| {
         let ranges = Ranges::new(module, function, info);
-        let mut chooser = Chooser { ranges, sizes: &sizes, unbounded: HashSet::new(), is_too_long: false };
-        let size = chooser.block(&function.body);
-        if chooser.is_too_long {
-            return false;
-        }
-        chosen.push(chooser.unbounded);
-        sizes.push(size);
-    }
+        let condition = |statement: &Statement| match statement {
+            Statement::Loop { body, .. } => {
+                ranges.most_turns(body).and(test_of(body)).map(|(condition, ..)| condition)
+            }
+            _ => None,
+        };
+        all_in(&function.body).filter_map(condition).collect()
+    };
+    let chosen: Vec<HashSet<Value>> = typed_functions(module, info).map(conditions_that_end).collect();
     let inner = TypeInner::Vector { size: VectorSize::Bi, scalar: Scalar::U32 };
     let vec2u = module.types.insert(Type { name: None, inner }, Span::UNDEFINED);
     for (function, unbounded) in functions(module).zip(chosen) {
         let mut bounder = Bounder { unbounded, vec2u, locals: &mut function.local_variables };
         bounder.block(&mut function.body, &mut function.expressions);
     }
-    true
 }
 
 struct Bounder<'a> {
+    /// The conditions of the loops that are known to end.
     unbounded: HashSet<Value>,
     vec2u: Handle<Type>,
     locals: &'a mut Arena<LocalVariable>,

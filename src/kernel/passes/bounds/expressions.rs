@@ -8,10 +8,12 @@ use naga::{
 };
 
 use super::fault::Fault;
+use super::loops::Version;
 use super::{Copied, Copier};
 use crate::kernel::operands::{self, root};
 use crate::kernel::passes::builder::{Builder, Value};
 use crate::kernel::sites::Site;
+use crate::kernel::statements::all_in;
 
 impl<'a> Copier<'a> {
     pub(super) fn inner(&self, value: Value) -> &'a TypeInner {
@@ -21,7 +23,7 @@ impl<'a> Copier<'a> {
     /// The copy of an operand. Those that no statement emits, such as literals, are copied at their first use.
     pub(super) fn copied(&mut self, original: Value, to: &mut Builder) -> Copied {
         if let Some(copy) = self.copies.get(&original) {
-            return *copy;
+            return Copied { read: copy.read.filter(|_| self.version != Version::Plain), ..*copy };
         }
         let copy = Copied { value: self.append(original, to).0, read: None, address: None };
         *self.copies.entry(original).or_insert(copy)
@@ -102,6 +104,7 @@ impl<'a> Copier<'a> {
             _ => {}
         }
         if self.settings.reports {
+            self.note_read(own, to);
             copy.read = Fault::first(reads.into_iter().chain([own]), to);
         } else {
             copy.value = self.or_zero(original, copy.value, own, to);
@@ -123,23 +126,58 @@ impl<'a> Copier<'a> {
         (!has_vectors).then_some(components)
     }
 
+    /// Whether anything in a block can fail: an index in it, or a read through a pointer that was made outside it.
+    pub(super) fn checks_an_index(&self, block: &naga::Block) -> bool {
+        let expressions = &self.original.expressions;
+        let may_fail = |mut value: Value| loop {
+            match expressions[value] {
+                Expression::Access { base, .. } | Expression::AccessIndex { base, .. }
+                    if !self.needs_check(value, base) =>
+                {
+                    value = base
+                }
+                Expression::Access { .. } | Expression::AccessIndex { .. } => return true,
+                Expression::Load { pointer } => value = pointer,
+                Expression::FunctionArgument(_) => return self.inner(value).pointer_space().is_some(),
+                ref other => return matches!(other, Expression::CooperativeLoad { .. }),
+            }
+        };
+        // A value that was loaded earlier has been checked already.
+        let is_new = |value: &Value| match expressions[*value] {
+            Expression::Access { base, .. } | Expression::AccessIndex { base, .. } => {
+                self.needs_check(*value, base)
+            }
+            _ => may_fail(*value),
+        };
+        all_in(block).any(|statement| matches!(statement, Statement::Emit(values) if values.clone().any(|value| is_new(&value))))
+    }
+
+    fn needs_check(&self, access: Value, base: Value) -> bool {
+        // A struct has no length, and a buffer that is too short for one element is refused.
+        match (&self.original.expressions[access], self.inner(base).indexable_length_resolved(self.module)) {
+            (&Expression::Access { index, .. }, Ok(IndexableLength::Known(length))) => {
+                !self.ranges.is_below(index, length)
+            }
+            (
+                Expression::Access { .. } | Expression::AccessIndex { index: 1.., .. },
+                Ok(IndexableLength::Dynamic),
+            ) => true,
+            _ => false,
+        }
+    }
+
     /// Compares the index of an access with the length of its `base`, unless it is known to be less.
     fn check(&mut self, access: Value, base: Value, to: &mut Builder) -> Option<Fault> {
-        // A struct has no length.
+        if !self.needs_check(access, base) {
+            return None;
+        }
         let fixed_length = match self.inner(base).indexable_length_resolved(self.module).ok()? {
             IndexableLength::Known(length) => Some(length),
             IndexableLength::Dynamic => None,
         };
         let (mut index, scalar) = match self.original.expressions[access] {
-            Expression::Access { index, .. }
-                if !fixed_length.is_some_and(|length| self.ranges.is_below(index, length)) =>
-            {
-                (self.copied(index, to).value, self.inner(index).scalar()?)
-            }
-            // A buffer that is too short for one element is refused.
-            Expression::AccessIndex { index: index @ 1.., .. } if fixed_length.is_none() => {
-                (to.number(index), naga::Scalar::U32)
-            }
+            Expression::Access { index, .. } => (self.copied(index, to).value, self.inner(index).scalar()?),
+            Expression::AccessIndex { index, .. } => (to.number(index), naga::Scalar::U32),
             _ => return None,
         };
         let (mut length, buffer) =

@@ -3,6 +3,7 @@
 use naga::{BinaryOperator, Expression, GlobalVariable, Handle, LocalVariable, Span};
 
 use super::Copier;
+use super::loops::Version;
 use crate::AccessKind;
 use crate::kernel::passes::builder::{Builder, Value};
 
@@ -25,6 +26,8 @@ pub(super) enum Shadowed {
     Result(usize),
     /// The first fault that counts.
     Invocation,
+    /// Whether any read has failed, used or not. It has no details.
+    AnyRead,
 }
 
 impl Fault {
@@ -85,8 +88,11 @@ impl Copier<'_> {
 
     /// Pointers to the two halves of a shadow, if it needs one.
     pub(super) fn shadow(&mut self, of: Shadowed, to: &mut Builder) -> Option<[Value; 2]> {
-        if of != Shadowed::Invocation
-            && self.round.shadowed.as_ref().is_some_and(|known| !known.contains(&of))
+        let is_moot =
+            self.version == Version::Plain && !matches!(of, Shadowed::Invocation | Shadowed::Address(..));
+        if is_moot
+            || of != Shadowed::Invocation
+                && self.round.shadowed.as_ref().is_some_and(|known| !known.contains(&of))
         {
             return None;
         }
@@ -109,7 +115,19 @@ impl Copier<'_> {
         to: &mut Builder,
     ) -> Option<[Value; 2]> {
         self.round.shadowed.iter_mut().for_each(|known| known.extend(fault.map(|_| of)));
-        self.shadow(of, to)
+        self.shadow(of, to).inspect(|_| self.shadow_stores += 1)
+    }
+
+    /// Notes a read that has just been checked.
+    pub(super) fn note_read(&mut self, fault: Option<Fault>, to: &mut Builder) {
+        let fault = fault.filter(|_| self.settings.splits_loops);
+        if let Some((fault, [has_failed, _])) =
+            fault.and_then(|own| Some((own, self.shadow_for(Shadowed::AnyRead, fault, to)?)))
+        {
+            let before = to.load(has_failed);
+            let now = to.binary(before, BinaryOperator::LogicalOr, fault.has_failed);
+            to.store(has_failed, now);
+        }
     }
 
     pub(super) fn recall(&mut self, of: Shadowed, to: &mut Builder) -> Option<Fault> {

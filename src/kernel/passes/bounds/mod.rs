@@ -10,6 +10,7 @@
 mod arithmetic;
 mod expressions;
 mod fault;
+mod loops;
 mod statements;
 mod variables;
 
@@ -34,6 +35,8 @@ pub(in crate::kernel) struct BoundsChecks {
     /// Whether a failed access is reported. If not, a failed read gives zero.
     pub reports: bool,
     pub has_barriers: bool,
+    /// Whether a loop may get two copies. FXC would take all that they compute for non-uniform.
+    pub splits_loops: bool,
 }
 
 #[derive(Default)]
@@ -64,6 +67,10 @@ struct Round {
     buffers: BTreeMap<Handle<GlobalVariable>, u32>,
     /// For each function so far, whether it or one that it calls may report a fault.
     may_report: Vec<bool>,
+    /// For each function so far, whether a loop that calls it may get two copies.
+    is_self_contained: Vec<bool>,
+    /// The variables that are set part by part.
+    set_in_parts: HashSet<Shadowed>,
 }
 
 /// An expression of the original function, as it is in the new one.
@@ -94,6 +101,9 @@ struct Copier<'a> {
     /// How many places so far may report a fault.
     reports: usize,
     loop_depth: usize,
+    version: loops::Version,
+    /// How many places so far set a shadow.
+    shadow_stores: usize,
 }
 
 impl BoundsChecks {
@@ -110,17 +120,28 @@ impl BoundsChecks {
         let (mut shadowed, mut rounds) = (Some(HashSet::new()), 0);
         let (mut round, copies) = loop {
             let before = shadowed.as_ref().map(HashSet::len);
-            let (global_shadows, sites, buffers, may_report) = Default::default();
-            let globals = module.global_variables.clone();
-            let mut round = Round { types, globals, global_shadows, shadowed, sites, buffers, may_report };
+            let (global_shadows, sites, buffers, may_report, is_self_contained) = Default::default();
+            let (globals, set_in_parts) =
+                (module.global_variables.clone(), variables::set_in_parts(functions.iter().map(|own| own.0)));
+            let mut round = Round {
+                types,
+                globals,
+                global_shadows,
+                shadowed,
+                sites,
+                buffers,
+                may_report,
+                is_self_contained,
+                set_in_parts,
+            };
             let copy = |(number, &(original, info, ref ranges)): (_, &(&Function, _, _))| {
-                let (copies, local_shadows, reports, loop_depth) = Default::default();
+                let (copies, local_shadows, reports, loop_depth, version, shadow_stores) = Default::default();
                 let (settings, round, module) = (self, &mut round, &*module);
                 let locals = original.local_variables.clone();
                 #[rustfmt::skip]
                 let copier = Copier {
                     settings, round, module, original, info, ranges, number, copies, locals, local_shadows, reports,
-                    loop_depth, arithmetic: &arithmetic,
+                    loop_depth, version, shadow_stores, arithmetic: &arithmetic,
                 };
                 copier.function()
             };
@@ -228,6 +249,9 @@ impl Copier<'_> {
             self.locals[local].init = variable.init.map(|init| self.copied(init, &mut body).value);
         }
         self.round.may_report.push(self.reports > 0);
+        let is_self_contained =
+            self.is_self_contained(&original.body) && !self.checks_an_index(&original.body);
+        self.round.is_self_contained.push(is_self_contained);
         let names = original.named_expressions.iter();
         Function {
             name: original.name.clone(),

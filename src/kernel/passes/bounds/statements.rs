@@ -8,9 +8,6 @@ use crate::AccessKind;
 use crate::kernel::operands;
 use crate::kernel::passes::builder::{Builder, Value};
 
-/// A loop of up to this many turns is left to finish after a fault. A second exit would keep it from being unrolled.
-const SHORT_LOOP: i64 = 256;
-
 /// Whether a block ends by leaving the loop that it is in.
 fn leaves(block: &Block) -> bool {
     match block.last() {
@@ -49,7 +46,7 @@ impl Copier<'_> {
                 Statement::Switch { selector, cases: cases.iter().map(case).collect() }
             }
             Statement::Loop { ref body, ref continuing, break_if } => {
-                self.repeat(body, continuing, break_if, to)
+                return self.repeat(body, continuing, break_if, span, to);
             }
             Statement::Return { value: Some(value) } => {
                 let value = self.copied(value, to);
@@ -65,7 +62,7 @@ impl Copier<'_> {
     ///
     /// With barriers, invocations must not leave a loop just because they have a fault. But a search that has run off the
     /// end of its array can end, as the fault of a uniform condition is uniform too.
-    fn condition(&mut self, original: Value, leaves_if: Option<bool>, to: &mut Builder) -> Value {
+    pub(super) fn condition(&mut self, original: Value, leaves_if: Option<bool>, to: &mut Builder) -> Value {
         let Copied { value, read, .. } = self.copied(original, to);
         self.report([read], to);
         match read.zip(leaves_if).filter(|_| self.settings.has_barriers && self.loop_depth > 0) {
@@ -76,34 +73,6 @@ impl Copier<'_> {
             }
             None => value,
         }
-    }
-
-    /// A wrong bound can make a loop take billions of turns, so one that can report a fault ends at the first.
-    fn repeat(
-        &mut self,
-        body: &Block,
-        continuing: &Block,
-        break_if: Option<Value>,
-        to: &mut Builder,
-    ) -> Statement {
-        let (reports, is_short) =
-            (self.reports, self.ranges.most_turns(body).is_some_and(|turns| turns <= SHORT_LOOP));
-        self.loop_depth += 1;
-        let (mut body, mut last) = (self.nested(body, to), None);
-        let continuing = to.nested(|inner| {
-            self.block(continuing, inner);
-            last = break_if.map(|condition| self.condition(condition, Some(true), inner));
-        });
-        self.loop_depth -= 1;
-        if self.reports > reports && !is_short && !self.settings.has_barriers {
-            body = to.nested(|start| {
-                if let Some(fault) = self.recall(Shadowed::Invocation, start) {
-                    start.when(fault.has_failed, |inner| inner.push(Statement::Break));
-                }
-                start.block.append(&mut body);
-            });
-        }
-        Statement::Loop { body, continuing, break_if: last }
     }
 
     fn store(&mut self, original: Value, stored: Value, span: Span, to: &mut Builder) {
