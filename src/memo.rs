@@ -1,15 +1,16 @@
 //! Values that take long to make, such as compiled kernels.
 
-use std::collections::HashMap;
 use std::hash::Hash;
 use std::sync::{Arc, Mutex};
+
+use rustc_hash::FxHashMap;
 
 use crate::Result;
 use crate::util::lock;
 
 /// Makes the value of each key once. A thread waits only for another that is making the value of the same key.
 pub(crate) struct Memo<K, V> {
-    slots: Mutex<HashMap<K, Arc<Mutex<Option<V>>>>>,
+    slots: Mutex<FxHashMap<K, Arc<Mutex<Option<V>>>>>,
     /// Past this many keys, it forgets them all.
     capacity: usize,
 }

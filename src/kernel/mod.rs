@@ -29,8 +29,7 @@ pub(crate) use hlsl::to_hlsl;
 pub(crate) use program::{Options, Program};
 pub(crate) use reflect::{Access, Variable};
 pub(crate) use source::{Source, compiler_thread};
-#[cfg(feature = "formats")]
-pub(crate) use value::Number;
 pub use value::Value;
-pub(crate) use value::scalar_name;
+#[cfg(feature = "formats")]
+pub(crate) use value::{Number, scalar_name};
 pub(crate) use window::{COUNTERS, FAULT_RECORDS, MAX_WORKGROUPS, PROOF_WORDS, ROW, Tally, WHOLE, Window};

@@ -6,7 +6,7 @@ use naga::{
     VectorSize,
 };
 
-use super::value::Value;
+use super::value::{Value, scalar_name};
 use crate::{Error, Result};
 
 /// No device binds a larger uniform whose fields anyone would set one by one.
@@ -53,7 +53,7 @@ pub(crate) struct Variable {
     /// The stride of the runtime-sized array that it is or ends with.
     pub stride: Option<u64>,
     /// The type of its scalars, if it is made of one kind of scalar, vector or matrix.
-    pub scalar: Option<Scalar>,
+    pub scalar: Option<String>,
     /// Whether those are in threes, each with the room of four.
     pub in_threes: bool,
     /// The scalars in each of its vectors, if it is made of vectors.
@@ -112,7 +112,7 @@ impl Variable {
             is_array: matches!(inner, TypeInner::Array { .. }),
             type_name: module.to_ctx().type_to_string(global.ty),
             stride,
-            scalar,
+            scalar: scalar.map(scalar_name),
             in_threes,
             vector_width,
             fields,

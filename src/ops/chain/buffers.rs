@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use bytemuck::Pod;
 
-use crate::kernel::{Access, Variable, scalar_name};
+use crate::kernel::{Access, Variable};
 use crate::util::zeroed;
 use crate::{Data, DeviceInfo, Error, Result};
 
@@ -156,7 +156,7 @@ impl<'a> Named<'a> {
             ))
             .with_hint("split it into several buffers"));
         }
-        if let (Some(ours), Some(theirs)) = (self.scalar(), variable.scalar.map(scalar_name))
+        if let (Some(ours), Some(theirs)) = (self.scalar(), variable.scalar.as_deref())
             && ours != theirs
         {
             return Err(Error::input(format!("`{name}` holds {theirs}, but {}", given())));

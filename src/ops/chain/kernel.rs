@@ -153,7 +153,7 @@ impl Kernel {
         let found = self.source().variables.iter().find(|found| found.name == variable);
         let found = found.ok_or_else(|| self.no_such_buffer(variable))?;
         Ok(Declaration {
-            scalar: found.scalar.map(crate::kernel::scalar_name),
+            scalar: found.scalar.clone(),
             in_threes: found.in_threes,
             vector_width: found.vector_width,
             fixed_bytes: found.stride.is_none().then_some(found.least_bytes),
