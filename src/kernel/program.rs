@@ -137,7 +137,7 @@ impl Program {
         let checks = BoundsChecks {
             reports: options.out_of_bounds == OutOfBounds::Error,
             has_barriers,
-            splits_loops: device.backend != Backend::Dx12,
+            splits_loops: is_a_users && device.backend != Backend::Dx12,
         };
         let Checked { sites, first_fault } =
             if is_checked { checks.apply(&mut module, &info) } else { Checked::default() };

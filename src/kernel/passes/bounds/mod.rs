@@ -35,7 +35,8 @@ pub(in crate::kernel) struct BoundsChecks {
     /// Whether a failed access is reported. If not, a failed read gives zero.
     pub reports: bool,
     pub has_barriers: bool,
-    /// Whether a loop may get two copies. FXC would take all that they compute for non-uniform.
+    /// Whether a loop may get two copies. FXC would take all that they compute for non-uniform, and naga would refuse
+    /// cooperative matrices in them.
     pub splits_loops: bool,
 }
 
