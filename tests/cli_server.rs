@@ -196,7 +196,8 @@ fn a_kernel_that_the_watchdog_kills_twice_is_barred_and_the_engine_need_not_rest
     .replace("TURNS", &"values[values[at] % 1024u] += turn;".repeat(16));
     let folder = Folder::new().with("slow.wgsl", slow).with_matrix("a.npy", &random(40, 40, 1));
     let _server = serve(crate::common::watchdog::command(&folder, "WATCHDOG_MS=1000", "serve --socket s"));
-    for (status, cause) in [(1, "slow.wgsl"), (2, "barred"), (2, "barred")] {
+    // A workgroup that is killed for its length is not tried again, so each job costs one loss.
+    for (status, cause) in [(1, "slow.wgsl"), (1, "slow.wgsl"), (2, "barred"), (2, "barred")] {
         folder.fail("run slow.wgsl --workgroups 1 --shape values=1024 --server s", status, cause);
     }
     folder.succeed("matmul a.npy a.npy --server s");
