@@ -41,7 +41,6 @@ type Variant = (u64, String, bool, OutOfBounds, Vec<(String, u64)>);
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Author {
     User,
-    #[cfg_attr(not(feature = "server"), expect(dead_code))]
     Client,
     BuiltIn,
 }
