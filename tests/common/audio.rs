@@ -89,7 +89,14 @@ pub fn cascaded_exactly(signal: &[f32], sections: &[[f64; 6]]) -> Vec<f64> {
         [sum + rest, rest - (sum + rest - sum)]
     }
     fn times([a, rest]: [f64; 2], by: f64) -> [f64; 2] {
-        [a * by, a.mul_add(by, -(a * by)) + rest * by]
+        // MinGW's `mul_add` rounds twice, so the product's error comes from halves whose products are exact.
+        let halves = |value: f64| {
+            let scaled = value * 134_217_729.0;
+            let upper = scaled - (scaled - value);
+            [upper, value - upper]
+        };
+        let ([a1, a2], [b1, b2]) = (halves(a), halves(by));
+        [a * by, (a1 * b1 - a * by + a1 * b2 + a2 * b1 + a2 * b2) + rest * by]
     }
     let mut result: Vec<_> = signal.iter().map(|&sample| [f64::from(sample), 0.0]).collect();
     for &[b0, b1, b2, a0, a1, a2] in sections {
