@@ -8,8 +8,8 @@ const COUNT: u32 = 5000;
 
 fn run(declarations: &str, body: &str) -> Result<Vec<u32>> {
     let wgsl = format!(
-        "@group(0) @binding(0) var<storage, read_write> y: array<u32>;
-        {declarations}
+        "{declarations}
+        @group(0) @binding(0) var<storage, read_write> y: array<u32>;
         @compute @workgroup_size(8, 2) fn main(@builtin(global_invocation_id) id: vec3u) {{
             let i = id.y * {COUNT} / 4 + id.x; {body}
         }}"
@@ -27,7 +27,7 @@ fn what_would_exhaust_memory_is_refused_with_its_name_and_the_limit() {
         (
             "var<private> w: array<u32, 100000000>;",
             "y[i] = w[i];",
-            ["k.wgsl:2: `w` takes 400000000 bytes", "131072"],
+            ["k.wgsl:1: `w` takes 400000000 bytes", "131072"],
         ),
         ("", "var a: array<u32, 20000>; var b = a; y[i] = b[i];", ["variables take 160000", "131072"]),
         ("const c = array<u32, 100000000>();", "y[i] = c[i];", ["`c` takes 400000000 bytes", "1048576"]),
@@ -80,6 +80,22 @@ fn a_large_stack_of_structs_can_be_passed_by_pointer_and_copied() {
         }";
     let body = "var small = 5u; bump(&small); y[i] = depth(i) + depth(0) + small;";
     assert_gives(declarations, body, |i| u32::from(i % 5 > 0) + i % 5 + i + 1 + 1 + 6);
+}
+
+#[test]
+fn a_large_array_can_hold_numbers_of_16_and_64_bits() {
+    let declarations = "enable f16;
+        struct Item { half: f16, turn: mat2x2<f16>, double: f64, long: i64 }
+        var<private> items: array<Item, 1025>;";
+    let body = "items[i % 1025] = Item(f16(i % 9) / -4, mat2x2<f16>(1, 2, 3, 4), f64(i) + 1e12lf, -(i64(i) << 33));
+        let item = items[i % 1025];
+        let unset = items[(i + 1) % 1025].double;
+        y[i] = u32(item.half * -4 + item.turn[1].x) + u32(f32(item.double - 1e12lf + unset)) + u32(-item.long >> 33);";
+    assert_gives(declarations, body, |i| i % 9 + 3 + 2 * i);
+
+    let table: String = (0..600_u64).map(|at| format!("{}lu,", at << 40 | 7)).collect();
+    let body = "y[i] = u32(table[i % 600] >> 40) + u32(table[i % 600]);";
+    assert_gives(&format!("const table = array({table});"), body, |i| i % 600 + 7);
 }
 
 #[test]

@@ -1,4 +1,5 @@
-// Linked into a kernel whose large arrays are moved to arrays of words. Every scalar takes one word there, with no padding.
+// Linked into a kernel whose large arrays are moved to arrays of words. A scalar takes one word there, or two if it has 64 bits,
+// with no padding.
 //
 // The host moves the bindings to free numbers.
 

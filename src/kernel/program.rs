@@ -147,16 +147,19 @@ impl Program {
         let spare_bindings = device.limits.storage_bindings as usize - (variables.len() - uniforms + 1);
         let [window, proof, tables, frames] = free_bindings(&module);
         let frames = device.compiles_in_first_dispatch().then_some(frames);
-        let moves_arrays = match frames {
-            Some(_) => {
-                is_a_users && spare_bindings >= 3 && passes::has_large_arrays(&module, &validate(&module)?)
-            }
+        // An f64 becomes words by way of a u64.
+        let can_move_arrays = || {
+            device.capabilities.contains(Capabilities::SHADER_INT64)
+                || source.validate(&module, capabilities - Capabilities::FLOAT64).is_ok()
+        };
+        let wants_to_move_arrays = match frames {
+            _ if !is_a_users => false,
+            Some(_) => spare_bindings >= 3 && passes::has_large_arrays(&module, &validate(&module)?),
             None => {
-                is_a_users
-                    && device.miscompiles_large_values()
-                    && passes::copies_large_values(&module, &validate(&module)?)
+                device.miscompiles_large_values() && passes::copies_large_values(&module, &validate(&module)?)
             }
         };
+        let moves_arrays = wants_to_move_arrays && can_move_arrays();
         if moves_arrays && spare_bindings == 0 {
             return Err(source.error(
                 "the kernel copies a large array, which on this device takes one more storage binding",

@@ -1,6 +1,6 @@
 //! Adds expressions and statements to a function.
 
-use naga::{Arena, BinaryOperator, Block, Expression, Handle, Literal, Span, Statement};
+use naga::{Arena, BinaryOperator, Block, Expression, Handle, Literal, Scalar, ScalarKind, Span, Statement};
 
 pub(super) type Value = Handle<Expression>;
 
@@ -55,6 +55,14 @@ impl<'a> Builder<'a> {
     pub fn with_constant(&mut self, left: Value, op: BinaryOperator, constant: u32) -> Value {
         let right = self.number(constant);
         self.binary(left, op, right)
+    }
+
+    pub fn convert(&mut self, expr: Value, Scalar { kind, width }: Scalar) -> Value {
+        self.emit(Expression::As { expr, kind, convert: Some(width) })
+    }
+
+    pub fn bitcast(&mut self, expr: Value, kind: ScalarKind) -> Value {
+        self.emit(Expression::As { expr, kind, convert: None })
     }
 
     pub fn not(&mut self, expr: Value) -> Value {

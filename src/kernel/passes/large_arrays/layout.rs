@@ -1,7 +1,7 @@
-//! Values as runs of words, one for each scalar.
+//! Values as runs of words, one for each scalar, or two for one of 64 bits.
 
 use naga::proc::TypeResolution;
-use naga::{Arena, ArraySize, Expression, Handle, Literal, Module, Scalar, TypeInner};
+use naga::{Arena, ArraySize, Expression, Handle, Literal, Module, TypeInner};
 
 /// A type's parts in order, each with how often it repeats. A scalar has none.
 pub(super) fn parts(module: &Module, ty: &TypeResolution) -> Vec<(TypeResolution, u32)> {
@@ -21,10 +21,10 @@ pub(super) fn parts(module: &Module, ty: &TypeResolution) -> Vec<(TypeResolution
     }
 }
 
-/// `None` unless it is made of `bool`s and 32-bit numbers. The limits on a kernel's data keep it from overflowing.
+/// `None` unless it is made of scalars. The limits on a kernel's data keep it from overflowing.
 pub(super) fn words(module: &Module, ty: &TypeResolution) -> Option<u32> {
     match (ty.inner_with(&module.types), parts(module, ty)) {
-        (&TypeInner::Scalar(scalar), _) => (scalar == Scalar::BOOL || scalar.width == 4).then_some(1),
+        (&TypeInner::Scalar(scalar), _) => Some(u32::from(scalar.width).div_ceil(4)),
         (_, parts) if parts.is_empty() => None,
         (_, parts) => parts.iter().map(|(part, count)| Some(words(module, part)? * count)).sum(),
     }
@@ -37,7 +37,14 @@ pub(super) fn flatten(
     value: Handle<Expression>,
     to: &mut Vec<u32>,
 ) -> Option<()> {
+    let halves = |bits: u64| [bits as u32, (bits >> 32) as u32];
     match expressions[value] {
+        Expression::Literal(Literal::F64(number)) => to.extend(halves(number.to_bits())),
+        Expression::Literal(Literal::I64(number)) => to.extend(halves(number as u64)),
+        Expression::Literal(Literal::U64(number)) => to.extend(halves(number)),
+        Expression::Literal(Literal::F16(number)) => to.push(number.to_f32().to_bits()),
+        Expression::Literal(Literal::I16(number)) => to.push(number as u32),
+        Expression::Literal(Literal::U16(number)) => to.push(number.into()),
         Expression::Literal(Literal::F32(number)) => to.push(number.to_bits()),
         Expression::Literal(Literal::I32(number)) => to.push(number as u32),
         Expression::Literal(Literal::U32(number)) => to.push(number),

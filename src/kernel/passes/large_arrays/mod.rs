@@ -19,7 +19,7 @@ use naga::proc::TypeResolution;
 use naga::valid::ModuleInfo;
 use naga::{
     AddressSpace, ArraySize, Expression, Function, GlobalVariable, Handle, LocalVariable, Module,
-    ResourceBinding, Span, Statement, Type, TypeInner, VectorSize,
+    ResourceBinding, Span, Statement, Type, TypeInner,
 };
 
 use super::builder::Value;
@@ -192,8 +192,11 @@ pub(in crate::kernel) fn move_large_arrays(
     // A function can call only those before it, so the library's take the first places.
     let (own_functions, library) = (module.functions.take(), add_library(module)?);
     // A matrix is put together from its columns, whose type the kernel may never name.
-    for size in [VectorSize::Bi, VectorSize::Tri, VectorSize::Quad] {
-        let inner = TypeInner::Vector { size, scalar: naga::Scalar::F32 };
+    let column = |(_, ty): (_, &Type)| match ty.inner {
+        TypeInner::Matrix { rows, scalar, .. } => Some(TypeInner::Vector { size: rows, scalar }),
+        _ => None,
+    };
+    for inner in module.types.iter().filter_map(column).collect::<Vec<_>>() {
         module.types.insert(Type { name: None, inner }, Span::UNDEFINED);
     }
     let entry = std::mem::take(&mut module.entry_points[0].function);

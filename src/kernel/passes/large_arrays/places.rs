@@ -1,6 +1,6 @@
 //! Finds, reads and writes values in the buffers of frames and of tables.
 
-use naga::BinaryOperator::{Add, Equal, Multiply, NotEqual};
+use naga::BinaryOperator::{Add, Equal, InclusiveOr, Multiply, NotEqual, ShiftLeft, ShiftRight};
 use naga::proc::TypeResolution;
 use naga::{
     Arena, Binding, BuiltIn, Expression, LocalVariable, Scalar, ScalarKind, Span, Statement, TypeInner,
@@ -186,7 +186,7 @@ impl<'a> Rewriter<'a> {
         let offset = match self.context.original.expressions[access] {
             Expression::Access { index, .. } => {
                 let expr = self.copied(index, to);
-                let index = to.emit(Expression::As { expr, kind: ScalarKind::Uint, convert: Some(4) });
+                let index = to.convert(expr, Scalar::U32);
                 to.with_constant(index, Multiply, stride)
             }
             Expression::AccessIndex { base, index } => {
@@ -225,10 +225,24 @@ impl<'a> Rewriter<'a> {
                 .expect("only a matrix's column has no handle, and that has been added");
             return to.emit(Expression::Compose { ty, components });
         };
-        let pointer = self.next_word(place, offset, to);
-        match (to.load(pointer), scalar) {
-            (word, Scalar::BOOL) => to.with_constant(word, NotEqual, 0),
-            (expr, Scalar { kind, .. }) => to.emit(Expression::As { expr, kind, convert: None }),
+        let mut next = |to: &mut Builder| {
+            let pointer = self.next_word(place, offset, to);
+            to.load(pointer)
+        };
+        let word = next(to);
+        match scalar.width {
+            _ if scalar == Scalar::BOOL => to.with_constant(word, NotEqual, 0),
+            8 => {
+                let [low, high] = [word, next(to)].map(|half| to.convert(half, Scalar::U64));
+                let high = to.with_constant(high, ShiftLeft, 32);
+                let bits = to.binary(low, InclusiveOr, high);
+                to.bitcast(bits, scalar.kind)
+            }
+            4 => to.bitcast(word, scalar.kind),
+            _ => {
+                let widened = to.bitcast(word, scalar.kind);
+                to.convert(widened, scalar)
+            }
         }
     }
 
@@ -256,9 +270,23 @@ impl<'a> Rewriter<'a> {
             }
             return;
         };
-        let convert = (scalar == Scalar::BOOL).then_some(4);
-        let word = to.emit(Expression::As { expr: value, kind: ScalarKind::Uint, convert });
-        let pointer = self.next_word(place, offset, to);
-        to.store(pointer, word);
+        let words = match scalar.width {
+            _ if scalar == Scalar::BOOL => vec![to.convert(value, Scalar::U32)],
+            8 => {
+                let bits = to.bitcast(value, ScalarKind::Uint);
+                [bits, to.with_constant(bits, ShiftRight, 32)]
+                    .map(|half| to.convert(half, Scalar::U32))
+                    .into()
+            }
+            4 => vec![to.bitcast(value, ScalarKind::Uint)],
+            _ => {
+                let widened = to.convert(value, Scalar { width: 4, ..scalar });
+                vec![to.bitcast(widened, ScalarKind::Uint)]
+            }
+        };
+        for word in words {
+            let pointer = self.next_word(place, offset, to);
+            to.store(pointer, word);
+        }
     }
 }
