@@ -80,13 +80,13 @@ pub use error::printable;
 pub use error::{Error, ErrorKind, Result};
 pub use fault::Fault;
 pub use half::f16;
-pub use job::{Control, Job};
+pub use job::{Control, Job, VectorPart};
 pub use kernel::Value;
 pub use monitor::{Load, Trace};
 pub use ops::{
     Binding, BufferPart, Burn, Call, Chain, Component, Declaration, Descriptors, EntryPoint, Instance,
     Kernel, Match, MatchPart, Matches, Matmul, MatrixPart, Metric, Nearest, Outputs, Precision, Procedure,
-    Requirements, SavedState, SparseMatrix, Spmv, SpmvKernel, Stage, Twin, VectorPart,
+    Requirements, SavedState, SparseMatrix, Spmv, SpmvKernel, Stage, Twin,
 };
 pub use out_of_bounds::{AccessKind, OutOfBounds, OutOfBoundsAccess};
 #[cfg(feature = "server")]

@@ -32,8 +32,8 @@ use bytemuck::Pod;
 pub use wgpu;
 
 use crate::channel::Event;
-use crate::gpu::{Foreign, Gpu, Lent};
-use crate::plan::Resident;
+use crate::gpu::{Gpu, Lending, Lent};
+use crate::plan::{Resident, ResidentKind};
 use crate::util::lock;
 use crate::{Buffer, DeviceInfo, Engine, EngineBuilder, Error, Result};
 
@@ -60,8 +60,9 @@ impl AppDevice {
 #[derive(Debug)]
 pub struct Embedded {
     engine: Engine,
-    /// Which lending of a device the engine has now.
-    lending: Mutex<u64>,
+    /// The id of the device that the engine has now.
+    device: Mutex<u64>,
+    lending: Arc<Mutex<Lending>>,
     /// The buffers that have been wrapped. Jobs keep their order on a buffer only if they know it by one identity.
     wrapped: Mutex<Vec<Weak<Resident>>>,
 }
@@ -87,9 +88,11 @@ impl Embedded {
     }
 
     fn open(settings: EngineBuilder, AppDevice(lent): AppDevice, paced: bool) -> Result<Self> {
-        let (lending, memory_limit) = (Mutex::new(lent.id), settings.memory_limit);
+        let (device, lending, memory_limit) = (Mutex::new(lent.id), Arc::default(), settings.memory_limit);
         Ok(Self {
-            engine: settings.build_on(|inbox| Gpu::borrow(lent, memory_limit, inbox), paced)?,
+            engine: settings
+                .build_on(|inbox| Gpu::borrow(lent, Arc::clone(&lending), memory_limit, inbox), paced)?,
+            device,
             lending,
             wrapped: Mutex::default(),
         })
@@ -128,17 +131,17 @@ impl Embedded {
                 "the buffer has {bytes} bytes, which must be a multiple of {sizes}"
             )));
         }
-        let (lending, mut wrapped) = (*lock(&self.lending), lock(&self.wrapped));
+        let (own, mut wrapped) = ((buffer.clone(), *lock(&self.device)), lock(&self.wrapped));
         wrapped.retain(|resident| resident.strong_count() > 0);
-        let is_same = |resident: &Arc<Resident>| {
-            let foreign = resident.foreign.as_ref().and_then(|foreign| foreign.downcast_ref::<Foreign>());
-            foreign.is_some_and(|foreign| foreign.lending == lending && foreign.buffer == *buffer)
-        };
+        let is_same = |resident: &Arc<Resident>| lock(&self.lending).buffers.get(&resident.id) == Some(&own);
         let resident = match wrapped.iter().filter_map(Weak::upgrade).find(is_same) {
             Some(known) => known,
             None => {
-                let mut resident = Resident::new(self.engine.gpu()?.0.engine, bytes, drop);
-                resident.foreign = Some(Box::new(Foreign { buffer: buffer.clone(), lending }));
+                let lending = Arc::clone(&self.lending);
+                let release = move |id| drop(lock(&lending).buffers.remove(&id));
+                let mut resident =
+                    Resident::new(self.engine.gpu()?.0.engine, bytes, ResidentKind::Application, release);
+                lock(&self.lending).buffers.insert(resident.id, own);
                 resident.allows_uniform = buffer.usage().contains(wgpu::BufferUsages::UNIFORM);
                 let resident = Arc::new(resident);
                 wrapped.push(Arc::downgrade(&resident));
@@ -159,9 +162,10 @@ impl Embedded {
             ))
             .with_hint("make a new engine for it"));
         }
-        let mut lending = lock(&self.lending);
-        *lending = lent.id;
-        self.send(Event::Adopt(Box::new(lent)));
+        let mut device = lock(&self.device);
+        *device = lent.id;
+        lock(&self.lending).replacement = Some(lent);
+        self.send(Event::DeviceReplaced);
         Ok(())
     }
 

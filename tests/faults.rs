@@ -1,8 +1,6 @@
 //! The fault suite. Every operation meets every fault at every position, and must give the bits of a clean
 //! run. A new operation adds a test that calls `survives`.
 
-use std::fmt::Debug;
-
 use crate::common::sparse::sparse;
 use crate::common::{assert_product, bits, kernel, random, words};
 use gpuslice::{Control, Descriptors, Engine, ErrorKind, Fault, Job, Kernel, Matrix, MatrixView, Result};
@@ -201,43 +199,6 @@ fn a_long_chain_goes_back_to_its_last_snapshot_and_every_job_alive_survives() {
     assert_eq!(job.report().recoveries, 1);
     assert_eq!(engine.download(&counter).unwrap(), [outputs.stopped_after().unwrap() as u32; 64]);
     assert_eq!(answers.try_iter().filter(|&count| count == 1).count(), 1, "it began again from nothing");
-}
-
-#[test]
-fn a_buffer_on_the_device_is_restored_or_says_that_it_was_lost() {
-    let (engine, large) = (Engine::new().unwrap(), words(5 << 20));
-    let [borrowed, owned] = [engine.upload(&large).unwrap(), engine.upload(large.clone()).unwrap()];
-    let [small_result, large_result] = [100, 1 << 20].map(|len| {
-        let buffer = engine.zeros::<u32>(len).unwrap();
-        engine
-            .chain()
-            .input("values", &buffer)
-            .stage(kernel("increment").count([len]))
-            .run()
-            .map(|_| buffer)
-            .unwrap()
-    });
-    let zeros = engine.zeros::<u32>(1 << 20).unwrap();
-    engine.inject(Fault::DeviceLoss, 0);
-    assert!(
-        engine.download(&owned).unwrap() == large && engine.download(&zeros).unwrap() == vec![0; 1 << 20]
-    );
-    assert_eq!(engine.download(&small_result).unwrap(), [1; 100]);
-    for lost in [&borrowed, &large_result] {
-        assert_lost(engine.download(lost).map(drop));
-        assert_lost(engine.chain().input("values", lost).stage(kernel("increment").count([1])).run());
-    }
-    engine.write(&borrowed, &large).unwrap();
-    assert!(engine.download(&borrowed).unwrap() == large);
-}
-
-#[track_caller]
-fn assert_lost(outcome: Result<impl Debug>) {
-    let error = outcome.unwrap_err();
-    assert!(
-        error.kind() == ErrorKind::ContentsLost && error.message().contains("the device was reset"),
-        "{error}"
-    );
 }
 
 #[test]

@@ -17,6 +17,7 @@ mod common;
 mod compatibility;
 mod cooperative;
 mod crashes;
+mod durable_buffers;
 mod embedded;
 mod faults;
 mod filters;

@@ -9,12 +9,11 @@ mod steering;
 mod worker;
 
 pub(crate) use inbox::{Inbox, InboxReceiver};
-pub(crate) use messages::{
-    Delivery, Event, JobChannel, JobRequest, Readback, Request, RequestSender, Staging,
-};
+pub(crate) use messages::{Answer, Delivery, Event, JobChannel, JobRequest, Readback};
 pub use priority::Priority;
 pub use report::{Progress, Report, Timing};
 pub(crate) use status::{Proved, Status};
+pub(crate) use steering::Request;
 #[cfg(feature = "server")]
 pub(crate) use worker::Closure;
 pub(crate) use worker::{WeakWorkerThread, WorkerThread};

@@ -33,8 +33,9 @@ pub(crate) struct Status {
     pub priority: Priority,
     /// The client of a server that it is for, or 0. One client's jobs together get the time of one.
     pub owner: u64,
-    /// Set for a check of our own, which must run on this device and is spared simulated faults.
-    pub validating_on: Option<usize>,
+    /// Whether the engine has started it by itself, to validate a kernel or to take a snapshot. Injected faults
+    /// spare such a job, so that they strike the caller's.
+    pub is_internal: bool,
     pub steering: Steering,
     /// Whether another device would take it over, so that it need not wait for its own to rest.
     pub can_move: AtomicBool,
@@ -86,8 +87,8 @@ impl Record {
 }
 
 impl Status {
-    pub fn owned_by(self, owner: u64, validating_on: Option<usize>) -> Self {
-        Self { owner, validating_on, ..self }
+    pub fn owned_by(self, owner: u64, is_internal: bool) -> Self {
+        Self { owner, is_internal, ..self }
     }
 
     pub fn new(name: String, priority: Priority) -> Self {
@@ -97,7 +98,7 @@ impl Status {
             name: name.into(),
             priority,
             owner: 0,
-            validating_on: None,
+            is_internal: false,
             steering,
             can_move,
             is_detached,
@@ -141,10 +142,10 @@ impl Status {
     }
 
     pub fn will_run(&self, plan: &Plan) {
-        let (mut record, done) = (lock(&self.record), plan.start.cursor.done);
-        record.start_from(if done > 0.0 { done / plan.weight() } else { 0.0 });
+        let mut record = lock(&self.record);
+        record.start_from(plan.progress_at(plan.start.cursor.done));
         let kernels = &mut record.kernels;
-        for program in plan.programs() {
+        for program in &plan.programs {
             if !kernels.contains(&program.name) {
                 kernels.push(program.name.clone());
             }

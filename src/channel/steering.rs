@@ -2,8 +2,14 @@
 
 use std::sync::Mutex;
 
-use super::Request;
 use crate::util::lock;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Request {
+    Pause,
+    Resume,
+    Cancel,
+}
 
 #[derive(Default)]
 pub(crate) struct Steering(Mutex<State>);

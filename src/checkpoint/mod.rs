@@ -1,27 +1,15 @@
 //! A job's progress on disk.
 
-mod ledger;
 mod lock;
 mod record;
 mod store;
 
 use std::path::{Path, PathBuf};
 
-pub(crate) use ledger::Ledger;
-pub(crate) use record::{Fields, Fingerprint, Writer};
+pub(crate) use record::{Field, Fields, Fingerprint, Writer};
 pub(crate) use store::Store;
 
 use crate::{Error, Result};
-
-/// Refuses a checkpoint for a job with an input on the device.
-pub(crate) fn input_on_device() -> Error {
-    Error::input("a checkpoint knows its job by the inputs' contents, so they must be on the host")
-}
-
-#[cfg(feature = "server")]
-pub(crate) fn on_a_server() -> Error {
-    Error::input("a job on a server cannot have a checkpoint")
-}
 
 /// Refuses a checkpoint for a result that is written over something.
 pub(crate) fn result_not_new() -> Error {
@@ -44,8 +32,8 @@ pub(crate) fn result_not_new() -> Error {
 /// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Checkpoint {
-    folder: PathBuf,
-    keep: bool,
+    pub(crate) folder: PathBuf,
+    pub(crate) keep: bool,
 }
 
 impl Checkpoint {

@@ -35,6 +35,23 @@ impl Fingerprint {
     }
 }
 
+/// One of a record's fields, to be written.
+pub(crate) enum Field {
+    Number(u64),
+    Bytes(crate::util::Bytes),
+}
+
+impl Field {
+    pub fn numbers(numbers: impl IntoIterator<Item = u64>) -> impl Iterator<Item = Self> {
+        numbers.into_iter().map(Self::Number)
+    }
+
+    /// Its size in the file.
+    pub fn size(&self) -> u64 {
+        8 + if let Self::Bytes(bytes) = self { (**bytes).as_ref().len() as u64 } else { 0 }
+    }
+}
+
 /// Writes a record.
 pub(crate) struct Writer<'a> {
     to: &'a mut dyn Write,
@@ -60,12 +77,20 @@ impl<'a> Writer<'a> {
         self.numbers([bytes.len() as u64]).and_then(|()| self.raw(bytes))
     }
 
+    pub fn field(&mut self, field: &Field) -> io::Result<()> {
+        match field {
+            Field::Number(number) => self.numbers([*number]),
+            Field::Bytes(bytes) => self.bytes((**bytes).as_ref()),
+        }
+    }
+
     pub fn end(self) -> io::Result<()> {
         self.to.write_all(&self.checksum.digest128().to_le_bytes()).and_then(|()| self.to.flush())
     }
 }
 
 /// Reads the operation's fields of a record. `None` means that there are too few.
+#[derive(Clone)]
 pub(crate) struct Fields<'a>(&'a [u8]);
 
 impl<'a> Fields<'a> {
@@ -90,6 +115,11 @@ impl<'a> Fields<'a> {
 
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
+    }
+
+    /// The bytes that are left.
+    pub fn len(&self) -> usize {
+        self.0.len()
     }
 
     pub fn numbers<const N: usize>(&mut self) -> Option<[u64; N]> {

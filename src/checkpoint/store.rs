@@ -1,15 +1,13 @@
 //! A checkpoint's folder: numbered records, each of which appears whole or not at all, and any subset of
 //! which is valid.
 
-use std::collections::VecDeque;
 use std::fs::{self, File};
 use std::io::{self, BufWriter};
 use std::path::{Path, PathBuf};
 use std::time::Instant;
 
-use super::Checkpoint;
 use super::lock::Lock;
-use super::record::{Fields, Writer};
+use super::record::{Field, Fields, Writer};
 use crate::{Error, ErrorKind, Result};
 
 const EXTENSION: &str = "gpuslice-checkpoint";
@@ -23,15 +21,10 @@ const BYTES_A_SECOND: f64 = 200e6;
 /// A smaller record's time says little about the disk's speed.
 const TELLING_BYTES: f64 = 4e6;
 
-/// Records are read whole, so what a cancel saves is cut into pieces of about this size.
-const RECORD_BYTES: u64 = 256 << 20;
-
 pub(crate) struct Store {
-    checkpoint: Checkpoint,
+    folder: PathBuf,
     /// Held until the job ends.
     lock: Option<Lock>,
-    /// The job's fingerprint. It is only worked out once there is a record to read or write.
-    job: Option<u128>,
     /// The number of the next record.
     next: u64,
     started: Instant,
@@ -65,7 +58,7 @@ fn lock(folder: &Path) -> Result<Lock> {
     Lock::take(folder).map_err(|cause| match cause.kind() {
         io::ErrorKind::WouldBlock => about(folder, ErrorKind::InvalidInput, "is in use by another job")
             .with_hint("wait for that job to end, or name another folder"),
-        _ => about(folder, ErrorKind::InvalidInput, format_args!("cannot be used: {cause}")),
+        _ => unusable(folder, cause),
     })
 }
 
@@ -89,43 +82,39 @@ fn remove_locked(folder: &Path, lock: Lock) -> Result<()> {
     }
 }
 
+fn unusable(path: &Path, cause: io::Error) -> Error {
+    about(path, ErrorKind::InvalidInput, format_args!("cannot be used: {cause}"))
+}
+
 impl Store {
-    /// Gives `load` each record that is there, oldest first. It returns `Ok(None)` for one that makes no sense.
-    pub fn open(
-        checkpoint: Checkpoint,
-        fingerprint: impl Fn() -> u128,
-        mut load: impl FnMut(Fields) -> Result<Option<()>>,
-    ) -> Result<Self> {
-        let unusable = |path: &Path, cause: io::Error| {
-            about(path, ErrorKind::InvalidInput, format_args!("cannot be used: {cause}"))
-        };
-        let folder = &checkpoint.folder;
+    /// Also returns the records that are there, oldest first.
+    pub fn open(folder: &Path) -> Result<(Self, Vec<PathBuf>)> {
         fs::create_dir_all(folder).map_err(|cause| unusable(folder, cause))?;
         let (lock, draft) = (lock(folder)?, folder.join(DRAFT));
         // A folder that cannot be written is found now, and not when there is progress to lose.
         let records = (File::create(&draft).and_then(|_| fs::remove_file(&draft)))
             .and_then(|()| records(folder))
             .map_err(|cause| unusable(folder, cause))?;
-        let mut job = None;
-        for (_, path) in &records {
-            let file = fs::read(path).map_err(|cause| unusable(path, cause))?;
-            let refuse = |cause| {
-                about(path, ErrorKind::InvalidInput, cause).with_hint("remove it, or name another folder")
-            };
-            let fields = Fields::open(&file, *job.get_or_insert_with(&fingerprint)).map_err(refuse)?;
-            load(fields)?.ok_or_else(|| refuse("is damaged".into()))?;
-        }
         let (next, now) = (records.last().map_or(0, |(number, _)| number + 1), Instant::now());
-        Ok(Self {
-            checkpoint,
+        let store = Self {
+            folder: folder.into(),
             lock: Some(lock),
-            job,
             next,
             started: now,
             last_saved: now,
             spent: 0.0,
             bytes_a_second: BYTES_A_SECOND,
-        })
+        };
+        Ok((store, records.into_iter().map(|(_, path)| path).collect()))
+    }
+
+    /// Gives `load` the fields of a record. It returns `Ok(None)` if they make no sense.
+    pub fn read(record: &Path, job: u128, load: impl FnOnce(Fields) -> Result<Option<()>>) -> Result<()> {
+        let file = fs::read(record).map_err(|cause| unusable(record, cause))?;
+        let refuse = |cause| {
+            about(record, ErrorKind::InvalidInput, cause).with_hint("remove it, or name another folder")
+        };
+        load(Fields::open(&file, job).map_err(refuse)?)?.ok_or_else(|| refuse("is damaged".into()))
     }
 
     /// The most bytes that may be saved now.
@@ -138,22 +127,15 @@ impl Store {
         }
     }
 
-    /// Writes a record, after those there or in place of the last.
-    pub fn save(
-        &mut self,
-        replace: bool,
-        fingerprint: impl FnOnce() -> u128,
-        fields: impl FnOnce(&mut Writer) -> io::Result<()>,
-    ) -> Result<()> {
-        let began = Instant::now();
-        let job = *self.job.get_or_insert_with(fingerprint);
+    /// Writes a record, after those there or in place of the last. The time since `began` counts as the disk's.
+    pub fn save(&mut self, replace: bool, job: u128, fields: &[Field], began: Instant) -> Result<()> {
         let number = self.next.saturating_sub(replace.into());
-        let (folder, writing) = (&self.checkpoint.folder, Instant::now());
+        let (folder, writing) = (&self.folder, Instant::now());
         let draft = folder.join(DRAFT);
         let write = || {
             let mut file = BufWriter::new(File::create(&draft)?);
             let mut writer = Writer::begin(&mut file, job)?;
-            fields(&mut writer).and_then(|()| writer.end())?;
+            fields.iter().try_for_each(|field| writer.field(field)).and_then(|()| writer.end())?;
             file.get_ref().sync_all()?;
             fs::rename(&draft, folder.join(format!("{number:06}.{EXTENSION}")))?;
             Ok(file.get_ref().metadata()?.len() as f64)
@@ -176,34 +158,11 @@ impl Store {
         Ok(())
     }
 
-    /// Saves the first of some finished `parts`: as many as there is time for, or for a job that `has_stopped`, all.
-    /// `replace` is used up by the first record.
-    pub fn save_parts<P>(
-        &mut self,
-        (parts, bytes_of): (&mut VecDeque<P>, fn(&P) -> u64),
-        (has_stopped, replace): (bool, &mut bool),
-        fingerprint: impl Fn() -> u128,
-        mut write: impl FnMut(&mut Writer, P) -> io::Result<()>,
-    ) -> Result<()> {
-        while let Some(first) = parts.front() {
-            let mut room = if has_stopped { RECORD_BYTES.max(bytes_of(first)) } else { self.allowance() };
-            let fits = |part: &&P| room.checked_sub(bytes_of(part)).map(|left| room = left).is_some();
-            let count = parts.iter().take_while(fits).count();
-            if count == 0 {
-                break;
-            }
-            self.save(std::mem::take(replace), &fingerprint, |record| {
-                parts.drain(..count).try_for_each(|part| write(record, part))
-            })?;
-        }
-        Ok(())
-    }
-
-    /// The job has ended, `well` or not, and another may have the folder. A checkpoint that cannot be removed is no
-    /// reason to fail the job.
-    pub fn close(&mut self, well: bool) {
-        let lock = self.lock.take().filter(|_| well && !self.checkpoint.keep);
-        if let Some(Err(error)) = lock.map(|lock| remove_locked(&self.checkpoint.folder, lock)) {
+    /// Lets another job have the folder. A checkpoint that cannot be removed is no reason to fail the job.
+    pub fn close(&mut self, remove: bool) {
+        if let Some(Err(error)) =
+            self.lock.take().filter(|_| remove).map(|lock| remove_locked(&self.folder, lock))
+        {
             log::warn!("{error}");
         }
     }

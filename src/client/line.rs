@@ -10,11 +10,10 @@ use std::sync::mpsc::{RecvTimeoutError, Sender, channel};
 use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::time::Duration;
 
-use super::Arrival;
-use crate::channel::{JobChannel, JobRequest};
+use crate::channel::JobChannel;
 use crate::protocol::socket::{self, BUFFER_BYTES, Stream};
 use crate::protocol::{
-    Array, Done, Header, MAX_HEADER_BYTES, Order, Parcel, Reply, Request, duration, write_message,
+    Array, Done, Header, MAX_HEADER_BYTES, Order, Parcel, Part, Reply, Request, duration, write_message,
 };
 use crate::util::{lock, no_thread, thread_named, unique_id};
 use crate::{Error, ErrorKind, Result};
@@ -22,8 +21,26 @@ use crate::{Error, ErrorKind, Result};
 /// Whatever does not answer a greeting in this time is not a server.
 const GREETING_PATIENCE: Duration = Duration::from_secs(10);
 
+/// Some of a job's result. Without a part, these are the arrays that came with its end.
+pub(crate) struct ServerReply {
+    pub part: Option<Part>,
+    pub arrays: Vec<Array>,
+}
+
+impl ServerReply {
+    pub fn array(&self, name: &str) -> Result<&Array> {
+        self.arrays.iter().find(|array| array.label.name == name).ok_or_else(unexpected_reply)
+    }
+}
+
+pub(crate) fn unexpected_reply() -> Error {
+    Error::new(ErrorKind::Server, "the server's answer does not fit the request")
+}
+
+pub(crate) type ReplyHandler = Box<dyn Fn(ServerReply) + Send>;
+
 enum Recipient {
-    Job(JobChannel),
+    Job(JobChannel, ReplyHandler),
     Asker(Sender<Result<Done>>),
 }
 
@@ -33,17 +50,14 @@ impl Recipient {
             Self::Asker(asker) => {
                 let _ = asker.send(outcome.and_then(|(mut done, _)| done.outcome().map(|()| done)));
             }
-            Self::Job(channel) => {
+            Self::Job(channel, handle) => {
                 let has_started = outcome.as_ref().is_ok_and(|(done, _)| done.report.is_some());
                 let outcome = outcome.map_err(|error| error.about(&channel.status.name)).and_then(
                     |(mut done, arrays)| {
                         let report =
                             done.report.take().map(|report| report.into_report(&arrays)).transpose()?;
                         report.into_iter().for_each(|report| channel.status.adopt(report));
-                        done.outcome().map(|()| {
-                            channel
-                                .send_request(JobRequest::Receive(Box::new(Arrival { part: None, arrays })))
-                        })
+                        done.outcome().map(|()| handle(ServerReply { part: None, arrays }))
                     },
                 );
                 if !has_started && let Err(refusal) = &outcome {
@@ -118,9 +132,15 @@ impl Line {
     }
 
     /// If the job `is_awaited`, this may not return before it has ended.
-    pub fn start(&self, order: &Order, parcel: &Parcel, channel: JobChannel, is_awaited: bool) {
+    pub fn start(
+        &self,
+        order: &Order,
+        parcel: &Parcel,
+        (channel, handle): (JobChannel, ReplyHandler),
+        is_awaited: bool,
+    ) {
         let id = channel.status.job;
-        self.send(id, (order, parcel), Recipient::Job(channel), !is_awaited);
+        self.send(id, (order, parcel), Recipient::Job(channel, handle), !is_awaited);
         if is_awaited {
             self.read_while(|recipients| recipients.contains_key(&id));
         }
@@ -219,23 +239,23 @@ impl Line {
     fn read(&self, reader: &mut impl io::Read) -> io::Result<Option<Error>> {
         let mut header = Header::read(reader, u32::MAX as usize)?;
         let (id, arrays) = (header.id, header.read_arrays(reader)?);
-        let for_job = |tell: &mut dyn FnMut(&JobChannel)| {
-            if let Ok(Some(Recipient::Job(channel))) =
+        let for_job = |tell: &mut dyn FnMut(&JobChannel, &ReplyHandler)| {
+            if let Ok(Some(Recipient::Job(channel, handle))) =
                 lock(&self.waiting).as_ref().map(|all| all.recipients.get(&id))
             {
-                tell(channel);
+                tell(channel, handle);
             }
         };
         let reply = header.body().map_err(|cause| io::Error::new(io::ErrorKind::InvalidData, cause))?;
         match reply {
             Reply::Progress { fraction, time_left_ms } => {
-                for_job(&mut |channel| {
+                for_job(&mut |channel, _| {
                     channel.status.told(fraction, time_left_ms.and_then(|ms| duration(ms).ok()))
                 });
             }
             Reply::Partial(part) => {
-                let mut request = Some(JobRequest::Receive(Box::new(Arrival { part: Some(part), arrays })));
-                for_job(&mut |channel| request.take().map_or((), |request| channel.send_request(request)));
+                let mut reply = Some(ServerReply { part: Some(part), arrays });
+                for_job(&mut |_, handle| reply.take().map_or((), handle));
             }
             Reply::Done(done) => self.end(id, Ok((*done, arrays))),
             Reply::Closed { error } => return Ok(Some(error.into_error())),

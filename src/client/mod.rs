@@ -7,43 +7,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use line::Line;
+pub(crate) use line::{ReplyHandler, ServerReply, unexpected_reply};
 
 use crate::channel::{JobChannel, Request as Wish, Status, WorkerThread};
-use crate::plan::{Cached, Resident};
+use crate::plan::{Cached, Resident, ResidentKind};
 use crate::protocol::{
-    Array, Done, Element, Limits, Order, Parcel, Part, Request, Source, Urgency, VERSION, milliseconds,
+    Done, Element, Limits, Order, Parcel, Request, Source, Urgency, VERSION, milliseconds,
 };
 use crate::util::unique_id;
 use crate::{Data, DeviceInfo, Error, ErrorKind, Load, Priority, Result};
-
-/// Some of a job's result. Without a part, these are the arrays that came with its end.
-pub(crate) struct Arrival {
-    pub part: Option<Part>,
-    pub arrays: Vec<Array>,
-}
-
-impl Arrival {
-    pub fn array(&self, name: &str) -> Result<&Array> {
-        self.arrays.iter().find(|array| array.label.name == name).ok_or_else(misfit)
-    }
-}
-
-pub(crate) fn misfit() -> Error {
-    Error::new(ErrorKind::Server, "the server's answer does not fit the request")
-}
-
-/// An operation, as a client sends it to a server.
-pub(crate) trait Remote {
-    fn request<'s>(&'s self, client: &Client, parcel: &mut Parcel<'s>) -> Result<Request>;
-
-    /// Returns whether there is now something for `take_part`.
-    fn receive(&mut self, arrival: Arrival) -> Result<bool>;
-
-    /// Whether it has no parts, and its thread will do nothing but wait for it.
-    fn is_awaited(&self) -> bool {
-        false
-    }
-}
 
 pub(crate) struct Client {
     /// Tells its handles from any other engine's.
@@ -64,7 +36,7 @@ impl Client {
         let program = std::env::current_exe().unwrap_or_default();
         let name = program.file_name().unwrap_or_default().to_string_lossy().into();
         let done = client.line.greet(Request::Hello { version: VERSION, name })?;
-        let hello = done.server.filter(|hello| !hello.devices.is_empty()).ok_or_else(misfit)?;
+        let hello = done.server.filter(|hello| !hello.devices.is_empty()).ok_or_else(unexpected_reply)?;
         (client.devices, client.limits) = (hello.devices.into_iter().map(Into::into).collect(), hello.limits);
         Ok(client)
     }
@@ -88,20 +60,19 @@ impl Client {
     /// Sends a job. Once this has succeeded, its channel hears of all that becomes of it.
     pub fn start(
         &self,
-        operation: &dyn Remote,
+        (request, parcel): (Request, &Parcel),
+        is_awaited: bool,
         status: &Arc<Status>,
-        channel: impl FnOnce() -> JobChannel,
+        receiver: impl FnOnce() -> (JobChannel, ReplyHandler),
     ) -> Result<()> {
-        let mut parcel = Parcel::default();
-        let request = operation.request(self, &mut parcel)?;
-        self.check_size(&parcel).map_err(|error| error.about(&status.name))?;
-        let is_watched = !operation.is_awaited();
+        self.check_size(parcel).map_err(|error| error.about(&status.name))?;
+        let is_watched = !is_awaited;
         let order =
             Order { request, priority: Urgency(status.priority), progress: is_watched, partials: is_watched };
         if status.priority != Priority::RealTime {
             self.send_letters();
         }
-        self.line.start(&order, &parcel, channel(), !is_watched);
+        self.line.start(&order, parcel, receiver(), is_awaited);
         let (tell, job) = (self.teller(), status.job);
         status.steering.hand_to(move |request| {
             tell(match request {
@@ -147,7 +118,9 @@ impl Client {
         bytes: u64,
     ) -> Result<Arc<Resident>> {
         let tell = self.teller();
-        let made = Resident::new(self.engine, bytes, move |handle| tell(Request::Free { handle }));
+        let made = Resident::new(self.engine, bytes, ResidentKind::Volatile, move |handle| {
+            tell(Request::Free { handle })
+        });
         self.send_letters();
         self.ask(request(made.id), parcel).map(|_| Arc::new(made))
     }
@@ -189,7 +162,7 @@ impl Client {
     }
 
     pub fn status(&self) -> Result<serde_json::Value> {
-        self.ask(Request::Status {}, &Parcel::default())?.status.ok_or_else(misfit)
+        self.ask(Request::Status {}, &Parcel::default())?.status.ok_or_else(unexpected_reply)
     }
 
     /// That of an idle device, if the server has gone.

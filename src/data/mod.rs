@@ -48,6 +48,26 @@ impl<T> Data<'_, T> {
     }
 }
 
+struct SharedBytes<T>(Arc<dyn AsRef<[T]> + Send + Sync>);
+
+impl<T: Pod> AsRef<[u8]> for SharedBytes<T> {
+    fn as_ref(&self) -> &[u8] {
+        bytemuck::cast_slice((*self.0).as_ref())
+    }
+}
+
+impl<'a, T: Pod> Data<'a, T> {
+    pub(crate) fn into_bytes(self) -> Data<'a, u8> {
+        Data(match self.0 {
+            Place::Borrowed(values) => Place::Borrowed(bytemuck::cast_slice(values)),
+            Place::Shared(values) => Place::Shared(Arc::new(SharedBytes(values))),
+            Place::Device(buffer) => {
+                Place::Device(Buffer::new(Arc::clone(&buffer.resident), buffer.len() * size_of::<T>()))
+            }
+        })
+    }
+}
+
 impl<'a, T> From<&'a [T]> for Data<'a, T> {
     fn from(values: &'a [T]) -> Self {
         Self(Place::Borrowed(values))

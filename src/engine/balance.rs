@@ -7,8 +7,7 @@
 use std::collections::HashMap;
 
 use crate::DeviceKind;
-use crate::job::Demand;
-use crate::util::cores;
+use crate::util::{cores, hash};
 
 /// A job leaves the device that is fastest for it only for one that promises to end this much sooner, as a
 /// wrong guess about a slow device costs more than a right one gains.
@@ -20,6 +19,38 @@ const MEMORY: f64 = 2.0;
 /// How long a device that has failed is passed over.
 const DISGRACE: f64 = 60.0;
 const MAX_CLASSES: usize = 1 << 12;
+
+/// Where a job can run.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Reach {
+    /// It uses a buffer that is on one device.
+    Pinned,
+    /// It has no CPU version.
+    Gpus,
+    Anywhere,
+}
+
+/// What a job asks of a device, for the choice among several.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Demand {
+    /// The same for jobs whose time is the same function of their size.
+    pub class: u64,
+    /// About as many floating-point operations as take the time of its work, if that is known.
+    pub work: Option<f64>,
+    /// What must travel to a GPU and back.
+    pub bytes: f64,
+    pub reach: Reach,
+}
+
+impl Demand {
+    /// For a job that should go to the device which is fastest for large work.
+    pub const FASTEST_DEVICE: Self = Self { class: 0, work: Some(1e11), bytes: 0.0, reach: Reach::Anywhere };
+
+    /// For an operation whose time is that of moving its bytes.
+    pub fn of_bytes(operation: &str, bytes: usize, reach: Reach) -> Self {
+        Self { class: hash(operation), work: Some(bytes as f64), bytes: bytes as f64, reach }
+    }
+}
 
 /// A job's share of a device's backlog.
 #[derive(Clone, Copy, Debug)]
@@ -141,7 +172,6 @@ pub(super) fn best(quotes: &[(usize, Quote)]) -> Option<(usize, Quote)> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::job::Reach;
 
     /// Books jobs of some `works` at once, on a GPU and a CPU whose real times are `real(device, work)`, and
     /// lets each end its own in turn. Returns when each was done.

@@ -3,13 +3,13 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::Engine;
 use super::devices::{DeviceEntry, Devices, Processor};
-use crate::channel::{Event, Inbox, InboxReceiver};
+use super::handle::Engine;
+use crate::channel::{Event, Inbox, InboxReceiver, WorkerThread};
 use crate::cpu::Cpu;
 use crate::gpu::{self, Gpu};
 use crate::monitor::{Monitor, Recorder};
-use crate::plan::{KernelValidation, Optional, PlanContext, Tuning};
+use crate::plan::{DeviceContext, KernelValidation, Optional, Tuning};
 use crate::scheduler::{Scheduler, Settings, SharedScheduler};
 use crate::{DeviceChoice, DeviceInfo, DeviceKind, Error, Result};
 
@@ -44,6 +44,18 @@ pub struct EngineBuilder {
     baseline: bool,
     pub(crate) optional: Option<Optional>,
     no_tuning: bool,
+}
+
+impl Engine {
+    /// Opens the default device with the default settings.
+    pub fn new() -> Result<Self> {
+        Self::builder().build()
+    }
+
+    /// Starts from the default settings.
+    pub fn builder() -> EngineBuilder {
+        EngineBuilder::default()
+    }
 }
 
 impl EngineBuilder {
@@ -108,13 +120,19 @@ impl EngineBuilder {
             DeviceChoice::All => DeviceChoice::each_gpu(&gpu::list()),
             _ => vec![choice.clone()],
         };
-        let (recorder, mut entries) = (Arc::default(), Vec::new());
+        let (recorder, copier, mut entries) = (Arc::default(), WorkerThread::start("copier")?, Vec::new());
         for one in gpus {
             let (inbox, events) = Inbox::new();
             match Gpu::open(&one, self.baseline, self.memory_limit, inbox.clone()) {
                 Ok(mut gpu) => {
                     adjust(&mut gpu.info);
-                    entries.push(self.start(gpu, (inbox, events), entries.len(), &recorder, false)?);
+                    entries.push(self.start(
+                        gpu,
+                        (inbox, events),
+                        entries.len(),
+                        (&recorder, &copier),
+                        false,
+                    )?);
                 }
                 Err(error) if choice == DeviceChoice::All => {
                     log::warn!("{}; going on without it", error.message())
@@ -138,16 +156,17 @@ impl EngineBuilder {
             }
             _ => {}
         }
-        self.finish(entries, recorder)
+        self.finish(entries, recorder, copier)
     }
 
     /// An engine on a device that is open already. If it is `paced`, it waits for frames.
     #[cfg(feature = "wgpu30")]
     pub(crate) fn build_on(self, open: impl FnOnce(Inbox) -> Result<Gpu>, paced: bool) -> Result<Engine> {
         self.check()?;
-        let ((inbox, events), recorder) = (Inbox::new(), Arc::default());
-        let entry = self.start(open(inbox.clone())?, (inbox, events), 0, &recorder, paced)?;
-        self.finish(vec![entry], recorder)
+        let ((inbox, events), recorder, copier) =
+            (Inbox::new(), Arc::default(), WorkerThread::start("copier")?);
+        let entry = self.start(open(inbox.clone())?, (inbox, events), 0, (&recorder, &copier), paced)?;
+        self.finish(vec![entry], recorder, copier)
     }
 
     fn check(&self) -> Result<()> {
@@ -170,7 +189,7 @@ impl EngineBuilder {
         gpu: Gpu,
         (inbox, events): (Inbox, InboxReceiver),
         place: usize,
-        recorder: &Arc<Recorder>,
+        (recorder, copier): (&Arc<Recorder>, &WorkerThread),
         paced: bool,
     ) -> Result<DeviceEntry> {
         let (info, memory_limit) = (gpu.info.clone(), gpu.memory_limit().max(LEAST_MEMORY_LIMIT));
@@ -181,6 +200,12 @@ impl EngineBuilder {
             (budget, PATIENCE + 10.0 * budget)
         };
         let monitor = Arc::new(Monitor::new(place, recorder, Some(memory_limit), info.budget_bytes));
+        let scheduler = inbox.clone();
+        let release = move |resident| scheduler.send(Event::Release { resident });
+        let tuning = if self.no_tuning || cfg!(test) { Tuning::default() } else { Tuning::of(&info) };
+        let validation = KernelValidation::new(self.optional.unwrap_or_else(Optional::from_env));
+        let context =
+            Arc::new(DeviceContext::new(info.clone(), memory_limit, release).with(validation, tuning));
         let settings = Settings {
             budget,
             timeout,
@@ -190,19 +215,21 @@ impl EngineBuilder {
             watchdog: info.watchdog.clone(),
             paced,
             monitor: Arc::clone(&monitor),
+            cleanup: copier.clone(),
+            spare_host_memory: context.spare_host_memory.clone(),
         };
         let closed = gpu.closed.clone();
         let shared = SharedScheduler::start(Scheduler::new(gpu, settings), events)?;
-        let scheduler = inbox.clone();
-        let release = move |resident| scheduler.send(Event::Release { resident });
-        let tuning = if self.no_tuning || cfg!(test) { Tuning::default() } else { Tuning::of(&info) };
-        let validation = KernelValidation::new(self.optional.unwrap_or_else(Optional::from_env));
-        let context =
-            Arc::new(PlanContext::new(info.clone(), memory_limit, release).with(validation, tuning));
         Ok(DeviceEntry::new(info, monitor, Processor::Gpu { context, inbox, shared, paced, closed }))
     }
 
-    fn finish(self, entries: Vec<DeviceEntry>, recorder: Arc<Recorder>) -> Result<Engine> {
-        Devices::new(entries, recorder, self.queue_limit.unwrap_or(DEFAULT_QUEUE_LIMIT)).map(Engine::of)
+    fn finish(
+        self,
+        entries: Vec<DeviceEntry>,
+        recorder: Arc<Recorder>,
+        copier: WorkerThread,
+    ) -> Result<Engine> {
+        Devices::new(entries, recorder, copier, self.queue_limit.unwrap_or(DEFAULT_QUEUE_LIMIT))
+            .map(Engine::of)
     }
 }

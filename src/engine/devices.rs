@@ -1,6 +1,5 @@
 //! The devices of an engine, and what its jobs share.
 
-use std::any::Any;
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::thread;
@@ -8,21 +7,31 @@ use std::time::{Duration, Instant};
 
 use rustc_hash::FxHashMap;
 
-use super::WhenFull;
 use super::balance::Account;
 use crate::channel::{Event, Inbox, Status, WeakWorkerThread, WorkerThread};
 use crate::cpu::Cpu;
 use crate::gpu::{DeviceClosed, Gpu};
 use crate::monitor::{Monitor, Recorder};
-use crate::plan::PlanContext;
+use crate::plan::DeviceContext;
 use crate::scheduler::SharedScheduler;
 use crate::util::{CLOSE_TIMEOUT, lock};
 use crate::{DeviceInfo, Error, ErrorKind, Result};
 
-pub(super) enum Processor {
+/// What starting a job does when the engine has as many as [`EngineBuilder::queue_limit`] allows.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum WhenFull {
+    /// It waits until one has ended.
+    #[default]
+    Block,
+    /// It fails with [`ErrorKind::QueueFull`](crate::ErrorKind::QueueFull).
+    Refuse,
+}
+
+pub(crate) enum Processor {
     /// If it is `paced`, it works only in the frames of an application, and for callers that block.
     Gpu {
-        context: Arc<PlanContext>,
+        context: Arc<DeviceContext>,
         inbox: Inbox,
         shared: Arc<SharedScheduler<Gpu>>,
         paced: bool,
@@ -44,11 +53,11 @@ impl Processor {
     }
 }
 
-pub(super) struct DeviceEntry {
+pub(crate) struct DeviceEntry {
     pub info: DeviceInfo,
     pub monitor: Arc<Monitor>,
     pub processor: Processor,
-    pub account: Mutex<Account>,
+    pub(super) account: Mutex<Account>,
 }
 
 impl DeviceEntry {
@@ -57,7 +66,7 @@ impl DeviceEntry {
     }
 }
 
-pub(super) struct Devices {
+pub(crate) struct Devices {
     /// The first holds the buffers that callers make.
     pub entries: Vec<DeviceEntry>,
     /// Those of the entries, or of the server that is the only one.
@@ -70,8 +79,8 @@ pub(super) struct Devices {
     /// The threads of the jobs that have one to themselves.
     own_threads: Mutex<Vec<WeakWorkerThread>>,
     pub callbacks: WorkerThread,
-    /// The types of procedure that have been registered.
-    pub procedures: Mutex<Vec<Box<dyn Any + Send>>>,
+    /// What higher layers keep for as long as the engine lives.
+    pub kept_alive: Mutex<Vec<Box<dyn Send>>>,
     queue: Mutex<Queue>,
     queue_limit: usize,
     room: Condvar,
@@ -121,12 +130,14 @@ impl Drop for Undo {
 }
 
 impl Devices {
-    pub fn new(entries: Vec<DeviceEntry>, recorder: Arc<Recorder>, queue_limit: usize) -> Result<Self> {
-        let (copier, real_time_copier, callbacks) = (
-            WorkerThread::start("copier")?,
-            WorkerThread::start("courier")?,
-            WorkerThread::start("callbacks")?,
-        );
+    pub fn new(
+        entries: Vec<DeviceEntry>,
+        recorder: Arc<Recorder>,
+        copier: WorkerThread,
+        queue_limit: usize,
+    ) -> Result<Self> {
+        let (real_time_copier, callbacks) =
+            (WorkerThread::start("urgent")?, WorkerThread::start("callbacks")?);
         Ok(Self {
             infos: entries.iter().map(|entry| entry.info.clone()).collect(),
             entries,
@@ -135,7 +146,7 @@ impl Devices {
             real_time_copier,
             own_threads: Mutex::default(),
             callbacks,
-            procedures: Mutex::default(),
+            kept_alive: Mutex::default(),
             queue: Mutex::default(),
             queue_limit,
             room: Condvar::new(),
@@ -200,7 +211,7 @@ impl Devices {
     }
 
     /// Without a `when_full`, the job ignores the limit. Its `status` is made after any wait, as that starts its clock.
-    pub fn permit(
+    pub(super) fn permit(
         self: &Arc<Self>,
         when_full: Option<WhenFull>,
         status: impl FnOnce() -> Status,

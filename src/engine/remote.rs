@@ -5,8 +5,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::devices::{DeviceEntry, Devices, Processor};
-use super::{Core, Engine};
+use super::handle::{Core, Engine};
 use crate::Result;
+use crate::channel::WorkerThread;
 use crate::client::Client;
 use crate::monitor::Monitor;
 
@@ -21,7 +22,7 @@ impl Engine {
             (client.devices.clone(), client.limits.jobs, Monitor::new(0, &recorder, None, None));
         let entry =
             DeviceEntry::new(infos[0].clone(), Arc::new(monitor), Processor::Server(Box::new(client)));
-        let mut devices = Devices::new(vec![entry], recorder, jobs)?;
+        let mut devices = Devices::new(vec![entry], recorder, WorkerThread::start("copier")?, jobs)?;
         devices.infos = infos;
         Ok(Self::of(devices))
     }

@@ -10,10 +10,11 @@ use memmap2::Mmap;
 use super::draft::Draft;
 use super::output::unwritable;
 use super::{Format, Stamp, matrix_shape, npy, read_matrix, unreadable, with_file};
-use crate::data::{Data, Layout, Place};
-use crate::ops::matmul::Destination;
-use crate::util::zeroed;
-use crate::{ErrorKind, Job, Matmul, MatrixPart, MatrixView, MatrixViewMut, Result};
+use crate::data::{Data, Place};
+use crate::job::{Output, SavedAs};
+use crate::ops::matmul::copy_block;
+use crate::plan::{Block, Strided};
+use crate::{ErrorKind, Job, Matmul, Matrix, MatrixPart, MatrixView, Result};
 
 /// A smaller file is read, which is as fast and keeps no hold on it.
 const LEAST_MAPPED_BYTES: u64 = 1 << 20;
@@ -97,8 +98,6 @@ impl Matmul<'static> {
 
 /// A .npy file that is written a block at a time, and appears when it is whole.
 struct MatrixFile {
-    /// The one block that is in memory.
-    window: Vec<f32>,
     draft: Draft,
     path: PathBuf,
     start: u64,
@@ -119,7 +118,7 @@ impl MatrixFile {
             let start = draft.file.stream_position()?;
             let bytes = u64::try_from(rows as u128 * columns as u128 * 4 + u128::from(start));
             draft.file.set_len(bytes.map_err(|_| io::ErrorKind::FileTooLarge)?)?;
-            Ok(Self { window: Vec::new(), draft, path: path.into(), start, columns, check })
+            Ok(Self { draft, path: path.into(), start, columns, check })
         };
         create().map_err(|cause| unwritable(path, ErrorKind::Io, &cause))
     }
@@ -127,7 +126,7 @@ impl MatrixFile {
     /// Calls `each` with the file at the start of each unbroken run of a block, and that run's place in the block.
     fn runs(
         &mut self,
-        [rows, columns]: &[Range<usize>; 2],
+        Block { rows, columns, .. }: &Block,
         mut each: impl FnMut(&mut std::fs::File, Range<usize>) -> io::Result<()>,
     ) -> Result<()> {
         let together = if columns.len() == self.columns { rows.len().max(1) } else { 1 };
@@ -143,32 +142,38 @@ impl MatrixFile {
             .try_for_each(run)
             .map_err(|cause| unwritable(&self.path, ErrorKind::Io, &cause))
     }
-}
 
-impl Destination for MatrixFile {
-    type Output = ();
-    const IS_A_FILE: bool = true;
-
-    fn window(&mut self, [rows, columns]: &[Range<usize>; 2]) -> MatrixViewMut<'_> {
-        self.window.resize(rows.len() * columns.len(), 0.0);
-        MatrixViewMut { values: &mut self.window, layout: Layout::row_major(rows.len(), columns.len()) }
-    }
-
-    fn commit(&mut self, block: &[Range<usize>; 2]) -> Result<()> {
-        (self.check)(&self.window)?;
-        let window = std::mem::take(&mut self.window);
-        let written = self.runs(block, |file, run| file.write_all(bytemuck::cast_slice(&window[run])));
-        self.window = window;
-        written
-    }
-
-    fn read(&mut self, block: &[Range<usize>; 2]) -> Result<Vec<f32>> {
-        let mut values = zeroed(block[0].len() * block[1].len())?;
-        self.runs(block, |file, run| file.read_exact(bytemuck::cast_slice_mut(&mut values[run])))?;
+    fn values_in(&mut self, block: &Block) -> Result<Matrix> {
+        let mut values = Matrix::zeros(block.rows.len(), block.columns.len())?;
+        self.runs(block, |file, run| {
+            file.read_exact(bytemuck::cast_slice_mut(&mut values.values_mut()[run]))
+        })?;
         Ok(values)
     }
+}
 
-    fn finish(&mut self) -> Result<()> {
+impl Output for MatrixFile {
+    type Whole = ();
+    type Part = MatrixPart;
+    const SAVED_AS: SavedAs = SavedAs::Rectangles;
+    const IS_A_FILE: bool = true;
+
+    fn write(&mut self, block: &Block, values: Strided) -> Result<()> {
+        let mut packed = Matrix::zeros(block.rows.len(), block.columns.len())?;
+        copy_block(values, packed.view_mut());
+        (self.check)(packed.values())?;
+        self.runs(block, |file, run| file.write_all(bytemuck::cast_slice(&packed.values()[run])))
+    }
+
+    fn read(&mut self, block: &Block) -> Result<Vec<u8>> {
+        Ok(bytemuck::cast_slice(self.values_in(block)?.values()).to_vec())
+    }
+
+    fn part(&mut self, block: Block) -> Result<Option<MatrixPart>> {
+        Ok(Some(MatrixPart { values: self.values_in(&block)?, rows: block.rows, columns: block.columns }))
+    }
+
+    fn complete(&mut self) -> Result<()> {
         (self.check)(&[])?;
         self.draft.publish().map_err(|cause| unwritable(&self.path, ErrorKind::Io, &cause))
     }

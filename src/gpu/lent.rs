@@ -2,6 +2,8 @@
 
 #![cfg_attr(not(feature = "wgpu30"), allow(dead_code))]
 
+use std::collections::HashMap;
+
 use super::adapters;
 use crate::util::unique_id;
 use crate::{DeviceInfo, Error, ErrorKind, Result};
@@ -39,8 +41,11 @@ impl Lent {
     }
 }
 
-/// A buffer, and the lending of the device that it is on.
-pub(crate) struct Foreign {
-    pub buffer: wgpu::Buffer,
-    pub lending: u64,
+/// What the application and the scheduler's device share.
+#[derive(Debug, Default)]
+pub(crate) struct Lending {
+    /// A new device that the application has handed over, until the scheduler takes it.
+    pub replacement: Option<Lent>,
+    /// The application's buffers that are in use, by their ids as residents. Each has the id of its device's `Lent`.
+    pub buffers: HashMap<u64, (wgpu::Buffer, u64)>,
 }

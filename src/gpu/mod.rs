@@ -18,8 +18,7 @@ mod timestamps;
 mod vulkan;
 mod wait;
 
-use std::any::Any;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::task::Poll;
 use std::time::{Duration, Instant};
 
@@ -29,14 +28,16 @@ pub(crate) use guard::DeviceClosed;
 use guard::DeviceGuard;
 use holders::Holder;
 use idle::Idle;
-pub(crate) use lent::{Foreign, Lent};
+pub(crate) use lent::{Lending, Lent};
 use pipelines::{Bound, Pipelines};
 use queue::Queue;
+use record::Submission;
+use staging::Outgoing;
 
-use crate::channel::{Event, Inbox, Staging};
+use crate::channel::{Event, Inbox};
 use crate::kernel::Program;
-use crate::scheduler::{Device, Receipt, Span, Submission};
-use crate::util::thread_named;
+use crate::scheduler::{Device, Receipt, Span};
+use crate::util::{lock, thread_named};
 use crate::{Backend, DeviceChoice, DeviceInfo, Error, ErrorKind, Result};
 
 /// The most memory of ended jobs that is kept for later ones. Until the device has been idle for a while, it may
@@ -94,6 +95,7 @@ fn open_own(
 pub(crate) struct Gpu {
     pub info: DeviceInfo,
     pub closed: DeviceClosed,
+    lending: Arc<Mutex<Lending>>,
     origin: Origin,
     memory_limit: Option<u64>,
     session: Option<Session>,
@@ -113,14 +115,30 @@ impl Gpu {
         let (device, info) = open_own(|devices| choice.pick(devices), baseline, &guard)?;
         let (origin, session) =
             (Origin::Own { baseline }, Some(Session::new(device, &info, memory_limit, &inbox)?));
-        Ok(Self { info, closed, origin, memory_limit, session, inbox, epoch: Instant::now(), guard })
+        Ok(Self {
+            info,
+            closed,
+            lending: Arc::default(),
+            origin,
+            memory_limit,
+            session,
+            inbox,
+            epoch: Instant::now(),
+            guard,
+        })
     }
 
     #[cfg(feature = "wgpu30")]
-    pub fn borrow(lent: Lent, memory_limit: Option<u64>, inbox: Inbox) -> Result<Self> {
+    pub fn borrow(
+        lent: Lent,
+        lending: Arc<Mutex<Lending>>,
+        memory_limit: Option<u64>,
+        inbox: Inbox,
+    ) -> Result<Self> {
         let (info, origin) = (lent.describe()?, Origin::Lent(Some(lent)));
         let ((guard, closed), epoch) = (DeviceGuard::new(), Instant::now());
-        let mut gpu = Self { info, closed, origin, memory_limit, session: None, inbox, epoch, guard };
+        let mut gpu =
+            Self { info, closed, lending, origin, memory_limit, session: None, inbox, epoch, guard };
         gpu.session()?;
         Ok(gpu)
     }
@@ -168,6 +186,7 @@ fn same_device<'a>(old: &DeviceInfo, devices: &'a [DeviceInfo]) -> Result<&'a De
 impl Device for Gpu {
     type Buffer = wgpu::Buffer;
     type Bound = Arc<Bound>;
+    type Staging = Outgoing;
 
     fn now(&self) -> f64 {
         self.epoch.elapsed().as_secs_f64()
@@ -195,11 +214,9 @@ impl Device for Gpu {
         }
     }
 
-    fn import(&mut self, foreign: &dyn Any) -> Result<wgpu::Buffer> {
-        match (foreign.downcast_ref::<Foreign>(), &self.origin) {
-            (Some(foreign), Origin::Lent(Some(lent))) if foreign.lending == lent.id => {
-                Ok(foreign.buffer.clone())
-            }
+    fn import(&mut self, resident: u64) -> Result<wgpu::Buffer> {
+        match (lock(&self.lending).buffers.get(&resident), &self.origin) {
+            (Some((buffer, device)), Origin::Lent(Some(lent))) if *device == lent.id => Ok(buffer.clone()),
             _ => Err(Error::new(
                 ErrorKind::ContentsLost,
                 "one of the application's buffers was on a device that is lost",
@@ -219,8 +236,8 @@ impl Device for Gpu {
         let _ = self.session.as_ref().map(|session| session.queue.pools.stock_up());
     }
 
-    fn staging(&mut self, bytes: u64) -> Result<Box<dyn Staging>> {
-        Ok(Box::new(self.session()?.queue.pools.outgoing(bytes)?))
+    fn staging(&mut self, bytes: u64) -> Result<Outgoing> {
+        self.session()?.queue.pools.outgoing(bytes)
     }
 
     fn compile(&mut self, program: &Arc<Program>) -> Poll<Result<()>> {
@@ -234,7 +251,7 @@ impl Device for Gpu {
         pipelines.bind(context, program, spans, queue.recorder.hidden()).map(Arc::new)
     }
 
-    fn submit(&mut self, submission: Submission<Self>) -> Result<()> {
+    fn submit(&mut self, submission: Submission) -> Result<()> {
         self.session()?.queue.submit(submission)
     }
 
@@ -259,13 +276,15 @@ impl Device for Gpu {
         let session = self.session.take();
         if hung {
             // Dropping a queue waits for its work, which here may be for ever.
-            let _ = thread_named("undertaker").spawn(move || drop(session));
+            let _ = thread_named("closing").spawn(move || drop(session));
         } else if let Origin::Lent(lent) = &mut self.origin {
             lent.take_if(|_| session.is_some_and(|session| session.context.probe().is_err()));
         }
     }
 
-    fn adopt(&mut self, device: Box<dyn Any + Send>) {
-        self.origin = Origin::Lent(device.downcast::<Lent>().ok().map(|lent| *lent));
+    fn take_replacement(&mut self) {
+        if let Some(lent) = lock(&self.lending).replacement.take() {
+            self.origin = Origin::Lent(Some(lent));
+        }
     }
 }

@@ -7,13 +7,12 @@ use std::time::{Duration, Instant};
 
 use wgpu::MapMode;
 
-use super::Gpu;
 use super::context::{Context, lost};
-use super::record::{Encoded, Recorder, Return, StagingBuffers, read_proof};
+use super::record::{Encoded, Recorder, Return, StagingBuffers, Submission, read_proof};
 use super::staging::{Incoming, Pools};
 use super::wait::{Ticket, Waiter};
 use crate::channel::Readback;
-use crate::scheduler::{Receipt, Submission};
+use crate::scheduler::Receipt;
 use crate::{Backend, Result};
 
 /// What wgpu's callbacks have said of a submission.
@@ -61,7 +60,7 @@ impl Queue {
         })
     }
 
-    pub fn submit(&mut self, submission: Submission<Gpu>) -> Result<()> {
+    pub fn submit(&mut self, submission: Submission) -> Result<()> {
         let serial = submission.serial;
         let (calls, staged) = self.context.scoped(|| self.recorder.list(&self.pools, submission))??;
         self.submit_calls(serial, &calls, staged)

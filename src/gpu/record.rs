@@ -11,22 +11,22 @@
 //! Small transfers travel with the windows on the way there and with the proof on the way back, as a staging
 //! buffer for each would cost more than their bytes.
 
-use std::any::Any;
 use std::ops::Range;
 use std::sync::Arc;
 
 use wgpu::BufferUsages;
 
-use super::Gpu;
 use super::context::Context;
 use super::pipelines::Bound;
 use super::staging::{Outgoing, Pools};
 use super::timestamps::Timestamps;
-use crate::channel::Staging;
 use crate::kernel::{PROOF_WORDS, Tally, Window};
-use crate::plan::BINDING_ALIGNMENT;
-use crate::scheduler::{Command, MAX_PASSES, MAX_WINDOWS, SMALL_BYTES, Span, Submission};
-use crate::{Backend, Error, Result};
+use crate::plan::{BINDING_ALIGNMENT, Staging};
+use crate::scheduler::{self, MAX_PASSES, MAX_WINDOWS, SMALL_BYTES, Span};
+use crate::{Backend, Result};
+
+pub(super) type Command = scheduler::Command<wgpu::Buffer, Arc<Bound>, Outgoing>;
+pub(super) type Submission = scheduler::Submission<wgpu::Buffer, Arc<Bound>, Outgoing>;
 
 // The proof buffer holds the kernels' counters, two timestamps, and the serial numbers.
 const COUNTERS_BYTES: u64 = PROOF_WORDS as u64 * 4;
@@ -107,7 +107,7 @@ fn span(buffer: &wgpu::Buffer, offset: u64, bytes: u64) -> Span<wgpu::Buffer> {
     Span { buffer: buffer.clone(), offset, bytes }
 }
 
-fn is_dispatch(command: &Command<Gpu>) -> bool {
+fn is_dispatch(command: &Command) -> bool {
     matches!(command, Command::Dispatch { .. })
 }
 
@@ -133,7 +133,7 @@ impl Recorder {
     }
 
     /// Stages a submission's small uploads, and lists its calls.
-    pub fn list(&self, pools: &Pools, submission: Submission<Gpu>) -> Result<(Vec<Encoded>, StagingBuffers)> {
+    pub fn list(&self, pools: &Pools, submission: Submission) -> Result<(Vec<Encoded>, StagingBuffers)> {
         let runs = submission.commands.chunk_by(|one, next| is_dispatch(one) == is_dispatch(next));
         let passes = runs.filter(|run| is_dispatch(&run[0])).count() as u64;
         // The run of transfers before each pass has a serial number. So has the only run, if there is no pass.
@@ -212,7 +212,7 @@ impl<'a> Recording<'a> {
     /// Stages the windows, the serial number and the small uploads, in that order.
     fn start(
         pools: &'a Pools,
-        submission: &Submission<Gpu>,
+        submission: &Submission,
         [windows_bytes, proof_bytes]: [u64; 2],
         serials: u64,
     ) -> Result<Self> {
@@ -233,7 +233,7 @@ impl<'a> Recording<'a> {
         let mut place = uploads_at as usize;
         for command in &submission.commands {
             if let Command::Write { from, offset, to } = command {
-                staging.copy_to(place, (**from).as_ref(), *offset, to.bytes);
+                staging.copy_to(place, (**from).as_ref(), *offset as usize, to.bytes as usize);
                 place += to.bytes as usize;
             }
         }
@@ -252,12 +252,11 @@ impl<'a> Recording<'a> {
         self.calls.push(Encoded::Copy { from: from.clone(), offset, to });
     }
 
-    fn transfer(&mut self, command: Command<Gpu>) -> Result<()> {
+    fn transfer(&mut self, command: Command) -> Result<()> {
         let Self { outgoing, staged, .. } = self;
         let (from, offset, to) = match command {
             Command::Upload { from, to } => {
-                let from = (from as Box<dyn Any>).downcast::<Outgoing>();
-                let from = from.map_err(|_| Error::internal("staging memory of another device"))?.close();
+                let from = from.close();
                 staged.uploads.push(from.clone());
                 (from, 0, to)
             }

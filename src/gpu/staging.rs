@@ -8,7 +8,7 @@ use wgpu::{BufferUsages, WriteOnly};
 use super::context::Context;
 use super::guard::DeviceGuard;
 use super::idle::Idle;
-use crate::channel::Staging;
+use crate::plan::Staging;
 use crate::util::{COPY_SHARE, copy_in_parallel, lock};
 use crate::{Error, Result};
 
@@ -50,7 +50,7 @@ impl Pools {
         Ok(Outgoing {
             view: buffer.get_mapped_range_mut(..).map_err(|cause| unmapped(context, cause))?,
             buffer,
-            _presence: context.guard.clone(),
+            _guard: context.guard.clone(),
         })
     }
 
@@ -104,15 +104,15 @@ fn unmapped(context: &Context, cause: wgpu::MapRangeError) -> Error {
 }
 
 /// An upload buffer, lent to whoever fills it.
-pub(super) struct Outgoing {
+pub(crate) struct Outgoing {
     view: wgpu::BufferViewMut,
     buffer: wgpu::Buffer,
-    _presence: DeviceGuard,
+    _guard: DeviceGuard,
 }
 
 impl Outgoing {
     /// The buffer, ready for the GPU to read.
-    pub fn close(self) -> wgpu::Buffer {
+    pub(super) fn close(self) -> wgpu::Buffer {
         drop(self.view);
         self.buffer.unmap();
         self.buffer

@@ -19,7 +19,7 @@ fn open() -> (Gpu, InboxReceiver) {
 }
 
 /// Writes 5, doubles it, copies it, doubles the copy and reads both. Transfers stand before, between and after passes.
-fn two_passes(gpu: &mut Gpu, program: &Program, serial: u64) -> Submission<Gpu> {
+fn two_passes(gpu: &mut Gpu, program: &Program, serial: u64) -> Submission {
     let buffers = [(); 2].map(|()| gpu.buffer(4).unwrap());
     let span = |at: usize| Span { buffer: buffers[at].clone(), offset: 0, bytes: 4 };
     let mut double =
@@ -112,11 +112,13 @@ fn an_idle_engine_lets_go_of_its_lost_device_when_another_engine_opens_one() {
         first_dispatch_timeout: 30.0,
         memory_limit: 1 << 30,
         paced: false,
+        cleanup: crate::channel::WorkerThread::through(|closure| closure()),
+        spare_host_memory: Default::default(),
         monitor: Arc::new(Monitor::new(0, &Arc::default(), None, None)),
         watchdog: Watchdog::expected("windows", info.kind, ""),
     };
     let closed = idle.closed.clone();
-    let _desk = SharedScheduler::start(Scheduler::new(idle, settings), receiver).unwrap();
+    let _scheduler = SharedScheduler::start(Scheduler::new(idle, settings), receiver).unwrap();
     // An event after which the scheduler has dealt with all that came before it.
     let settle = || {
         let (done, dropped) = channel();

@@ -1,6 +1,5 @@
 //! The handle of a job in the background.
 
-use std::any::Any;
 use std::fmt;
 use std::pin::Pin;
 use std::sync::atomic::Ordering;
@@ -8,27 +7,30 @@ use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
-use super::{Control, Operation, Served};
-use crate::channel::{Progress, Report, WorkerThread};
+use super::control::Control;
+use super::driver::{Message, Sender, Served};
+use crate::channel::{Progress, Report};
+use crate::engine::Core;
 use crate::util::lock;
 use crate::{Error, Result};
 
-type AnyOperation<T, P> = dyn Operation<Output = T, Part = P> + Send;
-
-/// What a handle needs of its engine, which it keeps open.
-pub(crate) trait EngineHandle: Send + Sync {
-    fn callbacks(&self) -> &WorkerThread;
-
-    /// Tells the engine that this thread is waiting for it, until the result is dropped.
-    fn blocked(&self) -> Box<dyn Any>;
+/// A job's driver, without the types of its operation and its output.
+pub(super) trait SpawnedDriver<T, P> {
+    /// A real-time job is left for this thread to drive, which it does at once if it `drives_now`.
+    fn start(&mut self, send: &Sender, is_real_time: bool, drives_now: bool) -> Result<()>;
+    fn serve(&mut self, message: Message, send: &Sender) -> Served;
+    fn take_part(&mut self) -> Option<P>;
+    fn take_output(&mut self) -> T;
 }
 
-/// What a handle shares with the thread that answers the job's requests.
-pub(crate) struct Shared<T, P> {
+type AnyDriver<T, P> = dyn SpawnedDriver<T, P> + Send;
+
+/// What a handle shares with the thread that drives its job.
+pub(super) struct Shared<T, P> {
     control: Control,
-    /// Held while bytes are copied, so only taken when `state` says that there is something to get.
-    /// It goes with the handle, so that the buffers which it holds are free by then.
-    operation: Mutex<Option<Box<AnyOperation<T, P>>>>,
+    /// It is locked while bytes are copied, so the handle takes it only when `state` says that there is something to get.
+    /// It is dropped with the handle, so that the buffers which it holds are free by then.
+    driver: Mutex<Option<Box<AnyDriver<T, P>>>>,
     state: Mutex<State>,
     changed: Condvar,
 }
@@ -43,22 +45,17 @@ struct State {
 }
 
 impl<T, P> Shared<T, P> {
-    pub fn new(control: Control, operation: Box<AnyOperation<T, P>>) -> Self {
-        Self {
-            control,
-            operation: Mutex::new(Some(operation)),
-            state: Mutex::default(),
-            changed: Condvar::new(),
-        }
+    pub fn new(control: Control, driver: Box<AnyDriver<T, P>>) -> Self {
+        Self { control, driver: Mutex::new(Some(driver)), state: Mutex::default(), changed: Condvar::new() }
     }
 
-    pub fn with_operation<R>(&self, work: impl FnOnce(&mut AnyOperation<T, P>) -> R) -> Option<R> {
-        lock(&self.operation).as_deref_mut().map(work)
+    pub fn with_driver<R>(&self, work: impl FnOnce(&mut AnyDriver<T, P>) -> R) -> Option<R> {
+        lock(&self.driver).as_deref_mut().map(work)
     }
 
-    /// Answers a request, and tells the handle what it has led to.
-    pub fn serve(&self, request: impl FnOnce(&mut AnyOperation<T, P>) -> Served) {
-        let served = self.with_operation(request).unwrap_or(Served::Nothing);
+    /// Gives the driver a message, and tells the handle what it has led to.
+    pub fn serve(&self, message: Message, send: &Sender) {
+        let served = self.with_driver(|driver| driver.serve(message, send)).unwrap_or(Served::Nothing);
         let mut state = lock(&self.state);
         match served {
             Served::Nothing => return,
@@ -91,11 +88,11 @@ impl<T, P> Shared<T, P> {
                 return None;
             }
             drop(state);
-            let mut operation = lock(&self.operation);
-            if let Some(part) = operation.as_mut()?.take_part() {
+            let mut driver = lock(&self.driver);
+            if let Some(part) = driver.as_mut()?.take_part() {
                 return Some(part);
             }
-            // Cleared under the host's lock, so that no part can come in between.
+            // Cleared under the driver's lock, so that no part can come in between.
             lock(&self.state).has_parts = false;
         }
     }
@@ -109,7 +106,7 @@ impl<T, P> Shared<T, P> {
             return Some(Err(Error::input("the job's result has been taken already")));
         }
         drop(state);
-        self.with_operation(|operation| Ok(operation.take_output()))
+        self.with_driver(|driver| Ok(driver.take_output()))
     }
 }
 
@@ -134,16 +131,16 @@ impl<T, P> Shared<T, P> {
 pub struct Job<T, P = ()> {
     shared: Arc<Shared<T, P>>,
     /// Declared last, so that the job is cancelled before the engine closes.
-    engine: Arc<dyn EngineHandle>,
+    engine: Arc<Core>,
 }
 
 impl<T, P> Job<T, P> {
-    pub(crate) fn new(shared: Arc<Shared<T, P>>, engine: Arc<dyn EngineHandle>) -> Self {
+    pub(super) fn new(shared: Arc<Shared<T, P>>, engine: Arc<Core>) -> Self {
         Self { shared, engine }
     }
 
     fn waiting<R>(&self, timeout: Duration, wait: impl FnOnce(&Shared<T, P>, Duration) -> R) -> R {
-        let _blocked = (!timeout.is_zero()).then(|| self.engine.blocked());
+        let _blocked = (!timeout.is_zero()).then(|| self.engine.devices.blocked());
         wait(&self.shared, timeout)
     }
 
@@ -233,10 +230,10 @@ impl<T, P> Job<T, P> {
         T: 'static,
         P: 'static,
     {
-        let (shared, worker) = (Arc::clone(&self.shared), self.engine.callbacks().clone());
+        let (shared, worker) = (Arc::clone(&self.shared), self.engine.devices.callbacks.clone());
         let call = move || {
             let result = shared.take_result(Duration::ZERO);
-            *lock(&shared.operation) = None;
+            *lock(&shared.driver) = None;
             if let Some(result) = result {
                 callback(result);
             }
@@ -270,7 +267,7 @@ impl<T, P> Drop for Job<T, P> {
         let has_ended = lock(&self.shared.state).outcome.is_some();
         match (self.shared.control.status.is_detached.load(Ordering::Acquire), has_ended) {
             (true, _) => {}
-            (false, true) => *lock(&self.shared.operation) = None,
+            (false, true) => *lock(&self.shared.driver) = None,
             (false, false) => self.cancel(),
         }
     }

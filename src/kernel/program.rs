@@ -12,7 +12,7 @@ use super::passes::{self, BoundsChecks, Checked, ENTRY, LargeArrays, Rewrite};
 use super::reflect::{Access, Variable, variables};
 use super::sites::Site;
 use super::source::{STEPS, Source, free_bindings, on_large_stack};
-use super::statements::contains;
+use super::statements::{all_in, contains, typed_functions};
 use super::text::Text;
 use crate::util::unique_id;
 use crate::{Backend, DeviceInfo, Error, OutOfBounds, Result};
@@ -70,6 +70,8 @@ pub(crate) struct Program {
     pub has_barriers: bool,
     /// Whether it has loops, without which its cost is bounded whatever its data.
     pub has_loops: bool,
+    /// Whether it uses what an atomic operation returns, so that its result can depend on the order of its invocations.
+    pub depends_on_order: bool,
     /// Whether the driver may end one of them early.
     pub may_be_cut_short: bool,
 }
@@ -126,6 +128,7 @@ impl Program {
             use Statement::{ControlBarrier, CooperativeStore, WorkGroupUniformLoad};
             matches!(statement, ControlBarrier(_) | WorkGroupUniformLoad { .. } | CooperativeStore { .. })
         });
+        let depends_on_order = is_a_users && uses_atomic_results(&module, &info);
         // FXC and lavapipe would take much longer to compile the loops that they could then unroll.
         let bounds_own_loops =
             is_a_users && device.backend == Backend::Vulkan && !device.compiles_in_first_dispatch();
@@ -217,9 +220,17 @@ impl Program {
             window_access: if window_in_storage { Access::Read } else { Access::Uniform },
             has_barriers,
             has_loops,
+            depends_on_order,
             may_be_cut_short: check_loops && is_a_users,
         })
     }
+}
+
+fn uses_atomic_results(module: &Module, info: &ModuleInfo) -> bool {
+    typed_functions(module, info).any(|(function, info)| {
+        let is_used = |statement: &Statement| matches!(*statement, Statement::Atomic { result: Some(result), .. } if info[result].ref_count > 0);
+        all_in(&function.body).any(is_used)
+    })
 }
 
 /// Works around the faults of naga's writer for a back end, and of that back end's compiler.

@@ -6,12 +6,11 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
-use super::launch::Launch;
-use crate::channel::{Delivery, Staging};
 use crate::cpu::Cores;
-use crate::job::{Demand, Operation, Reach, Turn};
+use crate::engine::{Demand, Reach};
+use crate::job::{Description, NoOutput, Operation, PlanContext, PlanReason, Results};
 use crate::kernel::{MAX_WORKGROUPS, Program};
-use crate::plan::{Plan, PlanContext, Restore, Stage, Task};
+use crate::plan::{DeviceContext, Launch, PlanBuilder, Restore};
 use crate::{DeviceKind, Engine, Job, Result};
 
 const SHADER: &str = include_str!("../../shaders/burn.wgsl");
@@ -42,12 +41,12 @@ impl Engine {
 impl Burn {
     /// Waits for it to end.
     pub fn run(self) -> Result<()> {
-        self.engine.run(self.operation())
+        self.engine.run(self.operation(), NoOutput::default(), None)
     }
 
     /// Starts it in the background.
     pub fn spawn(self) -> Result<Job<()>> {
-        self.engine.spawn(self.operation())
+        self.engine.spawn(self.operation(), NoOutput::default(), None)
     }
 
     fn operation(&self) -> BurnOperation {
@@ -55,7 +54,7 @@ impl Burn {
     }
 }
 
-pub(crate) fn program(context: &PlanContext) -> Result<Arc<Program>> {
+pub(crate) fn program(context: &DeviceContext) -> Result<Arc<Program>> {
     let (invocations, turns) =
         if context.device.kind == DeviceKind::Software { (32, 256) } else { (128, 1024) };
     context.built_in("burn".into(), || {
@@ -71,98 +70,77 @@ struct BurnOperation {
 }
 
 impl BurnOperation {
-    /// A plan of `seconds`, at a `rate` of workgroups a second.
-    fn plan_for(&mut self, context: &PlanContext, seconds: f64, rate: f64) -> Result<Plan> {
-        let (device, mut plan) = (&context.device, Plan::new(self.name()));
-        let program = program(context)?;
-        self.planned = (seconds * rate).clamp(1.0, MAX_WORKGROUPS.into()).floor();
-        let buffers = [("ash", plan.zeros(4, Restore::Recompute))];
-        let launch =
-            Launch { program, fields: &[], buffers: &buffers, grid: [self.planned as usize, 1, 1], steps: 1 };
-        let (stage, weight) = (launch.stage(&mut plan, device, ())?, seconds.min(self.planned / rate));
-        plan.tasks.push(Task::Stage(Stage { weight, ..stage }));
-        (plan.continues, plan.skipped, plan.later) = (true, self.spent, self.seconds - self.spent - weight);
-        Ok(plan)
-    }
-}
-
-impl Operation for BurnOperation {
-    type Output = ();
-    type Part = ();
-
-    fn name(&self) -> String {
-        format!("burning {} ms", self.seconds * 1e3)
-    }
-
-    fn demand(&self) -> Demand {
-        Demand {
-            class: crate::util::hash("burn"),
-            work: None,
-            bytes: self.seconds * 1e9,
-            reach: Reach::Anywhere,
+    /// The seconds of the next plan and the workgroups that run in a second, unless the job is done.
+    fn next_length(&mut self, context: &PlanContext) -> Option<(f64, f64)> {
+        if context.reason != PlanReason::Continue {
+            let left = self.seconds - self.spent;
+            return Some(match context.burn_rate.load(Ordering::Relaxed) {
+                0 => (left.min(1e-4), 1e4),
+                // A long job leaves room for the speed to have changed.
+                rate => (if left > 0.02 { left / 2.0 } else { left }, rate as f64),
+            });
         }
-    }
-
-    fn plan(&mut self, context: &Arc<PlanContext>) -> Result<Plan> {
-        let left = self.seconds - self.spent;
-        match context.burn_rate.load(Ordering::Relaxed) {
-            0 => self.plan_for(context, left.min(1e-4), 1e4),
-            // A long job leaves room for the speed to have changed.
-            rate => self.plan_for(context, if left > 0.02 { left / 2.0 } else { left }, rate as f64),
-        }
-    }
-
-    fn next_plan(&mut self, context: &Arc<PlanContext>, spent: Duration) -> Result<Option<Plan>> {
-        let last = spent.as_secs_f64() - std::mem::replace(&mut self.spent, spent.as_secs_f64());
+        let last =
+            context.spent.as_secs_f64() - std::mem::replace(&mut self.spent, context.spent.as_secs_f64());
         let (left, rate) = (self.seconds - self.spent, self.planned / last.max(1e-6));
         if last >= TELLING_SECONDS {
             context.burn_rate.store(rate as u64, Ordering::Relaxed);
         }
         let seconds = if left > 0.02 { 0.9 * left } else { left };
-        (left > TOLERANCE * self.seconds)
-            .then(|| self.plan_for(context, seconds.min(TRUST * last), rate))
-            .transpose()
+        (left > TOLERANCE * self.seconds).then_some((seconds.min(TRUST * last), rate))
     }
 
-    fn compute(&mut self, _: &Cores) -> Result<Turn> {
-        let (started, before) = (Instant::now(), self.spent);
-        while started.elapsed().as_secs_f64() < CPU_TURN.as_secs_f64().min(self.seconds - before) {
+    fn fraction_at(&self, seconds: f64) -> f64 {
+        if self.seconds > 0.0 { seconds / self.seconds } else { 1.0 }
+    }
+}
+
+impl Operation<'_, NoOutput> for BurnOperation {
+    fn describe(&self) -> Description {
+        let demand =
+            Demand { work: None, ..Demand::of_bytes("burn", (self.seconds * 1e9) as usize, Reach::Anywhere) };
+        Description::new(format!("burning {} ms", self.seconds * 1e3), None, demand)
+    }
+
+    fn plan(
+        &mut self,
+        context: &PlanContext,
+        plan: &mut PlanBuilder,
+        _: &mut Results<NoOutput>,
+    ) -> Result<()> {
+        let Some((seconds, rate)) = self.next_length(context) else { return Ok(()) };
+        self.planned = (seconds * rate).clamp(1.0, MAX_WORKGROUPS.into()).floor();
+        let (buffers, grid) = ([("ash", plan.zeros(4, Restore::Recompute))], [self.planned as usize, 1, 1]);
+        let launch = Launch { program: program(context)?, fields: &[], buffers: &buffers, grid, steps: 1 };
+        launch.add_to(plan, &context.device, ())?.weight = 1.0;
+        plan.continue_at(self.fraction_at(self.spent + seconds.min(self.planned / rate)));
+        Ok(())
+    }
+
+    fn on_cpu(&mut self, _: &Cores, results: &mut Results<NoOutput>) -> Result<()> {
+        let started = Instant::now();
+        while started.elapsed().as_secs_f64() < CPU_TURN.as_secs_f64().min(self.seconds - self.spent) {
             std::hint::spin_loop();
         }
         self.spent += started.elapsed().as_secs_f64();
-        let fractions = if self.seconds > 0.0 {
-            [before, self.spent].map(|spent| spent / self.seconds)
-        } else {
-            [0.0, 1.0]
-        };
-        Ok(Turn { fractions, has_part: false })
+        results.advance_to(self.fraction_at(self.spent));
+        Ok(())
     }
 
     #[cfg(feature = "server")]
-    fn remote(&mut self) -> Result<Option<&mut dyn crate::client::Remote>> {
-        Ok(Some(self))
+    fn remote(&mut self) -> Option<&mut dyn crate::job::Remote<NoOutput>> {
+        Some(self)
     }
-
-    fn fill(&self, _: usize, _: u64, _: u64, _: &mut dyn Staging) {}
-
-    fn accept(&mut self, _: Delivery, _: &[u8]) -> Result<bool> {
-        Ok(false)
-    }
-
-    fn take_output(&mut self) {}
 }
 
 #[cfg(feature = "server")]
-impl crate::client::Remote for BurnOperation {
+impl crate::job::Remote<NoOutput> for BurnOperation {
     fn request(
         &self,
         _: &crate::client::Client,
         _: &mut crate::protocol::Parcel,
+        _: &NoOutput,
     ) -> Result<crate::protocol::Request> {
         Ok(crate::protocol::Request::Burn { ms: self.seconds * 1e3 })
-    }
-
-    fn receive(&mut self, _: crate::client::Arrival) -> Result<bool> {
-        Ok(false)
     }
 }

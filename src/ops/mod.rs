@@ -1,15 +1,13 @@
 //! Operations. Each checks its input and builds a plan, and knows nothing of wgpu, threads or clocks.
 
-mod allowance;
 pub(crate) mod burn;
 mod chain;
 pub(crate) mod dsp;
-mod launch;
+#[cfg(test)]
+mod example;
 pub(crate) mod matching;
 pub(crate) mod matmul;
 mod optional;
-mod prepare;
-mod scratch;
 pub(crate) mod spmv;
 mod transfer;
 
@@ -20,4 +18,4 @@ pub use chain::{
 };
 pub use matching::{Component, Descriptors, Match, MatchPart, Matches, Metric, Nearest};
 pub use matmul::{Matmul, MatrixPart, Precision};
-pub use spmv::{SparseMatrix, Spmv, SpmvKernel, VectorPart};
+pub use spmv::{SparseMatrix, Spmv, SpmvKernel};

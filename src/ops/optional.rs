@@ -1,7 +1,7 @@
 //! What the built-in kernels that need an optional feature have in common.
 
 use crate::device::Fragments;
-use crate::plan::PlanContext;
+use crate::job::PlanContext;
 use crate::{Kernel, Result};
 
 /// Whether every eight invocations in a row are a subgroup, and can shuffle.

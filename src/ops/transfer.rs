@@ -1,175 +1,153 @@
 //! Making, filling and reading buffers that stay on the device. Each is a job, cut and proved like any.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use bytemuck::Pod;
 
-use crate::channel::{Delivery, Staging};
 #[cfg(feature = "server")]
-use crate::client::{Arrival, Client, Remote};
+use crate::client::{Client, ServerReply, unexpected_reply};
 use crate::data::Place;
-use crate::job::{Demand, Operation, Reach};
-use crate::plan::{Bytes, Plan, PlanContext, Task};
+use crate::engine::{Demand, Reach};
+#[cfg(feature = "server")]
+use crate::job::Remote;
+use crate::job::{Description, NoOutput, Operation, Output, PlanContext, Results};
+use crate::plan::{Block, PlanBuilder, Resident, ResidentKind, Strided};
 #[cfg(feature = "server")]
 use crate::protocol::{Element, Parcel, Request};
-use crate::util::zeroed;
+use crate::util::{Bytes, lock, place, thread_named, zeroed};
 use crate::{Buffer, Data, Engine, Error, Result};
 
 /// Buffers are padded to a whole `vec4`, so that a kernel may load the last values as one.
 const PADDING: u64 = 16;
+/// A copy of borrowed values that is at least this large is made on other threads, during the upload.
+const BACKGROUND_COPY_BYTES: usize = 4 << 20;
 
-/// Borrowed values up to this size are copied on the host too, so that their buffer survives a reset.
-const BACKUP_BYTES: usize = 16 << 20;
-
-struct SharedBytes<T>(Arc<dyn AsRef<[T]> + Send + Sync>);
-
-impl<T: Pod> AsRef<[u8]> for SharedBytes<T> {
-    fn as_ref(&self) -> &[u8] {
-        bytemuck::cast_slice((*self.0).as_ref())
-    }
-}
-
-/// What the host keeps of values that are uploaded.
-fn backup<T: Pod>(values: &Data<T>) -> Option<Bytes> {
-    match &values.0 {
-        Place::Shared(shared) => Some(Arc::new(SharedBytes(Arc::clone(shared)))),
-        Place::Borrowed(values) if size_of_val(*values) <= BACKUP_BYTES => {
-            Some(Arc::new(bytemuck::cast_slice::<T, u8>(values).to_vec()))
-        }
-        _ => None,
-    }
-}
-
-/// What happens to a buffer.
-enum Direction<'a, T> {
+enum Direction<'a> {
     Clear,
-    Write(Data<'a, T>),
-    /// With the values as they come.
-    Download(Vec<T>),
-    Read(&'a mut [T]),
+    /// With the copy that the host keeps, if the buffer is durable.
+    Write(Data<'a, u8>, Option<Bytes>),
+    Read,
 }
 
-struct Transfer<'a, T> {
-    buffer: Buffer<T>,
-    direction: Direction<'a, T>,
+struct Transfer<'a> {
+    buffer: Arc<Resident>,
+    /// The size of its values, without the padding.
+    bytes: usize,
+    direction: Direction<'a>,
 }
 
-impl<'a, T: Pod> Transfer<'a, T> {
-    fn write(buffer: &Buffer<T>, values: Data<'a, T>) -> Result<Self> {
-        let (given, len) = (values.len(), buffer.len());
-        if given != len {
-            return Err(Error::input(format!("cannot write {given} values to a buffer of {len}")));
+impl<'a> Transfer<'a> {
+    fn new<T>(buffer: &Buffer<T>, direction: Direction<'a>) -> Self {
+        Self { buffer: Arc::clone(&buffer.resident), bytes: buffer.len() * size_of::<T>(), direction }
+    }
+
+    fn write<T: Pod>(buffer: &Buffer<T>, values: Data<'a, T>, copy: Option<Bytes>) -> Self {
+        let values = values.into_bytes();
+        let kept = if let Place::Shared(shared) = &values.0 { Some(Arc::clone(shared)) } else { copy };
+        Self::new(buffer, Direction::Write(values, kept))
+    }
+}
+
+impl<'a, O: Output> Operation<'a, O> for Transfer<'a> {
+    fn describe(&self) -> Description {
+        let (verb, output) = match &self.direction {
+            Direction::Clear => ("clearing", None),
+            Direction::Write(values, _) if values.on_device().is_some() => ("copying", None),
+            Direction::Write(..) => ("uploading", None),
+            Direction::Read => ("downloading", Some(Block::rows(0, 0..self.bytes))),
+        };
+        Description::new(
+            format!("{verb} {} bytes", self.bytes),
+            output,
+            Demand::of_bytes("transfer", self.bytes, Reach::Pinned),
+        )
+    }
+
+    fn plan(&mut self, _: &PlanContext, plan: &mut PlanBuilder<'a>, _: &mut Results<O>) -> Result<()> {
+        let source =
+            if let Direction::Write(values, _) = &self.direction { values.on_device() } else { None };
+        let from = source.map(|source| plan.resident(&source.resident));
+        let own = plan.resident_result(&self.buffer, !matches!(self.direction, Direction::Read));
+        match (&self.direction, from) {
+            (Direction::Read, _) => plan.read_block(own, Block::rows(0, 0..self.bytes), 1),
+            (_, Some(from)) if from == own => {}
+            (_, Some(from)) => plan.copy(from, own),
+            (Direction::Clear, _) => {
+                plan.resident_use(&self.buffer).contents_after = Some(Arc::new([]));
+                plan.clear(own);
+            }
+            (Direction::Write(values, kept), _) => {
+                let (values, kept) =
+                    (values.clone(), kept.clone().filter(|_| self.buffer.kind == ResidentKind::Durable));
+                plan.resident_use(&self.buffer).contents_after = kept.clone();
+                plan.upload(own, move |upload| {
+                    // The job must not end before its copy is whole, which reading that copy waits for.
+                    if let Some(kept) =
+                        kept.as_deref().filter(|_| (upload.offset + upload.len) as u64 == own.bytes)
+                    {
+                        kept.as_ref();
+                    }
+                    upload.copy_from(values.on_host());
+                });
+            }
         }
-        Ok(Self { buffer: buffer.clone(), direction: Direction::Write(values) })
+        Ok(())
     }
 
-    fn download(buffer: &Buffer<T>) -> Result<Self> {
-        Ok(Self { buffer: buffer.clone(), direction: Direction::Download(zeroed(buffer.len())?) })
-    }
-
-    fn bytes(&self) -> usize {
-        self.buffer.len() * size_of::<T>()
-    }
-}
-
-impl<T: Pod> Operation for Transfer<'_, T> {
-    /// Empty but for a download.
-    type Output = Vec<T>;
-    type Part = ();
-
-    fn name(&self) -> String {
-        let verb = match &self.direction {
-            Direction::Clear => "clearing",
-            Direction::Write(values) if values.on_device().is_some() => "copying",
-            Direction::Write(_) => "uploading",
-            Direction::Download(_) | Direction::Read(_) => "downloading",
-        };
-        format!("{verb} {} bytes", self.bytes())
-    }
-
-    fn demand(&self) -> Demand {
-        let bytes = self.bytes() as f64;
-        Demand { class: crate::util::hash("transfer"), work: Some(bytes), bytes, reach: Reach::Pinned }
-    }
-
-    fn plan(&mut self, _: &Arc<PlanContext>) -> Result<Plan> {
-        let mut plan = Plan::new(self.name());
-        let own = plan.resident(&self.buffer.resident);
-        let (task, backup) = match &self.direction {
-            Direction::Clear => (Task::Clear(own), Some(Arc::new([]) as Bytes)),
-            Direction::Write(values) => {
-                match values.on_device().map(|source| plan.resident(&source.resident)) {
-                    Some(from) if from == own => return Ok(Plan::new(self.name())),
-                    Some(from) => (Task::Copy { from, to: own }, None),
-                    None => (Task::Upload { source: 0, to: own }, backup(values)),
-                }
-            }
-            Direction::Download(_) | Direction::Read(_) => {
-                (Task::Read { from: own, sink: 0, is_final: true }, None)
-            }
-        };
-        let spec = &mut plan.buffers[own.buffer];
-        (spec.replaced, spec.backup) = (task.writes().next().is_some(), backup);
-        plan.tasks.push(task);
-        Ok(plan)
-    }
-
-    /// A server's new buffer holds zeros already.
     #[cfg(feature = "server")]
-    fn remote(&mut self) -> Result<Option<&mut dyn Remote>> {
-        Ok((!matches!(self.direction, Direction::Clear)).then_some(self))
-    }
-
-    fn fill(&self, _: usize, offset: u64, bytes: u64, staging: &mut dyn Staging) {
-        if let Direction::Write(values) = &self.direction {
-            staging.copy(bytemuck::cast_slice(values.on_host()), offset, bytes);
-        }
-    }
-
-    fn accept(&mut self, Delivery { offset, .. }: Delivery, data: &[u8]) -> Result<bool> {
-        let values = match &mut self.direction {
-            Direction::Download(values) => &mut values[..],
-            Direction::Read(values) => values,
-            _ => &mut [],
-        };
-        crate::util::place(bytemuck::cast_slice_mut(values), offset, data);
-        Ok(false)
-    }
-
-    fn take_output(&mut self) -> Vec<T> {
-        if let Direction::Download(values) = &mut self.direction {
-            std::mem::take(values)
-        } else {
-            Vec::new()
-        }
+    fn remote(&mut self) -> Option<&mut dyn Remote<O>> {
+        Some(self)
     }
 }
 
 #[cfg(feature = "server")]
-impl<T: Pod> Remote for Transfer<'_, T> {
-    fn request<'s>(&'s self, client: &Client, parcel: &mut Parcel<'s>) -> Result<Request> {
-        let buffer = client.handle(&self.buffer.resident)?;
+impl<O: Output> Remote<O> for Transfer<'_> {
+    fn request<'s>(&'s self, client: &Client, parcel: &mut Parcel<'s>, _: &O) -> Result<Request> {
+        let buffer = client.handle(&self.buffer)?;
         Ok(match &self.direction {
-            Direction::Write(values) => Request::Write { buffer, from: client.source(values, parcel)? },
+            Direction::Write(values, _) => Request::Write { buffer, from: client.source(values, parcel)? },
             _ => Request::Download { buffer, element: Element::U8 },
         })
     }
 
-    fn receive(&mut self, arrival: Arrival) -> Result<bool> {
-        match self.direction {
-            Direction::Download(_) | Direction::Read(_) => {
-                self.accept(Delivery { sink: 0, offset: 0, fraction: 1.0 }, arrival.array("values")?.bytes())
-            }
-            _ => Ok(false),
-        }
+    fn receive_reply(&mut self, reply: ServerReply, results: &mut Results<O>) -> Result<()> {
+        let Direction::Read = self.direction else { return Ok(()) };
+        let is_written =
+            results.write_checked(&Block::rows(0, 0..self.bytes), reply.array("values")?.bytes())?;
+        is_written.then_some(()).ok_or_else(unexpected_reply)
     }
+}
+
+/// The memory that a download goes to.
+struct Downloaded<B>(B);
+
+impl<B: AsMut<[u8]> + Default> Output for Downloaded<B> {
+    type Whole = B;
+    type Part = ();
+    const ELEMENT_BYTES: Option<usize> = Some(1);
+
+    fn write(&mut self, block: &Block, values: Strided) -> Result<()> {
+        place(&mut self.0.as_mut()[block.rows.clone()], 0, values.bytes);
+        Ok(())
+    }
+
+    fn take(&mut self) -> B {
+        std::mem::take(&mut self.0)
+    }
+}
+
+fn check_length<T>(buffer: &Buffer<T>, given: usize) -> Result<()> {
+    let len = buffer.len();
+    (given == len)
+        .then_some(())
+        .ok_or_else(|| Error::input(format!("cannot write {given} values to a buffer of {len}")))
 }
 
 impl Engine {
     /// Copies values to a new buffer on the device.
     ///
-    /// Owned or shared values are kept, to restore the buffer after a reset. So is a copy of borrowed ones
-    /// of up to 16 MiB.
+    /// The host keeps the values, to restore the buffer after a loss. Owned or shared ones are kept as they are, and
+    /// borrowed ones are copied. [`durable_buffers`](Self::durable_buffers) turns this off.
     ///
     /// ```
     /// let engine = gpuslice::Engine::new()?;
@@ -186,17 +164,42 @@ impl Engine {
     /// A new buffer of `len` zeros on the device.
     pub fn zeros<T: Pod>(&self, len: usize) -> Result<Buffer<T>> {
         let buffer = self.unfilled(len)?;
-        self.run(Transfer { buffer: buffer.clone(), direction: Direction::Clear }).map(|_| buffer)
+        // A server's new buffer holds zeros already.
+        if self.gpu().is_ok() {
+            self.run(Transfer::new(&buffer, Direction::Clear), NoOutput::<()>::default(), None)?;
+        }
+        Ok(buffer)
     }
 
     /// Replaces all the contents of a buffer.
     pub fn write<'a, T: Pod>(&self, buffer: &Buffer<T>, values: impl Into<Data<'a, T>>) -> Result<()> {
-        self.run(Transfer::write(buffer, values.into())?).map(drop)
+        let values = values.into();
+        check_length(buffer, values.len())?;
+        let run =
+            |values, copy| self.run(Transfer::write(buffer, values, copy), NoOutput::<()>::default(), None);
+        let (&Place::Borrowed(borrowed), ResidentKind::Durable) = (&values.0, buffer.resident.kind) else {
+            return run(values, None);
+        };
+        let bytes: &[u8] = bytemuck::cast_slice(borrowed);
+        if bytes.len() < BACKGROUND_COPY_BYTES {
+            return run(values, Some(Arc::new(bytes.to_vec())));
+        }
+        let (copy, fill) = self.gpu()?.0.spare_host_memory.copy(bytes).map_err(|error| {
+            error
+                .with_hint("upload owned or shared values, which need no copy, or turn `durable_buffers` off")
+        })?;
+        let fill = Mutex::new(Some(fill));
+        let fill = || lock(&fill).take().into_iter().for_each(|fill| fill());
+        std::thread::scope(|scope| {
+            thread_named("copy").spawn_scoped(scope, fill).map_or_else(|_| fill(), drop);
+            run(values, Some(copy))
+        })
     }
 
     /// Copies a buffer to the host, after any job already started that writes it.
     pub fn download<T: Pod>(&self, buffer: &Buffer<T>) -> Result<Vec<T>> {
-        self.run(Transfer::download(buffer)?)
+        let mut values = zeroed(buffer.len())?;
+        self.download_into(buffer, &mut values).map(|()| values)
     }
 
     /// The same into the caller's memory, which spares a large download the cost of fresh pages.
@@ -205,7 +208,8 @@ impl Engine {
         if room != len {
             return Err(Error::input(format!("cannot download a buffer of {len} values into {room}")));
         }
-        self.run(Transfer { buffer: buffer.clone(), direction: Direction::Read(values) }).map(drop)
+        let bytes: &mut [u8] = if size_of::<T>() == 0 { &mut [] } else { bytemuck::cast_slice_mut(values) };
+        self.run(Transfer::new(buffer, Direction::Read), Downloaded(bytes), None).map(drop)
     }
 
     #[cfg(feature = "server")]
@@ -213,21 +217,25 @@ impl Engine {
         &self,
         buffer: &Buffer<u8>,
         values: Data<'static, u8>,
-    ) -> Result<crate::Job<Vec<u8>>> {
-        self.spawn(Transfer::write(buffer, values)?)
+    ) -> Result<crate::Job<()>> {
+        check_length(buffer, values.len())?;
+        self.spawn(Transfer::write(buffer, values, None), NoOutput::default(), None)
     }
 
     #[cfg(feature = "server")]
     pub(crate) fn spawn_download(&self, buffer: &Buffer<u8>) -> Result<crate::Job<Vec<u8>>> {
-        self.spawn(Transfer::download(buffer)?)
+        self.spawn(Transfer::new(buffer, Direction::Read), Downloaded(zeroed(buffer.len())?), None)
     }
 
     pub(super) fn unfilled<T>(&self, len: usize) -> Result<Buffer<T>> {
         #[cfg(feature = "server")]
         if let Some(client) = self.client() {
             let bytes = len.saturating_mul(size_of::<T>());
-            let made =
-                client.make(|handle| Request::Buffer { handle, bytes }, &Parcel::default(), bytes as u64);
+            let made = client.make(
+                |handle| Request::Buffer { handle, bytes, volatile: !self.makes_durable_buffers },
+                &Parcel::default(),
+                bytes as u64,
+            );
             return made.map(|resident| Buffer::new(resident, len));
         }
         let (context, _) = self.gpu()?;
@@ -240,6 +248,7 @@ impl Engine {
             ))
             .with_hint("built-in operations take values of any size from the host"));
         }
-        Ok(Buffer::new(context.resident((bytes as u64).next_multiple_of(PADDING))?, len))
+        let kind = if self.makes_durable_buffers { ResidentKind::Durable } else { ResidentKind::Volatile };
+        Ok(Buffer::new(context.resident((bytes as u64).next_multiple_of(PADDING), kind)?, len))
     }
 }

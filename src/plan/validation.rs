@@ -1,8 +1,5 @@
 //! Which kernels that need an optional feature may be used on a device.
 
-use std::any::Any;
-use std::sync::OnceLock;
-
 use crate::memo::Memo;
 use crate::{ErrorKind, Result};
 
@@ -28,8 +25,6 @@ impl Optional {
 #[derive(Default)]
 pub(crate) struct KernelValidation {
     optional: Optional,
-    /// The engine's own note of where checks run.
-    pub engine: OnceLock<Box<dyn Any + Send + Sync>>,
     verdicts: Memo<String, bool>,
 }
 

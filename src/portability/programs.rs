@@ -7,12 +7,12 @@ use std::sync::Arc;
 
 use super::{COOPERATIVE, PLAIN};
 use crate::kernel::{Options, Program, Source};
-use crate::plan::{KernelValidation, Optional, PlanContext, Tuning};
+use crate::plan::{DeviceContext, KernelValidation, Optional, Tuning};
 use crate::{DeviceInfo, Result, ops};
 
 /// Every variant of every shader in `shaders/`, by name.
 pub(super) fn built_in(device: &DeviceInfo) -> Vec<Arc<Program>> {
-    let context = PlanContext::new(device.clone(), 1 << 30, drop)
+    let context = DeviceContext::new(device.clone(), 1 << 30, drop)
         .with(KernelValidation::new(Optional::Always), Tuning::default());
     ops::matmul::variants::build(&context).unwrap();
     ops::matching::variants::build(&context).unwrap();

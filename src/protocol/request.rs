@@ -84,6 +84,8 @@ pub(crate) enum Request {
     Buffer {
         handle: u64,
         bytes: usize,
+        #[serde(default, skip_serializing_if = "is_default")]
+        volatile: bool,
     },
     Kernel {
         handle: u64,

@@ -9,9 +9,10 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
-use super::feed::staging_memory;
-use super::run::Run;
-use super::{Device, Scheduler};
+use super::device::Device;
+use super::job::{Phase, ScheduledJob, Submitted};
+use super::state::Scheduler;
+use super::uploads::staging_memory;
 use crate::channel::JobChannel;
 use crate::plan::buffer_memory;
 use crate::{Error, Priority};
@@ -23,29 +24,27 @@ const MAX_ACTIVE_SMALL: usize = 256;
 /// How far down the waiting jobs of a priority one is sought that can start.
 const LOOK_AHEAD: usize = 64;
 
-/// The jobs that have not started, the highest priority and the oldest first.
-pub(super) type Waiting<D> = BTreeMap<(Priority, u64), Box<Run<D>>>;
-
 impl<D: Device> Scheduler<D> {
     pub(super) fn waiting_key(&self, job: u64) -> Option<(Priority, u64)> {
         Priority::ALL.map(|priority| (priority, job)).into_iter().find(|key| self.waiting.contains_key(key))
     }
 
     /// A job, whether it has started or not.
-    pub(super) fn run_mut(&mut self, job: u64) -> Option<&mut Run<D>> {
+    pub(super) fn job_mut(&mut self, job: u64) -> Option<&mut ScheduledJob<D>> {
         let waiting = self.waiting_key(job).and_then(|key| self.waiting.get_mut(&key));
         self.active.get_mut(&job).or(waiting).map(Box::as_mut)
     }
 
-    pub(super) fn enqueue(&mut self, run: Box<Run<D>>) {
+    pub(super) fn enqueue(&mut self, run: Box<ScheduledJob<D>>) {
         self.waiting.insert((run.priority(), run.channel.status.job), run);
     }
 
     /// The memory that a job has or will take, beyond the buffers that stay on the device and are there.
-    pub(super) fn needs(&self, run: &Run<D>) -> u64 {
-        run.own_bytes
+    pub(super) fn needs(&self, run: &ScheduledJob<D>) -> u64 {
+        run.footprint.own_bytes
             + self.staging_for(run)
             + run
+                .footprint
                 .residents
                 .iter()
                 .filter(|used| !self.residents.has_memory(used.id))
@@ -55,13 +54,13 @@ impl<D: Device> Scheduler<D> {
 
     /// Until one job has filled a buffer that stays on the device, each that reads it uploads it too. A reset empties
     /// them all, so an active job's need can grow.
-    fn staging_for(&self, run: &Run<D>) -> u64 {
-        let empty = run.residents.iter().filter(|used| !self.residents.is_filled(used.id));
-        run.most_staging.max(run.staging_with(empty.map(|used| used.bytes).sum()))
+    fn staging_for(&self, run: &ScheduledJob<D>) -> u64 {
+        let empty = run.footprint.residents.iter().filter(|used| !self.residents.is_filled(used.id));
+        run.footprint.claimed_staging.max(run.footprint.staging_with(empty.map(|used| used.bytes).sum()))
     }
 
-    pub(super) fn activate(&mut self, job: u64, mut run: Box<Run<D>>) {
-        run.most_staging = self.staging_for(&run);
+    pub(super) fn activate(&mut self, job: u64, mut run: Box<ScheduledJob<D>>) {
+        run.footprint.claimed_staging = self.staging_for(&run);
         self.active.insert(job, run);
     }
 
@@ -69,14 +68,14 @@ impl<D: Device> Scheduler<D> {
     /// Done at once, an earlier job's success would undo it. Says whether this was such a job.
     pub(super) fn cancel_in_turn(&mut self, job: u64) -> bool {
         let run = self.waiting_key(job).and_then(|key| self.waiting.get_mut(&key));
-        let Some(run) = run.filter(|run| run.would_spoil() && run.residents.iter().any(|used| used.writes))
+        let Some(run) = run.filter(|run| run.would_spoil() && run.footprint.written().next().is_some())
         else {
             return false;
         };
         let silent = JobChannel::new(Arc::clone(&run.channel.status), drop);
         std::mem::replace(&mut run.channel, silent).finish(Err(Error::cancelled().about(&run.plan.name)));
-        (run.stopping, run.paused) = (true, false);
-        (run.own_bytes, run.most_staging, run.to_move) = (0, 0, 0);
+        (run.phase, run.is_paused) = (Phase::Cancelled, false);
+        (run.footprint.own_bytes, run.footprint.claimed_staging, run.footprint.moved_bytes) = (0, 0, 0);
         true
     }
 
@@ -88,14 +87,14 @@ impl<D: Device> Scheduler<D> {
         let mut held = self.active.values().map(|run| self.needs(run)).sum::<u64>();
         let room = (buffer_memory(self.settings.memory_limit) + staging_memory(self.settings.memory_limit))
             .saturating_sub(self.residents.bytes());
-        let has_large = self.active.values().any(|run| !run.is_small && run.own_bytes > 0);
+        let has_large = self.active.values().any(|run| !run.is_small() && run.footprint.own_bytes > 0);
         let mut in_use = InUse::default();
         self.active.values().for_each(|run| note_use(&mut in_use, run));
         for priority in Priority::ALL {
             // For each owner, the places that are taken, and the jobs that have been passed over.
             let (mut owners, mut after) = (BTreeMap::<u64, ([usize; 2], usize)>::new(), 0);
-            for run in self.active.values().filter(|run| !run.paused && run.priority() == priority) {
-                owners.entry(run.channel.status.owner).or_default().0[usize::from(run.is_small)] += 1;
+            for run in self.active.values().filter(|run| !run.is_paused && run.priority() == priority) {
+                owners.entry(run.channel.status.owner).or_default().0[usize::from(run.is_small())] += 1;
             }
             while let Some((&key, run)) = self.waiting.range((priority, after)..=(priority, u64::MAX)).next()
             {
@@ -106,16 +105,17 @@ impl<D: Device> Scheduler<D> {
                     (LOOK_AHEAD.., _) => continue,
                     _ => {}
                 }
-                let (needed, size) = (self.needs(run), usize::from(run.is_small));
+                let (needed, size) = (self.needs(run), usize::from(run.is_small()));
                 // Younger jobs must not keep taking the memory that an older one is waiting for.
-                let may_overtake =
-                    run.own_bytes == 0 || priority == Priority::RealTime || run.is_small && has_large;
+                let may_overtake = run.footprint.own_bytes == 0
+                    || priority == Priority::RealTime
+                    || run.is_small() && has_large;
                 let older = self
                     .short_of_memory
                     .filter(|&older| older < job)
                     .and_then(|older| self.waiting_key(older));
-                let is_behind = older.is_some_and(|key| !self.waiting[&key].paused);
-                if run.paused {
+                let is_behind = older.is_some_and(|key| !self.waiting[&key].is_paused);
+                if run.is_paused {
                     continue;
                 } else if taken[size] >= [MAX_ACTIVE, MAX_ACTIVE_SMALL][size]
                     || is_behind && !may_overtake
@@ -139,18 +139,26 @@ impl<D: Device> Scheduler<D> {
     }
 
     /// Whether an earlier job shares a buffer with it, which one of them writes.
-    fn must_follow(&self, job: u64, run: &Run<D>, in_use: &InUse) -> bool {
+    fn must_follow(&self, job: u64, run: &ScheduledJob<D>, in_use: &InUse) -> bool {
         let mut waiting =
             Priority::ALL.iter().flat_map(|&priority| self.waiting.range((priority, 0)..(priority, job)));
-        run.residents.iter().any(|own| in_use.get(&own.id).is_some_and(|&writes| writes || own.writes))
-            || !run.residents.is_empty() && waiting.any(|(_, other)| run.conflicts_with(other))
+        run.footprint
+            .residents
+            .iter()
+            .any(|own| in_use.get(&own.id).is_some_and(|&writes| writes || own.writes))
+            || !run.footprint.residents.is_empty()
+                && waiting.any(|(_, other)| run.footprint.conflicts_with(&other.footprint))
     }
 
     /// Takes the memory of a paused job that can go back to its last restore point. Says whether there was one.
     fn evict_paused(&mut self) -> bool {
-        let can_go_back =
-            |run: &Run<D>| run.fallback.is_none() && run.residents.iter().all(|used| !used.writes);
-        let paused = self.active.iter().find(|(_, run)| run.paused && run.own_bytes > 0 && can_go_back(run));
+        let can_go_back = |run: &ScheduledJob<D>| {
+            !matches!(run.phase, Phase::Planning) && run.footprint.written().next().is_none()
+        };
+        let paused = self
+            .active
+            .iter()
+            .find(|(_, run)| run.is_paused && run.footprint.own_bytes > 0 && can_go_back(run));
         let Some(mut run) = paused.map(|(&job, _)| job).and_then(|job| self.active.remove(&job)) else {
             return false;
         };
@@ -162,7 +170,7 @@ impl<D: Device> Scheduler<D> {
     /// Divides each client's weight among its jobs.
     pub(super) fn share_out(&mut self) {
         let mut counts = FxHashMap::<_, f64>::default();
-        for team in self.active.values().filter(|run| !run.paused).filter_map(|run| team(run)) {
+        for team in self.active.values().filter(|run| !run.is_paused).filter_map(|run| team(run)) {
             *counts.entry(team).or_default() += 1.0;
         }
         for run in self.active.values_mut() {
@@ -174,14 +182,19 @@ impl<D: Device> Scheduler<D> {
     /// The jobs that may run, by what each will have had after its slices in flight and one more. A client's jobs
     /// take their place together, by their mean, or they would all fall due at once and keep others waiting.
     pub(super) fn turns(&self) -> Vec<u64> {
-        let running = || self.active.iter().filter(|(_, run)| !run.paused);
-        let had = |run: &Run<D>| run.served + run.expected / run.weight;
+        let running = || self.active.iter().filter(|(_, run)| !run.is_paused);
+        let had =
+            |run: &ScheduledJob<D>| run.served + run.attempt().map_or(0.0, |own| own.expected) / run.weight;
         let mut means = FxHashMap::<_, f64>::default();
         for (team, run) in running().filter_map(|(_, run)| Some((team(run)?, run))) {
             *means.entry(team).or_default() += had(run) * run.weight / run.priority().weight();
         }
-        let turn = |(&job, run): (&u64, &Run<D>)| {
-            let next = if run.is_small && !run.has_submitted { 0.0 } else { self.splitter.budget().min(1.0) };
+        let turn = |(&job, run): (&u64, &ScheduledJob<D>)| {
+            let next = if run.is_small() && run.submitted != Submitted::ThisPlan {
+                0.0
+            } else {
+                self.splitter.budget().min(1.0)
+            };
             let shared = team(run).map_or(had(run), |team| means[&team]);
             (shared + next / run.priority().weight(), had(run), run.priority(), job)
         };
@@ -192,7 +205,7 @@ impl<D: Device> Scheduler<D> {
 
     /// Counts a slice's `seconds` against its jobs, which had equal parts of it.
     pub(super) fn charge(&mut self, jobs: &[u64], seconds: f64) {
-        let weights: f64 = self.active.values().filter(|run| !run.paused).map(|run| run.weight).sum();
+        let weights: f64 = self.active.values().filter(|run| !run.is_paused).map(|run| run.weight).sum();
         let (mut least, slack) = (f64::INFINITY, seconds.max(self.splitter.budget().min(1.0)));
         for job in jobs {
             if let Some(run) = self.active.get_mut(job) {
@@ -212,11 +225,11 @@ impl<D: Device> Scheduler<D> {
 /// The buffers of the active jobs that stay on the device, and whether any writes each.
 type InUse = FxHashMap<u64, bool>;
 
-fn note_use<D: Device>(in_use: &mut InUse, run: &Run<D>) {
-    run.residents.iter().for_each(|used| *in_use.entry(used.id).or_default() |= used.writes);
+fn note_use<D: Device>(in_use: &mut InUse, run: &ScheduledJob<D>) {
+    run.footprint.residents.iter().for_each(|used| *in_use.entry(used.id).or_default() |= used.writes);
 }
 
 /// What the jobs of one client at one priority have in common.
-fn team<D: Device>(run: &Run<D>) -> Option<(u64, Priority)> {
+fn team<D: Device>(run: &ScheduledJob<D>) -> Option<(u64, Priority)> {
     (run.channel.status.owner != 0).then_some((run.channel.status.owner, run.priority()))
 }

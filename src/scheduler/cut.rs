@@ -2,13 +2,14 @@
 
 use std::sync::Arc;
 
+use super::attempt::{Attempt, AwaitedRead, Snapshot};
 use super::device::{Command, Device, SMALL_BYTES};
-use super::feed::CHUNKS_AHEAD;
-use super::run::{Question, Run};
+use super::restore_points::RestorePoints;
 use super::slice::{Recipient, Slice, Transfer};
+use super::uploads::CHUNKS_AHEAD;
 use crate::Result;
-use crate::channel::Delivery;
-use crate::plan::{Region, Repeat, Stage, Task};
+use crate::channel::{Delivery, JobChannel};
+use crate::plan::{Region, Repeat, Stage, Staging, Task};
 use crate::splitter::{Load, Splitter};
 
 /// A stage is short if this many of it fit in a slice.
@@ -16,106 +17,129 @@ const SHORT_STAGE: u64 = 4;
 
 /// One slice of one job, as it is cut. Each `add` says whether it got to the end of its task.
 pub(super) struct Cutter<'a, D: Device> {
-    run: &'a mut Run<D>,
-    device: &'a mut D,
-    splitter: &'a mut Splitter,
-    slice: Slice<D>,
-}
-
-/// The job's next slice, which is empty if the job is waiting for something.
-pub(super) fn cut<D: Device>(
-    run: &mut Run<D>,
-    device: &mut D,
-    splitter: &mut Splitter,
-    share: f64,
-) -> Result<Slice<D>> {
-    run.queue_snapshots(device.now(), splitter);
-    let mut cutter = Cutter { run, device, splitter, slice: Slice::new(share) };
-    if cutter.add_extra_transfers()? {
-        cutter.add_tasks()?;
-    }
-    let Cutter { run, mut slice, .. } = cutter;
-    slice.manifest.fraction = run.fraction();
-    run.channel.status.holds(run.device_bytes());
-    Ok(slice)
+    pub attempt: &'a mut Attempt<D>,
+    pub device: &'a mut D,
+    pub splitter: &'a mut Splitter,
+    pub restore_points: &'a RestorePoints,
+    /// `None` for a logged job that is run again.
+    pub driver: Option<&'a JobChannel>,
+    pub slice: Slice<D>,
 }
 
 impl<D: Device> Cutter<'_, D> {
+    /// The slice is empty if the job is waiting for something. `final_saves` gives the transfers that follow the
+    /// plan's last task. Without it, only the extra transfers are cut, and no task.
+    pub fn cut(mut self, final_saves: Option<&dyn Fn() -> Vec<Task>>) -> Result<Slice<D>> {
+        self.ask_for_uploads()?;
+        // A job that is not sliced must have all its uploads in its one submission.
+        let is_ready = self.attempt.uploads.is_caught_up() || !self.splitter.is_off();
+        if is_ready
+            && self.add_extra_transfers()?
+            && let Some(final_saves) = final_saves
+            && self.add_tasks()?
+            && !std::mem::replace(&mut self.attempt.is_ending, true)
+        {
+            self.attempt.extra_transfers.extend(final_saves().into_iter().map(|task| (task, 0)));
+            self.add_extra_transfers()?;
+        }
+        self.slice.manifest.fraction = self.attempt.fraction();
+        Ok(self.slice)
+    }
+
+    fn ask_for_uploads(&mut self) -> Result<()> {
+        let Attempt { id, plan, uploads, .. } = &mut *self.attempt;
+        uploads.ask(self.device, self.splitter, (*id, plan), self.driver)
+    }
+
+    /// The bytes of the task at the cursor that were handed over before a recovery.
+    fn delivered_of(&self, task: &Task) -> u64 {
+        match (task, self.restore_points.delivered) {
+            (Task::Read { is_final: true, from, .. }, (at, _)) if self.attempt.cursor.task < at => from.bytes,
+            (Task::Read { is_final: true, .. }, (at, offset)) if self.attempt.cursor.task == at => offset,
+            _ => 0,
+        }
+    }
+
     fn add_extra_transfers(&mut self) -> Result<bool> {
-        while let Some((task, mut offset)) = self.run.extra_transfers.pop_front() {
+        while let Some((task, mut offset)) = self.attempt.extra_transfers.pop_front() {
             if !self.add_transfer(&task, &mut offset)? {
-                self.run.extra_transfers.push_front((task, offset));
+                self.attempt.extra_transfers.push_front((task, offset));
                 return Ok(false);
             }
         }
         // A snapshot ends its slice, so that what comes back with the slice is that snapshot alone.
-        if std::mem::take(&mut self.run.is_taking_snapshot) {
-            self.slice.manifest.restore_point = Some(self.run.cursor.clone());
+        if self.attempt.snapshot == Snapshot::Queued {
+            self.attempt.snapshot = Snapshot::InFlight;
+            self.slice.manifest.restore_point = Some(self.attempt.cursor.clone());
             return Ok(false);
         }
-        Ok(!self.run.stopping)
+        Ok(true)
     }
 
-    fn add_tasks(&mut self) -> Result<()> {
-        let plan = Arc::clone(&self.run.plan);
-        while let Some(task) = plan.tasks.get(self.run.cursor.task) {
-            let (next, round) = (self.run.cursor.task + 1, self.run.cursor.round);
+    fn add_tasks(&mut self) -> Result<bool> {
+        let plan = Arc::clone(&self.attempt.plan);
+        while let Some(task) = plan.tasks.get(self.attempt.cursor.task) {
+            let (next, round) = (self.attempt.cursor.task + 1, self.attempt.cursor.round);
             let onward = match task {
                 Task::Stage(stage) => self.add_stage(stage)?.then_some((next, round)),
                 Task::Repeat(repeat) => self
                     .end_round(repeat)
                     .map(|again| if again { (repeat.start, round + 1) } else { (next, 0) }),
                 transfer => {
-                    let mut offset = self.run.cursor.offset.max(self.run.delivered_of(transfer));
+                    let mut offset = self.attempt.cursor.offset.max(self.delivered_of(transfer));
                     let whole = self.add_transfer(transfer, &mut offset)?;
-                    self.run.transferred(offset);
+                    let cursor = &mut self.attempt.cursor;
+                    cursor.done += if plan.has_stages() { 0.0 } else { (offset - cursor.offset) as f64 };
+                    cursor.offset = offset;
                     whole.then_some((next, round))
                 }
             };
-            let Some((next, round)) = onward else { break };
+            let Some((next, round)) = onward else { return Ok(false) };
             let after_result = matches!(task, Task::Read { is_final: true, .. });
-            self.run.cursor.go_to(next, round);
+            self.attempt.cursor.go_to(next, round);
             if let Task::Repeat(_) = task {
-                self.run.feed.want(plan.tasks[next..].iter());
-                self.run.feed.ask(self.device, self.splitter, &self.run.channel)?;
+                self.attempt.uploads.want(plan.tasks[next..].iter());
+                self.ask_for_uploads()?;
             }
-            if after_result && !self.run.restore_points.needs_snapshots() {
-                self.slice.manifest.restore_point = Some(self.run.cursor.clone());
+            if after_result && !self.restore_points.needs_snapshots() {
+                self.slice.manifest.restore_point = Some(self.attempt.cursor.clone());
             }
         }
-        Ok(())
+        Ok(true)
     }
 
     /// Whether another round follows, once that is known.
     fn end_round(&mut self, repeat: &Repeat) -> Option<bool> {
-        let rounds = self.run.cursor.round + 1;
+        let rounds = self.attempt.cursor.round + 1;
         let Some((region, test)) = repeat.until else {
             return Some(rounds < repeat.rounds);
         };
-        let Question::Judged { stop } = self.run.question else {
+        let AwaitedRead::Tested { stop } = self.attempt.awaited else {
             self.ask(region, Recipient::Test { test, rounds });
             return None;
         };
-        self.run.question = Question::None;
+        self.attempt.awaited = AwaitedRead::None;
         if stop {
-            let body = self.run.plan.tasks[repeat.start..self.run.cursor.task].iter().map(Task::weight);
-            self.run.cursor.done += body.sum::<f64>() * (repeat.rounds - rounds) as f64;
+            let body =
+                self.attempt.plan.tasks[repeat.start..self.attempt.cursor.task].iter().map(Task::weight);
+            self.attempt.cursor.done += body.sum::<f64>() * (repeat.rounds - rounds) as f64;
+            self.attempt.cursor.stopped.push((self.attempt.cursor.task, rounds));
         }
         Some(!stop && rounds < repeat.rounds)
     }
 
     /// Reads a small value that the job cannot go on without.
     fn ask(&mut self, region: Region, recipient: Recipient) {
-        if self.run.question == Question::None
+        if self.attempt.awaited == AwaitedRead::None
             && self.slice.admit(self.splitter, Transfer::Read, region.bytes, false).is_some()
         {
-            self.slice.read(self.run.span(region), recipient);
-            self.run.question = Question::Asked;
+            self.slice.read(self.attempt.span(region), recipient);
+            self.attempt.awaited = AwaitedRead::Sent;
         }
     }
 
     fn add_stage(&mut self, stage: &Stage) -> Result<bool> {
-        match (stage.grid_source, self.run.cursor.grid) {
+        match (stage.grid_source, self.attempt.cursor.grid) {
             (None, _) => self.add_patches(stage),
             (Some(_), Some(grid)) => self.add_patches(&stage.on_grid(grid)?),
             (Some(source), None) => {
@@ -131,7 +155,7 @@ impl<D: Device> Cutter<'_, D> {
         let may_differ = !stage.work.even
             && stage.program.has_loops
             && (stage.steps > 1 || extent.workgroups > stage.wave / 8);
-        if may_differ && self.run.tried.insert(stage.work) {
+        if may_differ && self.attempt.tried.insert(stage.work) {
             self.splitter.doubt(stage.work, extent.units());
         }
         loop {
@@ -142,13 +166,13 @@ impl<D: Device> Cutter<'_, D> {
                 && room < units
                 && units <= self.splitter.room(&Load::default(), stage.work) / SHORT_STAGE
             {
-                return Ok(self.run.cursor.sweep.is_done(&extent));
+                return Ok(self.attempt.cursor.sweep.is_done(&extent));
             }
-            let Some(patch) = self.run.cursor.sweep.cut(&extent, room, empty) else {
-                return Ok(self.run.cursor.sweep.is_done(&extent));
+            let Some(patch) = self.attempt.cursor.sweep.cut(&extent, room, empty) else {
+                return Ok(self.attempt.cursor.sweep.is_done(&extent));
             };
-            self.slice.dispatch(self.splitter, stage, &self.run.bind(stage, self.device)?, &patch);
-            self.run.cursor.done += stage.weight * patch.units() as f64 / extent.units() as f64;
+            self.slice.dispatch(self.splitter, stage, &self.attempt.bind(stage, self.device)?, &patch);
+            self.attempt.cursor.done += stage.weight * patch.units() as f64 / extent.units() as f64;
         }
     }
 
@@ -158,44 +182,40 @@ impl<D: Device> Cutter<'_, D> {
             let Some(bytes) = self.admit(task, task.bytes() - *offset) else {
                 return Ok(false);
             };
-            let span = |run: &Run<D>, region: &Region| run.span(region.part(*offset, bytes));
+            let span = |attempt: &Attempt<D>, region: &Region| attempt.span(region.part(*offset, bytes));
             match task {
                 Task::Upload { to, .. } => {
                     self.slice.manifest.upload_bytes += bytes;
-                    let from = self.run.feed.take().expect("the chunk was ready");
-                    self.slice.push(Command::Upload { from, to: span(self.run, to) });
+                    let from = self.attempt.uploads.take().expect("the chunk was ready");
+                    self.slice.push(Command::Upload { from, to: span(self.attempt, to) });
                 }
                 Task::Write { bytes: from, to } if bytes <= SMALL_BYTES => {
                     self.slice.push(Command::Write {
                         from: Arc::clone(from),
                         offset: *offset,
-                        to: span(self.run, to),
+                        to: span(self.attempt, to),
                     });
                 }
                 Task::Write { bytes: source, to } => {
-                    self.run.feed.held_bytes += bytes;
+                    self.attempt.uploads.held_bytes += bytes;
                     self.slice.manifest.upload_bytes += bytes;
                     let mut from = self.device.staging(bytes)?;
-                    from.copy((**source).as_ref(), *offset, bytes);
-                    self.slice.push(Command::Upload { from, to: span(self.run, to) });
+                    from.copy_to(0, (**source).as_ref(), *offset as usize, bytes as usize);
+                    self.slice.push(Command::Upload { from, to: span(self.attempt, to) });
                 }
-                Task::Clear(region) => self.slice.push(Command::Clear(span(self.run, region))),
-                Task::Copy { from, to } => {
-                    self.slice.push(Command::Copy { from: span(self.run, from), to: span(self.run, to) })
-                }
+                Task::Clear(region) => self.slice.push(Command::Clear(span(self.attempt, region))),
+                Task::Copy { from, to } => self
+                    .slice
+                    .push(Command::Copy { from: span(self.attempt, from), to: span(self.attempt, to) }),
                 Task::Save(region) => {
-                    self.run.reading_bytes += bytes;
-                    self.slice.read(span(self.run, region), Recipient::Save(region.buffer));
+                    self.attempt.reading_bytes += bytes;
+                    self.slice.read(span(self.attempt, region), Recipient::Save(region.buffer));
                 }
-                Task::Read { from, sink, is_final } => {
-                    let delivery = Delivery { sink: *sink, offset: *offset, fraction: self.run.fraction() };
-                    self.run.reading_bytes += bytes;
-                    let recipient = if *is_final {
-                        Recipient::Final(delivery, self.run.cursor.task)
-                    } else {
-                        Recipient::Sink(delivery)
-                    };
-                    self.slice.read(span(self.run, from), recipient);
+                &Task::Read { from, readback, is_final } => {
+                    let delivery = Delivery { readback, offset: *offset, fraction: self.attempt.fraction() };
+                    self.attempt.reading_bytes += bytes;
+                    let final_task = is_final.then_some(self.attempt.cursor.task);
+                    self.slice.read(span(self.attempt, &from), Recipient::Driver { delivery, final_task });
                 }
                 Task::Stage(_) | Task::Repeat(_) => unreachable!("only a transfer has bytes"),
             }
@@ -206,10 +226,10 @@ impl<D: Device> Cutter<'_, D> {
 
     /// How many of the `left` bytes of a transfer can go into the slice now.
     fn admit(&mut self, task: &Task, left: u64) -> Option<u64> {
-        let chunk = left.min(self.run.feed.chunk_bytes);
+        let chunk = left.min(self.attempt.uploads.chunk_bytes);
         match task {
             Task::Upload { .. } => {
-                self.slice.admit(self.splitter, Transfer::Upload, self.run.feed.ready()?, false)
+                self.slice.admit(self.splitter, Transfer::Upload, self.attempt.uploads.ready()?, false)
             }
             Task::Write { .. }
                 if chunk > SMALL_BYTES
@@ -219,7 +239,9 @@ impl<D: Device> Cutter<'_, D> {
                 None
             }
             Task::Write { .. } => self.slice.admit(self.splitter, Transfer::Upload, chunk, true),
-            Task::Read { .. } | Task::Save(_) if self.run.is_backed_up(chunk) && !self.splitter.is_off() => {
+            Task::Read { .. } | Task::Save(_)
+                if self.attempt.is_backed_up(chunk) && !self.splitter.is_off() =>
+            {
                 None
             }
             Task::Read { .. } | Task::Save(_) => self.slice.admit(self.splitter, Transfer::Read, chunk, true),

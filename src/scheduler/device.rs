@@ -1,14 +1,14 @@
 //! All that the scheduler asks of a GPU. wgpu is one side of this, and the tests' simulated GPU another.
 
-use std::any::Any;
 use std::sync::Arc;
 use std::task::Poll;
 use std::time::Duration;
 
 use crate::Result;
-use crate::channel::{Readback, Staging};
+use crate::channel::Readback;
 use crate::kernel::{Program, Tally, Window};
-use crate::plan::Bytes;
+use crate::plan::Staging;
+use crate::util::Bytes;
 
 /// The most windows in one submission.
 pub(crate) const MAX_WINDOWS: usize = 1024;
@@ -27,37 +27,38 @@ pub(crate) struct Span<B> {
     pub bytes: u64,
 }
 
-pub(crate) enum Command<D: Device + ?Sized> {
+/// `B`, `G` and `S` are a device's buffers, bound kernels and staging memory.
+pub(crate) enum Command<B, G, S> {
     Upload {
-        from: Box<dyn Staging>,
-        to: Span<D::Buffer>,
+        from: S,
+        to: Span<B>,
     },
     /// A small upload of `from`, from `offset`, with zeros past its end.
     Write {
         from: Bytes,
         offset: u64,
-        to: Span<D::Buffer>,
+        to: Span<B>,
     },
-    Clear(Span<D::Buffer>),
+    Clear(Span<B>),
     Copy {
-        from: Span<D::Buffer>,
-        to: Span<D::Buffer>,
+        from: Span<B>,
+        to: Span<B>,
     },
     /// Runs a grid of workgroups, with one of the submission's windows.
     Dispatch {
-        bound: D::Bound,
+        bound: G,
         window: usize,
         size: [u32; 3],
     },
-    Read(Span<D::Buffer>),
+    Read(Span<B>),
 }
 
-pub(crate) struct Submission<D: Device + ?Sized> {
+pub(crate) struct Submission<B, G, S> {
     /// Larger than that of any submission before.
     pub serial: u64,
     /// What the GPU copies back after its transfers: the serial number, unless a fault is simulated.
     pub echo: u64,
-    pub commands: Vec<Command<D>>,
+    pub commands: Vec<Command<B, G, S>>,
     pub windows: Vec<Window>,
 }
 
@@ -73,10 +74,20 @@ pub(crate) struct Receipt {
     pub reads: Vec<Readback>,
 }
 
+pub(super) type CommandTo<D> = Command<<D as Device>::Buffer, <D as Device>::Bound, <D as Device>::Staging>;
+pub(super) type SubmissionTo<D> =
+    Submission<<D as Device>::Buffer, <D as Device>::Bound, <D as Device>::Staging>;
+
+/// Starts to compile all of these kernels, and says whether they are ready.
+pub(super) fn are_compiled(device: &mut impl Device, programs: &[Arc<Program>]) -> Result<bool> {
+    programs.iter().try_fold(true, |ready, program| Ok(device.compile(program)?.is_ready() && ready))
+}
+
 pub(crate) trait Device {
     type Buffer: Clone;
     /// A compiled kernel with its buffers.
     type Bound: Clone;
+    type Staging: Staging + 'static;
 
     /// Seconds on a clock that never goes back.
     fn now(&self) -> f64;
@@ -93,7 +104,7 @@ pub(crate) trait Device {
     fn trim(&mut self) {}
 
     /// One of the application's buffers.
-    fn import(&mut self, foreign: &dyn Any) -> Result<Self::Buffer>;
+    fn import(&mut self, resident: u64) -> Result<Self::Buffer>;
 
     /// Offers a buffer for reuse. Submissions in flight may still use it, as later ones run after them.
     fn recycle(&mut self, buffer: Self::Buffer);
@@ -101,7 +112,7 @@ pub(crate) trait Device {
     /// Sets aside staging memory for short jobs, as allocating it later could make them miss a deadline.
     fn stock_up(&mut self) {}
 
-    fn staging(&mut self, bytes: u64) -> Result<Box<dyn Staging>>;
+    fn staging(&mut self, bytes: u64) -> Result<Self::Staging>;
 
     /// Starts compiling if need be. The scheduler is woken when a pending compile ends.
     fn compile(&mut self, program: &Arc<Program>) -> Poll<Result<()>>;
@@ -109,7 +120,7 @@ pub(crate) trait Device {
     /// Binds a compiled program's variables, in order.
     fn bind(&mut self, program: &Program, spans: &[Span<Self::Buffer>]) -> Result<Self::Bound>;
 
-    fn submit(&mut self, submission: Submission<Self>) -> Result<()>;
+    fn submit(&mut self, submission: SubmissionTo<Self>) -> Result<()>;
 
     /// Sleeps until the oldest submission ends, for at most `timeout`.
     fn wait(&mut self, timeout: Duration) -> Result<Option<Receipt>>;
@@ -128,6 +139,6 @@ pub(crate) trait Device {
     /// Lets go of a device that is lost or `hung`, and of all in flight. The next call opens it afresh.
     fn abandon(&mut self, hung: bool);
 
-    /// Takes an application's new device in place of one that has been abandoned.
-    fn adopt(&mut self, device: Box<dyn Any + Send>);
+    /// Takes the device that an application has handed over, in place of one that has been abandoned.
+    fn take_replacement(&mut self) {}
 }

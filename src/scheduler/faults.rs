@@ -1,6 +1,6 @@
 //! Faults that a caller has asked for.
 
-use super::{Command, Device, Submission};
+use super::device::{Command, Submission};
 use crate::Fault;
 
 /// Each with the chances that it still lets pass.
@@ -23,8 +23,8 @@ impl Faults {
     }
 
     /// Does the real damage, so that only the proof stands between it and the result.
-    pub fn damage<D: Device>(&mut self, submission: &mut Submission<D>) {
-        let is_dispatch = |command: &Command<D>| matches!(command, Command::Dispatch { .. });
+    pub fn damage<B, G, S>(&mut self, submission: &mut Submission<B, G, S>) {
+        let is_dispatch = |command: &Command<B, G, S>| matches!(command, Command::Dispatch { .. });
         if let Some(Command::Dispatch { size, .. }) =
             submission.commands.iter_mut().find(|command| is_dispatch(command))
             && self.strikes(Fault::CutSlice)

@@ -1,71 +1,29 @@
 //! What the scheduler does when a slice fails or the device goes: go back, shrink, rest, or give up.
 
-use std::any::Any;
-use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
+use super::device::Device;
 use super::flight::Flight;
-use super::{Device, Scheduler};
+use super::health::{Health, MAX_LOSSES, SUSPECT_SECONDS};
+use super::job::{Phase, Submitted};
+use super::state::Scheduler;
 use crate::channel::JobRequest;
 use crate::monitor::{Activity, Span};
 use crate::splitter::Stopwatch;
 use crate::{Error, ErrorKind};
 
-/// Windows stops the whole machine at the sixth reset in a minute.
-const MAX_LOSSES: usize = 3;
-const LOSS_WINDOW: f64 = 60.0;
 /// A job that fails this often without getting any further is given up.
-const MAX_STRIKES: u32 = 5;
+const MAX_FAILURES: u32 = 5;
 /// After repeated faults, Metal ignores a queue and reports success for all that is sent to it. So after this many
 /// failed proofs in a row the device is opened again, which gives it a new queue.
 const MAX_FAILED_PROOFS: u32 = 3;
-/// No known watchdog kills a slice shorter than this, so its loss had another cause.
-pub(super) const SUSPECT_SECONDS: f64 = 0.25;
 /// The budget doubles again in about this much time on the device.
 const REGROWTH_SECONDS: f64 = 3.0;
 /// How often, and for how long, a device that has not come back is looked for.
 const REOPEN_INTERVAL: f64 = 0.5;
 const REOPEN_PATIENCE: f64 = 10.0;
-
-pub(super) struct Health {
-    /// When the recent real losses were.
-    losses: VecDeque<f64>,
-    /// Nothing is submitted before this.
-    pub rest_until: f64,
-    /// Since when the device has failed to open.
-    missing_since: Option<f64>,
-    /// The proofs that have failed since one last held.
-    failed_proofs: u32,
-    /// What the budget grows back to, unless frames or deadlines allow less.
-    ceiling: f64,
-    frame: f64,
-}
-
-impl Health {
-    pub fn new(budget: f64) -> Self {
-        Self {
-            losses: VecDeque::new(),
-            rest_until: 0.0,
-            missing_since: None,
-            failed_proofs: 0,
-            ceiling: budget,
-            frame: f64::INFINITY,
-        }
-    }
-
-    /// Counts a real loss. Returns true, and starts a rest, if it is one too many.
-    fn count_loss(&mut self, now: f64) -> bool {
-        self.losses.retain(|&time| now - time < LOSS_WINDOW);
-        self.losses.push_back(now);
-        let too_many = self.losses.len() >= MAX_LOSSES;
-        if too_many {
-            self.rest_until = self.losses[0] + LOSS_WINDOW;
-        }
-        too_many
-    }
-}
 
 pub(super) fn needs_steps(flight: &Flight) -> String {
     format!("one workgroup of {} runs too long: it needs steps, or shorter ones", flight.describe())
@@ -99,9 +57,9 @@ impl<D: Device> Scheduler<D> {
     }
 
     /// The application has a new device, which it may have needed before we noticed.
-    pub(super) fn adopt(&mut self, device: Box<dyn Any + Send>) {
+    pub(super) fn replace_device(&mut self) {
         self.lose(&Error::new(ErrorKind::DeviceLost, "the device was replaced"), None, false);
-        self.device.adopt(device);
+        self.device.take_replacement();
         if self.health.missing_since.take().is_some() && self.health.losses.len() < MAX_LOSSES {
             self.health.rest_until = 0.0;
         }
@@ -135,19 +93,14 @@ impl<D: Device> Scheduler<D> {
                 }
             }
             kind => match self.active.get_mut(&job) {
-                Some(run) if kind == ErrorKind::OutOfMemory && !run.has_submitted => {
-                    run.rewind(&mut self.device);
-                    run.fallback = Some(Err(error));
-                    run.channel.send_request(JobRequest::Replan);
-                }
                 Some(run)
-                    if kind == ErrorKind::ContentsLost
-                        && !run.plan.replayed.is_empty()
-                        && !run.residents.iter().any(|used| self.residents.is_spoiled(used.id)) =>
+                    if kind == ErrorKind::OutOfMemory
+                        && run.submitted != Submitted::ThisPlan
+                        && run.snapshot_of.is_none() =>
                 {
                     run.rewind(&mut self.device);
-                    run.fallback = Some(Err(error));
-                    run.channel.send_request(JobRequest::Restore);
+                    run.phase = Phase::Planning;
+                    run.channel.send_request(JobRequest::SmallerPlan(error));
                 }
                 _ => self.end(job, Err(error)),
             },
@@ -201,7 +154,7 @@ impl<D: Device> Scheduler<D> {
         let suspects: Vec<_> = self.flights.iter().flat_map(Flight::jobs).chain(caller).collect();
         // A simulated loss strikes the slice that has just been submitted.
         let running = if real { self.flights.front() } else { self.flights.back() };
-        running.into_iter().for_each(|flight| self.probation.blame(flight, now));
+        running.into_iter().for_each(|flight| self.bans.blame(flight, now));
         let culprit =
             self.flights.front().filter(|_| real).and_then(|flight| self.killed_for_its_length(flight, ran));
         self.forget_device();
@@ -236,11 +189,15 @@ impl<D: Device> Scheduler<D> {
     /// Takes a job back to the last state that the host knows, or ends it if that has not helped before.
     pub(super) fn go_back(&mut self, job: u64, error: &Error, suspect: bool) {
         let Some(run) = self.active.get_mut(&job) else { return };
-        if suspect && run.strike() >= MAX_STRIKES {
-            let error = error.clone().followed_by(format_args!(", and {MAX_STRIKES} tries got no further"));
+        if suspect {
+            (run.furthest, run.failures) = (run.channel.status.progress().fraction, run.failures + 1);
+        }
+        if suspect && run.failures >= MAX_FAILURES {
+            let error = error.clone().followed_by(format_args!(", and {MAX_FAILURES} tries got no further"));
             return self.end(job, Err(error));
         }
-        if run.has_submitted && run.plan.writes_foreign() {
+        let has_submitted = run.submitted == Submitted::ThisPlan;
+        if has_submitted && run.plan.writes_application_buffer() {
             let cause =
                 format!("{}, while it was changing a buffer of the application's own", error.message());
             return self.end(
@@ -249,7 +206,7 @@ impl<D: Device> Scheduler<D> {
                     .with_hint("fill the buffer and start the job again")),
             );
         }
-        if run.has_submitted {
+        if has_submitted || matches!(run.phase, Phase::Restoring(_)) {
             let jobs = || vec![(job, Arc::clone(&run.channel.status.name))];
             self.settings.monitor.record(Duration::ZERO, || Span {
                 activity: Activity::Recovery,
@@ -258,7 +215,9 @@ impl<D: Device> Scheduler<D> {
             });
             log::warn!("{}: {}; recovering", run.plan.name, error.message());
             run.channel.status.recovered();
-            run.residents.iter().filter(|used| used.writes).for_each(|used| self.residents.void(used.id));
+        }
+        if has_submitted {
+            run.footprint.written().for_each(|id| self.residents.void(id, &mut self.device));
         }
         run.rewind(&mut self.device);
     }

@@ -5,7 +5,8 @@ use std::sync::mpsc::{Receiver, RecvTimeoutError};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use super::{Device, Scheduler};
+use super::device::Device;
+use super::state::Scheduler;
 use crate::Result;
 use crate::channel::{Event, InboxReceiver};
 use crate::util::{lock, no_thread, thread_named};
@@ -60,6 +61,7 @@ where
             let (serial, rest) = (running.scheduler.serial, running.scheduler.rest());
             if quiet_at == Some(serial) {
                 running.scheduler.device.trim();
+                running.scheduler.settings.spare_host_memory.take();
                 trimmed_at = serial;
             }
             running.has_alarm = trimmed_at != serial;
@@ -85,8 +87,10 @@ where
                 break is_busy;
             }
         };
-        let can_sleep =
-            !is_busy && running.has_alarm && !running.scheduler.closed && running.scheduler.rest().is_none();
+        let can_sleep = !is_busy
+            && running.has_alarm
+            && !running.scheduler.is_closed
+            && running.scheduler.rest().is_none();
         *place = Some(running);
         can_sleep
     }

@@ -5,9 +5,10 @@ use std::sync::Arc;
 use std::task::Poll;
 use std::time::Duration;
 
-use super::{Command, Device, Receipt, Span, Submission};
-use crate::channel::{Readback, Staging};
+use super::device::{Command, Device, Receipt, Span, SubmissionTo};
+use crate::channel::Readback;
 use crate::kernel::{Program, Tally};
+use crate::plan::Staging;
 use crate::{Error, ErrorKind, Result};
 
 /// The host's time to submit, or to wake from a wait.
@@ -104,7 +105,7 @@ pub(super) struct Simulated {
     pub abandoned: usize,
 }
 
-struct Nowhere;
+pub(super) struct Nowhere;
 
 impl Staging for Nowhere {
     fn write(&mut self, _: usize, _: &[u8]) {}
@@ -136,6 +137,7 @@ impl Simulated {
 impl Device for Simulated {
     type Buffer = ();
     type Bound = ();
+    type Staging = Nowhere;
 
     fn now(&self) -> f64 {
         self.clock
@@ -145,16 +147,14 @@ impl Device for Simulated {
         Ok(())
     }
 
-    fn import(&mut self, _: &dyn std::any::Any) -> Result<()> {
+    fn import(&mut self, _: u64) -> Result<()> {
         Ok(())
     }
 
-    fn adopt(&mut self, _: Box<dyn std::any::Any + Send>) {}
-
     fn recycle(&mut self, (): ()) {}
 
-    fn staging(&mut self, _: u64) -> Result<Box<dyn Staging>> {
-        Ok(Box::new(Nowhere))
+    fn staging(&mut self, _: u64) -> Result<Nowhere> {
+        Ok(Nowhere)
     }
 
     fn compile(&mut self, _: &Arc<Program>) -> Poll<Result<()>> {
@@ -165,7 +165,7 @@ impl Device for Simulated {
         Ok(())
     }
 
-    fn submit(&mut self, submission: Submission<Self>) -> Result<()> {
+    fn submit(&mut self, submission: SubmissionTo<Self>) -> Result<()> {
         self.open()?;
         self.clock += HOST_TIME;
         let start = self.queue.back().map_or(self.clock, |(end, _)| end.max(self.clock));

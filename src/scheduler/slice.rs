@@ -4,14 +4,16 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
-use super::device::{Command, Device, MAX_PASSES, MAX_WINDOWS, SMALL_BYTES, Span, Submission};
+use super::device::{
+    Command, CommandTo, Device, MAX_PASSES, MAX_WINDOWS, SMALL_BYTES, Span, Submission, SubmissionTo,
+};
 use crate::channel::Delivery;
 use crate::kernel::{COUNTERS, Program, ROW, WHOLE, Window};
-use crate::plan::{Cursor, Stage};
+use crate::plan::{BufferId, Cursor, Stage, TestId};
 use crate::splitter::{Load, Patch, Splitter, Work};
 
 /// The most small transfers in a slice, each counted as at least `COMMAND_BYTES`.
-pub(crate) const SMALL_TOTAL: u64 = 1 << 20;
+pub(super) const SMALL_TOTAL: u64 = 1 << 20;
 const COMMAND_BYTES: u64 = 4 << 10;
 /// Transfers are cut at multiples of this.
 const GRAIN: u64 = 64 << 10;
@@ -41,16 +43,12 @@ impl Transfer {
 /// Whom a readback is for.
 #[derive(Clone, Copy)]
 pub(super) enum Recipient {
-    Sink(Delivery),
-    /// The same for a part of a final result, with the task that reads it.
-    Final(Delivery, usize),
+    /// The job's driver. If the readback is final, this has the task that reads it.
+    Driver { delivery: Delivery, final_task: Option<usize> },
     /// The scheduler's own copy of a buffer.
-    Save(usize),
+    Save(BufferId),
     /// The operation's test, after so many rounds.
-    Test {
-        test: usize,
-        rounds: u64,
-    },
+    Test { test: TestId, rounds: u64 },
     /// The stage that is waiting for its grid.
     Grid,
 }
@@ -58,6 +56,8 @@ pub(super) enum Recipient {
 /// What a slice holds, kept while it is in flight.
 #[derive(Default)]
 pub(super) struct Manifest {
+    /// The attempt that it is a part of.
+    pub attempt: u64,
     pub load: Load,
     pub programs: Vec<Arc<Program>>,
     pub workgroups: u64,
@@ -73,7 +73,7 @@ pub(super) struct Manifest {
 }
 
 pub(super) struct Slice<D: Device> {
-    commands: Vec<Command<D>>,
+    commands: Vec<CommandTo<D>>,
     windows: Vec<Window>,
     window_places: FxHashMap<Window, usize>,
     small_bytes: u64,
@@ -84,7 +84,7 @@ pub(super) struct Slice<D: Device> {
 
 impl<D: Device> Slice<D> {
     /// It will take up to a `share` of the budget.
-    pub fn new(share: f64) -> Self {
+    pub fn new(attempt: u64, share: f64) -> Self {
         let (windows, window_places) = Default::default();
         Self {
             commands: Vec::with_capacity(8),
@@ -93,7 +93,7 @@ impl<D: Device> Slice<D> {
             small_bytes: 0,
             dispatches: 0,
             passes: 0,
-            manifest: Manifest { load: Load::within(share), ..Manifest::default() },
+            manifest: Manifest { attempt, load: Load::within(share), ..Manifest::default() },
         }
     }
 
@@ -137,7 +137,7 @@ impl<D: Device> Slice<D> {
         Some(bytes)
     }
 
-    pub fn push(&mut self, transfer: Command<D>) {
+    pub fn push(&mut self, transfer: CommandTo<D>) {
         self.commands.push(transfer);
     }
 
@@ -216,7 +216,7 @@ impl<D: Device> Slice<D> {
 
     /// One submission for the slices of jobs that share no buffer which one writes. Their first transfers
     /// come first and their last ones last, so that they have one compute pass between them.
-    pub fn seal(slices: Vec<Self>, serial: u64) -> (Submission<D>, Vec<Manifest>) {
+    pub fn seal(slices: Vec<Self>, serial: u64) -> (SubmissionTo<D>, Vec<Manifest>) {
         let commands = slices.iter().map(|slice| slice.commands.len()).sum();
         let (mut phases, mut windows, mut manifests) = (
             [commands, slices.len(), slices.len()].map(Vec::with_capacity),
@@ -225,7 +225,7 @@ impl<D: Device> Slice<D> {
         );
         let jobs = slices.len();
         for (job, slice) in slices.into_iter().enumerate() {
-            let is_dispatch = |command: &Command<D>| matches!(command, Command::Dispatch { .. });
+            let is_dispatch = |command: &CommandTo<D>| matches!(command, Command::Dispatch { .. });
             // Readbacks keep the order of their jobs.
             let first = slice
                 .commands

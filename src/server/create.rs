@@ -58,9 +58,9 @@ pub(super) fn make(request: Request, mut from: Operands) -> Result<()> {
     let (engine, handle) = (from.tenant.engine()?, handle_of(&request).unwrap_or_default());
     from.tenant.check_free(handle)?;
     match request {
-        Request::Buffer { bytes, .. } => {
+        Request::Buffer { bytes, volatile, .. } => {
             from.reserve("the buffer", bytes as u64)?;
-            keep(handle, engine.zeros::<u8>(bytes)?, from)
+            keep(handle, engine.durable_buffers(!volatile).zeros::<u8>(bytes)?, from)
         }
         Request::Kernel { name, wgsl, .. } => {
             let text = from.array(wgsl)?.clone();

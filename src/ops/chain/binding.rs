@@ -2,11 +2,12 @@
 
 use std::collections::BTreeMap;
 
+use super::Kernel;
 use super::buffers::{Named, Start};
+use super::definition::Definition;
 use super::stage::{StageOptions, StageWork};
-use super::{Kernel, Recipe};
 use crate::kernel::{Access, Program, Source, Variable};
-use crate::plan::{Plan, Region};
+use crate::plan::{PlanBuilder, Region};
 use crate::util::{hash, list};
 use crate::{DeviceInfo, Error, Result, Value};
 
@@ -33,7 +34,7 @@ fn no_such_setting(source: &Source, name: &str) -> Error {
         .about(&source.name)
 }
 
-impl Recipe<'_> {
+impl Definition<'_> {
     pub(super) fn kernels(&self) -> impl Iterator<Item = (&Kernel, &StageOptions)> {
         self.sections.iter().flat_map(|section| &section.stages).filter_map(|stage| match &stage.work {
             StageWork::Kernel(kernel, _) => Some((kernel, &stage.options)),
@@ -156,7 +157,7 @@ impl Recipe<'_> {
         (kernel, program, options): (&Kernel, &Program, &StageOptions),
         nest: Option<&Value>,
         regions: &[Region],
-        (plan, device): (&mut Plan, &DeviceInfo),
+        (plan, device): (&mut PlanBuilder, &DeviceInfo),
     ) -> Result<Bindings> {
         let mut bindings = Bindings { regions: Vec::new(), parameters: 0 };
         for variable in program.own_variables() {

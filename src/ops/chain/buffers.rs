@@ -56,7 +56,7 @@ type NewStore = fn(usize) -> Result<Box<dyn Store>>;
 
 pub(super) enum Start<'a> {
     Zeros,
-    Host(Box<dyn Contents + 'a>),
+    Host(Arc<dyn Contents + 'a>),
     Device(Arc<crate::plan::Resident>),
 }
 
@@ -87,7 +87,7 @@ impl<'a> Named<'a> {
     pub fn holding<T: Pod + Send + Sync>(name: &str, data: Data<'a, T>, returned: bool) -> Self {
         let empty = Self::zeros::<T>(name, data.len(), returned);
         let resident = data.on_device().map(|buffer| buffer.resident.clone());
-        Self { start: resident.map_or_else(|| Start::Host(Box::new(data)), Start::Device), ..empty }
+        Self { start: resident.map_or_else(|| Start::Host(Arc::new(data)), Start::Device), ..empty }
     }
 
     /// Another buffer with its name and type. It must be one that is returned.

@@ -8,7 +8,7 @@ use super::Stage;
 use super::grid::Grid;
 use crate::kernel::{Access, Options, Program, Source};
 use crate::memo::Memo;
-use crate::plan::PlanContext;
+use crate::plan::DeviceContext;
 use crate::util::list;
 use crate::{Error, OutOfBounds, Result};
 
@@ -212,7 +212,7 @@ impl Kernel {
     /// `entry` is `None` for a loop nest.
     pub(super) fn program(
         &self,
-        context: &PlanContext,
+        context: &DeviceContext,
         entry: Option<&str>,
         guard: bool,
         out_of_bounds: OutOfBounds,

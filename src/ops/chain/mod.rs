@@ -2,8 +2,10 @@
 
 mod binding;
 mod buffers;
+mod builder;
+mod checkpoint;
+mod definition;
 mod grid;
-mod journal;
 mod kernel;
 mod operation;
 mod outputs;
@@ -15,200 +17,11 @@ mod requirements;
 mod stage;
 mod twin;
 
-use std::fmt;
-use std::time::Duration;
-
-use buffers::Named;
-use bytemuck::Pod;
+pub use builder::Chain;
 pub use kernel::{Declaration, EntryPoint, Kernel};
-use operation::{ChainOperation, Test};
 pub use outputs::{BufferPart, Outputs};
 pub(super) use procedure::Filter;
 pub use procedure::{Call, Instance, Procedure, SavedState};
 pub use requirements::{Binding, Requirements};
 pub use stage::Stage;
 pub use twin::Twin;
-use twin::TwinFn;
-
-use crate::{Checkpoint, Data, Engine, Job, Result, Value};
-
-/// Stages that run together, once or again and again.
-struct Section {
-    stages: Vec<Stage>,
-    rounds: u64,
-    /// The buffer that is read after each round, and which of the chain's tests judges it.
-    until: Option<(String, usize)>,
-}
-
-/// Stages that run in order on named buffers, which stay on the device in between.
-///
-/// A stage's variables are bound to the buffers with their WGSL names. Every name, size and type is
-/// checked before anything runs.
-///
-/// ```
-/// use gpuslice::{Engine, Kernel};
-///
-/// let kernel = Kernel::new("halve.wgsl", "
-///     @group(0) @binding(0) var<storage, read_write> x: array<f32>;
-///     override factor: f32;
-///     fn body(index: vec4u, count: vec4u) { x[index[0]] *= factor; }
-/// ")?;
-/// let mut outputs = Engine::new()?
-///     .chain()
-///     .in_out("x", &[40.0_f32, 8.0])
-///     .set("factor", 0.5)
-///     .repeat_until(100, [kernel.loops([2])], "x", |x: &[f32]| x[0] < 10.0)
-///     .run()?;
-/// assert_eq!((outputs.take::<f32>("x")?, outputs.stopped_after()), (vec![5.0, 1.0], Some(3)));
-/// # Ok::<(), gpuslice::Error>(())
-/// ```
-#[must_use = "nothing runs until `run` or `spawn`"]
-pub struct Chain<'a> {
-    engine: Engine,
-    recipe: Recipe<'a>,
-}
-
-/// All of a chain but its engine, which a job must not keep open.
-#[derive(Default)]
-struct Recipe<'a> {
-    /// Without one, it goes by its first kernel's.
-    name: Option<String>,
-    buffers: Vec<Named<'a>>,
-    settings: Vec<(String, Value)>,
-    sections: Vec<Section>,
-    tests: Vec<Test<'a>>,
-    /// For each test, an empty buffer of the type that it reads.
-    test_types: Vec<Named<'a>>,
-    snapshots: Option<(Duration, Vec<String>)>,
-    checkpoint: Option<Checkpoint>,
-    twin: Option<TwinFn<'a>>,
-    /// Whether it is a procedure's call, whose inputs are a signal and say nothing of its cost.
-    is_call: bool,
-}
-
-impl Engine {
-    /// Starts a chain with no buffers and no stages.
-    pub fn chain<'a>(&self) -> Chain<'a> {
-        Chain { engine: self.clone(), recipe: Recipe::default() }
-    }
-}
-
-impl<'a> Chain<'a> {
-    /// A buffer that starts as `data`, and is not returned. Stages change a [`Buffer`](crate::Buffer) in
-    /// place, and only a copy of data on the host.
-    pub fn input<T: Pod + Send + Sync>(self, name: &str, data: impl Into<Data<'a, T>>) -> Self {
-        self.with(Named::holding(name, data.into(), false))
-    }
-
-    /// A buffer that starts as `data`, and is returned.
-    pub fn in_out<T: Pod + Send + Sync>(self, name: &str, data: impl Into<Data<'a, T>>) -> Self {
-        self.with(Named::holding(name, data.into(), true))
-    }
-
-    /// A buffer that starts as `len` zeros, and is returned.
-    pub fn output<T: Pod + Send + Sync>(self, name: &str, len: usize) -> Self {
-        self.with(Named::zeros::<T>(name, len, true))
-    }
-
-    /// A buffer that starts as `len` zeros, and is not returned.
-    pub fn scratch<T: Pod + Send + Sync>(self, name: &str, len: usize) -> Self {
-        self.with(Named::zeros::<T>(name, len, false))
-    }
-
-    fn with(mut self, buffer: Named<'a>) -> Self {
-        self.recipe.buffers.push(buffer);
-        self
-    }
-
-    /// Sets an `override` (`n`), or a uniform or any part of one (`params.n`, `params.size.x`), for every
-    /// stage that has it. A vector, matrix or array takes an array of values.
-    ///
-    /// Each new value of an override compiles the kernel again. Every field of a uniform must be set,
-    /// unless the uniform is given as a buffer.
-    pub fn set(mut self, name: &str, value: impl Into<Value>) -> Self {
-        self.recipe.settings.push((name.into(), value.into()));
-        self
-    }
-
-    /// Adds a stage.
-    pub fn stage(self, stage: Stage) -> Self {
-        self.repeat(1, [stage])
-    }
-
-    /// Adds stages that run in turn, `rounds` times over.
-    pub fn repeat(mut self, rounds: u64, stages: impl IntoIterator<Item = Stage>) -> Self {
-        self.recipe.sections.push(Section { stages: stages.into_iter().collect(), rounds, until: None });
-        self
-    }
-
-    /// Adds stages that run in turn until `stop` says so, or for `most_rounds`. After each round, `stop`
-    /// is given `buffer`, which may hold up to 64 KiB. The GPU waits for the answer, so put enough work in
-    /// a round. After a recovery, `stop` is asked again about the rounds that are done again.
-    pub fn repeat_until<T: Pod + Send + Sync>(
-        mut self,
-        most_rounds: u64,
-        stages: impl IntoIterator<Item = Stage>,
-        buffer: &str,
-        mut stop: impl FnMut(&[T]) -> bool + Send + 'a,
-    ) -> Self {
-        let until = Some((buffer.into(), self.recipe.tests.len()));
-        self.recipe.tests.push(Box::new(move |bytes| stop(&bytemuck::pod_collect_to_vec(bytes))));
-        self.recipe.test_types.push(Named::zeros::<T>(buffer, 0, false));
-        self.recipe.sections.push(Section {
-            stages: stages.into_iter().collect(),
-            rounds: most_rounds,
-            until,
-        });
-        self
-    }
-
-    /// Delivers a [`BufferPart`] of each of these buffers about `every` so often, all as they stood between
-    /// the same two slices. An unread snapshot is replaced by the next.
-    pub fn snapshots(mut self, every: Duration, buffers: &[&str]) -> Self {
-        self.recipe.snapshots = Some((every, buffers.iter().map(|&name| name.into()).collect()));
-        self
-    }
-
-    /// Saves the chain's state in a folder, and resumes from what that holds. No buffer may be a
-    /// [`Buffer`](crate::Buffer). A test for stopping is not a part of what the job is known by.
-    pub fn checkpoint(mut self, checkpoint: impl Into<Checkpoint>) -> Self {
-        self.recipe.checkpoint = Some(checkpoint.into());
-        self
-    }
-
-    /// Gives the chain a CPU twin: a function that computes all its outputs from its inputs, on the host.
-    /// An engine with [`DeviceChoice::Cpu`](crate::DeviceChoice::Cpu) then runs that, and one with
-    /// [`DeviceChoice::All`](crate::DeviceChoice::All) may. It runs on one thread, in one piece.
-    pub fn twin(mut self, twin: impl FnMut(&mut Twin) -> Result<()> + Send + 'a) -> Self {
-        self.recipe.twin = Some(Box::new(twin));
-        self
-    }
-
-    /// Checks the chain and compiles its kernels, so that no chain with the same kernels and overrides waits
-    /// for them.
-    pub fn prepare(mut self) -> Result<()> {
-        self.recipe.checkpoint = None;
-        self.engine.prepare(ChainOperation::new(self.recipe))
-    }
-
-    /// Waits for the outputs.
-    pub fn run(mut self) -> Result<Outputs> {
-        self.recipe.snapshots = None;
-        self.engine.run(ChainOperation::new(self.recipe))
-    }
-}
-
-impl Chain<'static> {
-    /// Starts the chain in the background.
-    pub fn spawn(self) -> Result<Job<Outputs, BufferPart>> {
-        self.engine.spawn(ChainOperation::new(self.recipe))
-    }
-}
-
-impl fmt::Debug for Chain<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let buffers: Vec<_> = self.recipe.buffers.iter().map(|buffer| &buffer.name).collect();
-        let stages: usize = self.recipe.sections.iter().map(|section| section.stages.len()).sum();
-        write!(f, "Chain {{ buffers: {buffers:?}, stages: {stages} }}")
-    }
-}

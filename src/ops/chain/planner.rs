@@ -1,17 +1,21 @@
 //! The plan of a chain: fill its buffers, run its sections, read its outputs.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::sync::Arc;
 
+use rustc_hash::FxHashMap;
+
+use super::Kernel;
 use super::binding::Bindings;
-use super::buffers::Start;
+use super::buffers::{Named, Start};
+use super::definition::{Definition, Section};
 use super::grid::{Grid, Shape, pieces};
-use super::operation::{Routes, Sink};
 use super::stage::{BuiltIn, StageOptions, StageWork};
-use super::{Kernel, Recipe, Section};
+use crate::job::PlanContext;
 use crate::kernel::{Program, Window};
-use crate::ops::scratch::Scratch;
-use crate::plan::{GridSource, Plan, PlanContext, Region, Repeat, Restore, Snapshots, Stage, Task};
+use crate::ops::matmul;
+use crate::ops::spmv::SparseBuffers;
+use crate::plan::{GridSource, PlanBuilder, ReadbackId, Region, Restore, ReusedBuffer, Stage, TaskId};
 use crate::splitter::Work;
 use crate::util::hash;
 use crate::{Error, Result};
@@ -25,56 +29,76 @@ const CAPPED_MAX_STEPS: usize = 64;
 /// A user's workgroups may be small, so a wave is this many times what fills the device with ours.
 const WAVE_FACTOR: u32 = 8;
 
+/// What a readback of one of the chain's buffers is for.
+#[derive(Clone, Copy)]
+pub(super) enum Purpose {
+    /// The output, from a byte offset on. If `row_bytes` is set, whole rows are delivered as they come.
+    Output {
+        start: u64,
+        row_bytes: Option<u64>,
+    },
+    /// The rows that were delivered as final, read again at the end.
+    Recheck {
+        row_bytes: u64,
+    },
+    Snapshot,
+}
+
+/// Each readback's buffer in the chain, and its purpose.
+type Readbacks = FxHashMap<ReadbackId, (usize, Purpose)>;
+
 struct Planner<'c, 'a> {
-    context: &'c Arc<PlanContext>,
-    chain: &'c Recipe<'a>,
+    context: &'c PlanContext<'c>,
+    chain: &'c Definition<'a>,
     band: u32,
-    plan: Plan,
+    plan: &'c mut PlanBuilder<'a>,
     /// Where each of the chain's buffers is.
     regions: Vec<Region>,
-    routes: Routes,
-    /// For a buffer with final rows: the bytes of it that have been read, and the tasks before its last rows.
-    delivered: HashMap<usize, (u64, usize)>,
+    readbacks: Readbacks,
+    sparse: SparseBuffers,
+    /// For a buffer with final rows: the bytes of it that have been read, and the place after its last rows.
+    delivered: HashMap<usize, (u64, TaskId)>,
     /// The parameters with which each kernel first ran on a grid too small to fill the device.
     tiny: HashMap<u64, u64>,
     /// Where kernels keep the large arrays that have been moved out of them.
-    frames: Scratch,
+    frames: ReusedBuffer,
     /// The outputs of which rows were delivered early, each with the bytes of those rows and the bytes in one.
     early_rows: Vec<(usize, u64, u64)>,
 }
 
-/// Final rows come in bands of at least `band` workgroups. Also returns where the chain's buffers are.
-pub(super) fn plan(
-    context: &Arc<PlanContext>,
-    chain: &Recipe,
+/// Final rows come in bands of at least `band` workgroups. Returns where the chain's buffers are, and its readbacks.
+pub(super) fn plan<'a>(
+    context: &PlanContext,
+    chain: &Definition<'a>,
     band: u32,
-) -> Result<(Plan, Routes, Vec<Region>)> {
+    plan: &mut PlanBuilder<'a>,
+) -> Result<(Vec<Region>, Readbacks)> {
     chain.check_names()?;
-    let (regions, routes, delivered, tiny, frames, early_rows) = Default::default();
+    let (regions, readbacks, sparse, delivered, tiny, frames, early_rows) = Default::default();
     let mut planner = Planner {
         context,
         chain,
         band,
-        plan: Plan::new(chain.name()),
+        plan,
         regions,
-        routes,
+        readbacks,
+        sparse,
         delivered,
         tiny,
         frames,
         early_rows,
     };
-    planner.routes.sparse.first_source = chain.buffers.len();
     planner.fill_buffers()?;
     chain.sections.iter().try_for_each(|section| planner.section(section))?;
     planner.read_outputs()?;
-    context.check_room(planner.plan.own_bytes()).map_err(|error| error.about(&planner.plan.name))?;
-    Ok((planner.plan, planner.routes, planner.regions))
+    context.check_room(planner.plan.own_bytes()).map_err(|error| error.about(chain.name()))?;
+    Ok((planner.regions, planner.readbacks))
 }
 
-impl Planner<'_, '_> {
+impl<'a> Planner<'_, 'a> {
     fn fill_buffers(&mut self) -> Result<()> {
         let device = &self.context.device;
-        for (source, buffer) in self.chain.buffers.iter().enumerate() {
+        for buffer in &self.chain.buffers {
             let (name, limit) = (&buffer.name, device.limits.binding_bytes);
             if buffer.bytes() > limit && !matches!(buffer.start, Start::Device(_)) {
                 let message = format!(
@@ -96,9 +120,9 @@ impl Planner<'_, '_> {
                 {
                     self.plan.beside_uniforms(contents.bytes()).part(0, bytes)
                 }
-                Start::Host(_) => {
-                    let to = self.plan.buffer(bytes, Restore::Source);
-                    self.plan.tasks.push(Task::Upload { source, to });
+                Start::Host(contents) => {
+                    let (to, contents) = (self.plan.buffer(bytes, Restore::Source), Arc::clone(contents));
+                    self.plan.upload(to, move |upload| upload.copy_from(contents.bytes()));
                     to
                 }
             });
@@ -106,40 +130,31 @@ impl Planner<'_, '_> {
         Ok(())
     }
 
-    fn section(&mut self, section: &Section) -> Result<()> {
-        let start = self.plan.tasks.len();
+    fn section(&mut self, section: &Section<'a>) -> Result<()> {
+        let start = self.plan.here();
         let repeats = section.rounds != 1 || section.until.is_some();
         for stage in &section.stages {
             match &stage.work {
                 StageWork::Kernel(kernel, grid) => self.kernel(kernel, grid, &stage.options, repeats)?,
                 StageWork::BuiltIn(operation) => {
                     match stage.options.check_none().and(operation.as_deref().map_err(Error::clone))? {
-                        BuiltIn::Matmul(matmul) => matmul.add_to(self.context, &mut self.plan)?,
-                        BuiltIn::Spmv(spmv) => {
-                            spmv.add_to(self.context, &mut self.plan, &mut self.routes.sparse)?
-                        }
+                        BuiltIn::Matmul(problem) => matmul::add_to_chain(problem, self.context, self.plan)?,
+                        BuiltIn::Spmv(spmv) => self.sparse.add_to_chain(spmv, self.context, self.plan)?,
                     }
                 }
             }
         }
-        let until = section.until.as_ref().map(|(name, test)| self.tested(name, *test)).transpose()?;
-        if section.rounds == 0 {
-            self.plan.tasks.truncate(start);
-            self.plan.buffers.iter_mut().for_each(|spec| spec.replaced = false);
-        } else if repeats && (self.plan.tasks.len() > start || until.is_some()) {
-            for task in &mut self.plan.tasks[start..] {
-                if let Task::Stage(stage) = task {
-                    stage.rounds = section.rounds;
-                }
-            }
-            self.plan.tasks.push(Task::Repeat(Repeat { start, rounds: section.rounds, until }));
-        }
+        let until = section
+            .until
+            .as_ref()
+            .map(|(read_as, test)| self.tested(read_as).map(|region| (region, Arc::clone(test))));
+        self.plan.repeat(start, section.rounds, until.transpose()?);
         Ok(())
     }
 
-    fn tested(&self, name: &str, test: usize) -> Result<(Region, usize)> {
-        let at = self.chain.find(name)?;
-        let (buffer, read_as) = (&self.chain.buffers[at], &self.chain.test_types[test]);
+    fn tested(&self, read_as: &Named) -> Result<Region> {
+        let (name, at) = (&read_as.name, self.chain.find(&read_as.name)?);
+        let buffer = &self.chain.buffers[at];
         let (bytes, same_type) = (buffer.bytes(), buffer.element_name == read_as.element_name);
         if !(4..=MAX_TESTED_BYTES).contains(&bytes) || !bytes.is_multiple_of(4) {
             return Err(Error::input(format!(
@@ -152,7 +167,7 @@ impl Planner<'_, '_> {
                 buffer.element_name, read_as.element_name
             )));
         }
-        Ok((self.regions[at], test))
+        Ok(self.regions[at])
     }
 
     fn kernel(&mut self, kernel: &Kernel, grid: &Grid, options: &StageOptions, repeats: bool) -> Result<()> {
@@ -184,7 +199,7 @@ impl Planner<'_, '_> {
             (kernel, &program, options),
             shape.nest.as_ref(),
             &self.regions,
-            (&mut self.plan, &self.context.device),
+            (self.plan, &self.context.device),
         );
         let mut bindings = bindings.map_err(about_source)?;
         if let Some(arrays) = &program.large_arrays {
@@ -201,14 +216,10 @@ impl Planner<'_, '_> {
         let grid_source =
             grid.source().map(|name| self.grid_source(name, grid.counts_invocations())).transpose()?;
         let add = |planner: &mut Self, window| {
-            let stages: Vec<_> = pieces(window)
-                .into_iter()
-                .map(|piece| planner.stage(&program, &bindings, piece, options, steps))
-                .collect();
-            planner
-                .plan
-                .tasks
-                .extend(stages.into_iter().map(|stage| Task::Stage(Stage { grid_source, ..stage })));
+            for piece in pieces(window) {
+                let stage = planner.stage(&program, &bindings, piece, options, steps);
+                planner.plan.stage(Stage { grid_source, ..stage });
+            }
         };
         let Some((name, row_len)) = &options.rows else {
             add(self, shape.window);
@@ -240,7 +251,7 @@ impl Planner<'_, '_> {
             );
             return Err(Error::new(crate::ErrorKind::Kernel, message).with_hint("use a smaller workgroup"));
         }
-        Ok(self.frames.working(&mut self.plan, bytes as usize))
+        Ok(self.frames.scratch(self.plan, bytes as usize))
     }
 
     fn check_barriers(&self, program: &Program, grid: &Grid, shape: &Shape) -> Result<()> {
@@ -319,23 +330,16 @@ impl Planner<'_, '_> {
     /// Reads what has not been read of a buffer, up to `end`.
     fn read(&mut self, buffer: usize, end: u64, row_bytes: Option<u64>) {
         let start = self.delivered.get(&buffer).map_or(0, |(start, _)| *start);
-        self.plan.tasks.push(Task::Read {
-            from: self.regions[buffer].part(start, end - start),
-            sink: self.routes.sinks.len(),
-            is_final: row_bytes.is_some(),
-        });
-        self.routes.sinks.push(Sink::Output { buffer, start, row_bytes });
-        self.delivered.insert(buffer, (end, self.plan.tasks.len()));
+        let readback = self.plan.read(self.regions[buffer].part(start, end - start), row_bytes.is_some());
+        self.readbacks.insert(readback, (buffer, Purpose::Output { start, row_bytes }));
+        self.delivered.insert(buffer, (end, self.plan.here()));
     }
 
     fn read_outputs(&mut self) -> Result<()> {
-        let writes = |tasks: &[Task], region: Region| {
-            tasks.iter().flat_map(Task::writes).any(|own| own.buffer == region.buffer)
-        };
         for (at, buffer) in self.chain.buffers.iter().enumerate() {
             let region = self.regions[at];
             match self.delivered.get(&at) {
-                Some(&(_, after)) if writes(&self.plan.tasks[after..], region) => {
+                Some(&(_, after)) if self.plan.writes_since(after, region.buffer) => {
                     return Err(Error::input(format!(
                         "rows of `{}` are not final, as a later stage can write it",
                         buffer.name
@@ -347,25 +351,16 @@ impl Planner<'_, '_> {
         }
         // Only the user says that those rows were final, so the output does not rest on it.
         for &(buffer, bytes, row_bytes) in &self.early_rows {
-            let (from, sink) = (self.regions[buffer].part(0, bytes), self.routes.sinks.len());
-            self.plan.tasks.push(Task::Read { from, sink, is_final: false });
-            self.routes.sinks.push(Sink::Recheck { buffer, row_bytes });
+            let readback = self.plan.read(self.regions[buffer].part(0, bytes), false);
+            self.readbacks.insert(readback, (buffer, Purpose::Recheck { row_bytes }));
         }
-        let stages = self.plan.tasks.iter().filter(|task| matches!(task, Task::Stage(_)));
-        let changed: HashSet<_> = stages.flat_map(Task::writes).map(|region| region.buffer).collect();
-        changed.into_iter().for_each(|buffer| self.plan.buffers[buffer].restore = Restore::Snapshot);
+        self.plan.restore_from_snapshots();
         if let Some((every, names)) = &self.chain.snapshots {
-            let mut reads = Vec::new();
             for name in names {
                 let buffer = self.chain.find(name)?;
-                reads.push(Task::Read {
-                    from: self.regions[buffer],
-                    sink: self.routes.sinks.len(),
-                    is_final: false,
-                });
-                self.routes.sinks.push(Sink::Snapshot { buffer });
+                let readback = self.plan.read_periodically(self.regions[buffer], every.as_secs_f64());
+                self.readbacks.insert(readback, (buffer, Purpose::Snapshot));
             }
-            self.plan.snapshots = Some(Snapshots { every: every.as_secs_f64(), reads });
         }
         Ok(())
     }

@@ -1,11 +1,13 @@
 //! A chain on the server. A buffer travels as the scalars that it is made of, or else as bytes.
 
 use super::buffers::{Named, Start, Store};
+use super::definition::{Definition, Section};
 use super::grid::Grid;
-use super::operation::ChainOperation;
+use super::outputs::ChainOutput;
 use super::stage::{BuiltIn, StageWork};
-use super::{BufferPart, Kernel, Recipe, Stage};
-use crate::client::{Arrival, Client, Remote, misfit};
+use super::{Kernel, Stage};
+use crate::client::{Client, ServerReply, unexpected_reply};
+use crate::job::{Remote, Results};
 use crate::protocol::{self, Element, Parcel, Part, Request, Settings, Size, Slot, Source, milliseconds};
 use crate::{Error, Result};
 
@@ -20,11 +22,11 @@ impl Named<'_> {
     }
 
     /// What has come back for it.
-    pub(super) fn received(&self, arrival: &Arrival) -> Result<Box<dyn Store>> {
-        let (bytes, mut store) = (arrival.array(&self.name)?.bytes(), self.store()?);
+    fn received(&self, reply: &ServerReply) -> Result<Box<dyn Store>> {
+        let (bytes, mut store) = (reply.array(&self.name)?.bytes(), self.store()?);
         (bytes.len() == store.bytes().len())
             .then(|| store.bytes_mut().copy_from_slice(bytes))
-            .ok_or_else(misfit)?;
+            .ok_or_else(unexpected_reply)?;
         Ok(store)
     }
 }
@@ -38,7 +40,7 @@ impl Kernel {
     }
 }
 
-impl Recipe<'_> {
+impl Definition<'_> {
     /// Its stages have been made for the same frames, if it is a call's.
     pub(super) fn stages_for_server(
         &self,
@@ -56,10 +58,10 @@ impl Recipe<'_> {
                 options.check_none()?;
                 match operation.as_deref().map_err(Error::clone)? {
                     BuiltIn::Matmul(own) => {
-                        stage.matmul = Some(Box::new(own.request(client, &mut unused, &[])?))
+                        stage.matmul = Some(Box::new(own.to_protocol(client, &mut unused, &[])?))
                     }
                     BuiltIn::Spmv(own) => {
-                        stage.spmv = Some(Box::new(own.request(client, &mut unused, &[])?))
+                        stage.spmv = Some(Box::new(own.to_protocol(client, &mut unused, &[])?))
                     }
                 }
                 return Ok(stage);
@@ -102,13 +104,14 @@ impl Recipe<'_> {
     }
 }
 
-impl Remote for ChainOperation<'_> {
-    fn request<'s>(&'s self, client: &Client, parcel: &mut Parcel<'s>) -> Result<Request> {
-        let recipe = &self.recipe;
-        if recipe.checkpoint.is_some() {
-            return Err(crate::checkpoint::on_a_server());
-        }
-        if !recipe.tests.is_empty() {
+impl<P> Remote<ChainOutput<P>> for Definition<'_> {
+    fn request<'s>(
+        &'s self,
+        client: &Client,
+        parcel: &mut Parcel<'s>,
+        _: &ChainOutput<P>,
+    ) -> Result<Request> {
+        if self.sections.iter().any(|section| section.until.is_some()) {
             return Err(Error::input("a test for stopping cannot be sent to a server")
                 .with_hint("keep the buffers on the device, and run a chain for each round"));
         }
@@ -128,47 +131,44 @@ impl Remote for ChainOperation<'_> {
                 returned: named.new_store.is_some(),
             })
         };
-        let section = |section: &super::Section| {
+        let section = |section: &Section| {
             Ok(protocol::Section {
-                stages: recipe.stages_for_server(&section.stages, client)?,
+                stages: self.stages_for_server(&section.stages, client)?,
                 rounds: section.rounds,
             })
         };
-        let snapshots = recipe.snapshots.clone();
+        let snapshots = self.snapshots.clone();
         Ok(Request::Chain(protocol::Chain {
-            buffers: recipe.buffers.iter().map(&mut slot).collect::<Result<_>>()?,
-            set: Settings::of(&recipe.settings),
-            sections: recipe.sections.iter().map(section).collect::<Result<_>>()?,
+            buffers: self.buffers.iter().map(&mut slot).collect::<Result<_>>()?,
+            set: Settings::of(&self.settings),
+            sections: self.sections.iter().map(section).collect::<Result<_>>()?,
             snapshots: snapshots
                 .map(|(every, buffers)| protocol::Snapshots { every_ms: milliseconds(every), buffers }),
         }))
     }
 
-    fn receive(&mut self, arrival: Arrival) -> Result<bool> {
-        let Some(Part { range, is_final, fraction, .. }) = arrival.part else {
-            let store = |named: &Named| named.new_store.map(|_| named.received(&arrival)).transpose();
-            self.stores = self.recipe.buffers.iter().map(store).collect::<Result<_>>()?;
-            return Ok(false);
+    fn receive_reply(&mut self, reply: ServerReply, results: &mut Results<ChainOutput<P>>) -> Result<()> {
+        if results.output.stores.is_empty() {
+            results.output.allocate(&self.buffers)?;
+        }
+        let Some(Part { range, is_final, fraction, .. }) = reply.part else {
+            let store = |named: &Named| named.new_store.map(|_| named.received(&reply)).transpose();
+            results.output.stores = self.buffers.iter().map(store).collect::<Result<_>>()?;
+            return Ok(());
         };
-        let array = arrival.arrays.first().ok_or_else(misfit)?;
-        let buffer = self.recipe.find(&array.label.name)?;
-        if self.stores.is_empty() {
-            self.make_stores()?;
-        }
-        let (named, mut bytes) = (&self.recipe.buffers[buffer], array.bytes());
-        let [start, end] = range.map(|scalar| (scalar / named.scalars(1).max(1)).min(named.len));
-        if let Some(store) = self.stores[buffer].as_mut().filter(|_| is_final) {
-            crate::util::place(
-                store.bytes_mut(),
-                (start * named.element_bytes) as u64,
-                std::mem::take(&mut bytes),
-            );
-        }
-        let (name, fraction) = (named.name.clone(), fraction.unwrap_or_default());
-        self.queue(
-            buffer,
-            BufferPart { name, range: start.min(end)..end, is_final, fraction, bytes: bytes.into() },
-        );
-        Ok(true)
+        let array = reply.arrays.first().ok_or_else(unexpected_reply)?;
+        let (buffer, fraction) = (self.find(&array.label.name)?, fraction.unwrap_or_default());
+        let named = &self.buffers[buffer];
+        let [start, end] = range
+            .map(|scalar| ((scalar / named.scalars(1).max(1)).min(named.len) * named.element_bytes) as u64);
+        let block = match results.output.stores[buffer].as_mut().filter(|_| is_final) {
+            Some(store) => {
+                crate::util::place(store.bytes_mut(), start, array.bytes());
+                results.output.final_rows(buffer, start.min(end)..end, fraction)
+            }
+            None => results.output.snapshot(buffer, array.bytes().into(), fraction),
+        };
+        results.deliver_again(block);
+        Ok(())
     }
 }

@@ -5,9 +5,9 @@ use std::ops::Range;
 use super::cooperative::Cooperative;
 use super::descriptors::Piece;
 use super::kernels::{GROUP, MAX_LISTED, screened_groups};
-use super::problem::{Block, Problem, Rows};
+use super::problem::{Problem, Queries, Rows};
 use super::{Descriptors, Metric};
-use crate::plan::PlanContext;
+use crate::plan::DeviceContext;
 use crate::util::{even, pieces};
 use crate::{DeviceInfo, DeviceKind};
 
@@ -30,7 +30,7 @@ const LANE_SURPLUS: usize = 32;
 const LEAST_LANE_GROUPS: usize = 512;
 
 /// The pieces in which a device keeps descriptors.
-pub(super) fn pieces_of(set: &Descriptors, context: &PlanContext) -> Vec<Piece> {
+pub(super) fn pieces_of(set: &Descriptors, context: &DeviceContext) -> Vec<Piece> {
     set.pieces(
         (context.working_memory() / 2).min(context.device.limits.binding_bytes).min(MAX_PIECE_BYTES) as usize
     )
@@ -54,7 +54,7 @@ impl<'a> Blocking<'a> {
 
     /// How many of `rest` go into the next block. Finished blocks should come steadily, but each costs a
     /// pass over the train set, and an upload of it if it `streams`.
-    pub fn queries(self, problem: &Problem, rest: &Block, streams: bool) -> usize {
+    pub fn queries(self, problem: &Problem, rest: &Queries, streams: bool) -> usize {
         let (train, fill) = (problem.sides(rest)[1], self.device.fill() as usize);
         let worthwhile = fill << if self.device.kind == DeviceKind::Software { 23 } else { 26 };
         let wanted =
@@ -89,7 +89,7 @@ impl<'a> Blocking<'a> {
     }
 
     /// Whether to find candidates by dot products, which take half the arithmetic of differences.
-    pub fn screens(self, problem: &Problem, block: &Block) -> bool {
+    pub fn screens(self, problem: &Problem, block: &Queries) -> bool {
         matches!(problem.metric, Metric::L2 | Metric::SqEuclidean)
             && self.device.kind != DeviceKind::Software
             // Listed queries are those for which a screen has failed.

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::kernels::GROUP;
 use super::metric::NONE;
 use super::problem::Problem;
-use super::routes::{Contents, Hits, Sink, group_rows};
+use super::transfers::{Contents, Hits, Readback, group_rows};
 
 /// A key and a train row, which sort best first.
 pub(super) type Entry = [u32; 2];
@@ -46,9 +46,9 @@ pub(super) fn sorted_best(mut entries: Vec<Entry>, k: usize) -> Vec<Entry> {
 }
 
 impl Candidates {
-    /// Takes in the whole of a sink. Returns the finding if it was the block's last.
-    pub fn add(&mut self, problem: &Problem, sink: &Sink, words: &[u32]) -> Option<Finding> {
-        let (block, k) = (&sink.block, problem.needed(&sink.block));
+    /// Takes in the whole of a readback. Returns the finding if it was the block's last.
+    pub fn add(&mut self, problem: &Problem, readback: &Readback, words: &[u32]) -> Option<Finding> {
+        let (block, k) = (&readback.block, problem.needed(&readback.block));
         let limit = problem.radius.map_or(NONE - 1, |radius| problem.metric.key_within(radius));
         self.entries.resize(block.rows.len(), Vec::new());
         let mut offer = |query: usize, key: u32, row: usize| {
@@ -58,7 +58,7 @@ impl Candidates {
                 keep_best(entries, k);
             }
         };
-        match &sink.contents {
+        match &readback.contents {
             &Contents::Lists { lanes, screened } => {
                 self.entries.clear();
                 let queries = words.as_chunks().0.chunks(lanes * (k + 1));
@@ -89,7 +89,7 @@ impl Candidates {
                 }
             }
         }
-        sink.is_last.then(|| std::mem::take(self).conclude(k))
+        readback.is_last.then(|| std::mem::take(self).conclude(k))
     }
 
     /// At most twice the matches that the block will have, give or take a few.

@@ -3,7 +3,7 @@
 use super::kernels::GROUP;
 use super::{Descriptors, Metric};
 use crate::device::Fragments;
-use crate::plan::PlanContext;
+use crate::plan::DeviceContext;
 use crate::{Engine, Result};
 
 /// The train rows whose minima are stored together.
@@ -23,7 +23,7 @@ pub(super) struct Cooperative {
 
 impl Cooperative {
     /// The one that could screen such descriptors.
-    pub fn new(context: &PlanContext, metric: Metric, train: &Descriptors) -> Option<Self> {
+    pub fn new(context: &DeviceContext, metric: Metric, train: &Descriptors) -> Option<Self> {
         let fragments =
             context.device.fragments.filter(|_| matches!(metric, Metric::L2 | Metric::SqEuclidean))?;
         let width = WIDTHS.into_iter().find(|&width| width >= train.width())?;

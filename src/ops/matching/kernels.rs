@@ -6,7 +6,7 @@ use super::cooperative::{BUNDLE, Cooperative};
 use super::values::Kind;
 use super::{Descriptors, Metric};
 use crate::kernel::Program;
-use crate::plan::PlanContext;
+use crate::plan::DeviceContext;
 use crate::{DeviceInfo, DeviceKind, Result};
 
 macro_rules! shader {
@@ -111,7 +111,7 @@ impl Flavour {
             && matches!(scan, Scan::Tiled(_) | Scan::Software { .. })
     }
 
-    pub fn scan(self, context: &PlanContext, scan: Scan) -> Result<Arc<Program>> {
+    pub fn scan(self, context: &DeviceContext, scan: Scan) -> Result<Arc<Program>> {
         let tiles = shader!("tiles");
         match scan {
             Scan::Tiled([queries, rows]) => {
@@ -143,26 +143,26 @@ impl Flavour {
         }
     }
 
-    pub fn norms(self, context: &PlanContext) -> Result<Arc<Program>> {
+    pub fn norms(self, context: &DeviceContext) -> Result<Arc<Program>> {
         let plain = Self { masked: false, quads: 0, ..self };
         plain.program(context, "norms", || sized(context, shader!("norms")))
     }
 
-    pub fn pack(self, context: &PlanContext, own: Cooperative) -> Result<Arc<Program>> {
+    pub fn pack(self, context: &DeviceContext, own: Cooperative) -> Result<Arc<Program>> {
         context.trusted(format!("match_pack{}_{}", own.width, self.kind.name()), || {
             let constants = [("WORDS", own.width / 8), ("INVOCATIONS", own.tile()[0])];
             own.fragments.wgsl(&self.wgsl(shader!("pack")), &constants)
         })
     }
 
-    pub fn measure(self, context: &PlanContext) -> Result<Arc<Program>> {
+    pub fn measure(self, context: &DeviceContext) -> Result<Arc<Program>> {
         let exact = Self { screens: false, quads: 0, ..self };
         exact.program(context, "measure", || sized(context, &(pair(context) + shader!("measure"))))
     }
 
     fn program(
         self,
-        context: &PlanContext,
+        context: &DeviceContext,
         name: &str,
         kernel: impl FnOnce() -> String,
     ) -> Result<Arc<Program>> {
@@ -203,22 +203,22 @@ impl Flavour {
     }
 }
 
-fn pair(context: &PlanContext) -> String {
+fn pair(context: &DeviceContext) -> String {
     let is_software = context.device.kind == DeviceKind::Software;
     String::from(shader!("pair")) + if is_software { shader!("direct") } else { shader!("staged") }
 }
 
-fn sized(context: &PlanContext, wgsl: &str) -> String {
+fn sized(context: &DeviceContext, wgsl: &str) -> String {
     format!("{wgsl} const INVOCATIONS = {}u;", invocations(&context.device))
 }
 
-pub(super) fn select(context: &PlanContext, rows: bool) -> Result<Arc<Program>> {
+pub(super) fn select(context: &DeviceContext, rows: bool) -> Result<Arc<Program>> {
     context.built_in(if rows { "match_select_rows" } else { "match_select_groups" }.into(), || {
         let capacity = screened_groups(MAX_LISTED) + 1;
         format!("{} const CAPACITY = {capacity}u; const ROWS = {rows};", sized(context, shader!("select")))
     })
 }
 
-pub(super) fn flag(context: &PlanContext) -> Result<Arc<Program>> {
+pub(super) fn flag(context: &DeviceContext) -> Result<Arc<Program>> {
     context.built_in("match_flag".into(), || sized(context, shader!("flag")))
 }

@@ -3,9 +3,10 @@
 
 use super::cooperative::Cooperative;
 use super::kernels::{GROUP, MAX_LISTED, screened_groups};
-use super::problem::{Block, Problem, Rows};
+use super::problem::{Problem, Queries, Rows};
+use crate::job::PlanContext;
 use crate::ops::optional::has_shuffles;
-use crate::plan::PlanContext;
+use crate::plan::DeviceContext;
 use crate::{DeviceKind, Result};
 
 /// Below these, packing and the exact pass are too large a share of the work.
@@ -28,7 +29,7 @@ impl OptionalKernels {
         let mut screens = Vec::new();
         for (pair, sides) in problem.pairs.iter().enumerate() {
             for reverse in [false, true].into_iter().filter(|reverse| problem.cross_check || !reverse) {
-                let block = Block { pair, reverse, rows: Rows::Run(0..sides[usize::from(reverse)].len()) };
+                let block = Queries { pair, reverse, rows: Rows::Run(0..sides[usize::from(reverse)].len()) };
                 if let Some(own) = suited(context, problem, &block).filter(|own| !screens.contains(own))
                     && context
                         .validate_kernel(&format!("match_{}", own.name()), |engine| own.is_right(engine))?
@@ -40,13 +41,13 @@ impl OptionalKernels {
         Ok(Self { shuffles, screens })
     }
 
-    pub fn screen(&self, context: &PlanContext, problem: &Problem, block: &Block) -> Option<Cooperative> {
+    pub fn screen(&self, context: &DeviceContext, problem: &Problem, block: &Queries) -> Option<Cooperative> {
         problem.forced.or_else(|| suited(context, problem, block).filter(|own| self.screens.contains(own)))
     }
 }
 
 /// Listed queries are those for which a screen has failed.
-fn suited(context: &PlanContext, problem: &Problem, block: &Block) -> Option<Cooperative> {
+fn suited(context: &DeviceContext, problem: &Problem, block: &Queries) -> Option<Cooperative> {
     let ([queries, train], k) = (problem.sides(block), problem.needed(block));
     let own = Cooperative::new(context, problem.metric, train)?;
     let can = k <= MAX_LISTED && problem.mask.is_none() && matches!(block.rows, Rows::Run(_));

@@ -7,20 +7,20 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use rustc_hash::FxHashMap;
+
 use super::blocking::{Blocking, pieces_of};
 use super::cooperative::Cooperative;
 use super::descriptors::Piece;
 use super::kernels::{self, Flavour, GROUP, MAX_LISTED, screened_groups};
 use super::optional_kernels::OptionalKernels;
-use super::problem::{Block, Problem, Rows};
-use super::routes::{Contents, Hits, Routes, Sink, Source};
+use super::problem::{Problem, Queries, Rows};
+use super::transfers::{Contents, Hits, Readback, Source};
 use super::{Descriptors, Metric};
 use crate::Result;
+use crate::job::PlanContext;
 use crate::kernel::Program;
-use crate::ops::launch::Launch;
-use crate::ops::scratch::Scratch;
-use crate::plan::PlanContext;
-use crate::plan::{Plan, Region, Stage, Task};
+use crate::plan::{Launch, PlanBuilder, ReadbackId, Region, ReusedBuffer, Stage};
 use crate::util::pieces;
 
 /// Keeps a selection under old lavapipe's cap on loop iterations.
@@ -54,59 +54,58 @@ impl Tile {
 
 #[derive(Default)]
 struct Buffers {
-    queries: Scratch,
-    train: Scratch,
-    mask: Scratch,
-    hits: Scratch,
-    norms: Scratch,
-    minima: Scratch,
-    chosen: Scratch,
-    measured: Scratch,
-    best: Scratch,
+    queries: ReusedBuffer,
+    train: ReusedBuffer,
+    mask: ReusedBuffer,
+    hits: ReusedBuffer,
+    norms: ReusedBuffer,
+    minima: ReusedBuffer,
+    chosen: ReusedBuffer,
+    measured: ReusedBuffer,
+    best: ReusedBuffer,
     /// For the queries and the train rows: their values, and their notes.
-    packed: [[Scratch; 2]; 2],
+    packed: [[ReusedBuffer; 2]; 2],
 }
 
 pub(super) struct Planner<'p, 'a> {
-    context: &'p Arc<PlanContext>,
-    problem: &'p Problem<'a>,
+    context: &'p PlanContext<'p>,
+    problem: &'p Arc<Problem<'a>>,
     optional_kernels: &'p OptionalKernels,
     memory: u64,
-    /// Whether descriptors may stay on the device.
-    caches: bool,
     buffers: Buffers,
-    pub plan: Plan,
-    pub routes: Routes<'a>,
+    pub plan: &'p mut PlanBuilder<'a>,
+    pub readbacks: FxHashMap<ReadbackId, Readback>,
     /// Whether any rows have found no room to stay.
     pub has_streamed: bool,
     pub has_surveyed: bool,
+    /// Whether what the plan finds can call for another.
+    pub may_need_follow_ups: bool,
 }
 
 impl<'p, 'a> Planner<'p, 'a> {
     pub fn new(
-        context: &'p Arc<PlanContext>,
-        problem: &'p Problem<'a>,
+        context: &'p PlanContext,
+        problem: &'p Arc<Problem<'a>>,
         optional_kernels: &'p OptionalKernels,
-        memory: u64,
-        caches: bool,
-    ) -> Self {
-        let plan = Plan::new(problem.name());
-        let (buffers, routes) = Default::default();
-        Self {
+        plan: &'p mut PlanBuilder<'a>,
+    ) -> Result<Self> {
+        let (memory, (buffers, readbacks, has_streamed, has_surveyed, may_need_follow_ups)) =
+            (context.memory_beside_cache()?, Default::default());
+        Ok(Self {
             context,
             problem,
             optional_kernels,
             memory,
-            caches,
             buffers,
             plan,
-            routes,
-            has_streamed: false,
-            has_surveyed: false,
-        }
+            readbacks,
+            has_streamed,
+            has_surveyed,
+            may_need_follow_ups,
+        })
     }
 
-    fn blocking(&self, block: &Block) -> Blocking<'p> {
+    fn blocking(&self, block: &Queries) -> Blocking<'p> {
         Blocking::new(
             &self.context.device,
             self.memory,
@@ -115,7 +114,7 @@ impl<'p, 'a> Planner<'p, 'a> {
     }
 
     /// Plans the search for the first queries of `rest`, and returns those.
-    pub fn search(&mut self, rest: &Block) -> Result<Block> {
+    pub fn search(&mut self, rest: &Queries) -> Result<Queries> {
         let (problem, blocking) = (self.problem, self.blocking(rest));
         let [queries, train] = problem.sides(rest);
         let pieces = pieces_of(train, self.context);
@@ -124,7 +123,7 @@ impl<'p, 'a> Planner<'p, 'a> {
         if let Rows::Run(run) = &rest.rows {
             len = len.min(self.piece_with(queries, run.start).rows.end - run.start);
         }
-        let block = Block { rows: rest.rows.part(0..len), ..*rest };
+        let block = Queries { rows: rest.rows.part(0..len), ..*rest };
         let spans = pieces
             .iter()
             .zip(copies)
@@ -137,14 +136,14 @@ impl<'p, 'a> Planner<'p, 'a> {
         Ok(block)
     }
 
-    fn list(&mut self, block: &Block, spans: &[Range<usize>], k: usize) -> Result<()> {
+    fn list(&mut self, block: &Queries, spans: &[Range<usize>], k: usize) -> Result<()> {
         let (blocking, cooperative) =
             (self.blocking(block), self.optional_kernels.screen(self.context, self.problem, block));
         let screened = cooperative.is_some() || blocking.screens(self.problem, block);
         let (queries, most_chosen) = (block.rows.len(), if screened { screened_groups(k) } else { k });
         let lanes = blocking.lanes(queries, spans[0].len(), most_chosen);
         let lists = queries * lanes;
-        let best = self.buffers.best.working(&mut self.plan, lists * (k + 1) * 8);
+        let best = self.buffers.best.scratch(self.plan, lists * (k + 1) * 8);
         let mut start = self.start(block, self.problem.mask.is_some(), screened);
         if let Some(own) = cooperative {
             start.flavour.cooperative = cooperative;
@@ -156,7 +155,7 @@ impl<'p, 'a> Planner<'p, 'a> {
             let lane_groups = tile.groups().div_ceil(lanes);
             let measured_groups = most_chosen.min(lane_groups);
             let (per_list, resume) = (measured_groups + 1, span.start > 0);
-            let chosen = self.buffers.chosen.working(&mut self.plan, lists * per_list * 8);
+            let chosen = self.buffers.chosen.scratch(self.plan, lists * per_list * 8);
             let fields = [
                 ("lanes", lanes),
                 ("groups", tile.groups()),
@@ -173,21 +172,20 @@ impl<'p, 'a> Planner<'p, 'a> {
                 let program = kernels::select(planner.context, rows)?;
                 let launch =
                     Launch { program, fields: &fields, buffers: &buffers, grid: [lists, 1, 1], steps };
-                let stage = launch.stage(&mut planner.plan, device, (k.ilog2(), steps.ilog2(), resume))?;
-                let max_steps = if device.may_cap_loops() { CAPPED_SELECT_STEPS } else { stage.steps };
-                planner.plan.tasks.push(Task::Stage(Stage { max_steps, ..stage }));
+                let stage = launch.add_to(planner.plan, device, (k.ilog2(), steps.ilog2(), resume))?;
+                stage.max_steps = if device.may_cap_loops() { CAPPED_SELECT_STEPS } else { stage.steps };
                 Ok::<_, crate::Error>(())
             };
             select(self, false, minima, lane_groups)?;
             let measured = self.measure(tile, chosen, [lanes * per_list, per_list], resume)?;
             select(self, true, measured, measured_groups * GROUP)?;
         }
-        self.plan.continues |= screened;
+        self.may_need_follow_ups |= screened;
         self.read(best, block, Contents::Lists { lanes, screened }, true);
         Ok(())
     }
 
-    fn survey(&mut self, block: &Block, spans: &[Range<usize>]) -> Result<()> {
+    fn survey(&mut self, block: &Queries, spans: &[Range<usize>]) -> Result<()> {
         let start = self.start(block, self.problem.mask.is_some(), false);
         for (at, span) in spans.iter().enumerate() {
             let tile = self.tile(start, block, span);
@@ -197,37 +195,38 @@ impl<'p, 'a> Planner<'p, 'a> {
                 continue;
             };
             let count = tile.queries.len * tile.groups();
-            let flags = self.buffers.chosen.working(&mut self.plan, count.div_ceil(32) * 4);
+            let flags = self.buffers.chosen.scratch(self.plan, count.div_ceil(32) * 4);
             let fields = [("count", count), ("key", self.problem.metric.key_within(radius) as usize)];
             let (program, grid) = (kernels::flag(self.context)?, self.grid(count.div_ceil(32)));
             let buffers = [("minima", minima), ("flags", flags)];
             let launch = Launch { program, fields: &fields, buffers: &buffers, grid, steps: 1 };
-            let stage = launch.stage(&mut self.plan, &self.context.device, ())?;
-            self.plan.tasks.push(Task::Stage(stage));
+            launch.add_to(self.plan, &self.context.device, ())?;
             self.read(flags, block, Contents::Flags(span.clone()), is_last);
         }
-        (self.plan.continues, self.has_surveyed) = (true, true);
+        (self.may_need_follow_ups, self.has_surveyed) = (true, true);
         Ok(())
     }
 
     /// Plans the measuring of the groups that the host has chosen from a survey. There is at least one.
-    pub fn collect(&mut self, block: &Block, spans: &[Hits]) -> Result<()> {
-        let start = self.start(block, false, false);
+    pub fn collect(&mut self, block: &Queries, spans: &[Hits]) -> Result<()> {
+        let (start, mut last) = (self.start(block, false, false), None);
         for hits in spans {
             let tile = self.tile(start, block, &hits.span);
             for part in pieces(0..hits.hits.len(), self.blocking(block).buffer_bytes / (4 * GROUP)) {
-                let source = self.routes.source(Source::Hits(hits.clone(), part.clone()));
-                let chosen = self.buffers.hits.upload(&mut self.plan, source, part.len() * 8);
+                let source = Source::Hits(hits.clone(), part.clone()).of(self.problem);
+                let chosen = self.buffers.hits.upload(self.plan, part.len() * 8, source);
                 let measured = self.measure(tile, chosen, [0, 0], false)?;
-                self.read(measured, block, Contents::Measured(hits.clone(), part), false);
+                last = Some(self.read(measured, block, Contents::Measured(hits.clone(), part), false));
             }
         }
-        self.routes.sinks.last_mut().into_iter().for_each(|sink| sink.is_last = true);
+        last.and_then(|last| self.readbacks.get_mut(&last))
+            .into_iter()
+            .for_each(|readback| readback.is_last = true);
         Ok(())
     }
 
     /// Brings a block's queries to the device. They stand in for all that a span has yet to bring.
-    fn start(&mut self, block: &Block, masked: bool, screens: bool) -> Tile {
+    fn start(&mut self, block: &Queries, masked: bool, screens: bool) -> Tile {
         let [queries, train] = self.problem.sides(block);
         let queries = self.place(queries, block.rows.clone(), |buffers| &mut buffers.queries);
         let mut flavour = Flavour::new(self.problem.metric, train, masked);
@@ -243,14 +242,13 @@ impl<'p, 'a> Planner<'p, 'a> {
         }
     }
 
-    fn tile(&mut self, start: Tile, block: &Block, span: &Range<usize>) -> Tile {
+    fn tile(&mut self, start: Tile, block: &Queries, span: &Range<usize>) -> Tile {
         let train =
             self.place(self.problem.sides(block)[1], Rows::Run(span.clone()), |buffers| &mut buffers.train);
         let mut tile = Tile { train, ..start };
         if tile.flavour.masked {
-            let source = self.routes.source(Source::Mask(block.clone(), span.clone()));
-            tile.mask =
-                self.buffers.mask.upload(&mut self.plan, source, tile.queries.len * tile.groups() * 4);
+            let source = Source::Mask(block.clone(), span.clone()).of(self.problem);
+            tile.mask = self.buffers.mask.upload(self.plan, tile.queries.len * tile.groups() * 4, source);
         }
         tile
     }
@@ -262,14 +260,19 @@ impl<'p, 'a> Planner<'p, 'a> {
 
     fn cached(&mut self, set: &Descriptors<'a>, piece: &Piece) -> Option<Region> {
         let bytes = (piece.rows.len() * set.pitch()) as u64;
-        let copy = self.caches.then(|| self.context.copy_of(&piece.copy, bytes)).flatten();
+        let copy = self.context.may_cache().then(|| self.context.copy_of(&piece.copy, bytes)).flatten();
         self.has_streamed |= copy.is_none();
-        let source = || self.routes.source(Source::Rows(set.clone(), Rows::Run(piece.rows.clone())));
+        let source = Source::Rows(set.clone(), Rows::Run(piece.rows.clone())).of(self.problem);
         Some(self.plan.cached(&copy?, source))
     }
 
     /// Finds rows in their piece's copy, or else uploads them. A run lies within one piece.
-    fn place(&mut self, set: &Descriptors<'a>, rows: Rows, slot: fn(&mut Buffers) -> &mut Scratch) -> Placed {
+    fn place(
+        &mut self,
+        set: &Descriptors<'a>,
+        rows: Rows,
+        slot: fn(&mut Buffers) -> &mut ReusedBuffer,
+    ) -> Placed {
         let len = rows.len();
         if let Rows::Run(run) = &rows {
             let piece = self.piece_with(set, run.start);
@@ -277,35 +280,29 @@ impl<'p, 'a> Planner<'p, 'a> {
                 return Placed { region, first: run.start - piece.rows.start, len };
             }
         }
-        let source = self.routes.source(Source::Rows(set.clone(), rows));
-        Placed {
-            region: slot(&mut self.buffers).upload(&mut self.plan, source, len * set.pitch()),
-            first: 0,
-            len,
-        }
+        let source = Source::Rows(set.clone(), rows).of(self.problem);
+        Placed { region: slot(&mut self.buffers).upload(self.plan, len * set.pitch(), source), first: 0, len }
     }
 
     /// Packs a tile's train rows, padded to `rows`, into the buffers of one `side`.
     fn pack(&mut self, own: Cooperative, tile: Tile, side: usize, rows: usize) -> Result<[Region; 2]> {
         let [packed, notes] = &mut self.buffers.packed[side];
-        let regions =
-            [packed.working(&mut self.plan, rows * 2 * own.width), notes.working(&mut self.plan, rows * 8)];
+        let regions = [packed.scratch(self.plan, rows * 2 * own.width), notes.scratch(self.plan, rows * 8)];
         let (program, buffers) =
             (tile.flavour.pack(self.context, own)?, [("packed", regions[0]), ("notes", regions[1])]);
-        let stage = self.stage(program, tile, &[], &buffers, [rows / own.packed_rows(), 1, 1], false)?;
-        self.plan.tasks.push(Task::Stage(stage));
+        self.stage(program, tile, &[], &buffers, [rows / own.packed_rows(), 1, 1], false)?;
         Ok(regions)
     }
 
     /// Returns the minima.
-    fn scan(&mut self, block: &Block, tile: Tile) -> Result<Region> {
+    fn scan(&mut self, block: &Queries, tile: Tile) -> Result<Region> {
         let (Tile { flavour, .. }, queries, rows) = (tile, tile.queries.len, tile.train.len);
         let scan = flavour.scan_for(queries, rows, &self.context.device, self.optional_kernels.shuffles);
         let mut norms = tile.queries.region;
         if flavour.needs_norms(scan) {
             let count = queries.next_multiple_of(4) + rows.next_multiple_of(4);
-            norms = self.buffers.norms.working(&mut self.plan, count * 4);
-            let stage = self.stage(
+            norms = self.buffers.norms.scratch(self.plan, count * 4);
+            self.stage(
                 flavour.norms(self.context)?,
                 tile,
                 &[],
@@ -313,9 +310,8 @@ impl<'p, 'a> Planner<'p, 'a> {
                 self.grid(count),
                 false,
             )?;
-            self.plan.tasks.push(Task::Stage(stage));
         }
-        let minima = self.buffers.minima.working(&mut self.plan, queries * tile.groups() * 4);
+        let minima = self.buffers.minima.scratch(self.plan, queries * tile.groups() * 4);
         let grid = [queries.div_ceil(scan.tile()[0]), rows.div_ceil(scan.tile()[1]), 1];
         let mut buffers = vec![("norms", norms), ("minima", minima)];
         if let Some(own) = flavour.cooperative {
@@ -324,11 +320,10 @@ impl<'p, 'a> Planner<'p, 'a> {
                 ["packed_queries", "query_notes", "packed_train", "train_notes"].into_iter().zip(packed),
             );
         }
-        let stage = self.stage(flavour.scan(self.context, scan)?, tile, &[], &buffers, grid, false)?;
         let share = rows as f64 / self.problem.sides(block)[1].len() as f64;
         let weight =
             if matches!(block.rows, Rows::Run(_)) { share * self.problem.weight(block) } else { 0.0 };
-        self.plan.tasks.push(Task::Stage(Stage { weight, ..stage }));
+        self.stage(flavour.scan(self.context, scan)?, tile, &[], &buffers, grid, false)?.weight = weight;
         Ok(minima)
     }
 
@@ -341,12 +336,11 @@ impl<'p, 'a> Planner<'p, 'a> {
         resumes: bool,
     ) -> Result<Region> {
         let count = chosen.bytes as usize / 8;
-        let measured = self.buffers.measured.working(&mut self.plan, count * GROUP * 4);
+        let measured = self.buffers.measured.scratch(self.plan, count * GROUP * 4);
         let fields = [("count", count), ("per_query", per_query), ("per_list", per_list)];
         let (program, buffers) =
             (tile.flavour.measure(self.context)?, [("chosen", chosen), ("measured", measured)]);
-        let stage = self.stage(program, tile, &fields, &buffers, self.grid(count * GROUP), resumes)?;
-        self.plan.tasks.push(Task::Stage(stage));
+        self.stage(program, tile, &fields, &buffers, self.grid(count * GROUP), resumes)?;
         Ok(measured)
     }
 
@@ -359,7 +353,7 @@ impl<'p, 'a> Planner<'p, 'a> {
         buffers: &[(&str, Region)],
         grid: [usize; 3],
         is_sparse: bool,
-    ) -> Result<Stage> {
+    ) -> Result<&mut Stage> {
         let Tile { flavour, queries, train, mask, centre, .. } = tile;
         let shape = [
             ("queries", queries.len),
@@ -374,15 +368,17 @@ impl<'p, 'a> Planner<'p, 'a> {
             [("queries", queries.region), ("train", train.region), ("mask", mask), ("centre", centre)];
         let (fields, buffers) = ([&shape, fields].concat(), [&common, buffers].concat());
         let launch = Launch { program, fields: &fields, buffers: &buffers, grid, steps: 1 };
-        launch.stage(&mut self.plan, &self.context.device, (flavour.quads, is_sparse))
+        launch.add_to(self.plan, &self.context.device, (flavour.quads, is_sparse))
     }
 
     fn grid(&self, invocations: usize) -> [usize; 3] {
         [invocations.div_ceil(kernels::invocations(&self.context.device)), 1, 1]
     }
 
-    fn read(&mut self, from: Region, block: &Block, contents: Contents, is_last: bool) {
-        self.plan.tasks.push(Task::Read { from, sink: self.routes.sinks.len(), is_final: true });
-        self.routes.sinks.push(Sink { block: block.clone(), contents, bytes: from.bytes as usize, is_last });
+    fn read(&mut self, from: Region, block: &Queries, contents: Contents, is_last: bool) -> ReadbackId {
+        let id = self.plan.read(from, true);
+        self.readbacks
+            .insert(id, Readback { block: block.clone(), contents, bytes: from.bytes as usize, is_last });
+        id
     }
 }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use super::values::{FAINTEST, Kind};
 use super::{Descriptors, Metric};
 use crate::checkpoint::Fingerprint;
-use crate::job::{Demand, Reach};
+use crate::engine::{Demand, Reach};
 use crate::util::hash;
 use crate::{Data, Error, Result};
 
@@ -65,7 +65,7 @@ impl Rows {
 
 /// Some queries of a pair. In `reverse`, which a cross-check needs, the train rows are the queries.
 #[derive(Clone, Debug)]
-pub(super) struct Block {
+pub(super) struct Queries {
     pub pair: usize,
     pub reverse: bool,
     pub rows: Rows,
@@ -145,13 +145,13 @@ impl<'a> Problem<'a> {
     }
 
     /// What a block searches for, and what it searches in.
-    pub fn sides(&self, block: &Block) -> [&Descriptors<'a>; 2] {
+    pub fn sides(&self, block: &Queries) -> [&Descriptors<'a>; 2] {
         let [queries, train] = &self.pairs[block.pair];
         if block.reverse { [train, queries] } else { [queries, train] }
     }
 
     /// How many of the nearest each of a block's queries needs.
-    pub fn needed(&self, block: &Block) -> usize {
+    pub fn needed(&self, block: &Queries) -> usize {
         let needed = match self.k {
             _ if self.ratio.is_some() && !block.reverse => 2,
             _ if self.cross_check => 1,
@@ -162,7 +162,7 @@ impl<'a> Problem<'a> {
     }
 
     /// Whether the mask lets a query of a block meet each of some rows.
-    pub fn allows(&self, block: &Block, query: usize, rows: Range<usize>) -> impl Iterator<Item = bool> {
+    pub fn allows(&self, block: &Queries, query: usize, rows: Range<usize>) -> impl Iterator<Item = bool> {
         let mask = self.mask.as_ref().map(Data::on_host);
         let columns = self.pairs[block.pair][1].len();
         let (first, stride) = if block.reverse { (query, columns) } else { (query * columns, 1) };
@@ -170,7 +170,7 @@ impl<'a> Problem<'a> {
     }
 
     /// What a block adds to the job's progress.
-    pub fn weight(&self, block: &Block) -> f64 {
+    pub fn weight(&self, block: &Queries) -> f64 {
         let train = self.sides(block)[1];
         block.rows.len() as f64 * train.len() as f64 * train.width() as f64
     }

@@ -1,11 +1,16 @@
 //! A search on the server.
 
-use super::operation::MatchOperation;
+use std::sync::Arc;
+
+use super::output::Found;
+use super::problem::Problem;
 use super::values::Kind;
-use super::{Descriptors, Match, MatchPart, Matches, Nearest};
-use crate::client::{Arrival, Client, Remote, misfit};
+use super::{Descriptors, Match, Matches};
+use crate::Result;
+use crate::client::{Client, ServerReply, unexpected_reply};
+use crate::job::{Remote, Results};
+use crate::plan::Block;
 use crate::protocol::{self, Element, Parcel, Part, Real, Request};
-use crate::{Data, Error, Result};
 
 impl Descriptors<'_> {
     fn handle(&self, client: &Client) -> Result<u64> {
@@ -21,24 +26,9 @@ impl Descriptors<'_> {
     }
 }
 
-impl<'a, T> Nearest<'a, T> {
-    /// The search fails once it has found more matches than it has `room` for.
-    pub(crate) fn for_a_client(
-        mut self,
-        mask: Option<Data<'a, u8>>,
-        room: Option<std::sync::Arc<dyn super::Room>>,
-    ) -> Result<Self> {
-        if mask.is_some() && self.problem.pairs.len() != 1 {
-            return Err(Error::input("a mask needs a single pair"));
-        }
-        (self.problem.mask, self.problem.room) = (mask, room);
-        Ok(self)
-    }
-}
-
-impl<T> Remote for MatchOperation<'_, T> {
-    fn request<'s>(&'s self, client: &Client, parcel: &mut Parcel<'s>) -> Result<Request> {
-        let problem = &*self.problem;
+impl<T> Remote<Found<T>> for Arc<Problem<'_>> {
+    fn request<'s>(&'s self, client: &Client, parcel: &mut Parcel<'s>, _: &Found<T>) -> Result<Request> {
+        let problem = &**self;
         let pairs =
             problem.pairs.iter().map(|[queries, train]| Ok([queries.handle(client)?, train.handle(client)?]));
         Ok(Request::Nearest(protocol::Nearest {
@@ -52,18 +42,14 @@ impl<T> Remote for MatchOperation<'_, T> {
         }))
     }
 
-    fn receive(&mut self, arrival: Arrival) -> Result<bool> {
-        let Some(Part { range: [start, end], pair, .. }) = arrival.part else { return Ok(false) };
-        let pair = pair.filter(|&pair| pair < self.problem.pairs.len()).ok_or_else(misfit)?;
-        // The queries of an empty train set were final from the start.
-        if self.problem.pairs[pair][1].is_empty() {
-            return Ok(true);
-        }
+    fn receive_reply(&mut self, reply: ServerReply, results: &mut Results<Found<T>>) -> Result<()> {
+        let Some(Part { range: [start, end], pair, .. }) = reply.part else { return Ok(()) };
         let found =
-            arrival.array("indices")?.values::<[u32; 3]>()?.iter().zip(arrival.array("distances")?.values()?);
+            reply.array("indices")?.values::<[u32; 3]>()?.iter().zip(reply.array("distances")?.values()?);
         let matches =
             found.map(|(&[query, image, train], &distance)| Match { query, image, train, distance });
-        self.parts.push(MatchPart { pair, queries: start..end, matches: Matches(matches.collect()) });
-        Ok(true)
+        let block = Block::rows(pair.ok_or_else(unexpected_reply)?, start..end);
+        let is_written = results.write_checked(&block, &Matches(matches.collect()).to_bytes())?;
+        is_written.then_some(()).ok_or_else(unexpected_reply)
     }
 }

@@ -1,7 +1,7 @@
 //! What a user cannot choose: the kernels for GPUs, and their screen, on any device.
 
 use super::*;
-use crate::{DeviceKind, Report, f16};
+use crate::{DeviceKind, Engine, Report, f16};
 
 /// Plans as if for a device of this kind that has no cooperative matrices.
 fn plain(kind: DeviceKind) -> Engine {

@@ -4,7 +4,7 @@ use super::cooperative::Cooperative;
 use super::kernels::{Flavour, flag, select};
 use super::values::Kind;
 use super::{Component, Descriptors, Metric};
-use crate::plan::PlanContext;
+use crate::plan::DeviceContext;
 use crate::{Result, f16};
 
 fn row<T: Component>(width: usize) -> Result<Descriptors<'static>> {
@@ -12,7 +12,7 @@ fn row<T: Component>(width: usize) -> Result<Descriptors<'static>> {
 }
 
 /// On a device with cooperative matrices, only those that use them.
-pub(crate) fn build(context: &PlanContext) -> Result<()> {
+pub(crate) fn build(context: &DeviceContext) -> Result<()> {
     use Metric::{Cosine, Dot, Hamming, Hamming2, L1, L2};
     // Whole slabs and ragged ones, in one run and in several, and each width that can be screened.
     for width in [1, 64, 128, 256, 2048, 2049] {
@@ -36,7 +36,7 @@ pub(crate) fn build(context: &PlanContext) -> Result<()> {
     select(context, false).and(select(context, true)).and(flag(context)).map(drop)
 }
 
-fn plain(context: &PlanContext, flavour: Flavour) -> Result<()> {
+fn plain(context: &DeviceContext, flavour: Flavour) -> Result<()> {
     for queries in (0..12).map(|doublings| 1 << doublings) {
         let scan = flavour.scan_for(queries, 1 << 20, &context.device, context.device.has_subgroups_of(8));
         flavour.scan(context, scan)?;
@@ -45,7 +45,7 @@ fn plain(context: &PlanContext, flavour: Flavour) -> Result<()> {
     flavour.measure(context).map(drop)
 }
 
-fn cooperative(context: &PlanContext, train: &Descriptors) -> Result<()> {
+fn cooperative(context: &DeviceContext, train: &Descriptors) -> Result<()> {
     let mut flavour = Flavour::new(Metric::L2, train, false);
     (flavour.screens, flavour.cooperative) = (true, Cooperative::new(context, Metric::L2, train));
     let Some(own) = flavour.cooperative else { return Ok(()) };

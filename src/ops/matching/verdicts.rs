@@ -2,10 +2,10 @@
 
 use std::collections::HashMap;
 
+use super::Match;
 use super::candidates::Entry;
 use super::metric::NONE;
-use super::problem::{Block, Problem};
-use super::{Match, MatchPart, Matches};
+use super::problem::{Problem, Queries};
 
 /// In place of a train row's best query, until that is proved.
 const PENDING: u32 = NONE - 1;
@@ -17,13 +17,13 @@ pub(super) struct Verdicts {
 }
 
 impl Verdicts {
-    /// Adds what is final to `parts`, and returns the rows of the block that must be searched again.
+    /// Gives `finish` each query that is final with its matches, and returns the rows of the block that must be searched again.
     pub fn judge(
         &mut self,
         problem: &Problem,
-        block: &Block,
+        block: &Queries,
         found: Vec<Option<Vec<Entry>>>,
-        parts: &mut Vec<MatchPart>,
+        mut finish: impl FnMut(usize, &[Match]),
     ) -> Vec<u32> {
         let (mut again, mut matches) = (Vec::new(), Vec::new());
         for (at, entries) in found.into_iter().enumerate() {
@@ -32,18 +32,10 @@ impl Verdicts {
                 true => self.note_best(problem, block.pair, row, &entries),
                 false => self.matches(problem, block.pair, row, &entries, &mut matches),
             });
-            match parts.last_mut() {
-                _ if !is_final => again.push(row as u32),
-                _ if block.reverse => {}
-                Some(last) if (last.pair, last.queries.end) == (block.pair, row) => {
-                    last.queries.end += 1;
-                    last.matches.0.extend_from_slice(&matches);
-                }
-                _ => parts.push(MatchPart {
-                    pair: block.pair,
-                    queries: row..row + 1,
-                    matches: Matches(matches.clone()),
-                }),
+            if !is_final {
+                again.push(row as u32);
+            } else if !block.reverse {
+                finish(row, &matches);
             }
         }
         again

@@ -3,8 +3,7 @@
 //! Segments fix the order of summation, so they depend only on the shape and the device. Blocks and panels
 //! only keep buffers within their limits, and change no bit of the result.
 
-use super::choice::Choice;
-use super::kernels::Variant;
+use super::kernels::{Choice, Variant};
 use super::problem::Problem;
 use crate::data::Layout;
 use crate::plan::BINDING_ALIGNMENT;

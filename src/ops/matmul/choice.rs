@@ -1,23 +1,18 @@
 //! Which kernel a multiply gets: by its shape and the device, then by tuning, and only once it has been validated.
 
 use super::cooperative::Cooperative;
-use super::kernels::Variant;
-use super::problem::Problem;
+use super::kernels::{Choice, Variant};
+use super::planner;
+use super::problem::{Precision, Problem};
+use crate::job::{Description, Operation, PlanContext, Results};
 use crate::ops::optional::has_shuffles;
-use crate::plan::{PlanContext, Trial};
+use crate::plan::{PlanBuilder, Trial};
 use crate::{DeviceKind, Engine, Matrix, Result};
 
 /// The time of a smaller job says more of the round trip than of its kernel.
 const LEAST_TUNED_OPERATIONS: f64 = 4e9;
 /// Beyond this, the length of a side no longer decides which kernel is fastest.
 const AMPLE_SIDE: usize = 4096;
-
-#[derive(Clone, Copy, Debug)]
-pub(super) struct Choice {
-    /// It fixes the order of summation, which `variant` keeps.
-    pub default: Variant,
-    pub variant: Variant,
-}
 
 fn operations(problem: &Problem) -> f64 {
     2.0 * problem.shape().map(|side| side as f64).iter().product::<f64>()
@@ -32,11 +27,9 @@ fn is_valid(context: &PlanContext, variant: Variant) -> Result<bool> {
 
 /// The kernels that tuning chooses among. The first is the default, and has been validated.
 fn candidates(context: &PlanContext, problem: &Problem) -> Result<Vec<Variant>> {
-    if let Some(variant) = problem.forced {
-        return Ok(vec![variant]);
-    }
     let (shape, device) = (problem.shape(), &context.device);
-    let cooperative = Cooperative::candidates(context, problem.precision, shape);
+    let cooperative =
+        Cooperative::candidates(context, if problem.precision == Precision::F32 { 2 } else { 1 }, shape);
     let mut candidates: Vec<_> = cooperative.into_iter().map(Variant::Cooperative).collect();
     if !candidates.first().map_or(Ok(false), |&first| is_valid(context, first))? {
         let shuffles = device.kind == DeviceKind::Software && has_shuffles(context)?;
@@ -75,7 +68,26 @@ pub(super) fn every_choice(context: &PlanContext, problem: &Problem) -> Result<V
     Ok(choices)
 }
 
-/// The shape is ragged. The odd rows of A lead with a value that meets a zero, and leaves the others so small that
+/// A multiply with a given kernel.
+struct Check<'a>(Problem<'a>, Variant);
+
+impl<'a> Operation<'a, Matrix> for Check<'a> {
+    fn describe(&self) -> Description {
+        self.0.describe()
+    }
+
+    fn plan(
+        &mut self,
+        context: &PlanContext,
+        plan: &mut PlanBuilder<'a>,
+        _: &mut Results<Matrix>,
+    ) -> Result<()> {
+        let (choice, memory) = (Choice { default: self.1, variant: self.1 }, context.memory_left(plan)?);
+        planner::plan(context, &self.0, choice, memory, &|_| false, plan)
+    }
+}
+
+/// Whether a kernel gets a known answer right. The shape is ragged. The odd rows of A lead with a value that meets a zero, and leaves the others so small that
 /// their low parts are subnormal in f16.
 fn is_right(engine: &Engine, own: Cooperative) -> Result<bool> {
     let [m, n, k] = [own.tile()[0] - 3, own.tile()[1] + 5, 70];
@@ -84,9 +96,10 @@ fn is_right(engine: &Engine, own: Cooperative) -> Result<bool> {
     let lead = if own.planes == 2 { 131_072.0 } else { 1.0 };
     let a = Matrix::from_fn(m, k, |row, at| if at == 0 && row % 2 == 1 { lead } else { value(row, at) });
     let b = Matrix::from_fn(k, n, |at, column| if at == 0 { 0.0 } else { value(column + m, at) });
-    let mut matmul = engine.matmul(&a, &b);
-    matmul.forced = Some(Variant::Cooperative(own));
-    let (got, tolerance) = (matmul.run()?, if own.planes == 2 { 5e-6 } else { 1e-3 });
+    let problem = Problem::new([a.view(), b.view()], (1.0, 0.0), None, None)?;
+    let check = Check(Problem { is_check: true, ..problem }, Variant::Cooperative(own));
+    let (got, tolerance) =
+        (engine.run(check, Matrix::zeros(m, n)?, None)?, if own.planes == 2 { 5e-6 } else { 1e-3 });
     Ok((0..m * n).all(|at| {
         let exact: f64 = (0..k).map(|i| f64::from(a[(at / n, i)]) * f64::from(b[(i, at % n)])).sum();
         (f64::from(got.values()[at]) - exact).abs() <= tolerance * exact

@@ -2,11 +2,10 @@
 
 use std::sync::Arc;
 
-use super::Precision;
-use super::kernels::{COMMON, Load};
+use super::operand::{COMMON, Load};
 use crate::device::Fragments;
 use crate::kernel::Program;
-use crate::plan::PlanContext;
+use crate::plan::DeviceContext;
 use crate::{Backend, Result};
 
 const KERNEL: &str = include_str!("../../../shaders/matmul/cooperative.wgsl");
@@ -27,9 +26,8 @@ pub(super) struct Cooperative {
 
 impl Cooperative {
     /// The default first, and then others that give the same bits.
-    pub fn candidates(context: &PlanContext, precision: Precision, [m, n, k]: [usize; 3]) -> Vec<Self> {
+    pub fn candidates(context: &DeviceContext, planes: usize, [m, n, k]: [usize; 3]) -> Vec<Self> {
         let Some(fragments) = context.device.fragments else { return Vec::new() };
-        let planes = if precision == Precision::F32 { 2 } else { 1 };
         // Fragments of 8 run on the units that do plain f32, where three products cannot gain.
         let has_gain = !fragments.are_emulated && (planes == 1 || fragments.side == 16);
         let is_large =
@@ -125,7 +123,7 @@ impl Cooperative {
     }
 
     /// The kernel that packs an operand, and the lines and the length of K that one workgroup takes.
-    pub fn packer(self, context: &PlanContext, load: Load) -> Result<(Arc<Program>, [usize; 2])> {
+    pub fn packer(self, context: &DeviceContext, load: Load) -> Result<(Arc<Program>, [usize; 2])> {
         let invocations = if self.fragments.are_emulated { 32 } else { 256 };
         // Neighbours read neighbouring memory. Two planes read a step twice, which must stay in the cache meanwhile.
         let quads = match (load.is_along_k(), self.planes) {

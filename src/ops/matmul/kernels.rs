@@ -3,14 +3,12 @@
 use std::sync::Arc;
 
 use super::cooperative::Cooperative;
-use super::panels::Bound;
+use super::operand::{Bound, COMMON, Load};
 use crate::data::Layout;
 use crate::kernel::Program;
-use crate::plan::PlanContext;
+use crate::plan::DeviceContext;
 use crate::{DeviceInfo, DeviceKind, Result};
 
-pub(super) const COMMON: &str = include_str!("../../../shaders/matmul/common.wgsl");
-const OPERAND: &str = include_str!("../../../shaders/matmul/operand.wgsl");
 const TILED: &str = include_str!("../../../shaders/matmul/tiled.wgsl");
 const THIN: &str = include_str!("../../../shaders/matmul/thin.wgsl");
 const SOFTWARE: &str = include_str!("../../../shaders/matmul/software.wgsl");
@@ -25,67 +23,6 @@ const DEEP_TILE_BYTES: u32 = 24 << 10;
 pub(super) const FOLD_INVOCATIONS: usize = 128;
 pub(super) const PLANES_A_STEP: usize = 64;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Way {
-    AlongK,
-    AlongLines,
-    Scalar,
-}
-
-/// How a kernel loads an operand, whose layout has a row for each line and a column for each k.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Load {
-    way: Way,
-    is_f16: bool,
-}
-
-impl Load {
-    pub fn of(&Bound { layout, is_f16, .. }: &Bound) -> Self {
-        let in_vec4s = |layout: Layout| {
-            layout.column_stride == 1
-                && layout.offset.is_multiple_of(4)
-                && (layout.rows == 1 || layout.row_stride.is_multiple_of(4))
-        };
-        let way = match (in_vec4s(layout), in_vec4s(layout.transposed())) {
-            (true, _) => Way::AlongK,
-            (_, true) => Way::AlongLines,
-            _ => Way::Scalar,
-        };
-        Self { way, is_f16 }
-    }
-
-    pub fn is_along_k(self) -> bool {
-        self.way == Way::AlongK
-    }
-
-    pub fn name(self) -> String {
-        format!("{}{}", ['k', 'l', 's'][self.way as usize], if self.is_f16 { "16" } else { "" })
-    }
-
-    pub fn wgsl(self, name: &str, binding: u32, lines: &str) -> String {
-        let (word, values) = match (self.way, self.is_f16) {
-            (Way::Scalar, false) => ("f32", "OPERAND[at]"),
-            (Way::Scalar, true) => ("u32", "unpack2x16float(OPERAND[at / 2u] >> (at % 2u * 16u)).x"),
-            (_, false) => ("vec4f", "OPERAND[at / 4u]"),
-            (_, true) => {
-                ("vec2u", "unpack2x16float(OPERAND[at / 4u].x), unpack2x16float(OPERAND[at / 4u].y)")
-            }
-        };
-        let text = format!(
-            "{OPERAND}
-            alias OPERAND_word = {word};
-            const OPERAND_BINDING = {binding};
-            const OPERAND_ALONG_K = {};
-            const OPERAND_ALONG_LINES = {};
-            fn OPERAND_load(at: u32) -> vec4f {{ return vec4f({values}); }}
-            fn OPERAND_lines() -> u32 {{ return shape.{lines}; }}\n",
-            self.way == Way::AlongK,
-            self.way == Way::AlongLines,
-        );
-        text.replace("OPERAND", name)
-    }
-}
-
 /// A kernel that multiplies. Each shader describes its own.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Variant {
@@ -93,6 +30,13 @@ pub(super) enum Variant {
     Thin { invocations: usize, lanes: usize, lanes_adjacent: bool },
     Software { shuffles: bool },
     Cooperative(Cooperative),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Choice {
+    /// It fixes the order of summation, which `variant` keeps.
+    pub default: Variant,
+    pub variant: Variant,
 }
 
 impl Variant {
@@ -167,10 +111,9 @@ impl Variant {
         format!("matmul_{family}_{}x{}", self.tile()[0], self.tile()[1])
     }
 
-    pub fn program(self, context: &PlanContext, operands: [&Bound; 2]) -> Result<Arc<Program>> {
+    pub fn program(self, context: &DeviceContext, operands: [&Bound; 2]) -> Result<Arc<Program>> {
         let scalar = matches!(self, Self::Software { .. });
-        let [a, b] =
-            operands.map(Load::of).map(|load| if scalar { Load { way: Way::Scalar, ..load } } else { load });
+        let [a, b] = operands.map(Load::of).map(|load| if scalar { load.scalar() } else { load });
         context.trusted(format!("{}_{}{}", self.name(), a.name(), b.name()), || self.wgsl([a, b]))
     }
 
@@ -201,7 +144,7 @@ impl Variant {
     }
 }
 
-pub(super) fn fold(context: &PlanContext, in_place: bool) -> Result<Arc<Program>> {
+pub(super) fn fold(context: &DeviceContext, in_place: bool) -> Result<Arc<Program>> {
     let name = if in_place { "matmul_fold_in_place" } else { "matmul_fold" };
     context.trusted(name.into(), || {
         format!(

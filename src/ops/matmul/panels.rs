@@ -3,43 +3,21 @@
 use std::ops::Range;
 
 use super::blocking::{gathered, packed};
-use super::operation::{Routes, Source};
+use super::operand::Bound;
 use crate::MatrixView;
-use crate::data::Layout;
-use crate::plan::{BINDING_ALIGNMENT, Plan, Region, Restore, Task};
+use crate::data::{Layout, Values};
+use crate::plan::{PlanBuilder, Region, Restore, Upload};
+use crate::util::runs;
 
-/// A part of a matrix on the device. The layout counts from the start of the region.
-#[derive(Clone, Copy)]
-pub(super) struct Bound {
-    pub region: Region,
-    pub layout: Layout,
-    pub is_f16: bool,
-}
-
-impl Bound {
-    /// The smallest binding of a buffer that holds all of `layout`.
-    pub fn within(buffer: Region, layout: Layout, value_bytes: usize) -> Self {
-        let start = (layout.offset * value_bytes) as u64 / BINDING_ALIGNMENT * BINDING_ALIGNMENT;
-        let end = ((layout.offset + layout.span()).next_multiple_of(4) * value_bytes) as u64;
-        Self {
-            region: buffer.part(start, end - start),
-            layout: Layout { offset: layout.offset - start as usize / value_bytes, ..layout },
-            is_f16: value_bytes == 2,
-        }
-    }
-
-    pub fn of_f32(region: Region, layout: Layout) -> Self {
-        Self { region, layout, is_f16: false }
-    }
-}
+/// Short lines are gathered up to this many values before they are written to staging memory.
+const BATCH: usize = 8 << 10;
+const LONG_LINE: usize = 256;
 
 /// A buffer for copies of parts, and the part that it holds.
 type Slot = Option<(Region, [Range<usize>; 2])>;
 
 pub(super) struct Panels<'a> {
-    /// Which of the job's matrices it is.
-    matrix: usize,
-    view: &'a MatrixView<'a>,
+    view: MatrixView<'a>,
     gather: bool,
     /// The values in the largest copy.
     capacity: usize,
@@ -49,28 +27,15 @@ pub(super) struct Panels<'a> {
 impl<'a> Panels<'a> {
     /// No part is larger than `largest`. `wanted` of them are kept at once if that takes no more than
     /// `memory` bytes, and otherwise one.
-    pub fn new(
-        matrix: usize,
-        view: &'a MatrixView<'a>,
-        gather: bool,
-        largest: [usize; 2],
-        wanted: usize,
-        memory: u64,
-    ) -> Self {
+    pub fn new(view: &MatrixView<'a>, gather: bool, largest: [usize; 2], wanted: usize, memory: u64) -> Self {
         let part = view.layout.block(&(0..largest[0]), &(0..largest[1]));
         let capacity = if gather { gathered(&part).1 } else { packed(&part).1 };
         let slots = if wanted as u128 * capacity as u128 * 4 <= memory.into() { wanted.max(1) } else { 1 };
-        Self { matrix, view, gather, capacity, slots: vec![None; slots] }
+        Self { view: view.clone(), gather, capacity, slots: vec![None; slots] }
     }
 
     /// Part number `index`, copied to the device unless it is there already.
-    pub fn get(
-        &mut self,
-        plan: &mut Plan,
-        routes: &mut Routes,
-        index: usize,
-        ranges: [Range<usize>; 2],
-    ) -> Bound {
+    pub fn get(&mut self, plan: &mut PlanBuilder<'a>, index: usize, ranges: [Range<usize>; 2]) -> Bound {
         let part = self.view.layout.block(&ranges[0], &ranges[1]);
         let resident = self.view.data.on_device().map(|buffer| plan.resident(buffer));
         if let Some(buffer) = resident.filter(|_| !self.gather) {
@@ -89,19 +54,55 @@ impl<'a> Panels<'a> {
         let region = buffer.part(0, len as u64 * 4);
         if slot.replace((buffer, ranges.clone())).is_none_or(|(_, held)| held != ranges || self.gather) {
             match resident {
-                Some(from) => plan.tasks.extend((0..part.columns).map(|column| {
+                Some(from) => (0..part.columns).for_each(|column| {
                     let bytes = part.block(&(0..part.rows), &(0..1)).span() as u64 * 4;
                     let [from, to] = [(from, part), (region, layout)]
                         .map(|(r, l)| r.part(l.at(0, column) as u64 * 4, bytes));
-                    Task::Copy { from, to }
-                })),
+                    plan.copy(from, to);
+                }),
                 None => {
                     let lines = if part.is_by_rows() { part } else { part.transposed() };
-                    routes.sources.push(Source { matrix: self.matrix, lines });
-                    plan.tasks.push(Task::Upload { source: routes.sources.len() - 1, to: region });
+                    let values = self.view.data.clone();
+                    plan.upload(region, move |upload| pack_lines(&values, lines, upload));
                 }
             }
         }
         Bound::of_f32(region, layout)
     }
+}
+
+/// Uploads the rows of `lines` as f32, each padded with zeros to a multiple of 4.
+fn pack_lines(data: &Values, lines: Layout, Upload { offset, len, staging, output }: Upload) {
+    let (values, halves) = (if data.len() == 0 { output } else { data.floats() }, data.halves());
+    let runs = runs(offset / 4, len / 4, lines.columns.next_multiple_of(4));
+    let runs = runs.map(|(line, run)| {
+        (lines.at(line, run.start), run.end.min(lines.columns).saturating_sub(run.start), run.len())
+    });
+    if halves.is_empty() && lines.column_stride == 1 && lines.columns >= LONG_LINE {
+        let pieces = runs.flat_map(|(first, real, len)| {
+            [values.get(first..first + real).unwrap_or_default(), &[0.0; 3][..len - real]]
+        });
+        return staging.gather(0, &pieces.map(bytemuck::cast_slice).collect::<Vec<_>>());
+    }
+    let mut written = 0;
+    let mut write = |values: &[f32]| {
+        staging.write(written, bytemuck::cast_slice(values));
+        written += size_of_val(values);
+    };
+    let mut batch = Vec::new();
+    for (first, real, len) in runs {
+        match lines.column_stride {
+            stride if !halves.is_empty() => {
+                batch.extend((0..real).map(|at| halves[first + at * stride].to_f32()))
+            }
+            1 if real > 0 => batch.extend_from_slice(&values[first..][..real]),
+            stride => batch.extend((0..real).map(|at| values[first + at * stride])),
+        }
+        batch.resize(batch.len() + len - real, 0.0);
+        if batch.len() >= BATCH {
+            write(&batch);
+            batch.clear();
+        }
+    }
+    write(&batch);
 }

@@ -3,24 +3,18 @@
 use std::ops::Range;
 
 use super::blocking::Blocking;
-use super::choice::Choice;
 use super::cooperative::Cooperative;
-use super::destination::Rects;
-use super::kernels::{self, FOLD_INVOCATIONS, Load, PLANES_A_STEP, Variant};
-use super::operation::{Routes, Sink};
-use super::panels::{Bound, Panels};
+use super::kernels::{self, Choice, FOLD_INVOCATIONS, PLANES_A_STEP, Variant};
+use super::operand::{Bound, Load};
+use super::panels::Panels;
 use super::problem::Problem;
 use crate::data::Layout;
-use crate::ops::launch::{Launch, float};
-use crate::ops::scratch::Scratch;
-use crate::plan::{Plan, PlanContext, Region, Stage, Task};
+use crate::plan::{self, DeviceContext, Launch, PlanBuilder, Region, ReusedBuffer, float};
 use crate::util::pieces;
 use crate::{Error, Result};
 
 /// Keeps a fold under old lavapipe's cap on loop iterations.
 const MAX_FOLD_STEPS: u32 = 256;
-/// Less than this would cut a multiply into uselessly small pieces.
-pub(super) const LEAST_MEMORY: u64 = 512 << 10;
 /// A binding that a kernel declares and never touches still needs a buffer.
 const UNUSED_BYTES: u64 = 16;
 
@@ -31,12 +25,11 @@ struct Block {
     down: usize,
 }
 
-struct Planner<'a> {
-    context: &'a PlanContext,
-    problem: &'a Problem<'a>,
+struct Planner<'p, 'a> {
+    context: &'p DeviceContext,
+    problem: &'p Problem<'a>,
     blocking: Blocking,
-    plan: &'a mut Plan,
-    routes: Routes,
+    plan: &'p mut PlanBuilder<'a>,
     operands: [Panels<'a>; 2],
     c: Option<Panels<'a>>,
     /// The job's own buffers, where it needs them.
@@ -44,30 +37,25 @@ struct Planner<'a> {
     carry: Option<Region>,
     out: Option<Region>,
     /// The two packed operands, and their notes.
-    packed: [Scratch; 3],
+    packed: [ReusedBuffer; 3],
 }
 
-/// Adds the multiply to `plan`, in at most `memory` bytes of its own, without the blocks that are `finished`.
-pub(super) fn plan(
-    context: &PlanContext,
-    problem: &Problem,
+/// Adds the multiply to `plan`, in at most `memory` bytes of its own, without the blocks that are finished.
+pub(super) fn plan<'a>(
+    context: &DeviceContext,
+    problem: &Problem<'a>,
     choice: Choice,
     memory: u64,
-    finished: &Rects,
-    plan: &mut Plan,
-) -> Result<Routes> {
+    is_finished: &dyn Fn(&plan::Block) -> bool,
+    plan: &mut PlanBuilder<'a>,
+) -> Result<()> {
     let [m, n, k] = problem.shape();
     if m == 0 || n == 0 {
-        return Ok(Routes::default());
+        return Ok(());
     }
-    context.check_room(LEAST_MEMORY)?;
-    if let Some((buffer, len, layout)) =
-        problem.out.as_ref().and_then(|out| Some((out.data.on_device()?, out.data.len(), out.layout)))
-    {
-        let known = plan.buffers.len();
-        let at = plan.resident(buffer).buffer;
+    if let Some((out, buffer)) = problem.out.as_ref().and_then(|out| Some((out, out.data.on_device()?))) {
         let ignores_contents = problem.beta == 0.0 || problem.c.is_some();
-        plan.buffers[at].replaced |= at >= known && ignores_contents && layout.rows * layout.columns == len;
+        plan.resident_result(buffer, ignores_contents && m * n == out.data.len());
     }
     let blocking = Blocking::new(problem, choice, &context.device, memory);
     let Blocking { block: [rows, columns], panel, gather, direct, segments, .. } = blocking;
@@ -89,11 +77,10 @@ pub(super) fn plan(
         carry: scratch(!direct, if carries { 2 * plane_bytes } else { UNUSED_BYTES }),
         out: scratch(!direct && problem.out.is_none(), plane_bytes),
         operands: [
-            Panels::new(0, a, gather[0], [rows, panel], a_wanted, memory / 8),
-            Panels::new(1, b, gather[1], [columns, panel], panels, memory / 4),
+            Panels::new(a, gather[0], [rows, panel], a_wanted, memory / 8),
+            Panels::new(b, gather[1], [columns, panel], panels, memory / 4),
         ],
-        c: problem.c.as_ref().map(|c| Panels::new(2, c, false, [rows, columns], 1, 0)),
-        routes: Routes::default(),
+        c: problem.c.as_ref().map(|c| Panels::new(c, false, [rows, columns], 1, 0)),
         packed: Default::default(),
         context,
         problem,
@@ -102,17 +89,15 @@ pub(super) fn plan(
     };
     for columns in pieces(0..n, columns) {
         for (down, rows) in pieces(0..m, rows).enumerate() {
-            if finished.cover(problem.as_asked([rows.clone(), columns.clone()])) {
-                planner.plan.skipped += rows.len() as f64 * columns.len() as f64 * k.max(1) as f64;
-            } else {
+            if !is_finished(&problem.output_block([rows.clone(), columns.clone()])) {
                 planner.block(&Block { rows, columns: columns.clone(), down })?;
             }
         }
     }
-    Ok(planner.routes)
+    Ok(())
 }
 
-impl Planner<'_> {
+impl Planner<'_, '_> {
     fn block(&mut self, block: &Block) -> Result<()> {
         let Blocking { panel, segment, direct, .. } = self.blocking;
         let (rows, columns, k) = (block.rows.len(), block.columns.len(), self.problem.shape()[2]);
@@ -138,9 +123,16 @@ impl Planner<'_> {
             self.fold(block, 0..0, sums, out)?;
         }
         if resident.is_none() {
-            self.routes.sinks.push(Sink { rows: block.rows.clone(), columns: block.columns.clone() });
-            let from = out.region.part(0, (rows * padded.row_stride) as u64 * 4);
-            self.plan.tasks.push(Task::Read { from, sink: self.routes.sinks.len() - 1, is_final: true });
+            let (to, pitch) = (
+                self.problem.output_block([block.rows.clone(), block.columns.clone()]),
+                4 * padded.row_stride,
+            );
+            self.plan.read_lines(
+                out.region.part(0, (rows * pitch) as u64),
+                to,
+                [4, pitch],
+                self.problem.flipped,
+            );
         }
         Ok(())
     }
@@ -150,8 +142,8 @@ impl Planner<'_> {
         let (m, n, k) = (block.rows.len(), block.columns.len(), ks.len());
         let whole_k = self.problem.shape()[2];
         let a_index = block.down * whole_k.div_ceil(self.blocking.panel) + panel;
-        let a = self.operands[0].get(self.plan, &mut self.routes, a_index, [block.rows.clone(), ks.clone()]);
-        let b = self.operands[1].get(self.plan, &mut self.routes, panel, [block.columns.clone(), ks.clone()]);
+        let a = self.operands[0].get(self.plan, a_index, [block.rows.clone(), ks.clone()]);
+        let b = self.operands[1].get(self.plan, panel, [block.columns.clone(), ks.clone()]);
         let program = variant.program(self.context, [&a, &b])?;
         let ([packed_a, packed_b, notes], b_notes) = match variant {
             Variant::Cooperative(kernel) => self.pack(kernel, [a, b])?,
@@ -175,7 +167,7 @@ impl Planner<'_> {
             ("resume", usize::from(!ks.start.is_multiple_of(segment))),
             ("alpha", float(alpha)),
             ("b_notes", b_notes / 16),
-            ("is_check", usize::from(self.problem.forced.is_some())),
+            ("is_check", usize::from(self.problem.is_check)),
         ];
         let buffers = [
             ("a", a.region),
@@ -191,8 +183,8 @@ impl Planner<'_> {
         let steps = k.min(segment).div_ceil(variant.step());
         let launch = Launch { program, fields: &sizes, buffers: &buffers, grid, steps };
         let stage =
-            launch.stage(self.plan, &self.context.device, k.min(variant.step()).next_power_of_two())?;
-        self.plan.tasks.push(Task::Stage(Stage { weight: m as f64 * n as f64 * k as f64, ..stage }));
+            launch.add_to(self.plan, &self.context.device, k.min(variant.step()).next_power_of_two())?;
+        stage.weight = m as f64 * n as f64 * k as f64;
         Ok(())
     }
 
@@ -200,10 +192,10 @@ impl Planner<'_> {
     /// that a stage has written is brought back after a loss.
     fn pack(&mut self, kernel: Cooperative, operands: [Bound; 2]) -> Result<([Region; 3], usize)> {
         let sizes = operands.map(|Bound { layout, .. }| kernel.notes_bytes(layout.rows, layout.columns));
-        let mut regions = [self.packed[2].working(self.plan, sizes[0] + sizes[1]); 3];
+        let mut regions = [self.packed[2].scratch(self.plan, sizes[0] + sizes[1]); 3];
         for (side, operand) in operands.iter().enumerate() {
             let Layout { rows, columns: k, offset, row_stride, column_stride } = operand.layout;
-            regions[side] = self.packed[side].working(self.plan, kernel.packed_bytes(rows, k));
+            regions[side] = self.packed[side].scratch(self.plan, kernel.packed_bytes(rows, k));
             let (program, [lines, chunk]) = kernel.packer(self.context, Load::of(operand))?;
             let fields = [
                 ("m", rows),
@@ -216,8 +208,7 @@ impl Planner<'_> {
             let buffers = [("a", operand.region), ("packed", regions[side]), ("notes", notes)];
             let grid = [rows.div_ceil(lines), kernel.padded(k).div_ceil(chunk), 1];
             let launch = Launch { program, fields: &fields, buffers: &buffers, grid, steps: 1 };
-            let stage = launch.stage(self.plan, &self.context.device, k.min(chunk).next_power_of_two())?;
-            self.plan.tasks.push(Task::Stage(stage));
+            launch.add_to(self.plan, &self.context.device, k.min(chunk).next_power_of_two())?;
         }
         Ok((regions, sizes[0]))
     }
@@ -227,8 +218,7 @@ impl Planner<'_> {
         let Problem { alpha, beta, .. } = *self.problem;
         let last = segments.end == self.blocking.segments;
         let ranges = [block.rows.clone(), block.columns.clone()];
-        let c =
-            self.c.as_mut().filter(|_| last).map_or(sums, |c| c.get(self.plan, &mut self.routes, 0, ranges));
+        let c = self.c.as_mut().filter(|_| last).map_or(sums, |c| c.get(self.plan, 0, ranges));
         let program = kernels::fold(self.context, beta != 0.0 && self.c.is_none())?;
         let sizes = [
             ("m", m),
@@ -254,13 +244,12 @@ impl Planner<'_> {
         let (grid, steps) =
             ([(m * n).div_ceil(FOLD_INVOCATIONS), 1, 1], segments.len().div_ceil(PLANES_A_STEP).max(1));
         let launch = Launch { program, fields: &sizes, buffers: &buffers, grid, steps };
-        let stage = launch.stage(
+        let stage = launch.add_to(
             self.plan,
             &self.context.device,
             segments.len().min(PLANES_A_STEP).next_power_of_two(),
         )?;
-        let weight = (m * n * segments.len().max(1)) as f64;
-        self.plan.tasks.push(Task::Stage(Stage { weight, max_steps: MAX_FOLD_STEPS, ..stage }));
+        (stage.weight, stage.max_steps) = ((m * n * segments.len().max(1)) as f64, MAX_FOLD_STEPS);
         Ok(())
     }
 }

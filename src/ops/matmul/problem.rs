@@ -1,8 +1,32 @@
 //! A multiply, checked, and turned the way that the kernels take it.
 
-use super::Precision;
+use std::ops::Range;
+
 use super::kernels::Variant;
+use crate::checkpoint::Fingerprint;
+use crate::engine::{Demand, Reach};
+use crate::job::Description;
+use crate::plan::Block;
+use crate::util::hash;
 use crate::{Error, MatrixView, Result};
+
+/// How exactly a multiply treats its operands. Sums and results are f32 either way. It parses from, and displays
+/// as, its name in lower case.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Precision {
+    /// Within 2e-5.
+    F32,
+    /// Operands may be rounded to f16, which is several times faster on cooperative matrices. The result is within
+    /// 1.2e-3, or 2e-4 if they were f16 already. A value below 6.2e-5 may err by 6e-8, and one above 65,504 may
+    /// become infinite.
+    F16,
+}
+
+crate::util::named!(Precision, "precisions": F32 "f32", F16 "f16");
+
+/// Rows and columns of the result, as the kernels count them.
+pub(super) type Rect = [Range<usize>; 2];
 
 #[derive(Clone, Debug)]
 pub(crate) struct Problem<'a> {
@@ -10,15 +34,15 @@ pub(crate) struct Problem<'a> {
     pub operands: [MatrixView<'a>; 2],
     pub alpha: f32,
     pub beta: f32,
-    /// C, unless beta is 0 or C is `out` itself.
+    /// C, unless beta is 0 or C is `out` itself. One with no values stands for the caller's memory that is updated in place.
     pub c: Option<MatrixView<'a>>,
     /// Where the result goes, if it stays on the device.
     pub out: Option<MatrixView<'a>>,
     /// Whether all of this describes the transpose of what the caller asked for.
     pub flipped: bool,
     pub precision: Precision,
-    /// The kernel that a check is for.
-    pub(super) forced: Option<Variant>,
+    /// Whether it only validates a kernel, which must then not fall back to plain arithmetic.
+    pub(super) is_check: bool,
 }
 
 impl<'a> Problem<'a> {
@@ -66,7 +90,7 @@ impl<'a> Problem<'a> {
             out: out.map(turn),
             flipped,
             precision,
-            forced: None,
+            is_check: false,
         })
     }
 
@@ -77,13 +101,58 @@ impl<'a> Problem<'a> {
     }
 
     /// A pair for the kernels' rows and columns, in the order of the caller's.
-    pub fn as_asked<T>(&self, [rows, columns]: [T; 2]) -> [T; 2] {
+    pub fn in_callers_order<T>(&self, [rows, columns]: [T; 2]) -> [T; 2] {
         if self.flipped { [columns, rows] } else { [rows, columns] }
+    }
+
+    /// The block of the output that a rectangle is.
+    pub(super) fn output_block(&self, rect: Rect) -> Block {
+        Block::rectangle(self.in_callers_order(rect))
     }
 
     pub fn result_shape(&self) -> [usize; 2] {
         let [m, n, _] = self.shape();
-        self.as_asked([m, n])
+        self.in_callers_order([m, n])
+    }
+
+    pub fn describe(&self) -> Description {
+        let on_host = self.out.is_none().then(|| Block::rectangle(self.result_shape().map(|side| 0..side)));
+        Description::new(self.name(), on_host, self.demand())
+    }
+
+    fn demand(&self) -> Demand {
+        let Problem { operands, c, out, .. } = self;
+        let [m, n, k] = self.shape().map(|side| side as f64);
+        let views = || operands.iter().chain(c).chain(out);
+        let sizes = views()
+            .filter(|view| view.data.on_device().is_none())
+            .map(|view| (view.rows() * view.columns()) as f64);
+        let bytes = 4.0 * (sizes.sum::<f64>() + if out.is_some() { 0.0 } else { m * n });
+        let reach =
+            if views().any(|view| view.data.on_device().is_some()) { Reach::Pinned } else { Reach::Anywhere };
+        // Memory limits a narrow multiply, and not arithmetic.
+        Demand {
+            class: hash(("matmul", (m.min(n).min(k) as u64).clamp(1, 256).ilog2(), reach == Reach::Pinned)),
+            work: Some(2.0 * m * n * k),
+            bytes,
+            reach,
+        }
+    }
+
+    pub fn fingerprint(&self) -> u128 {
+        let mut print = Fingerprint::default();
+        print.bytes(if self.precision == Precision::F16 { "matmul f16" } else { "matmul" });
+        print.numbers([self.alpha.to_bits().into(), self.beta.to_bits().into()]);
+        let [a, b] = &self.operands;
+        for view in if self.flipped { [b, a] } else { [a, b] }.into_iter().chain(&self.c) {
+            let layout = view.layout;
+            print.numbers(
+                [layout.rows, layout.columns, layout.row_stride, layout.column_stride]
+                    .map(|size| size as u64),
+            );
+            print.bytes(view.data.bytes(layout.offset..layout.offset + layout.span()));
+        }
+        print.finish()
     }
 
     pub fn name(&self) -> String {

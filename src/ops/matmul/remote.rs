@@ -1,16 +1,16 @@
 //! A multiply on the server.
 
-use super::destination::Destination;
-use super::operation::MatmulOperation;
 use super::problem::Problem;
-use crate::client::{Arrival, Client, Remote, misfit};
+use crate::client::{Client, ServerReply, unexpected_reply};
 use crate::data::Layout;
+use crate::job::{Output, Remote, Results};
+use crate::plan::Block;
 use crate::protocol::{self, Parcel, Part, Real, Request, Source};
 use crate::{MatrixView, Result};
 
 impl Problem<'_> {
     /// `destination` holds a C that has no values of its own.
-    pub(in crate::ops) fn request<'s>(
+    pub(in crate::ops) fn to_protocol<'s>(
         &'s self,
         client: &Client,
         parcel: &mut Parcel<'s>,
@@ -35,7 +35,7 @@ impl Problem<'_> {
                 strides: Some([row_stride, column_stride]),
             })
         };
-        let [a, b] = self.as_asked(self.operands.each_ref());
+        let [a, b] = self.in_callers_order(self.operands.each_ref());
         Ok(protocol::Matmul {
             a: matrix(a, false)?,
             b: matrix(b, true)?,
@@ -67,29 +67,18 @@ fn pack<'s, T: bytemuck::Pod + Send + Sync>(
     )
 }
 
-impl<D: Destination> Remote for MatmulOperation<'_, D> {
-    fn request<'s>(&'s self, client: &Client, parcel: &mut Parcel<'s>) -> Result<Request> {
-        Ok(Request::Matmul(Box::new(self.problem.request(client, parcel, self.destination.values())?)))
+impl<O: Output> Remote<O> for Problem<'_> {
+    fn request<'s>(&'s self, client: &Client, parcel: &mut Parcel<'s>, output: &'s O) -> Result<Request> {
+        Ok(Request::Matmul(Box::new(self.to_protocol(client, parcel, output.contents())?)))
     }
 
-    fn receive(&mut self, arrival: Arrival) -> Result<bool> {
-        let Some(Part { range, columns, .. }) = arrival.part else { return Ok(false) };
-        let (values, [m, n]) = (arrival.array("values")?.values::<f32>()?, self.problem.result_shape());
-        let rect = [range, columns.ok_or_else(misfit)?].map(|[start, end]| start..end);
-        if rect[0].end > m
-            || rect[1].end > n
-            || values.is_empty()
-            || values.len() != super::destination::area(&rect)
-        {
-            return Err(misfit());
-        }
-        let window = self.destination.window(&rect);
-        for (row, values) in values.chunks(rect[1].len()).enumerate() {
-            values
-                .iter()
-                .enumerate()
-                .for_each(|(column, &value)| window.values[window.layout.at(row, column)] = value);
-        }
-        self.commit(rect).map(|()| true)
+    fn receive_reply(&mut self, reply: ServerReply, results: &mut Results<O>) -> Result<()> {
+        let Some(Part { range, columns, .. }) = reply.part else { return Ok(()) };
+        let block =
+            Block::rectangle([range, columns.ok_or_else(unexpected_reply)?].map(|[start, end]| start..end));
+        results
+            .write_checked(&block, reply.array("values")?.bytes())?
+            .then_some(())
+            .ok_or_else(unexpected_reply)
     }
 }

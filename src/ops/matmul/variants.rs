@@ -1,24 +1,22 @@
 //! Every kernel that a multiply can have on a device.
 
-use super::Precision;
 use super::cooperative::Cooperative;
-use super::kernels::{Load, Variant, fold};
-use super::panels::Bound;
+use super::kernels::{Variant, fold};
+use super::operand::{Bound, Load};
 use crate::Result;
 use crate::data::Layout;
-use crate::plan::{PlanContext, Region};
+use crate::plan::{DeviceContext, PlanBuilder};
 
 /// On a device with cooperative matrices, only those that use them.
-pub(crate) fn build(context: &PlanContext) -> Result<()> {
+pub(crate) fn build(context: &DeviceContext) -> Result<()> {
     let (device, by_rows, mut variants) = (&context.device, Layout::row_major(8, 8), Vec::new());
-    let region = Region { buffer: 0, offset: 0, bytes: 0 };
+    let region = PlanBuilder::new("".into(), 0.0).scratch(0);
     let layouts = [by_rows, by_rows.transposed(), Layout { offset: 1, ..by_rows }];
     let operands =
         [false, true].map(|is_f16| layouts.map(|layout| Bound { region, layout, is_f16 })).concat();
     let sides = || (0..16).map(|doublings| 1 << doublings);
     for [m, n, k] in sides().flat_map(|m| sides().flat_map(move |n| sides().map(move |k| [m, n, k]))) {
-        let cooperative =
-            [Precision::F32, Precision::F16].map(|own| Cooperative::candidates(context, own, [m, n, k]));
+        let cooperative = [2, 1].map(|own| Cooperative::candidates(context, own, [m, n, k]));
         let mut own: Vec<_> = cooperative.concat().into_iter().map(Variant::Cooperative).collect();
         for b in [Layout::row_major(n, k), Layout::row_major(k, n).transposed()] {
             let plain = Variant::plain(m, &b, device, device.has_subgroups_of(8));

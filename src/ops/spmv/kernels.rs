@@ -3,9 +3,10 @@
 use std::sync::Arc;
 
 use super::csr::Csr;
+use crate::job::PlanContext;
 use crate::kernel::Program;
 use crate::ops::optional::has_butterflies;
-use crate::plan::PlanContext;
+use crate::plan::DeviceContext;
 use crate::{DeviceInfo, DeviceKind, Result};
 
 macro_rules! shader {
@@ -107,7 +108,7 @@ impl Variant {
 
     pub fn program(
         self,
-        context: &PlanContext,
+        context: &DeviceContext,
         [shuffles, gathered, coded]: [bool; 3],
     ) -> Result<Arc<Program>> {
         let lanes = self.lanes.unwrap_or(1);
@@ -136,12 +137,12 @@ impl Variant {
         })
     }
 
-    pub fn fold(self, context: &PlanContext) -> Result<Arc<Program>> {
+    pub fn fold(self, context: &DeviceContext) -> Result<Arc<Program>> {
         let wgsl = concat!(shader!("result"), shader!("exchange"), shader!("fold"));
         context.built_in(format!("spmv_fold{}", self.invocations), || self.sized(wgsl))
     }
 
-    pub fn gather(self, context: &PlanContext) -> Result<Arc<Program>> {
+    pub fn gather(self, context: &DeviceContext) -> Result<Arc<Program>> {
         context.built_in(format!("spmv_gather{}", self.invocations), || self.sized(shader!("gather")))
     }
 

@@ -1,5 +1,8 @@
 //! y = alpha A x + beta y for a sparse A, in f32, at any size.
 
+mod builder;
+#[cfg(feature = "cpu")]
+mod cpu;
 mod csr;
 mod diagonals;
 mod kernels;
@@ -12,173 +15,11 @@ mod remote;
 #[cfg(test)]
 mod tests;
 mod tiling;
-#[cfg(feature = "cpu")]
-mod twin;
 #[cfg(test)]
 pub(crate) mod variants;
 
-use std::sync::Arc;
-
+pub use builder::Spmv;
 pub use kernels::SpmvKernel;
 pub use matrix::SparseMatrix;
-use operation::SpmvOperation;
-pub use operation::VectorPart;
-use planner::Planner;
-pub(super) use planner::SparseSources;
+pub(super) use planner::SparseBuffers;
 pub(super) use problem::Problem;
-
-use super::allowance::Allowance;
-use crate::plan::{Plan, PlanContext};
-use crate::util::zeroed;
-use crate::{Buffer, Checkpoint, Data, Engine, Error, Job, Result};
-
-/// A sparse product that has not been started: `alpha * A * x + beta * y`.
-///
-/// Each element is within 2e-5 of the exact answer, relative to that element of
-/// `|alpha| |A| |x| + |beta| |y|`. On one device and with one kernel, its bits are the same in every run.
-///
-/// ```
-/// use gpuslice::{Engine, SparseMatrix};
-///
-/// let a = SparseMatrix::from_triplets([2, 3], &[(0, 0, 2.0), (0, 2, 3.0)])?;
-/// let mut y = [10.0, 20.0];
-/// Engine::new()?.spmv(&a, &[1.0, 5.0, 1.0]).beta(1.0).run_into(&mut y)?;
-/// assert_eq!(y, [15.0, 20.0]);
-/// # Ok::<(), gpuslice::Error>(())
-/// ```
-#[derive(Clone, Debug)]
-#[must_use = "nothing runs until `run` or `spawn`"]
-pub struct Spmv<'a> {
-    engine: Engine,
-    problem: Problem<'a>,
-    transpose: bool,
-    checkpoint: Option<Checkpoint>,
-}
-
-impl Engine {
-    /// Multiplies a sparse matrix by a vector, which is on the host or on the device.
-    pub fn spmv<'a>(&self, a: &SparseMatrix, x: impl Into<Data<'a, f32>>) -> Spmv<'a> {
-        let (matrix, x) = (a.clone(), x.into());
-        let problem =
-            Problem { matrix, x, y: None, out: None, alpha: 1.0, beta: 0.0, iterations: 1, kernel: None };
-        Spmv { engine: self.clone(), problem, transpose: false, checkpoint: None }
-    }
-}
-
-impl<'a> Spmv<'a> {
-    /// Uses the transpose of A. The matrix makes that once, and keeps it.
-    pub fn transpose(self) -> Self {
-        Self { transpose: !self.transpose, ..self }
-    }
-
-    /// The factor of the product, 1 by default.
-    pub fn alpha(mut self, alpha: f32) -> Self {
-        self.problem.alpha = alpha;
-        self
-    }
-
-    /// The factor of y, 0 by default. With 0, y is not read, so NaNs in it are ignored.
-    pub fn beta(mut self, beta: f32) -> Self {
-        self.problem.beta = beta;
-        self
-    }
-
-    /// The vector that `beta` multiplies. Without one, it is what the destination holds.
-    pub fn y(mut self, y: impl Into<Data<'a, f32>>) -> Self {
-        self.problem.y = Some(y.into());
-        self
-    }
-
-    /// Multiplies by A `count` times, and then applies alpha and beta once. The vectors must be on the host.
-    pub fn iterations(mut self, count: u64) -> Self {
-        self.problem.iterations = count;
-        self
-    }
-
-    /// Forces a kernel. By default the lengths of the rows choose it.
-    pub fn kernel(mut self, kernel: SpmvKernel) -> Self {
-        self.problem.kernel = Some(kernel);
-        self
-    }
-
-    /// Saves progress towards a new result in a folder, and resumes from what that holds. The vectors must be
-    /// on the host.
-    pub fn checkpoint(self, checkpoint: impl Into<Checkpoint>) -> Self {
-        Self { checkpoint: Some(checkpoint.into()), ..self }
-    }
-
-    /// Waits for the result.
-    pub fn run(self) -> Result<Vec<f32>> {
-        self.engine.run(self.for_new()?)
-    }
-
-    /// Writes the result into the caller's memory. After a failure, each element is final or untouched.
-    pub fn run_into(self, destination: &mut [f32]) -> Result<()> {
-        let problem = self.for_existing(None, destination.len())?;
-        self.engine.run(SpmvOperation::new(problem, None, (destination, |_| ()))?)
-    }
-
-    /// Writes the result into a buffer, which must not be x.
-    pub fn run_on_device(self, destination: &Buffer<f32>) -> Result<()> {
-        self.engine.run(self.for_device(destination)?)
-    }
-
-    /// Compiles the kernels that the product would use, so that it does not wait for them.
-    pub fn prepare(&self) -> Result<()> {
-        self.engine.prepare(Self { checkpoint: None, ..self.clone() }.for_new()?)
-    }
-
-    /// The product as a chain keeps it.
-    pub(super) fn in_chain(&self, out: &Buffer<f32>) -> Result<Problem<'a>> {
-        let problem = self.for_existing(Some(out), out.len())?;
-        if problem.y.iter().chain([&problem.x]).any(|vector| vector.on_device().is_none()) {
-            return Err(Error::input("a sparse product in a chain needs its vectors on the device")
-                .with_hint("`upload` them"));
-        }
-        Ok(problem)
-    }
-
-    /// For a result that is written over something that is there already.
-    fn for_existing(&self, out: Option<&Buffer<f32>>, len: usize) -> Result<Problem<'a>> {
-        if self.checkpoint.is_some() {
-            return Err(crate::checkpoint::result_not_new());
-        }
-        Problem { out: out.cloned(), ..self.problem.clone() }.checked(self.transpose, Some(len))
-    }
-
-    fn for_new(&self) -> Result<SpmvOperation<'a, Vec<f32>, Vec<f32>>> {
-        let problem = self.problem.clone().checked(self.transpose, None)?;
-        let destination = zeroed(problem.matrix.rows())?;
-        SpmvOperation::new(problem, self.checkpoint.clone(), (destination, std::mem::take))
-    }
-
-    fn for_device(&self, out: &Buffer<f32>) -> Result<SpmvOperation<'a, [f32; 0], ()>> {
-        SpmvOperation::new(self.for_existing(Some(out), out.len())?, None, ([], |_| ()))
-    }
-}
-
-impl Spmv<'static> {
-    /// Starts the product in the background. Ranges of the result arrive in order as they finish.
-    pub fn spawn(self) -> Result<Job<Vec<f32>, VectorPart>> {
-        self.engine.spawn(self.for_new()?)
-    }
-
-    /// Starts [`run_on_device`](Self::run_on_device) in the background. It delivers no parts.
-    pub fn spawn_on_device(self, destination: &Buffer<f32>) -> Result<Job<(), VectorPart>> {
-        self.engine.spawn(self.for_device(destination)?)
-    }
-}
-
-impl Problem<'_> {
-    /// Adds the product to a chain's plan.
-    pub(super) fn add_to(
-        &self,
-        context: &Arc<PlanContext>,
-        plan: &mut Plan,
-        sparse_sources: &mut SparseSources,
-    ) -> Result<()> {
-        let product = self.product(plan);
-        Planner::new(context, (&self.matrix, self.kernel), Allowance::default(), plan, sparse_sources)?
-            .product(product)
-    }
-}

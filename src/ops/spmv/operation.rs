@@ -1,297 +1,152 @@
-//! The host's side of a sparse product: its vectors, and the plans that lead to its result.
+//! A sparse product as a job.
 //!
 //! A power of the matrix takes several plans. Each but the last multiplies a few times on the device and
 //! brings the vector back, which is then what a recovery or a checkpoint goes on from.
 
-use std::ops::Range;
 use std::sync::Arc;
-use std::time::Duration;
 
-use super::planner::{Planner, Product, SparseSources, Vector};
+use rustc_hash::FxHashMap;
+
+use super::planner::{Planner, Product, SparseBuffers, Vector};
 use super::problem::Problem;
-use crate::channel::{Delivery, Staging};
-use crate::checkpoint::{Ledger, input_on_device};
-use crate::job::{Demand, Operation};
-use crate::ops::allowance::Allowance;
-use crate::plan::Plan;
-use crate::plan::PlanContext;
-use crate::util::zeroed;
-use crate::{Checkpoint, Data, Result};
+use crate::channel::Delivery;
+use crate::checkpoint::{Field, Fields};
+use crate::job::{Description, Operation, Output, PlanContext, PlanReason, Results};
+use crate::plan::{Block, PlanBuilder, ReadbackId, Strided};
+use crate::util::{place, zeroed};
+use crate::{Data, Result};
 
-/// Keeps a plan quick to make, however high the power.
-const PLAN_TASKS: usize = 1024;
-
-/// A finished range of a vector.
-#[derive(Clone, Debug, PartialEq)]
-#[non_exhaustive]
-pub struct VectorPart {
-    /// Its rows in the result.
-    pub rows: Range<usize>,
-    /// Its values.
-    pub values: Vec<f32>,
-}
-
-/// A power of the matrix times x, on its way to the result.
-#[derive(Default)]
-struct Power {
+pub(super) struct SpmvOperation<'a> {
+    problem: Problem<'a>,
+    /// The power of the matrix that x has been multiplied by so far, and that product.
     exponent: u64,
-    /// Empty while the exponent is 0.
-    values: Vec<f32>,
+    x: Data<'a, f32>,
+    /// The next such product, while it is being computed.
+    coming: Option<(u64, Vec<f32>)>,
+    /// The row of that at which each readback starts.
+    first_rows: FxHashMap<ReadbackId, usize>,
 }
 
-/// `D` holds a result for the host, and is empty for one on the device.
-pub(super) struct SpmvOperation<'a, D, T> {
-    pub problem: Arc<Problem<'a>>,
-    allowance: Allowance,
-    sparse_sources: SparseSources,
-    known: Power,
-    /// What the current plan brings back, unless that is the result.
-    coming: Option<Power>,
-    pub destination: D,
-    /// The rows of the result that are final, and those that a part has been taken for.
-    pub finished: usize,
-    taken: usize,
-    ledger: Option<Ledger<'a>>,
-    finish: fn(&mut D) -> T,
-}
-
-impl<'a, D: AsRef<[f32]> + AsMut<[f32]>, T> SpmvOperation<'a, D, T> {
-    pub fn new(
-        problem: Problem<'a>,
-        checkpoint: Option<Checkpoint>,
-        (destination, finish): (D, fn(&mut D) -> T),
-    ) -> Result<Self> {
-        let problem = Arc::new(problem);
-        let (allowance, sparse_sources, known, coming, ledger) = Default::default();
-        let mut operation = Self {
-            problem,
-            allowance,
-            sparse_sources,
-            known,
-            coming,
-            destination,
-            finished: 0,
-            taken: 0,
-            ledger,
-            finish,
-        };
-        operation.ledger = checkpoint.map(|checkpoint| operation.resume(checkpoint)).transpose()?;
-        if operation.problem.iterations == 0 {
-            operation.scale_x();
-        }
-        Ok(operation)
+impl<'a> SpmvOperation<'a> {
+    pub fn new(problem: Problem<'a>) -> Self {
+        Self { exponent: 0, x: problem.x.clone(), coming: None, first_rows: FxHashMap::default(), problem }
     }
 
-    /// A part is saved as its exponent, its first and end row, and its values.
-    fn resume(&mut self, checkpoint: Checkpoint) -> Result<Ledger<'a>> {
-        let problem = Arc::clone(&self.problem);
-        if problem.has_device_vector() {
-            return Err(input_on_device());
-        }
-        let (rows, iterations) = (problem.matrix.rows(), problem.iterations);
-        Ledger::open(
-            checkpoint,
-            move || problem.fingerprint(),
-            |[exponent, start, end], bytes| {
-                let (exponent, values) = (exponent as u64, bytemuck::pod_collect_to_vec::<_, f32>(bytes));
-                if end > rows || end.checked_sub(start) != Some(values.len()) {
-                    return None;
-                }
-                if exponent < iterations {
-                    return (values.len() == rows).then(|| self.known = Power { exponent, values });
-                }
-                if start <= self.finished {
-                    self.destination.as_mut()[start..end].copy_from_slice(&values);
-                    self.finished = self.finished.max(end);
-                }
-                Some(())
-            },
-        )
+    /// Goes on from a power of the matrix times x. A checkpoint holds it as its exponent, 0, its length and its values.
+    fn advance<O: Output>(&mut self, (exponent, values): (u64, Vec<f32>), results: &mut Results<O>) {
+        results.advance_to(exponent as f64 / self.problem.iterations as f64);
+        results.save_state(|| {
+            let bytes = Field::Bytes(Arc::new(bytemuck::cast_slice::<_, u8>(&values).to_vec()));
+            Field::numbers([exponent, 0, values.len() as u64]).chain([bytes]).collect()
+        });
+        (self.exponent, self.x) = (exponent, values.into());
     }
 
-    /// The power that the current plan or turn multiplies.
-    fn x(&self) -> &[f32] {
-        if self.known.exponent > 0 { &self.known.values } else { self.problem.x.on_host() }
-    }
-
-    /// Takes in rows of the result. A device that takes over may start before the first that is not final.
-    pub fn finish_rows(&mut self, start: usize, values: &[f32]) -> Result<()> {
-        let values = values.get(self.finished - start..).unwrap_or_default();
-        let rows = self.finished..self.finished + values.len();
-        self.destination.as_mut()[rows.clone()].copy_from_slice(values);
-        self.finished = rows.end;
-        let name = [self.problem.iterations as usize, rows.start, rows.end];
-        self.ledger.as_mut().map_or(Ok(()), |ledger| ledger.add(name, bytemuck::cast_slice(values).to_vec()))
-    }
-
-    /// The power that was coming is whole.
-    fn advance(&mut self) -> Result<()> {
-        self.known = self.coming.take().unwrap_or_default();
-        let Power { exponent, values } = &self.known;
-        let name = [*exponent as usize, 0, values.len()];
-        self.ledger
-            .as_mut()
-            .map_or(Ok(()), |ledger| ledger.replace(name, bytemuck::cast_slice(values).to_vec()))
-    }
-
-    /// Applies alpha and beta to rows of a product, from `start` on.
-    fn scaled(&self, start: usize, sums: &[f32]) -> Vec<f32> {
-        let Problem { y, alpha, beta, .. } = &*self.problem;
-        let y = &y.as_ref().map_or(self.destination.as_ref(), Data::on_host)[start..];
-        sums.iter()
-            .zip(y)
-            .map(|(sum, y)| if *beta == 0.0 { alpha * sum } else { beta * y + alpha * sum })
-            .collect()
-    }
-
-    /// The power 0 leaves nothing for the device to do.
-    fn scale_x(&mut self) {
-        let values = self.scaled(0, self.problem.x.on_host());
-        self.destination.as_mut().copy_from_slice(&values);
-        self.finished = values.len();
+    /// Applies alpha and beta to rows of the last product from `start` on, which finishes them.
+    fn finish_rows<O: Output>(&self, start: usize, sums: &[f32], results: &mut Results<O>) -> Result<()> {
+        let Problem { y, alpha, beta, .. } = &self.problem;
+        let y = y.as_ref().map_or(results.output.contents(), Data::on_host);
+        let value =
+            |(row, sum): (usize, _)| if *beta == 0.0 { alpha * sum } else { beta * y[row] + alpha * sum };
+        let (values, block) = (
+            (start..).zip(sums).map(value).collect::<Vec<f32>>(),
+            self.problem.block(start..start + sums.len()),
+        );
+        results.write(&block, Strided::packed(&block, &values))
     }
 }
 
-/// Plans up to `most` plain products of x, and returns how many.
-fn plan_powers(planner: &mut Planner, rows: usize, most: u64) -> Result<u64> {
-    let mut product = Product {
-        x: Vector::Operation,
-        y: None,
-        out: Vector::Operation,
-        alpha: 1.0,
-        beta: 0.0,
-        first_row: 0,
-    };
-    if 2 * rows > planner.own_values {
-        return planner.product(product).map(|()| 1);
+impl<'a, O: Output> Operation<'a, O> for SpmvOperation<'a> {
+    fn describe(&self) -> Description {
+        let on_host = self.problem.out.is_none().then(|| self.problem.block(0..self.problem.matrix.rows()));
+        Description::new(self.problem.name(), on_host, self.problem.demand())
     }
-    let (most, mut count) = (most.min(planner.products_a_trip()), 0);
-    loop {
-        let out = planner.sparse_sources.powers[count as usize % 2].working(planner.plan, 4 * rows);
-        product.out = Vector::Device(out);
-        planner.product(product)?;
-        (product.x, count) = (product.out, count + 1);
-        if count == most || planner.plan.tasks.len() >= PLAN_TASKS {
-            planner.read(out, 0..rows);
-            return Ok(count);
+
+    fn plan(
+        &mut self,
+        context: &PlanContext,
+        plan: &mut PlanBuilder<'a>,
+        results: &mut Results<O>,
+    ) -> Result<()> {
+        if let Some(power) = self.coming.take().filter(|_| context.reason == PlanReason::Continue) {
+            self.advance(power, results);
         }
-    }
-}
-
-impl<D: AsRef<[f32]> + AsMut<[f32]>, T> Operation for SpmvOperation<'_, D, T> {
-    type Output = T;
-    type Part = VectorPart;
-
-    fn name(&self) -> String {
-        self.problem.name()
-    }
-
-    fn may_block(&self) -> bool {
-        self.ledger.is_some()
-    }
-
-    fn demand(&self) -> Demand {
-        self.problem.demand()
-    }
-
-    fn plan(&mut self, context: &Arc<PlanContext>) -> Result<Plan> {
-        let problem = Arc::clone(&self.problem);
-        let (mut plan, rows) = (Plan::new(problem.name()), problem.matrix.rows());
-        (self.sparse_sources, self.coming) = Default::default();
-        if self.finished == rows {
-            plan.skipped = rows as f64;
-            return Ok(plan);
+        let (problem, mut buffers) = (&self.problem, SparseBuffers::default());
+        if problem.iterations == 0 {
+            return self.finish_rows(0, problem.x.on_host(), results);
         }
-        let matrix = (&problem.matrix, problem.kernel);
-        let planner = Planner::new(context, matrix, self.allowance, &mut plan, &mut self.sparse_sources);
+        let (rows, unfinished) = (problem.matrix.rows(), results.unfinished().next());
+        if rows == 0 || unfinished.is_none() && results.has_finished_any() {
+            return Ok(());
+        }
+        let planner = Planner::new(context, (&problem.matrix, problem.kernel), plan, &mut buffers);
         let mut planner = planner.map_err(|error| error.about(problem.name()))?;
-        let (each, before) = (planner.weight(&(0..rows)), self.known.exponent);
-        let mut skipped = each * before as f64;
-        if before + 1 < problem.iterations {
-            let exponent = before + plan_powers(&mut planner, rows, problem.iterations - 1 - before)?;
-            self.coming = Some(Power { exponent, values: zeroed(rows)? });
-            (plan.continues, plan.later) = (true, each * (problem.iterations - exponent) as f64);
-        } else {
-            skipped += planner.weight(&(0..self.finished));
-            let product = Product { first_row: self.finished, ..problem.product(planner.plan) };
-            planner.product(product)?;
+        if self.exponent + 1 == problem.iterations {
+            let mut product = Product::of(problem, planner.plan);
+            product.first_row = unfinished.map_or(0, |Block { rows, .. }| rows.start);
+            product.x = if self.exponent > 0 { Vector::Host(self.x.clone()) } else { product.x };
+            return planner.product(&product);
         }
-        plan.skipped = skipped;
-        Ok(plan)
+        let exponent =
+            self.exponent + planner.powers(self.x.clone(), problem.iterations - 1 - self.exponent)?;
+        (self.coming, self.first_rows) = (Some((exponent, zeroed(rows)?)), planner.first_rows);
+        plan.continue_at(exponent as f64 / problem.iterations as f64);
+        Ok(())
+    }
+
+    fn receive(
+        &mut self,
+        Delivery { readback, offset, .. }: Delivery,
+        bytes: &[u8],
+        _: &mut Results<O>,
+    ) -> Result<()> {
+        if let Some((_, values)) = &mut self.coming {
+            place(bytemuck::cast_slice_mut(&mut values[self.first_rows[&readback]..]), offset, bytes);
+        }
+        Ok(())
     }
 
     #[cfg(feature = "cpu")]
-    fn compute(&mut self, cores: &crate::cpu::Cores) -> Result<crate::job::Turn> {
-        let (rows, iterations, exponent) =
-            (self.problem.matrix.rows(), self.problem.iterations, self.known.exponent);
-        if self.finished == rows {
-            return Ok(crate::job::Turn::DONE);
+    fn on_cpu(&mut self, cores: &crate::cpu::Cores, results: &mut Results<O>) -> Result<()> {
+        let (matrix, iterations) = (&self.problem.matrix, self.problem.iterations);
+        let multiply = |start| super::cpu::multiply(matrix.csr(), self.x.on_host(), start, cores);
+        if self.exponent + 1 >= iterations {
+            let start = results.unfinished().next().map_or(0, |block| block.rows.start);
+            let sums = if iterations == 0 { self.x.on_host()[start..].to_vec() } else { multiply(start) };
+            return self.finish_rows(start, &sums, results);
         }
-        // The twin's own power grows as it is computed, but what a device was to bring has its full length.
-        let power = self.coming.take().filter(|power| power.values.len() < rows);
-        let is_last = exponent + 1 == iterations;
-        let start =
-            if is_last { self.finished } else { power.as_ref().map_or(0, |power| power.values.len()) };
-        let sums = super::twin::multiply(self.problem.matrix.csr(), self.x(), start, cores);
-        let end = start + sums.len();
-        if is_last {
-            self.finish_rows(start, &self.scaled(start, &sums))?;
-        } else {
-            self.coming
-                .insert(power.unwrap_or(Power { exponent: exponent + 1, values: Vec::new() }))
-                .values
-                .extend(sums);
-            (end == rows).then(|| self.advance()).transpose()?;
+        // A power grows as it is computed here, but one that a device was to bring has its full length.
+        let begun =
+            self.coming.take().map(|(_, values)| values).filter(|values| values.len() < matrix.rows());
+        let mut values = begun.unwrap_or_default();
+        values.extend(multiply(values.len()));
+        results.advance_to(
+            (self.exponent as f64 + values.len() as f64 / matrix.rows() as f64) / iterations as f64,
+        );
+        match (self.exponent + 1, values) {
+            power if power.1.len() == matrix.rows() => self.advance(power, results),
+            power => self.coming = Some(power),
         }
-        let fractions =
-            [start, end].map(|row| (exponent as f64 + row as f64 / rows as f64) / iterations as f64);
-        Ok(crate::job::Turn { fractions, has_part: is_last })
+        Ok(())
+    }
+
+    fn fingerprint(&self) -> Option<u128> {
+        Some(self.problem.fingerprint())
+    }
+
+    fn resume(&mut self, fields: &mut Fields, results: &mut Results<O>) -> Option<()> {
+        if let [exponent] = fields.clone().numbers()?
+            && exponent < self.problem.iterations
+        {
+            let values: Vec<f32> = bytemuck::pod_collect_to_vec(fields.numbers::<3>().and(fields.bytes())?);
+            (values.len() == self.problem.matrix.rows())
+                .then(|| self.advance((exponent, values), results))?;
+        }
+        Some(())
     }
 
     #[cfg(feature = "server")]
-    fn remote(&mut self) -> Result<Option<&mut dyn crate::client::Remote>> {
-        match &self.ledger {
-            Some(_) => Err(crate::checkpoint::on_a_server()),
-            None => Ok((self.problem.iterations > 0).then_some(self as _)),
-        }
-    }
-
-    fn fill(&self, source: usize, offset: u64, bytes: u64, staging: &mut dyn Staging) {
-        let y = self.problem.y.as_ref().map_or(self.destination.as_ref(), Data::on_host);
-        self.sparse_sources.sources[source].fill([self.x(), y], offset, bytes, staging);
-    }
-
-    fn accept(&mut self, Delivery { sink, offset, .. }: Delivery, data: &[u8]) -> Result<bool> {
-        let start = self.sparse_sources.sinks[sink].start + offset as usize / 4;
-        let (rows, values) = (start..start + data.len() / 4, bytemuck::cast_slice(data));
-        if let Some(coming) = &mut self.coming {
-            coming.values[rows].copy_from_slice(values);
-            return Ok(false);
-        }
-        self.finish_rows(start, values).map(|()| true)
-    }
-
-    fn smaller_plan(&mut self, context: &Arc<PlanContext>) -> Option<Plan> {
-        self.allowance.shrink(context, &self.problem.name())?;
-        self.plan(context).ok()
-    }
-
-    fn next_plan(&mut self, context: &Arc<PlanContext>, _: Duration) -> Result<Option<Plan>> {
-        self.advance()?;
-        self.plan(context).map(Some)
-    }
-
-    fn end(&mut self, well: bool) -> Result<()> {
-        self.ledger.as_mut().map_or(Ok(()), |ledger| ledger.end(well))
-    }
-
-    fn take_part(&mut self) -> Option<VectorPart> {
-        let rows = std::mem::replace(&mut self.taken, self.finished)..self.finished;
-        let values = self.destination.as_ref().get(rows.clone()).filter(|values| !values.is_empty())?;
-        Some(VectorPart { rows, values: values.to_vec() })
-    }
-
-    fn take_output(&mut self) -> T {
-        (self.finish)(&mut self.destination)
+    fn remote(&mut self) -> Option<&mut dyn crate::job::Remote<O>> {
+        Some(&mut self.problem)
     }
 }

@@ -1,10 +1,11 @@
 //! A sparse product, checked.
 
-use super::planner::{Product, Vector};
+use std::ops::Range;
+
 use super::{SparseMatrix, SpmvKernel};
 use crate::checkpoint::Fingerprint;
-use crate::job::{Demand, Reach};
-use crate::plan::Plan;
+use crate::engine::{Demand, Reach};
+use crate::plan::Block;
 use crate::{Buffer, Data, Error, Result};
 
 #[derive(Clone, Debug)]
@@ -72,24 +73,9 @@ impl Problem<'_> {
         self.out.is_some() || self.y.iter().chain([&self.x]).any(|vector| vector.on_device().is_some())
     }
 
-    /// The product, with its buffers in `plan`.
-    pub(super) fn product(&self, plan: &mut Plan) -> Product {
-        let known = plan.buffers.len();
-        let mut place = |buffer: Option<&Buffer<f32>>| {
-            buffer.map_or(Vector::Operation, |buffer| {
-                Vector::Device(plan.resident(&buffer.resident).part(0, 4 * buffer.len() as u64))
-            })
-        };
-        let (x, out) = (place(self.x.on_device()), place(self.out.as_ref()));
-        let y = match (&self.y, out) {
-            (Some(y), _) => Some(place(y.on_device())),
-            (None, Vector::Operation) if self.beta != 0.0 => Some(Vector::Operation),
-            (None, _) => None,
-        };
-        if let Vector::Device(out) = out {
-            plan.buffers[out.buffer].replaced |= out.buffer >= known && (self.beta == 0.0 || y.is_some());
-        }
-        Product { x, y, out, alpha: self.alpha, beta: self.beta, first_row: 0 }
+    /// Some rows of the result. A checkpoint tells them from a lower power by the number of their output.
+    pub fn block(&self, rows: Range<usize>) -> Block {
+        Block::rows(self.iterations as usize, rows)
     }
 
     pub fn demand(&self) -> Demand {

@@ -1,14 +1,14 @@
 //! A sparse product on the server.
 
-use super::operation::SpmvOperation;
 use super::problem::Problem;
 use crate::Result;
-use crate::client::{Arrival, Client, Remote, misfit};
+use crate::client::{Client, ServerReply, unexpected_reply};
+use crate::job::{Output, Remote, Results};
 use crate::protocol::{self, Parcel, Part, Real, Request, Source};
 
 impl Problem<'_> {
     /// `destination` holds y, if the result is written over that on the host.
-    pub(in crate::ops) fn request<'s>(
+    pub(in crate::ops) fn to_protocol<'s>(
         &'s self,
         client: &Client,
         parcel: &mut Parcel<'s>,
@@ -40,17 +40,14 @@ impl Problem<'_> {
     }
 }
 
-impl<D: AsRef<[f32]> + AsMut<[f32]>, T> Remote for SpmvOperation<'_, D, T> {
-    fn request<'s>(&'s self, client: &Client, parcel: &mut Parcel<'s>) -> Result<Request> {
-        Ok(Request::Spmv(Box::new(self.problem.request(client, parcel, self.destination.as_ref())?)))
+impl<O: Output> Remote<O> for Problem<'_> {
+    fn request<'s>(&'s self, client: &Client, parcel: &mut Parcel<'s>, output: &'s O) -> Result<Request> {
+        Ok(Request::Spmv(Box::new(self.to_protocol(client, parcel, output.contents())?)))
     }
 
-    fn receive(&mut self, arrival: Arrival) -> Result<bool> {
-        let Some(Part { range: [start, _], .. }) = arrival.part else { return Ok(false) };
-        let values = arrival.array("values")?.values::<f32>()?;
-        if start > self.finished || start + values.len() > self.destination.as_ref().len() {
-            return Err(misfit());
-        }
-        self.finish_rows(start, values).map(|()| true)
+    fn receive_reply(&mut self, reply: ServerReply, results: &mut Results<O>) -> Result<()> {
+        let Some(Part { range: [start, end], .. }) = reply.part else { return Ok(()) };
+        let is_written = results.write_checked(&self.block(start..end), reply.array("values")?.bytes())?;
+        is_written.then_some(()).ok_or_else(unexpected_reply)
     }
 }

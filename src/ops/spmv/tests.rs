@@ -1,7 +1,7 @@
 //! What a user cannot choose: the kernels for GPUs on any device, and bindings small enough to cut everything.
 
 use super::*;
-use crate::DeviceKind;
+use crate::{DeviceKind, Engine};
 
 const KERNELS: [SpmvKernel; 3] = [SpmvKernel::Rows, SpmvKernel::Lanes, SpmvKernel::Balanced];
 

@@ -11,8 +11,8 @@ use bytemuck::{Pod, Zeroable, cast_slice};
 use super::csr::Csr;
 use super::diagonals::Diagonals;
 use super::kernels::Variant;
-use crate::channel::Staging;
 use crate::plan::Cached;
+use crate::plan::Staging;
 use crate::plan::{BINDING_ALIGNMENT, Region};
 
 /// In place of a partial sum's index.

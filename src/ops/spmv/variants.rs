@@ -3,9 +3,9 @@
 use super::csr::Csr;
 use super::kernels::{Profile, SpmvKernel, Variant};
 use crate::Result;
-use crate::plan::PlanContext;
+use crate::plan::DeviceContext;
 
-pub(crate) fn build(context: &PlanContext) -> Result<()> {
+pub(crate) fn build(context: &DeviceContext) -> Result<()> {
     let mut profile = Profile::of(&Csr::new::<u32, u32>([0, 0], &[0], &[], &[])?);
     for kernel in [SpmvKernel::Rows, SpmvKernel::Lanes, SpmvKernel::Balanced] {
         for doublings in 0..12 {

@@ -9,13 +9,17 @@ use std::sync::{Arc, LazyLock};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
+use super::health::Health;
 use super::simulated::{Fault, Ran, Simulated, Stamps, Traits};
 use super::*;
-use crate::channel::{JobChannel, JobRequest, Status};
+use crate::channel::{Answer, Event, JobChannel, JobRequest, Request, Status, WorkerThread};
 use crate::kernel::{Options, Program, Source, Window};
-use crate::plan::{Plan, Restore, Stage, Task};
-use crate::splitter::Work;
-use crate::{DeviceInfo, DeviceKind, Priority, Timing};
+use crate::monitor::Monitor;
+use crate::plan::{PlanBuilder, Restore, Stage};
+use crate::splitter::{Splitter, Work};
+use crate::{DeviceInfo, DeviceKind, ErrorKind, Priority, Result, Timing, Watchdog};
+
+type Plan = PlanBuilder<'static>;
 
 const BUDGET: f64 = 0.012;
 const STEPS: u32 = 50;
@@ -26,20 +30,20 @@ static KERNEL: LazyLock<Arc<Program>> = LazyLock::new(|| {
     Arc::new(Program::build(&source, &options, &DeviceInfo::baseline(DeviceKind::Discrete)).unwrap())
 });
 
-fn stage(workgroups: u32, steps: u32, wave: u32) -> Task {
+fn stage(workgroups: u32, steps: u32, wave: u32) -> Stage {
     let (window, work) = (Window::whole([workgroups, 1, 1]), Work { key: 99, first: 1, even: true });
-    Task::Stage(Stage {
-        wave,
-        weight: 1.0,
-        ..Stage::new(Arc::clone(&KERNEL), Vec::new(), window, steps, work)
-    })
+    Stage { wave, weight: 1.0, ..Stage::new(Arc::clone(&KERNEL), Vec::new(), window, steps, work) }
 }
 
 /// A stage that takes about `seconds` at best.
-fn lasting(seconds: f64, traits: &Traits) -> Plan {
+fn stage_lasting(seconds: f64, traits: &Traits) -> Stage {
     let rounds = (seconds / traits.step / f64::from(STEPS)).ceil();
-    let mut plan = Plan::new("the job".into());
-    plan.tasks.push(stage(rounds as u32 * traits.width, STEPS, 4 * traits.width));
+    stage(rounds as u32 * traits.width, STEPS, 4 * traits.width)
+}
+
+fn lasting(seconds: f64, traits: &Traits) -> Plan {
+    let mut plan = Plan::new("the job".into(), 0.0);
+    plan.stage(stage_lasting(seconds, traits));
     plan
 }
 
@@ -63,6 +67,8 @@ impl Rig {
             first_dispatch_timeout: 30.0,
             memory_limit: 1 << 40,
             paced: false,
+            cleanup: WorkerThread::through(|closure| closure()),
+            spare_host_memory: Default::default(),
             monitor: Arc::new(Monitor::new(0, &Arc::default(), None, None)),
             watchdog: Watchdog::expected("windows", DeviceKind::Discrete, ""),
         };
@@ -77,10 +83,10 @@ impl Rig {
         self.start_for(0, priority, plan)
     }
 
-    fn start_for(&mut self, owner: u64, priority: Priority, mut plan: Plan) -> usize {
-        plan.seal();
+    fn start_for(&mut self, owner: u64, priority: Priority, plan: Plan) -> usize {
+        let (plan, _) = plan.finish();
         let (status, (send_request, requests)) =
-            (Arc::new(Status::new(plan.name.clone(), priority).owned_by(owner, None)), channel());
+            (Arc::new(Status::new(plan.name.to_string(), priority).owned_by(owner, false)), channel());
         let channel = JobChannel::new(Arc::clone(&status), move |request| drop(send_request.send(request)));
         self.scheduler.handle(Event::Start(Box::new(plan), channel));
         self.jobs.push(Started { status, requests, outcome: None });
@@ -101,16 +107,22 @@ impl Rig {
                 let job = started.status.job;
                 for request in started.requests.try_iter() {
                     busy = true;
-                    match request {
-                        JobRequest::Fill { staging, .. } => {
-                            self.scheduler.handle(Event::Filled { job, staging })
+                    let (attempt, answer) = match request {
+                        JobRequest::Fill { attempt, staging, .. } => {
+                            drop(staging);
+                            (Some(attempt), Answer::Filled)
                         }
-                        JobRequest::Test { .. } => self.scheduler.handle(Event::Verdict { job, stop: false }),
-                        JobRequest::Drain { is_awaited: false, .. } => {}
-                        JobRequest::Drain { .. } => self.scheduler.handle(Event::Drained { job }),
-                        JobRequest::Finish(outcome, _) => started.outcome = Some(outcome),
+                        JobRequest::Test { attempt, .. } => (Some(attempt), Answer::Tested { stop: false }),
+                        JobRequest::Drain { attempt, .. } => (attempt, Answer::Drained),
+                        JobRequest::Finish(outcome, _) => {
+                            started.outcome = Some(outcome);
+                            continue;
+                        }
                         _ => unreachable!(),
-                    }
+                    };
+                    attempt
+                        .into_iter()
+                        .for_each(|attempt| self.scheduler.handle(Event::Answer { job, attempt, answer }));
                 }
             }
         }
@@ -234,13 +246,11 @@ fn the_next_job_starts_from_what_was_learnt() {
 
 #[test]
 fn transfers_are_cut_like_any_work() {
-    let mut plan = Plan::new("copying".into());
+    let mut plan = Plan::new("copying".into(), 0.0);
     let [from, to] = [(); 2].map(|()| plan.zeros(1 << 30, Restore::Recompute));
-    plan.tasks.extend([
-        Task::Upload { source: 0, to: from },
-        Task::Copy { from, to },
-        Task::Read { from: to, sink: 0, is_final: true },
-    ]);
+    plan.upload(from, |_| ());
+    plan.copy(from, to);
+    plan.read(to, true);
     let mut rig = Rig::new(Traits::default());
     rig.run(plan).unwrap();
     assert!(rig.longest() < 1.2 * BUDGET, "{}", rig.longest());
@@ -331,11 +341,11 @@ fn only_the_job_whose_smallest_slice_is_killed_fails() {
     let mut rig = Rig::new(Traits::default());
     let innocent = rig.start(lasting(5.0, &Traits::default()));
     rig.run_until(1.0);
-    let mut plan = Plan::new("the culprit".into());
+    let mut plan = Plan::new("the culprit".into(), 0.0);
     let (mut window, work) = (Window::whole([1; 3]), Work { key: 7, first: 1, even: false });
     // The simulated GPU multiplies a workgroup's time by its origin.
     window.origin[0] = 1_000_000;
-    plan.tasks.push(Task::Stage(Stage::new(Arc::clone(&KERNEL), Vec::new(), window, 1, work)));
+    plan.stage(Stage::new(Arc::clone(&KERNEL), Vec::new(), window, 1, work));
     let error = rig.run(plan).unwrap_err();
     assert!(
         error.message().contains("the culprit") && error.hint().unwrap().contains("needs steps"),
@@ -356,10 +366,9 @@ fn snapshots_take_a_twentieth_of_the_time_at_most_and_bound_what_a_loss_costs() 
         Program::build(&source.unwrap(), &options, &DeviceInfo::baseline(DeviceKind::Discrete)).unwrap(),
     );
     let time = |faults| {
-        let mut plan = lasting(60.0, &Traits::default());
-        let Some(Task::Stage(stage)) = plan.tasks.pop() else { unreachable!() };
+        let (mut plan, stage) = (Plan::new("the job".into(), 0.0), stage_lasting(60.0, &Traits::default()));
         let bindings = vec![plan.zeros(100 << 20, Restore::Snapshot)];
-        plan.tasks.push(Task::Stage(Stage { program: Arc::clone(&program), bindings, ..stage }));
+        plan.stage(Stage { program: Arc::clone(&program), bindings, ..stage });
         let mut rig = Rig::new(Traits { faults, ..Traits::default() });
         rig.run(plan).map(|()| rig.now()).unwrap()
     };
@@ -370,11 +379,14 @@ fn snapshots_take_a_twentieth_of_the_time_at_most_and_bound_what_a_loss_costs() 
 
 #[test]
 fn a_job_that_is_not_sliced_keeps_under_metals_limit_on_command_buffers() {
-    let (mut rig, mut plan) = (Rig::new(Traits::default()), Plan::new("the job".into()));
+    let (mut rig, mut plan) = (Rig::new(Traits::default()), Plan::new("the job".into(), 0.0));
     (rig.scheduler.splitter, rig.scheduler.health) =
         (Splitter::new(f64::INFINITY), Health::new(f64::INFINITY));
     let between = plan.buffer(4, Restore::Recompute);
-    plan.tasks.extend((0..2500).flat_map(|_| [stage(1, 1, 1), Task::Clear(between)]));
+    for _ in 0..2500 {
+        plan.stage(stage(1, 1, 1));
+        plan.clear(between);
+    }
     let job = rig.start(plan);
     rig.run_until(f64::INFINITY);
     assert_eq!((&rig.jobs[job].outcome, rig.jobs[job].status.report().slice_times.len()), (&Some(Ok(())), 3));

@@ -21,10 +21,12 @@ fn a_queue_that_is_ignored_is_replaced_and_every_job_ends_well() {
 fn failed_proofs_with_good_ones_between_them_leave_the_device_open() {
     let traits = Traits { faults: (1..10).map(|at| (200 * at, Fault::Cut)).collect(), ..Traits::default() };
     let mut rig = Rig::new(traits.clone());
-    let mut plan = lasting(0.1, &traits);
-    let (stage, result) = (plan.tasks.pop().unwrap(), plan.zeros(4, Restore::Recompute));
-    let block = [stage, Task::Read { from: result, sink: 0, is_final: true }];
-    plan.tasks.extend(block.iter().cycle().take(600).cloned());
+    let mut plan = Plan::new("the job".into(), 0.0);
+    let result = plan.zeros(4, Restore::Recompute);
+    for _ in 0..300 {
+        plan.stage(stage_lasting(0.1, &traits));
+        plan.read(result, true);
+    }
     rig.run(plan).unwrap();
     assert_eq!((rig.jobs[0].status.report().recoveries, rig.scheduler.device.abandoned), (9, 0));
 }

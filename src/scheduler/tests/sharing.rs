@@ -1,15 +1,16 @@
 //! Many jobs on one simulated GPU: fairness, priorities, shared submissions, frames and deadlines.
 
+use std::time::Duration;
+
 use super::*;
 
-/// A job of one workgroup, with a small upload and a small readback.
+/// A job of one workgroup, with a small clear and a small readback.
 fn tiny() -> Plan {
-    let mut plan = Plan::new("tiny".into());
+    let mut plan = Plan::new("tiny".into(), 0.0);
     let to = plan.buffer(64, Restore::Source);
-    let Task::Stage(mut stage) = stage(1, 1, 1) else { unreachable!() };
-    stage.work.key = 7;
-    let write = Task::Write { bytes: Arc::new([0; 64]), to };
-    plan.tasks.extend([write, Task::Stage(stage), Task::Read { from: to, sink: 0, is_final: true }]);
+    plan.clear(to);
+    plan.stage(stage(1, 1, 1)).work.key = 7;
+    plan.read(to, true);
     plan
 }
 
@@ -34,9 +35,9 @@ fn equal_jobs_get_equal_time_whenever_they_start_and_whatever_their_slices_cost(
     rig.start(lasting(1000.0, &traits));
     rig.run_until(5.0);
     for key in 1..16 {
-        let mut plan = lasting(1000.0, &traits);
+        let mut plan = Plan::new("the job".into(), 0.0);
         // The simulated GPU multiplies a step's cost by this.
-        let Task::Stage(stage) = &mut plan.tasks[1] else { unreachable!() };
+        let stage = plan.stage(stage_lasting(1000.0, &traits));
         (stage.work.key, stage.window.origin[0]) = (100 + u64::from(key), key);
         rig.start(plan);
     }

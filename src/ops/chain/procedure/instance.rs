@@ -1,30 +1,17 @@
 //! A procedure with a state of its own.
 
-use std::any::Any;
 use std::fmt;
 use std::sync::{Arc, Mutex};
 
-use super::history::History;
-use super::shadow::Shadow;
-use super::{Call, Procedure, Role, SavedState};
+use super::definition::{Role, Values};
+use super::operation::{Arguments, SAVED, State};
+use super::{Procedure, SavedState};
+use crate::channel::Event;
 use crate::data::Place;
-use crate::ops::chain::buffers::StoreBytes;
-use crate::ops::chain::{Recipe, Section};
+use crate::ops::chain::buffers::{Start, StoreBytes};
+use crate::ops::chain::definition::{Definition, Section};
 use crate::plan::Resident;
-use crate::util::{list, lock};
-use crate::{Data, Engine, Error, Result, Value};
-
-/// Where one state lives, and what the calls on it share.
-pub(super) struct InstanceState {
-    pub procedure: Arc<Procedure>,
-    /// For each state and each constant. On the CPU there are none.
-    pub state: Vec<Arc<Resident>>,
-    pub constants: Vec<Arc<Resident>>,
-    pub history: Mutex<History>,
-    pub is_on_cpu: bool,
-    /// Its handle, if a server has it.
-    pub on_server: Option<Arc<Resident>>,
-}
+use crate::{Data, Engine, Error, Job, Outputs, Result, Value};
 
 /// A [`Procedure`] with a state of its own, which stays on the device and survives its loss.
 ///
@@ -46,37 +33,14 @@ pub(super) struct InstanceState {
 /// ```
 pub struct Instance {
     pub(super) engine: Engine,
-    pub(super) shared: Arc<InstanceState>,
-    pub(super) settings: Arc<Vec<(String, Value)>>,
-    pub(super) shadow: Shadow,
-}
-
-fn registered(known: &[Box<dyn Any + Send>]) -> impl Iterator<Item = &Procedure> {
-    known.iter().filter_map(|procedure| procedure.downcast_ref())
+    pub(super) procedure: Arc<Procedure>,
+    pub(super) state: State,
+    /// The frames of the calls that have been started.
+    pub(super) frames: u64,
+    settings: Arc<Vec<(String, Value)>>,
 }
 
 impl Engine {
-    /// Makes a type known by its id, to this engine and its clones.
-    pub fn register(&self, procedure: Procedure) -> Result<()> {
-        let mut known = lock(self.procedures());
-        if registered(&known).any(|other| other.id == procedure.id) {
-            return Err(Error::input(format!("a procedure `{}` is registered already", procedure.id)));
-        }
-        known.push(Box::new(procedure));
-        Ok(())
-    }
-
-    /// A type that has been registered.
-    pub fn procedure(&self, id: &str) -> Result<Procedure> {
-        let known = lock(self.procedures());
-        registered(&known).find(|procedure| procedure.id == id).cloned().ok_or_else(|| {
-            Error::input(format!(
-                "no procedure `{id}` is registered; there are {}",
-                list(registered(&known).map(Procedure::id))
-            ))
-        })
-    }
-
     /// A new instance, whose calls have this engine's priority. Its kernels are checked and compiled here.
     pub fn instantiate(&self, procedure: &Procedure) -> Result<Instance> {
         let per_frame = procedure.ports(Role::Input).chain(procedure.ports(Role::Output));
@@ -86,77 +50,77 @@ impl Engine {
                 port.model.name
             )));
         }
-        let instance = |shared| Instance {
+        let instance = |state| Instance {
             engine: self.clone(),
-            shared,
+            procedure: Arc::new(procedure.clone()),
+            state,
+            frames: 0,
             settings: Arc::new(procedure.settings.clone()),
-            shadow: Shadow::Unmade,
         };
         #[cfg(feature = "server")]
         if let Some(client) = self.client() {
-            let (state, constants) = Default::default();
-            let (history, on_server) =
-                (Mutex::new(History::new(Vec::new(), 0)), Some(procedure.instantiate_on(client)?));
-            let procedure = Arc::new(procedure.clone());
-            return Ok(instance(Arc::new(InstanceState {
-                procedure,
-                state,
-                constants,
-                history,
-                is_on_cpu: false,
-                on_server,
-            })));
+            return Ok(instance(State::Server(procedure.instantiate_on(client)?)));
         }
-        let constants = procedure
-            .ports(Role::Constant)
-            .filter_map(|port| port.start.clone())
-            .filter(|_| self.gpu().is_ok());
-        let constants = constants
-            .map(|values| {
-                self.upload(Data(Place::Shared(Arc::new(StoreBytes(values))))).map(|buffer| buffer.resident)
-            })
-            .collect::<Result<_>>()?;
-        let state = procedure.ports(Role::State).filter_map(|port| port.start.clone()).collect();
-        let shared =
-            InstanceState::new(self, Arc::new(procedure.clone()), constants, History::new(state, 0))?;
-        let mut instance = instance(shared);
-        instance.call().prepare()?;
-        Ok(instance)
+        let upload =
+            |values| self.durable_buffers(true).upload(Data(Place::Shared(Arc::new(StoreBytes(values)))));
+        let constants = procedure.starts(Role::Constant).into_iter().filter(|_| self.gpu().is_ok());
+        let constants = constants.map(|values| Ok(upload(values)?.resident)).collect::<Result<_>>()?;
+        let instance = instance(self.new_state(procedure.starts(Role::State), constants)?);
+        let (operation, output) = instance.blank_call(1)?.into_job();
+        self.prepare(operation, output).map(|()| instance)
     }
-}
 
-impl InstanceState {
-    /// The buffers of the state are filled by the first call, which finds them empty as it would after a loss.
-    fn new(
-        engine: &Engine,
-        procedure: Arc<Procedure>,
-        constants: Vec<Arc<Resident>>,
-        history: History,
-    ) -> Result<Arc<Self>> {
-        let arrays = history.snapshot.1.iter().filter(|_| engine.gpu().is_ok());
-        let state = arrays
-            .map(|values| Ok(engine.unfilled::<u8>(values.bytes().len())?.resident))
-            .collect::<Result<_>>()?;
-        Ok(Arc::new(Self {
-            procedure,
-            state,
-            constants,
-            history: Mutex::new(history),
-            is_on_cpu: engine.gpu().is_err(),
-            on_server: None,
-        }))
+    /// The arrays are uploaded by the first call, which finds their buffers empty as it would after a loss.
+    fn new_state(&self, arrays: Vec<Values>, constants: Vec<Arc<Resident>>) -> Result<State> {
+        let Ok((_, inbox)) = self.gpu() else { return Ok(State::Host(Arc::new(Mutex::new(arrays)))) };
+        let define = |values: Values| {
+            let own = self.durable_buffers(true).unfilled::<u8>(values.bytes().len())?.resident;
+            inbox.send(Event::Define {
+                resident: own.id,
+                bytes: own.bytes,
+                contents: Arc::new(StoreBytes(values)),
+            });
+            Ok(own)
+        };
+        Ok(State::Device { state: arrays.into_iter().map(define).collect::<Result<_>>()?, constants })
     }
 }
 
 impl Instance {
     /// Its type.
     pub fn procedure(&self) -> &Procedure {
-        &self.shared.procedure
+        &self.procedure
     }
 
-    /// Begins a call.
-    pub fn call(&mut self) -> Call<'_> {
-        Call::new(self)
+    pub(super) fn arguments(&self, inputs: Vec<Values>, frames: usize) -> Arguments {
+        let (procedure, state, settings) =
+            (Arc::clone(&self.procedure), self.state.clone(), Arc::clone(&self.settings));
+        Arguments {
+            procedure,
+            state,
+            start: self.frames,
+            frames,
+            inputs,
+            settings,
+            stages: None,
+            saves: false,
+            is_awaited: false,
+        }
+    }
+
+    /// A call whose inputs are zeros.
+    fn blank_call(&self, frames: usize) -> Result<Arguments> {
+        let ports = self.procedure.ports(Role::Input);
+        let zeros = ports.map(|port| {
+            port.model.resized(port.model.len * frames, Start::Zeros, true).store().map(Arc::from)
+        });
+        Ok(self.arguments(zeros.collect::<Result<_>>()?, frames))
+    }
+
+    /// A call on the host is computed before this returns, so that calls keep their order.
+    pub(super) fn spawn_call(&self, arguments: Arguments) -> Result<Job<Outputs>> {
+        self.engine
+            .spawn_after(arguments.into_job(), None, |operation, results| operation.run_on_host(results))
     }
 
     /// Sets an override or a uniform's field for the calls that are started from now on. A name that no kernel has is
@@ -165,7 +129,7 @@ impl Instance {
         let value = value.into();
         if self.settings.iter().all(|(other, _)| other != name) {
             let sections = vec![Section { stages: self.procedure().stages_of(1), rounds: 1, until: None }];
-            Recipe { sections, settings: vec![(name.into(), value.clone())], ..Recipe::default() }
+            Definition { sections, settings: vec![(name.into(), value.clone())], ..Definition::default() }
                 .check_settings()?;
         }
         self.set_unchecked(name, value);
@@ -181,11 +145,12 @@ impl Instance {
     /// The state, once the calls that have been started have ended. What has been [set](Self::set) is not a
     /// part of it.
     pub fn save(&mut self) -> Result<SavedState> {
-        SavedState::from_bytes(&self.spawn_save()?.wait()?.take(super::call::SAVED)?)
+        SavedState::from_bytes(&self.spawn_save()?.wait()?.take(SAVED)?)
     }
 
-    pub(crate) fn spawn_save(&mut self) -> Result<crate::Job<crate::Outputs>> {
-        self.call().save()
+    /// The job's one output is the saved state.
+    pub(crate) fn spawn_save(&mut self) -> Result<Job<Outputs>> {
+        self.spawn_call(Arguments { saves: true, ..self.blank_call(0)? })
     }
 
     /// Switches to a saved state, from any instance of the type on any device. Calls that have been started
@@ -200,21 +165,17 @@ impl Instance {
     }
 
     fn switch(&mut self, saved: Option<&SavedState>) -> Result<()> {
-        #[cfg(feature = "server")]
-        if let Some((client, instance)) = self.engine.client().zip(self.shared.on_server.as_ref()) {
-            return super::remote::restore(client, instance, saved);
-        }
-        let InstanceState { procedure, constants, .. } = &*self.shared;
-        let (state, frames) = match saved {
-            Some(saved) => (saved.arrays_for(procedure)?, saved.frames),
-            None => (procedure.ports(Role::State).filter_map(|port| port.start.clone()).collect(), 0),
+        let constants = match &self.state {
+            #[cfg(feature = "server")]
+            State::Server(instance) => return super::remote::restore(&self.engine, instance, saved),
+            State::Device { constants, .. } => constants.clone(),
+            State::Host(_) => Vec::new(),
         };
-        self.shared = InstanceState::new(
-            &self.engine,
-            Arc::clone(procedure),
-            constants.clone(),
-            History::new(state, frames),
-        )?;
+        let (arrays, frames) = match saved {
+            Some(saved) => (saved.arrays_for(&self.procedure)?, saved.frames),
+            None => (self.procedure.starts(Role::State), 0),
+        };
+        (self.state, self.frames) = (self.engine.new_state(arrays, constants)?, frames);
         Ok(())
     }
 

@@ -2,14 +2,16 @@
 
 use std::sync::Arc;
 
-use super::call::CallOperation;
-use super::{Filter, Port, Procedure, Role, SavedState};
-use crate::client::{Arrival, Client, Remote};
-use crate::ops::chain::Recipe;
+use super::SavedState;
+use super::definition::{Filter, Port, Procedure, Role};
+use super::operation::{Arguments, CallOperation, CallOutput, SAVED, State, saved};
+use crate::client::{Client, ServerReply, unexpected_reply};
+use crate::job::{Remote, Results};
 use crate::ops::chain::buffers::Start;
+use crate::ops::chain::definition::Definition;
 use crate::plan::Resident;
 use crate::protocol::{self, Label, Parcel, ProcedureName, Request, Settings, Slot, Source};
-use crate::{Outputs, Result, Stage};
+use crate::{Engine, Result, Stage};
 
 /// The bytes of a procedure's arrays.
 pub(crate) struct Sizes {
@@ -41,8 +43,9 @@ impl Procedure {
             let frames = if matches!(role, Role::Input | Role::Output) { frames } else { 1 };
             model.resized(model.len.saturating_mul(frames), Start::Zeros, false)
         };
-        let recipe = Recipe { buffers: self.ports.iter().map(buffer).collect(), ..Recipe::default() };
-        recipe.stages_for_server(stages, client)
+        let definition =
+            Definition { buffers: self.ports.iter().map(buffer).collect(), ..Definition::default() };
+        definition.stages_for_server(stages, client)
     }
 
     pub(super) fn instantiate_on(&self, client: &Client) -> Result<Arc<Resident>> {
@@ -108,51 +111,42 @@ impl Procedure {
 }
 
 /// Without a state, it resets.
-pub(super) fn restore(client: &Client, instance: &Resident, saved: Option<&SavedState>) -> Result<()> {
-    let mut parcel = Parcel::default();
+pub(super) fn restore(engine: &Engine, instance: &Resident, saved: Option<&SavedState>) -> Result<()> {
+    let (client, mut parcel) = (engine.client().ok_or_else(unexpected_reply)?, Parcel::default());
     let state = saved.map(|saved| parcel.add("", saved.to_bytes()));
     client.ask(Request::Restore { instance: instance.id, state }, &parcel).map(drop)
 }
 
-impl Remote for CallOperation {
-    fn request<'s>(&'s self, client: &Client, parcel: &mut Parcel<'s>) -> Result<Request> {
-        let (procedure, entry) = (&self.shared.procedure, &self.entry);
-        let instance = self.shared.on_server.as_ref().map_or(0, |instance| instance.id);
-        if self.saves {
+impl Remote<CallOutput> for CallOperation {
+    fn request<'s>(&'s self, client: &Client, parcel: &mut Parcel<'s>, _: &CallOutput) -> Result<Request> {
+        let Arguments { procedure, state, frames, inputs, settings, stages, saves, .. } = &self.arguments;
+        let instance = if let State::Server(instance) = state { instance.id } else { 0 };
+        if *saves {
             return Ok(Request::Save { instance });
         }
-        for (Port { model, .. }, values) in procedure.ports(Role::Input).zip(&entry.inputs) {
+        for (Port { model, .. }, values) in procedure.ports(Role::Input).zip(inputs) {
             parcel.add_bytes(&model.name, model.element(), values.bytes());
         }
-        let stages = entry
-            .stages
-            .as_ref()
-            .map(|stages| procedure.stages_for_server(stages, entry.frames, client))
-            .transpose()?;
+        let stages =
+            stages.as_ref().map(|stages| procedure.stages_for_server(stages, *frames, client)).transpose()?;
         Ok(Request::Call(protocol::Call {
             instance,
-            frames: Some(entry.frames),
-            set: Settings::of(&entry.settings),
+            frames: Some(*frames),
+            set: Settings::of(settings),
             stages,
         }))
     }
 
     fn is_awaited(&self) -> bool {
-        self.is_awaited
+        self.arguments.is_awaited
     }
 
-    fn receive(&mut self, arrival: Arrival) -> Result<bool> {
-        if self.saves {
-            self.outputs = Some(super::call::saved(arrival.array(super::call::SAVED)?.bytes().into()));
-            return Ok(false);
+    fn receive_reply(&mut self, reply: ServerReply, results: &mut Results<CallOutput>) -> Result<()> {
+        if !self.arguments.saves {
+            return self.chain.definition.receive_reply(reply, results);
         }
-        let output = |Port { model, .. }: &Port| {
-            let store =
-                model.resized(model.len * self.entry.frames, Start::Zeros, true).received(&arrival)?;
-            Ok((model.name.clone(), model.element_name, store))
-        };
-        let buffers = self.shared.procedure.ports(Role::Output).map(output).collect::<Result<_>>()?;
-        self.outputs = Some(Outputs { buffers, stopped_after: None });
-        Ok(false)
+        let bytes = reply.array(SAVED)?.bytes().to_vec();
+        results.output.convert = Some(Box::new(move |_| saved(bytes)));
+        Ok(())
     }
 }

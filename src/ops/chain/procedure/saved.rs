@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use bytemuck::Pod;
 
-use super::{Filter, Procedure, Role, Values};
+use super::definition::{Filter, Procedure, Role, Values};
 use crate::checkpoint::{Fields, Writer};
 use crate::ops::dsp::added_array;
 use crate::util::list;
@@ -97,7 +97,7 @@ impl SavedState {
                 self.id, procedure.id
             )));
         }
-        let array = |port: &super::Port| {
+        let array = |port: &super::definition::Port| {
             let (name, needed) = (&port.model.name, port.model.bytes());
             let is_biquads = matches!(procedure.filter.as_deref(), Some(Filter::Biquads { .. }));
             let bytes = match self.find(name) {

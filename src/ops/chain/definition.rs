@@ -1,0 +1,68 @@
+//! All that a caller has said about a chain.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::time::Duration;
+
+use super::buffers::{Named, Start};
+use super::stage::{Stage, StageWork};
+use super::twin::TwinFn;
+use crate::engine::{Demand, Reach};
+use crate::plan::StopTest;
+use crate::util::hash;
+use crate::{Checkpoint, Value};
+
+/// Stages that run together, once or again and again.
+pub(super) struct Section<'a> {
+    pub stages: Vec<Stage>,
+    pub rounds: u64,
+    /// The test for stopping, and an empty buffer with the name and the type of the one that it reads.
+    pub until: Option<(Named<'a>, StopTest<'a>)>,
+}
+
+/// A chain without its engine, which a job must not keep open.
+#[derive(Default)]
+pub(super) struct Definition<'a> {
+    /// Without one, it goes by its first kernel's.
+    pub name: Option<String>,
+    pub buffers: Vec<Named<'a>>,
+    pub settings: Vec<(String, Value)>,
+    pub sections: Vec<Section<'a>>,
+    /// The rounds after which the last test said to stop, or 0 if it did not.
+    pub stopped_after: Arc<AtomicU64>,
+    pub snapshots: Option<(Duration, Vec<String>)>,
+    pub checkpoint: Option<Checkpoint>,
+    pub twin: Option<TwinFn<'a>>,
+    /// Whether it is a procedure's call, whose inputs are a signal and say nothing of its cost.
+    pub is_call: bool,
+}
+
+impl Definition<'_> {
+    pub fn demand(&self) -> Demand {
+        let Self { buffers, sections, .. } = self;
+        let (mut class, mut is_pinned) =
+            (0_u64, buffers.iter().any(|buffer| matches!(buffer.start, Start::Device(_))));
+        for section in sections {
+            for Stage { work, options } in &section.stages {
+                let StageWork::Kernel(kernel, _) = work else {
+                    is_pinned = true;
+                    continue;
+                };
+                let size =
+                    options.steps.unwrap_or(0) as u64 ^ u64::from(section.rounds.leading_zeros()) << 32;
+                class = class.wrapping_mul(31).wrapping_add(kernel.digest() as u64 ^ size);
+            }
+        }
+        let reach = match self.twin {
+            _ if is_pinned => Reach::Pinned,
+            Some(_) if self.checkpoint.is_none() => Reach::Anywhere,
+            _ => Reach::Gpus,
+        };
+        Demand {
+            class: hash(class),
+            work: None,
+            bytes: buffers.iter().map(|buffer| buffer.bytes() as f64).sum(),
+            reach,
+        }
+    }
+}

@@ -1,0 +1,174 @@
+//! The builder with which a caller sets up a multiply and starts it.
+
+use super::operation::MatmulOperation;
+use super::output::MatrixPart;
+use super::problem::{Precision, Problem, check_shape};
+use crate::data::Values;
+use crate::job::{NoOutput, Output};
+use crate::{Checkpoint, Data, Engine, Error, Job, Matrix, MatrixView, MatrixViewMut, Result};
+
+/// A multiply that has not been started: `alpha * A * B + beta * C`.
+///
+/// Each element is within 2e-5 of the exact answer, relative to that element of
+/// `|alpha| |A| |B| + |beta| |C|`. On one device its bits do not depend on how the job was sliced.
+///
+/// ```
+/// use gpuslice::{Engine, Matrix};
+///
+/// let engine = Engine::new()?;
+/// let a = Matrix::new(vec![1.0, 2.0, 3.0, 4.0], 2, 2)?;
+/// let mut c = Matrix::new(vec![1.0; 4], 2, 2)?;
+/// engine.matmul(&a, &a).transpose_b().alpha(2.0).beta(-1.0).run_into(&mut c)?;
+/// assert_eq!(c.values(), [9.0, 21.0, 21.0, 49.0]);
+/// # Ok::<(), gpuslice::Error>(())
+/// ```
+#[derive(Clone, Debug)]
+#[must_use = "nothing runs until `run` or `spawn`"]
+pub struct Matmul<'a> {
+    engine: Engine,
+    a: MatrixView<'a>,
+    b: MatrixView<'a>,
+    c: Option<MatrixView<'a>>,
+    alpha: f32,
+    beta: f32,
+    precision: Option<Precision>,
+    checkpoint: Option<Checkpoint>,
+}
+
+impl Engine {
+    /// Multiplies two matrices, each on the host or on the device.
+    pub fn matmul<'a>(&self, a: impl Into<MatrixView<'a>>, b: impl Into<MatrixView<'a>>) -> Matmul<'a> {
+        Matmul {
+            engine: self.clone(),
+            a: a.into(),
+            b: b.into(),
+            c: None,
+            alpha: 1.0,
+            beta: 0.0,
+            precision: None,
+            checkpoint: None,
+        }
+    }
+}
+
+impl<'a> Matmul<'a> {
+    /// Uses the transpose of A.
+    pub fn transpose_a(self) -> Self {
+        Self { a: self.a.transposed(), ..self }
+    }
+
+    /// Uses the transpose of B.
+    pub fn transpose_b(self) -> Self {
+        Self { b: self.b.transposed(), ..self }
+    }
+
+    /// The factor of the product, 1 by default. A NaN in A or B reaches the result even if it is 0.
+    pub fn alpha(self, alpha: f32) -> Self {
+        Self { alpha, ..self }
+    }
+
+    /// The factor of C, 0 by default. With 0, C is not read, so NaNs in it are ignored.
+    pub fn beta(self, beta: f32) -> Self {
+        Self { beta, ..self }
+    }
+
+    /// The matrix that `beta` multiplies. Without one, it is what the destination holds.
+    pub fn c(self, c: impl Into<MatrixView<'a>>) -> Self {
+        Self { c: Some(c.into()), ..self }
+    }
+
+    /// The default is [`Precision::F16`] if both operands are f16, and otherwise [`Precision::F32`].
+    pub fn precision(self, precision: Precision) -> Self {
+        Self { precision: Some(precision), ..self }
+    }
+
+    /// Saves finished parts of a new result in a folder, and resumes from those that it holds. The matrices
+    /// must be on the host.
+    pub fn checkpoint(self, checkpoint: impl Into<Checkpoint>) -> Self {
+        Self { checkpoint: Some(checkpoint.into()), ..self }
+    }
+
+    /// Waits for the result.
+    pub fn run(self) -> Result<Matrix> {
+        let (operation, [rows, columns]) = self.for_new()?;
+        self.engine.run(operation, Matrix::zeros(rows, columns)?, self.checkpoint)
+    }
+
+    /// Compiles the kernels that `run` or `spawn` would use, so that neither waits for them.
+    pub fn prepare(&self) -> Result<()> {
+        self.engine.prepare(MatmulOperation::new(self.problem(None)?), Matrix::default())
+    }
+
+    /// Writes the result into the caller's memory. After a failure, each element is final or untouched.
+    pub fn run_into<'d>(mut self, destination: impl Into<MatrixViewMut<'d>>) -> Result<()> {
+        let destination = destination.into();
+        let layout = destination.layout;
+        check_shape("the destination", [layout.rows, layout.columns], [self.a.rows(), self.b.columns()])?;
+        self.c.get_or_insert(MatrixView { data: Values::F32(Data::from(&[])), layout });
+        self.engine.run(MatmulOperation::new(self.for_existing(None)?), destination, None)
+    }
+
+    /// Writes the result into a view of a [`Buffer`](crate::Buffer), which must not hold A or B.
+    pub fn run_on_device(self, destination: impl Into<MatrixView<'a>>) -> Result<()> {
+        self.engine.run(self.for_device(destination.into())?, NoOutput::<()>::default(), None)
+    }
+
+    /// The multiply as a chain keeps it.
+    pub(in crate::ops) fn in_chain(&self, out: MatrixView<'a>) -> Result<Problem<'a>> {
+        if [&self.a, &self.b].into_iter().chain(&self.c).any(|view| view.data.on_device().is_none()) {
+            return Err(Error::input("a matmul in a chain needs its matrices on the device")
+                .with_hint("`upload` them"));
+        }
+        self.for_existing(Some(out))
+    }
+
+    pub(super) fn problem(&self, out: Option<MatrixView<'a>>) -> Result<Problem<'a>> {
+        let problem =
+            Problem::new([self.a.clone(), self.b.clone()], (self.alpha, self.beta), self.c.clone(), out)?;
+        Ok(Problem { precision: self.precision.unwrap_or(problem.precision), ..problem })
+    }
+
+    /// For a result that is written over something that is there already.
+    fn for_existing(&self, out: Option<MatrixView<'a>>) -> Result<Problem<'a>> {
+        if self.checkpoint.is_some() {
+            return Err(crate::checkpoint::result_not_new());
+        }
+        self.problem(out)
+    }
+
+    /// For a new result, whose shape this also returns.
+    fn for_new(&self) -> Result<(MatmulOperation<'a>, [usize; 2])> {
+        if self.beta != 0.0 && self.c.is_none() {
+            return Err(Error::input(format!("beta is {}, but there is no C", self.beta))
+                .with_hint("give one with `c`, or update a matrix with `run_into`"));
+        }
+        let problem = self.problem(None)?;
+        let shape = problem.result_shape();
+        Ok((MatmulOperation::new(problem), shape))
+    }
+
+    fn for_device(&self, out: MatrixView<'a>) -> Result<MatmulOperation<'a>> {
+        self.for_existing(Some(out)).map(MatmulOperation::new)
+    }
+}
+
+impl Matmul<'static> {
+    /// Starts the multiply in the background. Rectangles of the result arrive as they finish.
+    pub fn spawn(self) -> Result<Job<Matrix, MatrixPart>> {
+        self.spawn_to(|[rows, columns]| Matrix::zeros(rows, columns))
+    }
+
+    /// Starts [`run_on_device`](Self::run_on_device) in the background. It delivers no parts.
+    pub fn spawn_on_device(self, destination: impl Into<MatrixView<'static>>) -> Result<Job<(), MatrixPart>> {
+        self.engine.spawn(self.for_device(destination.into())?, NoOutput::default(), None)
+    }
+
+    /// Starts it with a new result, which `create` makes for its shape.
+    pub(crate) fn spawn_to<D: Output + Send + 'static>(
+        self,
+        create: impl FnOnce([usize; 2]) -> Result<D>,
+    ) -> Result<Job<D::Whole, D::Part>> {
+        let (operation, shape) = self.for_new()?;
+        self.engine.spawn(operation, create(shape)?, self.checkpoint)
+    }
+}

@@ -1,0 +1,199 @@
+//! The tasks of a plan, and the handles by which they name things.
+
+use std::sync::Arc;
+
+use crate::kernel::{Access, MAX_WORKGROUPS, Program, Window};
+use crate::splitter::{Extent, Work};
+use crate::util::{Bytes, hash};
+use crate::{Error, Result};
+
+/// Every device accepts a binding that starts at a multiple of this.
+pub(crate) const BINDING_ALIGNMENT: u64 = 256;
+
+macro_rules! handles {
+    ($($(#[$doc:meta])* $name:ident,)*) => {$(
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+        pub(crate) struct $name(pub(super) usize);
+
+        impl $name {
+            pub fn index(self) -> usize {
+                self.0
+            }
+        }
+    )*};
+}
+
+handles! {
+    /// One of a plan's buffers.
+    BufferId,
+    /// One of the functions that supply a plan's uploads.
+    SourceId,
+    /// One of a plan's readbacks.
+    ReadbackId,
+    /// One of the functions that say when a repeat should stop.
+    TestId,
+}
+
+/// A run of bytes in one of a plan's buffers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Region {
+    pub buffer: BufferId,
+    pub offset: u64,
+    pub bytes: u64,
+}
+
+impl Region {
+    pub fn part(self, offset: u64, bytes: u64) -> Self {
+        Self { offset: self.offset + offset, bytes, ..self }
+    }
+}
+
+/// One kernel with its bindings, over a grid of workgroups and a range of steps.
+#[derive(Clone)]
+pub(crate) struct Stage {
+    pub program: Arc<Program>,
+    /// One for each of the program's variables.
+    pub bindings: Vec<Region>,
+    /// Its workgroups, and their order.
+    pub window: Window,
+    pub steps: u32,
+    /// The most steps in one dispatch.
+    pub max_steps: u32,
+    /// How many workgroups take their steps together.
+    pub wave: u32,
+    pub work: Work,
+    /// What one run of it adds to the job's progress.
+    pub weight: f64,
+    /// The most times that it runs.
+    pub rounds: u64,
+    /// Set if its grid is read from a buffer when its turn comes. `window` then gives only the order.
+    pub grid_source: Option<GridSource>,
+}
+
+/// One to three `u32`s that count workgroups or invocations.
+#[derive(Clone, Copy)]
+pub(crate) struct GridSource {
+    pub region: Region,
+    pub invocations: bool,
+}
+
+impl Stage {
+    /// A stage that runs once, whose workgroups all take their steps together.
+    pub fn new(program: Arc<Program>, bindings: Vec<Region>, window: Window, steps: u32, work: Work) -> Self {
+        let wave = window.workgroups();
+        Self {
+            program,
+            bindings,
+            window,
+            steps,
+            max_steps: steps,
+            wave,
+            work,
+            weight: 0.0,
+            rounds: 1,
+            grid_source: None,
+        }
+    }
+
+    /// The stage on the grid that was read from its `grid_source`.
+    pub fn on_grid(&self, sides: [u32; 3]) -> Result<Self> {
+        let counted = self.grid_source.is_some_and(|source| source.invocations);
+        if counted {
+            self.program.check_count(sides)?;
+        }
+        let window =
+            if counted { Window::counted(sides, self.program.workgroup_size)? } else { Window::whole(sides) };
+        if window.workgroups() > MAX_WORKGROUPS {
+            let (name, grid) = (&self.program.name, window.grid);
+            return Err(Error::input(format!(
+                "the grid read for `{name}` is {grid:?} workgroups, and the limit is {MAX_WORKGROUPS}"
+            )));
+        }
+        // Workgroups cost less each where there are enough of them to fill the device.
+        let key = hash((self.work.key, window.workgroups().min(self.wave).next_power_of_two()));
+        let window = if self.window.is_scattered() { window.scattered() } else { window };
+        Ok(Self { window, work: Work { key, ..self.work }, ..self.clone() })
+    }
+
+    pub fn extent(&self) -> Extent {
+        Extent {
+            workgroups: self.window.workgroups(),
+            steps: self.steps,
+            max_steps: self.max_steps,
+            wave: self.wave,
+        }
+    }
+}
+
+/// The end of a round, which goes back to the task at `start`. Rounds do not nest.
+#[derive(Clone)]
+pub(crate) struct Repeat {
+    pub start: usize,
+    pub rounds: u64,
+    /// What is read after each round, and the test that is given it.
+    pub until: Option<(Region, TestId)>,
+}
+
+#[derive(Clone)]
+pub(crate) enum Task {
+    /// Fills a region from a source, on the thread of the job's driver.
+    Upload {
+        source: SourceId,
+        to: Region,
+    },
+    /// Fills a region with bytes that the scheduler itself may read, and zeros after them.
+    Write {
+        bytes: Bytes,
+        to: Region,
+    },
+    Clear(Region),
+    Copy {
+        from: Region,
+        to: Region,
+    },
+    Stage(Stage),
+    Repeat(Repeat),
+    /// Hands a region to the job's driver. A final one is never handed over twice. Any other is read again
+    /// after a recovery, so that outputs all come from one run.
+    Read {
+        from: Region,
+        readback: ReadbackId,
+        is_final: bool,
+    },
+    /// Copies a region to the scheduler, for a snapshot. A buffer's regions are saved in order.
+    Save(Region),
+}
+
+impl Task {
+    pub fn weight(&self) -> f64 {
+        if let Self::Stage(stage) = self { stage.weight } else { 0.0 }
+    }
+
+    /// The size of a transfer, or 0 for any other task.
+    pub fn bytes(&self) -> u64 {
+        match self {
+            Self::Upload { to, .. } | Self::Write { to, .. } | Self::Clear(to) | Self::Copy { to, .. } => {
+                to.bytes
+            }
+            Self::Read { from, .. } | Self::Save(from) => from.bytes,
+            Self::Stage(_) | Self::Repeat(_) => 0,
+        }
+    }
+
+    /// The regions that it may change.
+    pub fn writes(&self) -> impl Iterator<Item = Region> {
+        let (transfer, stage) = match self {
+            Self::Upload { to, .. } | Self::Write { to, .. } | Self::Clear(to) | Self::Copy { to, .. } => {
+                (Some(*to), None)
+            }
+            Self::Stage(stage) => (None, Some(stage)),
+            Self::Read { .. } | Self::Save(_) | Self::Repeat(_) => (None, None),
+        };
+        let bound =
+            stage.into_iter().flat_map(|stage| stage.program.own_variables().iter().zip(&stage.bindings));
+        transfer
+            .into_iter()
+            .chain(bound.filter(|(v, _)| v.access == Access::ReadWrite).map(|(_, region)| *region))
+    }
+}

@@ -1,0 +1,312 @@
+//! One try at running a plan: its buffers and bind groups, its place, and what it is waiting for. A recovery drops all
+//! of this, and starts another attempt from the last restore point.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::device::{Device, SMALL_BYTES, Span};
+use super::restore_points::RestorePoints;
+use super::slice::{Manifest, Recipient};
+use super::uploads::{CHUNKS_AHEAD, Uploads, chunk_bytes};
+use crate::Result;
+use crate::channel::{Answer, JobChannel, JobRequest, Readback};
+use crate::plan::{BufferId, BufferSpec, Cursor, Plan, Region, ResidentUse, RestorePoint, Stage, Task};
+use crate::splitter::Work;
+use crate::util::{Bytes, unique_id};
+
+/// What an attempt must do before it uses a buffer that stays on the device.
+pub(super) enum Needs {
+    Nothing,
+    /// Jobs that only read may each do this, as they write the same bytes.
+    Restore(Bytes),
+    Filling,
+}
+
+/// A small readback that the plan cannot go on without: a grid, or what a test is given.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum AwaitedRead {
+    None,
+    Sent,
+    Tested { stop: bool },
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Snapshot {
+    None,
+    /// The extra transfers end with one.
+    Queued,
+    InFlight,
+}
+
+/// A plan's buffers, with the bind groups that have been made of them.
+pub(super) struct Bindings<D: Device> {
+    /// The size of each buffer and, if it stays on the device, its id. Another plan with the same can reuse all this.
+    shape: Vec<(u64, Option<u64>)>,
+    buffers: Vec<Option<D::Buffer>>,
+    groups: FxHashMap<u64, FxHashMap<Vec<Region>, D::Bound>>,
+}
+
+/// What an attempt that has reached its end leaves for the history of the buffers that it used.
+pub(super) struct Outcome {
+    pub saved: FxHashMap<BufferId, Vec<u8>>,
+    pub stopped: Vec<(usize, u64)>,
+    pub retained_bytes: u64,
+}
+
+pub(super) struct Attempt<D: Device> {
+    pub id: u64,
+    pub plan: Arc<Plan>,
+    bindings: Bindings<D>,
+
+    /// The next work to cut.
+    pub cursor: Cursor,
+    /// Transfers that come before that, each with the bytes of it that have been cut.
+    pub extra_transfers: VecDeque<(Task, u64)>,
+    /// Whether the cursor has reached the end, and the last snapshots have joined those transfers.
+    pub is_ending: bool,
+    pub awaited: AwaitedRead,
+    pub snapshot: Snapshot,
+    /// The work that it has run some of.
+    pub tried: FxHashSet<Work>,
+    /// The time and the progress of the last periodic reads.
+    last_periodic_read: Option<(f64, f64)>,
+
+    /// Its slices in flight, and the seconds that they are expected to take.
+    pub in_flight: usize,
+    pub expected: f64,
+    pub uploads: Uploads<D>,
+    /// The bytes of readbacks in flight, and the sizes of those that the driver has yet to take in.
+    pub reading_bytes: u64,
+    draining: VecDeque<u64>,
+    /// Snapshots as they come in.
+    saved: FxHashMap<BufferId, Vec<u8>>,
+    /// About the size of the kernels and cached sources that it was the first to use. Logging it keeps them alive.
+    pub retained_bytes: u64,
+}
+
+impl<D: Device> Attempt<D> {
+    /// Allocates the buffers, and queues the transfers that bring them to `start`. `claim` gives those that stay on
+    /// the device. `reused` may be left by an earlier plan.
+    pub fn new(
+        plan: &Arc<Plan>,
+        start: &RestorePoint,
+        memory_limit: u64,
+        device: &mut D,
+        reused: Option<Bindings<D>>,
+        mut claim: impl FnMut(&mut D, BufferId, &BufferSpec, &ResidentUse) -> Result<(D::Buffer, Needs)>,
+    ) -> Result<Self> {
+        let shape: Vec<_> =
+            plan.buffers.iter().map(|spec| (spec.bytes, spec.resident.as_ref().map(|own| own.id))).collect();
+        let mut bindings = reused.filter(|reused| reused.shape == shape).unwrap_or_else(|| Bindings {
+            buffers: vec![None; shape.len()],
+            shape,
+            groups: FxHashMap::default(),
+        });
+        let (mut tasks, mut retained_bytes) = (plan.transfers_to(start), 0);
+        for ((buffer, spec), memory) in
+            plan.each_buffer().zip(&mut bindings.buffers).filter(|((_, spec), _)| spec.bytes > 0)
+        {
+            // Without a clear of ours, wgpu would clear what a stage binds of a new buffer, all in one submission.
+            let (to, needs_clear) = (plan.whole(buffer), start.saved(buffer).is_none() && plan.has_stages());
+            let Some(own) = &spec.resident else {
+                let is_new_scratch =
+                    spec.is_scratch && spec.bytes > SMALL_BYTES && !device.has_spare(spec.bytes);
+                tasks.extend((is_new_scratch && needs_clear).then_some(Task::Clear(to)));
+                *memory = Some(memory.take().map_or_else(|| device.buffer(spec.bytes), Ok)?);
+                continue;
+            };
+            let (claimed, needs) = claim(device, buffer, spec, own)?;
+            *memory = Some(claimed);
+            tasks.extend(match (needs, own.cached_from) {
+                (Needs::Nothing, _) => None,
+                (Needs::Restore(bytes), _) => Some(Task::Write { bytes, to }),
+                (Needs::Filling, None) => needs_clear.then_some(Task::Clear(to)),
+                (Needs::Filling, Some(source)) => {
+                    retained_bytes += spec.bytes;
+                    Some(Task::Upload { source, to })
+                }
+            });
+        }
+        let mut uploads = Uploads::new(chunk_bytes(memory_limit, plan.moved_bytes()));
+        uploads.want(tasks.iter().chain(&plan.tasks[start.cursor.task..]));
+        Ok(Self {
+            id: unique_id(),
+            plan: Arc::clone(plan),
+            bindings,
+            cursor: start.cursor.clone(),
+            extra_transfers: tasks.into_iter().map(|task| (task, 0)).collect(),
+            is_ending: false,
+            awaited: AwaitedRead::None,
+            snapshot: Snapshot::None,
+            tried: FxHashSet::default(),
+            last_periodic_read: None,
+            in_flight: 0,
+            expected: 0.0,
+            uploads,
+            reading_bytes: 0,
+            draining: VecDeque::new(),
+            saved: FxHashMap::default(),
+            retained_bytes,
+        })
+    }
+
+    pub fn bind(&mut self, stage: &Stage, device: &mut D) -> Result<D::Bound> {
+        if let Some(bound) =
+            self.bindings.groups.get(&stage.program.id).and_then(|known| known.get(&stage.bindings))
+        {
+            return Ok(bound.clone());
+        }
+        let spans: Vec<_> = stage.bindings.iter().map(|&region| self.span(region)).collect();
+        let bound = device.bind(&stage.program, &spans)?;
+        self.bindings
+            .groups
+            .entry(stage.program.id)
+            .or_default()
+            .insert(stage.bindings.clone(), bound.clone());
+        Ok(bound)
+    }
+
+    pub fn span(&self, region: Region) -> Span<D::Buffer> {
+        let buffer = self.bindings.buffers[region.buffer.index()]
+            .clone()
+            .expect("an empty buffer has no region in use");
+        Span { buffer, offset: region.offset, bytes: region.bytes }
+    }
+
+    /// Gives up the buffers that were the plan's own.
+    pub fn release(&mut self, device: &mut D) {
+        let own = self
+            .bindings
+            .buffers
+            .drain(..)
+            .zip(&self.plan.buffers)
+            .filter(|(_, spec)| spec.resident.is_none());
+        own.filter_map(|(buffer, _)| buffer).for_each(|buffer| device.recycle(buffer));
+    }
+
+    /// For an attempt that has reached its end. Its bindings are released unless it is asked to `keep` them.
+    pub fn finish(mut self, device: &mut D, keep: bool) -> (Outcome, Option<Bindings<D>>) {
+        if !keep {
+            self.release(device);
+        }
+        let Self { saved, cursor, retained_bytes, bindings, .. } = self;
+        (Outcome { saved, stopped: cursor.stopped, retained_bytes }, keep.then_some(bindings))
+    }
+
+    /// Whether nothing is in flight, and only the plan's own tasks are left to cut.
+    pub fn is_idle(&self) -> bool {
+        self.extra_transfers.is_empty() && self.in_flight == 0
+    }
+
+    pub fn is_complete(&self) -> bool {
+        self.is_ending && self.is_idle()
+    }
+
+    /// The share of the job that has been cut.
+    pub fn fraction(&self) -> f64 {
+        self.plan.progress_at(self.cursor.done)
+    }
+
+    fn readback_bytes(&self) -> u64 {
+        self.reading_bytes + self.draining.iter().sum::<u64>()
+    }
+
+    /// Whether reading `bytes` more would hold too much staging memory.
+    pub fn is_backed_up(&self, bytes: u64) -> bool {
+        self.readback_bytes() + bytes > CHUNKS_AHEAD * self.uploads.chunk_bytes
+    }
+
+    pub fn staging_bytes(&self) -> u64 {
+        self.uploads.held_bytes + self.readback_bytes()
+    }
+
+    /// Whether the cursor is among the stages, where the buffers hold a state worth reading.
+    fn is_computing(&self) -> bool {
+        matches!(self.plan.tasks.get(self.cursor.task), Some(Task::Stage(_) | Task::Repeat(_)))
+    }
+
+    /// Queues a snapshot for a restore point, if it would hold something new. Says whether one is on its way.
+    pub fn begin_snapshot(&mut self, points: &mut RestorePoints) -> bool {
+        let is_useful = points.needs_snapshots() && self.is_computing() && self.cursor != points.last.cursor;
+        if is_useful && self.snapshot == Snapshot::None {
+            self.extra_transfers
+                .extend(points.buffers.iter().map(|&buffer| (Task::Save(self.plan.whole(buffer)), 0)));
+            (self.snapshot, points.device_cost) = (Snapshot::Queued, 0.0);
+        }
+        is_useful
+    }
+
+    /// Queues the plan's periodic reads, if they are due and would show something new.
+    pub fn queue_periodic_reads(&mut self, now: f64) {
+        let Some((reads, every)) = &self.plan.periodic_reads else { return };
+        let (time, done) = *self.last_periodic_read.get_or_insert((now, self.cursor.done));
+        if now - time >= *every
+            && self.cursor.done > done
+            && self.extra_transfers.is_empty()
+            && self.is_computing()
+        {
+            self.extra_transfers.extend(reads.iter().map(|read| (read.clone(), 0)));
+            self.last_periodic_read = Some((now, self.cursor.done));
+        }
+    }
+
+    /// Hands over what a slice has read. It took `seconds`, and has been proved `now`.
+    pub fn deliver(
+        &mut self,
+        (manifest, reads): (Manifest, Vec<Readback>),
+        [seconds, now]: [f64; 2],
+        points: &mut RestorePoints,
+        channel: &JobChannel,
+    ) {
+        self.uploads.held_bytes -= manifest.upload_bytes;
+        if manifest.reads.iter().any(|(recipient, _)| matches!(recipient, Recipient::Save(_))) {
+            points.device_cost += seconds;
+        }
+        for ((recipient, bytes), data) in manifest.reads.into_iter().zip(reads) {
+            match recipient {
+                Recipient::Driver { delivery, final_task } => {
+                    points.delivered =
+                        final_task.map_or(points.delivered, |task| (task, delivery.offset + bytes));
+                    self.reading_bytes -= bytes;
+                    self.draining.push_back(bytes);
+                    let attempt = (!self.is_complete()).then_some(self.id);
+                    channel.send_request(JobRequest::Drain { attempt, delivery, data });
+                }
+                Recipient::Save(buffer) => {
+                    self.reading_bytes -= bytes;
+                    let new = || Vec::with_capacity(self.plan.buffer(buffer).bytes as usize);
+                    self.saved.entry(buffer).or_insert_with(new).extend_from_slice((*data).as_ref());
+                }
+                Recipient::Test { test, rounds } => {
+                    channel.send_request(JobRequest::Test { attempt: self.id, test, rounds, data });
+                }
+                Recipient::Grid => {
+                    let mut sides = (*data).as_ref().chunks_exact(4).map(bytemuck::pod_read_unaligned);
+                    self.cursor.grid = Some([(); 3].map(|()| sides.next().unwrap_or(1)));
+                    self.awaited = AwaitedRead::None;
+                }
+            }
+        }
+        if let Some(cursor) = manifest.restore_point {
+            let take = |&buffer: &BufferId| Some((buffer, Arc::new(self.saved.remove(&buffer)?) as Bytes));
+            points.commit(
+                RestorePoint { cursor, saved: points.buffers.iter().filter_map(take).collect() },
+                now,
+            );
+            self.snapshot = Snapshot::None;
+            if self.plan.sends_restore_points {
+                channel.send_request(JobRequest::RestorePoint(points.last.clone()));
+            }
+        }
+    }
+
+    pub fn answered(&mut self, answer: Answer) {
+        match answer {
+            Answer::Filled => self.uploads.filled += 1,
+            Answer::Drained => drop(self.draining.pop_front()),
+            Answer::Tested { stop } => self.awaited = AwaitedRead::Tested { stop },
+        }
+    }
+}
