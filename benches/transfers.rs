@@ -1,4 +1,5 @@
-//! What every job pays, beside torch: moving 1 GiB each way, and a trip to the device and back.
+//! What every job pays, beside torch: moving 1 GiB each way, and a trip to the device and back. Also what it costs to
+//! keep a buffer durable.
 //!
 //! It needs a large GPU, and a `python3` with torch for CUDA.
 
@@ -6,7 +7,7 @@ mod common;
 
 use common::peer::{Peer, row};
 use common::{Outcome, race_timed, random, timed};
-use gpuslice::{Engine, Matrix};
+use gpuslice::{Engine, Kernel, Matrix};
 
 const BYTES: usize = 1 << 30;
 
@@ -23,8 +24,19 @@ fn main() -> Outcome {
         let times = race_timed(7, [&mut || timed(&mut ours), &mut || torch.run()])?;
         row(work, "torch", times, &format!("{:.1} GB/s", BYTES as f64 / times[0] / 1e9));
     }
+    let volatile = engine.durable_buffers(false).upload(&values)?;
+    let [uncopied] = race_timed(7, [&mut || timed(|| engine.write(&volatile, &values))])?;
+    let [first] =
+        race_timed(3, [&mut || timed(|| engine.upload(&values[..BYTES / 4 - fastrand::usize(..1 << 20)]))])?;
+    println!(
+        "an upload to a buffer that is not durable: {:.1} ms; to a new durable one: {:.1} ms",
+        uncopied * 1e3,
+        first * 1e3
+    );
     let [fresh] = race_timed(3, [&mut || timed(|| engine.download(&buffer))])?;
     println!("a readback into a new vector: {:.1} GB/s", BYTES as f64 / fresh / 1e9);
+
+    durable_simulation(&engine)?;
 
     let a = Matrix::from_fn(16, 16, |_, _| 1.0);
     assert_eq!(engine.matmul(&a, &a).run()?.values(), [16.0; 256]);
@@ -34,5 +46,27 @@ fn main() -> Outcome {
     let [ours] = race_timed(2001, [&mut || timed(|| engine.matmul(&a, &a).run())])?;
     let [theirs] = race_timed(2001, [&mut || torch.run()])?;
     row("a tiny job: 16^3, host to host", "torch", [ours, theirs], "");
+    Ok(())
+}
+
+/// A state that one job after another changes in place, for long enough that several snapshots fall due.
+fn durable_simulation(engine: &Engine) -> Outcome {
+    let wgsl = "@group(0) @binding(0) var<storage, read_write> state: array<u32>;
+        fn body(index: vec4u, count: vec4u) { state[index.x] += 1u; }";
+    let kernel = Kernel::new("step.wgsl", wgsl)?;
+    for (len, jobs) in [(1 << 10, 2000), (1 << 20, 2000), (1 << 24, 4000)] {
+        let states = [engine.zeros::<u32>(len)?, engine.durable_buffers(false).zeros(len)?];
+        let step = |state| engine.chain().input("state", state).stage(kernel.loops([len])).run().map(drop);
+        let simulate = |at: usize| (0..jobs).try_for_each(|_| step(&states[at]));
+        simulate(0)?;
+        assert!(engine.download(&states[0])? == vec![jobs; len]);
+        let [durable, not] = race_timed(5, [&mut || timed(|| simulate(0)), &mut || timed(|| simulate(1))])?;
+        println!(
+            "{jobs} jobs on {} KiB: {:.0} ms if it is durable, and {:.0} ms if not",
+            len >> 8,
+            durable * 1e3,
+            not * 1e3
+        );
+    }
     Ok(())
 }

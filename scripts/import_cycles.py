@@ -29,7 +29,7 @@ class Crate:
         files = [file for file in root.rglob("*.rs") if not {"bin", "tests", "tests.rs"} & set(file.relative_to(root).parts)]
         self.files = {tuple(p for p in f.relative_to(root).with_suffix("").parts if p not in ("mod", "lib", "main")): f for f in files}
         texts = {module: file.read_text(encoding="utf-8").split("\nmod tests {")[0] for module, file in self.files.items()}
-        self.code = {module: re.sub(r"//.*", "", text) for module, text in texts.items()}
+        self.code = {module: re.sub(r"//.*|(?<=pub)\(in [\w:]+\)", "", text) for module, text in texts.items()}
         self.uses = {
             module: {path[-1]: path for _, tree in USE.findall(code) for path in expand(tree)} for module, code in self.code.items()
         }
@@ -48,10 +48,12 @@ class Crate:
         return module
 
     def imports(self, module: ItemPath) -> set[str]:
-        """A re-export is no import of the file that has it."""
-        code = self.code[module]
-        paths = [path for public, tree in USE.findall(code) if not public for path in expand(tree)]
-        paths += [tuple(path.split("::")) for path in INLINE_PATH.findall(USE.sub("", code))]
+        """A name that a file only passes on to others is no import of that file."""
+        body = USE.sub("", self.code[module])
+        words, paths = set(re.findall(r"\w+", body)), []
+        for public, tree in USE.findall(self.code[module]):
+            paths += [path for path in expand(tree) if not public or path[-1] in words]
+        paths += [tuple(path.split("::")) for path in INLINE_PATH.findall(body)]
         homes = (self.home(module, path) for path in paths)
         return {str(self.files[home]) for home in homes if home is not None and home != module}
 

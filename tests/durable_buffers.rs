@@ -65,11 +65,11 @@ fn every_way_of_filling_a_buffer_survives_two_losses() {
 fn dependent_jobs_on_shared_buffers_survive_a_fault_at_every_position() {
     let (a, matrix) = (sparse((0..LARGE).map(|row| row % 3), LARGE), random(40, 1750, 1));
     let series = |engine: &Engine| -> Result<_> {
-        let [x, y, z] = [engine.upload(words(LARGE))?, engine.zeros(LARGE)?, engine.upload(&words(50))?];
+        let [x, y, z] = [engine.upload(words(LARGE))?, engine.zeros(LARGE)?, engine.upload(&words(50)[..])?];
         let (vector, product) = (engine.zeros::<f32>(LARGE)?, engine.zeros::<f32>(LARGE)?);
         let jobs = [mix(engine, &y, &x).spawn()?, mix(engine, &x, &y).spawn()?, mix(engine, &z, &x).spawn()?];
         // The next jobs replace or drop what those have read.
-        engine.write(&x, &vec![7; LARGE])?;
+        engine.write(&x, &[7; LARGE][..])?;
         mix(engine, &y, engine.upload(&x)?).run()?;
         mix(engine, &x, words(LARGE - 1)).run()?;
         mix(engine, &z, words(LARGE)).run()?;
@@ -86,9 +86,9 @@ fn dependent_jobs_on_shared_buffers_survive_a_fault_at_every_position() {
         ])
     };
     let clean = series(&Engine::new().unwrap()).unwrap();
-    let y = mixed(&vec![0; LARGE], &words(LARGE));
+    let y = mixed(&vec![0; LARGE], &words(LARGE)[..]);
     assert!(
-        clean[0] == mixed(&mixed(&words(50), &mixed(&words(LARGE), &y)), &words(LARGE))
+        clean[0] == mixed(&mixed(&words(50), &mixed(&words(LARGE), &y)), &words(LARGE)[..])
             && clean[1] == mixed(&y, &[7])
     );
 
@@ -192,7 +192,7 @@ fn bits_that_depend_on_the_order_of_invocations_stay_as_they_were_downloaded() {
 fn a_buffer_that_is_not_durable_says_that_it_was_lost_but_what_was_computed_from_it_survives() {
     let engine = Engine::new().unwrap();
     let (volatile, result) =
-        (engine.durable_buffers(false).upload(&words(LARGE)).unwrap(), engine.zeros(LARGE).unwrap());
+        (engine.durable_buffers(false).upload(&words(LARGE)[..]).unwrap(), engine.zeros(LARGE).unwrap());
     mix(&engine, &result, &volatile).run().unwrap();
     lose(&engine);
     assert!(engine.download(&result).unwrap() == words(LARGE));

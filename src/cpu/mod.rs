@@ -1,4 +1,4 @@
-//! The CPU as a device: the threads that the twins of the operations compute on, and whose turn it is.
+//! The CPU as a device: the threads that the CPU versions of the operations compute on, and whose turn it is.
 
 mod turns;
 
@@ -36,7 +36,7 @@ pub(crate) struct Cores;
 #[cfg(not(feature = "cpu"))]
 impl Cores {
     fn start() -> Result<Arc<Self>> {
-        Err(crate::Error::new(crate::ErrorKind::NoDevice, "this build of gpuslice has no CPU twins")
+        Err(crate::Error::new(crate::ErrorKind::NoDevice, "this build of gpuslice has no CPU versions")
             .with_hint("turn on its feature `cpu`"))
     }
 }

@@ -10,8 +10,10 @@ use crate::plan::Resident;
 /// Jobs that share a buffer which one of them writes run in the order in which they were started. If a
 /// job that writes it ends early, using the buffer fails with
 /// [`ErrorKind::ContentsLost`](crate::ErrorKind::ContentsLost) until [`Engine::write`](crate::Engine::write)
-/// fills it again. After a reset of the device, it is restored if the host has a copy, and otherwise fails
-/// in the same way.
+/// fills it again.
+///
+/// It keeps its bits through a lost device, as the host has a snapshot of it and can run the jobs since then again.
+/// [`Engine::durable_buffers`](crate::Engine::durable_buffers) turns that off.
 pub struct Buffer<T> {
     pub(crate) resident: Arc<Resident>,
     len: usize,

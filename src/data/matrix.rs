@@ -1,9 +1,11 @@
 use std::fmt;
 use std::ops::Index;
 
+use super::{Data, Place, Values};
 use super::{Layout, MatrixView, MatrixViewMut};
 use crate::Result;
 use crate::util::zeroed;
+use std::sync::Arc;
 
 /// A dense matrix that owns its values, stored row after row.
 #[derive(Clone, Default, PartialEq)]
@@ -102,5 +104,29 @@ impl fmt::Debug for Matrix {
             &self.values[..self.values.len().min(SHOWN)]
         )?;
         f.write_str(if self.values.len() > SHOWN { "..." } else { "" })
+    }
+}
+
+impl<'a> From<&'a Matrix> for MatrixView<'a> {
+    fn from(matrix: &'a Matrix) -> Self {
+        Self { data: Values::F32(matrix.values().into()), layout: matrix.layout() }
+    }
+}
+
+impl From<Matrix> for MatrixView<'_> {
+    fn from(matrix: Matrix) -> Self {
+        Arc::new(matrix).into()
+    }
+}
+
+impl From<Arc<Matrix>> for MatrixView<'_> {
+    fn from(matrix: Arc<Matrix>) -> Self {
+        Self { layout: matrix.layout(), data: Values::F32(Data(Place::Shared(matrix))) }
+    }
+}
+
+impl<'a> From<&'a mut Matrix> for MatrixViewMut<'a> {
+    fn from(matrix: &'a mut Matrix) -> Self {
+        Self { layout: matrix.layout(), values: matrix.values_mut() }
     }
 }

@@ -1,9 +1,8 @@
 //! Matrices with strides, checked once when they are made.
 
 use std::ops::Range;
-use std::sync::Arc;
 
-use super::{Data, Matrix, Place, Values};
+use super::{Data, Values};
 use crate::{Error, Result};
 
 /// Where a matrix's elements are in an array.
@@ -202,24 +201,6 @@ impl<'a> MatrixView<'a> {
     }
 }
 
-impl<'a> From<&'a Matrix> for MatrixView<'a> {
-    fn from(matrix: &'a Matrix) -> Self {
-        Self { data: Values::F32(matrix.values().into()), layout: matrix.layout() }
-    }
-}
-
-impl From<Matrix> for MatrixView<'_> {
-    fn from(matrix: Matrix) -> Self {
-        Arc::new(matrix).into()
-    }
-}
-
-impl From<Arc<Matrix>> for MatrixView<'_> {
-    fn from(matrix: Arc<Matrix>) -> Self {
-        Self { layout: matrix.layout(), data: Values::F32(Data(Place::Shared(matrix))) }
-    }
-}
-
 impl<'a> From<&MatrixView<'a>> for MatrixView<'a> {
     fn from(view: &MatrixView<'a>) -> Self {
         view.clone()
@@ -254,12 +235,6 @@ impl<'a> MatrixViewMut<'a> {
     /// A part of it, over the same values.
     pub fn block(self, rows: Range<usize>, columns: Range<usize>) -> Result<Self> {
         Ok(Self { layout: self.layout.checked_block(&rows, &columns)?, ..self })
-    }
-}
-
-impl<'a> From<&'a mut Matrix> for MatrixViewMut<'a> {
-    fn from(matrix: &'a mut Matrix) -> Self {
-        Self { layout: matrix.layout(), values: matrix.values_mut() }
     }
 }
 

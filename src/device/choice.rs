@@ -13,9 +13,9 @@ pub enum DeviceChoice {
     LowPower,
     /// A software device, such as lavapipe or WARP.
     Software,
-    /// The CPU twins of the built-in operations, which need no driver. They are never used unasked.
+    /// The CPU versions of the built-in operations, which need no driver. They are never used unasked.
     Cpu,
-    /// Every GPU and the CPU twins. Each job goes where it is expected to finish first, so results agree
+    /// Every GPU and the CPU versions. Each job goes where it is expected to finish first, so results agree
     /// within their error bounds and not bit for bit.
     All,
     /// A place in the list that [`devices`](crate::devices) gives.
@@ -54,7 +54,7 @@ impl DeviceChoice {
         }
     }
 
-    /// Each GPU once, the fastest first. A software device would only compete with the twins for the CPU, so
+    /// Each GPU once, the fastest first. A software device would only compete with them for the CPU, so
     /// it counts only where nothing else could run a caller's kernel.
     pub(crate) fn each_gpu(devices: &[DeviceInfo]) -> Vec<Self> {
         let has_gpu = devices.iter().any(|device| device.kind != DeviceKind::Software);
@@ -81,7 +81,7 @@ impl DeviceChoice {
         let best = fastest(&|_| true).ok_or_else(no_device)?;
         match self {
             Self::Fastest | Self::All => Ok(best),
-            Self::Cpu => Err(refuse("the CPU twins are not among the listed devices".into())),
+            Self::Cpu => Err(refuse("the CPU versions are not among the listed devices".into())),
             Self::LowPower => Ok(fastest(&|d| d.kind == DeviceKind::Integrated).unwrap_or(best)),
             Self::Software => fastest(&|d| d.kind == DeviceKind::Software)
                 .ok_or_else(|| refuse("there is no software device".into())),

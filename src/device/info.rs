@@ -1,3 +1,4 @@
+use super::DeviceKind;
 use super::Watchdog;
 
 /// The optional features that a device is listed with.
@@ -14,7 +15,7 @@ pub enum Backend {
     Vulkan,
     /// Direct3D 12, on Windows.
     Dx12,
-    /// None: the CPU twins of the operations.
+    /// None: the CPU versions of the operations.
     Cpu,
     /// One that a server of a later release has.
     Unknown,
@@ -29,38 +30,6 @@ impl Backend {
             Self::Dx12 => "dx12",
             Self::Cpu => "cpu",
             Self::Unknown => "unknown",
-        }
-    }
-}
-
-/// The sort of hardware, from what is usually fastest to what is usually slowest.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-#[non_exhaustive]
-pub enum DeviceKind {
-    /// A GPU with memory of its own.
-    Discrete,
-    /// A GPU that shares the host's memory.
-    Integrated,
-    /// A virtual machine's GPU.
-    Virtual,
-    /// The driver does not say.
-    Unknown,
-    /// A driver that runs on the CPU, such as lavapipe or WARP.
-    Software,
-    /// The CPU itself, which needs no driver and runs no WGSL.
-    Cpu,
-}
-
-impl DeviceKind {
-    /// The name in reports.
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Discrete => "discrete",
-            Self::Integrated => "integrated",
-            Self::Virtual => "virtual",
-            Self::Unknown => "unknown",
-            Self::Software => "software",
-            Self::Cpu => "cpu",
         }
     }
 }
@@ -169,7 +138,7 @@ impl DeviceInfo {
         self.backend == Backend::Dx12 && !self.features.contains(&"subgroups")
     }
 
-    /// The CPU twins. Limits mean nothing to them.
+    /// The CPU versions. Limits mean nothing to them.
     pub(crate) fn cpu() -> Self {
         let name = format!("CPU ({} threads)", crate::util::cores());
         Self { name, backend: Backend::Cpu, driver: String::new(), ..Self::baseline(DeviceKind::Cpu) }

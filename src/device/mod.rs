@@ -2,10 +2,12 @@
 
 mod choice;
 mod info;
+mod kind;
 mod watchdog;
 
 pub use choice::DeviceChoice;
 pub(crate) use info::FEATURES;
 pub(crate) use info::Fragments;
-pub use info::{Backend, DeviceInfo, DeviceKind, Limits};
+pub use info::{Backend, DeviceInfo, Limits};
+pub use kind::DeviceKind;
 pub use watchdog::Watchdog;

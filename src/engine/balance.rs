@@ -17,38 +17,39 @@ const MOST_CORRECTION: f64 = 4.0;
 /// The second correction looks back over about this much busy time.
 const MEMORY: f64 = 2.0;
 /// How long a device that has failed is passed over.
-const DISGRACE: f64 = 60.0;
+const AVOID_SECONDS: f64 = 60.0;
 const MAX_CLASSES: usize = 1 << 12;
 
 /// Where a job can run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Reach {
+pub(crate) enum RunsOn {
     /// It uses a buffer that is on one device.
-    Pinned,
+    BufferDevice,
     /// It has no CPU version.
-    Gpus,
-    Anywhere,
+    AnyGpu,
+    AnyDevice,
 }
 
 /// What a job asks of a device, for the choice among several.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Demand {
+pub(crate) struct Workload {
     /// The same for jobs whose time is the same function of their size.
     pub class: u64,
     /// About as many floating-point operations as take the time of its work, if that is known.
     pub work: Option<f64>,
     /// What must travel to a GPU and back.
     pub bytes: f64,
-    pub reach: Reach,
+    pub runs_on: RunsOn,
 }
 
-impl Demand {
+impl Workload {
     /// For a job that should go to the device which is fastest for large work.
-    pub const FASTEST_DEVICE: Self = Self { class: 0, work: Some(1e11), bytes: 0.0, reach: Reach::Anywhere };
+    pub const FASTEST_DEVICE: Self =
+        Self { class: 0, work: Some(1e11), bytes: 0.0, runs_on: RunsOn::AnyDevice };
 
     /// For an operation whose time is that of moving its bytes.
-    pub fn of_bytes(operation: &str, bytes: usize, reach: Reach) -> Self {
-        Self { class: hash(operation), work: Some(bytes as f64), bytes: bytes as f64, reach }
+    pub fn of_bytes(operation: &str, bytes: usize, runs_on: RunsOn) -> Self {
+        Self { class: hash(operation), work: Some(bytes as f64), bytes: bytes as f64, runs_on }
     }
 }
 
@@ -99,10 +100,10 @@ impl Account {
         }
     }
 
-    pub fn quote(&self, demand: &Demand, now: f64) -> Quote {
-        let work = demand.work.unwrap_or(demand.bytes);
-        let class = (demand.class, (2.0 * work.max(1.0).log2()) as i32);
-        let guess = self.costs[0] + self.costs[1] * work + self.costs[2] * demand.bytes;
+    pub fn quote(&self, workload: &Workload, now: f64) -> Quote {
+        let work = workload.work.unwrap_or(workload.bytes);
+        let class = (workload.class, (2.0 * work.max(1.0).log2()) as i32);
+        let guess = self.costs[0] + self.costs[1] * work + self.costs[2] * workload.bytes;
         let factor = self.factors.get(&class).copied();
         let seconds = guess * factor.unwrap_or(1.0);
         let pace = if self.served > 0.0 { (self.busy / self.served).clamp(0.25, 4.0) } else { 1.0 };
@@ -110,8 +111,8 @@ impl Account {
             booking: Booking { class, guess, seconds },
             alone: self.latency + pace * seconds,
             wait: pace * self.backlog,
-            is_trial: demand.work.is_none() && factor.is_none() && self.jobs == 0,
-            has_failed: now - self.failed_at < DISGRACE,
+            is_trial: workload.work.is_none() && factor.is_none() && self.jobs == 0,
+            has_failed: now - self.failed_at < AVOID_SECONDS,
         }
     }
 
@@ -178,8 +179,9 @@ mod tests {
     fn round(accounts: &mut [Account; 2], works: &[f64], real: fn(usize, f64) -> f64) -> [f64; 2] {
         let mut booked = Vec::new();
         for &work in works {
-            let demand = Demand { class: 1, work: Some(work), bytes: work / 1e3, reach: Reach::Anywhere };
-            let (device, quote) = best(&[0, 1].map(|at| (at, accounts[at].quote(&demand, 0.0)))).unwrap();
+            let workload =
+                Workload { class: 1, work: Some(work), bytes: work / 1e3, runs_on: RunsOn::AnyDevice };
+            let (device, quote) = best(&[0, 1].map(|at| (at, accounts[at].quote(&workload, 0.0)))).unwrap();
             accounts[device].book(quote.booking, 0.0);
             booked.push((device, quote.booking, real(device, work)));
         }
@@ -217,9 +219,9 @@ mod tests {
     #[test]
     fn a_device_that_has_failed_is_passed_over_for_a_while() {
         let [mut gpu, cpu] = [DeviceKind::Discrete, DeviceKind::Cpu].map(Account::new);
-        let demand = Demand { class: 1, work: Some(1e15), bytes: 0.0, reach: Reach::Anywhere };
+        let workload = Workload { class: 1, work: Some(1e15), bytes: 0.0, runs_on: RunsOn::AnyDevice };
         gpu.fail(100.0);
-        let chosen = |now| best(&[(0, gpu.quote(&demand, now)), (1, cpu.quote(&demand, now))]).unwrap().0;
+        let chosen = |now| best(&[(0, gpu.quote(&workload, now)), (1, cpu.quote(&workload, now))]).unwrap().0;
         assert_eq!([101.0, 161.0].map(chosen), [1, 0]);
     }
 }

@@ -8,7 +8,7 @@ mod placement;
 #[cfg(feature = "server")]
 mod remote;
 
-pub(crate) use balance::{Demand, Reach};
+pub(crate) use balance::{RunsOn, Workload};
 pub use builder::EngineBuilder;
 pub use devices::WhenFull;
 pub(crate) use devices::{Devices, Processor};

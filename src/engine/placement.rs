@@ -4,7 +4,7 @@ use std::sync::atomic::Ordering;
 use std::sync::{Arc, LazyLock};
 use std::time::Instant;
 
-use super::balance::{self, Booking, Demand, Reach};
+use super::balance::{self, Booking, RunsOn, Workload};
 use super::devices::{Devices, Permit, Processor};
 use super::handle::Engine;
 use crate::channel::Status;
@@ -21,7 +21,7 @@ pub(crate) struct Placement {
     pub devices: Arc<Devices>,
     pub status: Arc<Status>,
     permit: Option<Permit>,
-    pub demand: Demand,
+    pub workload: Workload,
     /// Set if it validates a kernel, and so must run on this device.
     only_on: Option<usize>,
     /// The devices that it has been on. The last has it now.
@@ -32,7 +32,7 @@ pub(crate) struct Placement {
 
 impl Placement {
     /// Takes a place in the engine's queue, and waits for one if need be.
-    pub fn new(engine: &Engine, name: String, demand: Demand) -> Result<Self> {
+    pub fn new(engine: &Engine, name: String, workload: Workload) -> Result<Self> {
         let (devices, only_on) = (Arc::clone(&engine.core.devices), engine.validating_on);
         let status = || Status::new(name, engine.priority).owned_by(engine.owner, only_on.is_some());
         let permit = devices.permit(engine.when_full, status)?;
@@ -41,7 +41,7 @@ impl Placement {
             devices,
             status,
             permit: Some(permit),
-            demand,
+            workload,
             only_on,
             visited: Vec::new(),
             booking: None,
@@ -60,8 +60,8 @@ impl Placement {
     /// Goes to the best device that the job has not been on.
     pub fn move_on(&mut self) -> Result<usize> {
         let at = self.choose().ok_or_else(|| {
-            match self.demand.reach {
-                Reach::Pinned => {
+            match self.workload.runs_on {
+                RunsOn::BufferDevice => {
                     Error::input("it uses a buffer on a device, and this engine has only the CPU")
                 }
                 _ => Error::input("a kernel runs on the CPU only if it is given a twin")
@@ -75,20 +75,20 @@ impl Placement {
     }
 
     fn choose(&mut self) -> Option<usize> {
-        let (entries, demand) = (&self.devices.entries, self.demand);
+        let (entries, workload) = (&self.devices.entries, self.workload);
         let is_able = |&at: &usize| {
             !self.visited.contains(&at)
                 && self.only_on.is_none_or(|only| only == at)
                 && match entries[at].processor {
-                    Processor::Cpu(_) => demand.reach == Reach::Anywhere,
-                    _ => demand.reach != Reach::Pinned || at == 0,
+                    Processor::Cpu(_) => workload.runs_on == RunsOn::AnyDevice,
+                    _ => workload.runs_on != RunsOn::BufferDevice || at == 0,
                 }
         };
         if entries.len() == 1 || self.only_on.is_some() {
             return (0..entries.len()).find(is_able);
         }
         let now = now();
-        let quote = |at: usize| (at, lock(&entries[at].account).quote(&demand, now));
+        let quote = |at: usize| (at, lock(&entries[at].account).quote(&workload, now));
         let quotes: Vec<_> = (0..entries.len()).filter(is_able).map(quote).collect();
         self.status.can_move.store(quotes.len() > 1, Ordering::Relaxed);
         let (at, quote) = balance::best(&quotes)?;

@@ -2,8 +2,12 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use super::draft::Draft;
-use super::{Element, Format, encode, png};
+use super::{Element, Format, png};
+use super::{columns, matrix_shape, mtx, npy, npz, text, vecs};
 use crate::{Error, ErrorKind, Result};
+
+use flate2::Compression;
+use flate2::write::GzEncoder;
 
 /// A file that appears whole or not at all.
 ///
@@ -67,4 +71,32 @@ fn format(path: &Path, shape: &[usize]) -> Result<Format> {
     let fits =
         |format| if format == Format::Png { png::dimensions(shape).map(|_| format) } else { Ok(format) };
     Format::of(path).and_then(fits).map_err(|error| error.about(path.display()))
+}
+
+pub(super) fn encode<T: Element>(
+    format: Format,
+    to: impl Write,
+    shape: &[usize],
+    values: &[T],
+) -> io::Result<()> {
+    let mut to = io::BufWriter::with_capacity(1 << 16, to);
+    let columns = columns(shape);
+    let table = matrix_shape(shape).unwrap_or([values.len() / columns, columns]);
+    match format {
+        Format::Npy => npy::write(&mut to, shape, values)?,
+        Format::Npz => npz::write(&mut to, shape, values)?,
+        Format::Mtx => mtx::write(&mut to, table, values)?,
+        Format::MtxGz => {
+            let mut packed = io::BufWriter::new(GzEncoder::new(&mut to, Compression::default()));
+            mtx::write(&mut packed, table, values)?;
+            packed.into_inner()?.finish()?;
+        }
+        Format::Text(separator) => text::write(&mut to, columns, values, separator, true)?,
+        Format::Fvecs => vecs::write::<f32, T>(&mut to, columns, values)?,
+        Format::Bvecs => vecs::write::<u8, T>(&mut to, columns, values)?,
+        Format::Ivecs => vecs::write::<i32, T>(&mut to, columns, values)?,
+        Format::Raw => to.write_all(bytemuck::cast_slice(values))?,
+        Format::Png => png::write(&mut to, shape, values)?,
+    }
+    to.flush()
 }

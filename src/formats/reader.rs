@@ -26,8 +26,7 @@ const MAX_EMPTY_SIDE: usize = 1 << 20;
 #[derive(Clone, Copy, Debug, Default)]
 #[must_use]
 pub struct Reader {
-    pub(super) header: Option<bool>,
-    pub(super) row_labels: Option<bool>,
+    stated: text::Stated,
 }
 
 impl Reader {
@@ -38,12 +37,12 @@ impl Reader {
 
     /// Says whether the first row of a text file is a header.
     pub fn header(self, is_header: bool) -> Self {
-        Self { header: Some(is_header), ..self }
+        Self { stated: text::Stated { header: Some(is_header), ..self.stated } }
     }
 
     /// Says whether the first column of a text file holds labels.
     pub fn row_labels(self, are_labels: bool) -> Self {
-        Self { row_labels: Some(are_labels), ..self }
+        Self { stated: text::Stated { row_labels: Some(are_labels), ..self.stated } }
     }
 
     /// Like [`read_array`](super::read_array).
@@ -55,7 +54,7 @@ impl Reader {
                 Format::Npz => npz::read(file, member),
                 Format::Mtx => with_text(file, mtx::read),
                 Format::MtxGz => with_text(mtx::inflate(file)?, mtx::read),
-                Format::Text(_) => with_text(file, |text| text::read(text, self)),
+                Format::Text(_) => with_text(file, |text| text::read(text, self.stated)),
                 Format::Fvecs => vecs::read::<f32, T>(file, size),
                 Format::Bvecs => vecs::read::<u8, T>(file, size),
                 Format::Ivecs => vecs::read::<i32, T>(file, size),

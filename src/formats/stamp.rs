@@ -4,6 +4,7 @@ use std::time::SystemTime;
 
 use super::unreadable;
 use crate::{Error, Result};
+use std::io::BufReader;
 
 /// An open file's size and time of change, which show whether another program has written to it since. A file that is
 /// renamed over it leaves it as it was.
@@ -38,4 +39,13 @@ impl Stamp {
 
 fn look(file: &File) -> Option<(u64, Option<SystemTime>)> {
     file.metadata().ok().filter(|found| found.is_file()).map(|found| (found.len(), found.modified().ok()))
+}
+
+/// Fails if another program changes the file meanwhile.
+pub(super) fn with_file<T>(path: &Path, read: impl FnOnce(BufReader<File>, u64) -> Result<T>) -> Result<T> {
+    let file = File::open(path).map_err(|cause| unreadable(cause).about(path.display()))?;
+    let stamp = Stamp::new(&file, path)?;
+    let result = read(BufReader::with_capacity(1 << 16, file), stamp.size());
+    stamp.check()?;
+    result.map_err(|error| error.about(path.display()))
 }

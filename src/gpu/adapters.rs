@@ -172,3 +172,16 @@ fn fragments(adapter: &wgpu::Adapter, info: &wgpu::AdapterInfo) -> Option<Fragme
         are_emulated: info.device_type == wgpu::DeviceType::Cpu,
     })
 }
+
+#[cfg(feature = "wgpu30")]
+impl super::lent::Lent {
+    pub fn describe(&self) -> Result<DeviceInfo> {
+        let (features, backend) = (self.device.features(), self.adapter.get_info().backend);
+        describe(0, &self.adapter, (features, self.device.limits()), features).ok_or_else(|| {
+            crate::Error::new(
+                crate::ErrorKind::NoDevice,
+                format!("the device is on {backend}, and gpuslice needs Vulkan, Metal or DX12"),
+            )
+        })
+    }
+}

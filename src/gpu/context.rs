@@ -5,7 +5,6 @@ use std::sync::{Arc, Mutex};
 
 use wgpu::ErrorFilter;
 
-use super::adapters::demands;
 use super::guard::DeviceGuard;
 use super::lent::Lent;
 use crate::util::lock;
@@ -47,10 +46,9 @@ impl Context {
     pub fn open(
         instance: wgpu::Instance,
         adapter: &wgpu::Adapter,
-        baseline: bool,
+        (required_features, required_limits): (wgpu::Features, wgpu::Limits),
         guard: DeviceGuard,
     ) -> Result<(Self, wgpu::Queue)> {
-        let (required_features, required_limits) = demands(adapter, baseline);
         let descriptor = wgpu::DeviceDescriptor {
             label: Some("gpuslice"),
             required_features,

@@ -14,16 +14,16 @@ use crate::util::lock;
 const PATIENCE: Duration = Duration::from_secs(1);
 const PROBE_INTERVAL: Duration = Duration::from_millis(2);
 
-static HOLDERS: Mutex<Vec<Weak<Holder>>> = Mutex::new(Vec::new());
+static HOLDERS: Mutex<Vec<Weak<DeviceUser>>> = Mutex::new(Vec::new());
 
 /// It is listed for as long as it lives.
-pub(super) struct Holder {
+pub(super) struct DeviceUser {
     pub context: Context,
     /// The scheduler that can let go. A compile has none, as nothing can interrupt it.
     inbox: Option<Inbox>,
 }
 
-impl Holder {
+impl DeviceUser {
     pub fn new(context: &Context, inbox: Option<Inbox>) -> Arc<Self> {
         let (holder, mut all) = (Arc::new(Self { context: context.clone(), inbox }), lock(&HOLDERS));
         all.retain(|other| other.strong_count() > 0);
@@ -32,14 +32,14 @@ impl Holder {
     }
 }
 
-fn of_lost_devices() -> impl Iterator<Item = Arc<Holder>> {
+fn of_lost_devices() -> impl Iterator<Item = Arc<DeviceUser>> {
     let all = lock(&HOLDERS).clone();
     all.into_iter().filter_map(|holder| holder.upgrade()).filter(|holder| holder.context.probe().is_err())
 }
 
 /// Tells each engine whose device is lost, and waits a moment for it to let go.
 pub(super) fn release_lost_devices() {
-    let tell = |holder: Arc<Holder>| {
+    let tell = |holder: Arc<DeviceUser>| {
         holder.inbox.as_ref()?.send(Event::Probe);
         Some(Arc::downgrade(&holder))
     };

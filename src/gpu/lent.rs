@@ -4,16 +4,14 @@
 
 use std::collections::HashMap;
 
-use super::adapters;
 use crate::util::unique_id;
-use crate::{DeviceInfo, Error, ErrorKind, Result};
 
 #[derive(Clone, Debug)]
 pub(crate) struct Lent {
     /// Tells this lending from any other, as wgpu's own handles from two instances can be equal.
     pub id: u64,
     pub(super) instance: wgpu::Instance,
-    adapter: wgpu::Adapter,
+    pub(super) adapter: wgpu::Adapter,
     pub(super) device: wgpu::Device,
     pub(super) queue: wgpu::Queue,
 }
@@ -28,16 +26,6 @@ impl Lent {
         let (instance, adapter, device, queue) =
             (instance.clone(), adapter.clone(), device.clone(), queue.clone());
         Self { id: unique_id(), instance, adapter, device, queue }
-    }
-
-    pub fn describe(&self) -> Result<DeviceInfo> {
-        let (features, backend) = (self.device.features(), self.adapter.get_info().backend);
-        adapters::describe(0, &self.adapter, (features, self.device.limits()), features).ok_or_else(|| {
-            Error::new(
-                ErrorKind::NoDevice,
-                format!("the device is on {backend}, and gpuslice needs Vulkan, Metal or DX12"),
-            )
-        })
     }
 }
 

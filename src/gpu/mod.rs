@@ -26,7 +26,7 @@ pub(crate) use adapters::list;
 use context::Context;
 pub(crate) use guard::DeviceClosed;
 use guard::DeviceGuard;
-use holders::Holder;
+use holders::DeviceUser;
 use idle::Idle;
 pub(crate) use lent::{Lending, Lent};
 use pipelines::{Bound, Pipelines};
@@ -47,17 +47,17 @@ const BUSY_SPARE_BYTES: u64 = 2 << 30;
 const SPARES_IN_MEMORY: u64 = 8;
 
 /// Everything that dies with a device.
-struct Session {
+struct OpenDevice {
     spare: Idle,
     pipelines: Pipelines,
     queue: Queue,
     context: Context,
     /// Declared last, so that whoever waits for it to go has waited for the rest.
     #[cfg_attr(not(test), expect(dead_code, reason = "it keeps the session listed"))]
-    holder: Arc<Holder>,
+    holder: Arc<DeviceUser>,
 }
 
-impl Session {
+impl OpenDevice {
     fn new(
         (context, queue): (Context, wgpu::Queue),
         info: &DeviceInfo,
@@ -69,7 +69,7 @@ impl Session {
             Queue::new(&context, queue, info.backend, memory_limit.map_or(u64::MAX, |limit| limit / 10))?;
         let most = (memory::default_limit(info) / SPARES_IN_MEMORY).clamp(SPARE_BYTES, BUSY_SPARE_BYTES);
         let spare = Idle::new(if memory_limit.is_some() { 0 } else { most });
-        let holder = Holder::new(&context, Some(inbox.clone()));
+        let holder = DeviceUser::new(&context, Some(inbox.clone()));
         Ok(Self { spare, pipelines: Pipelines::default(), queue, context, holder })
     }
 }
@@ -88,7 +88,7 @@ fn open_own(
     guard: &DeviceGuard,
 ) -> Result<((Context, wgpu::Queue), DeviceInfo)> {
     let (instance, adapter, info) = adapters::find(pick, baseline)?;
-    let opened = Context::open(instance, &adapter, baseline, guard.clone());
+    let opened = Context::open(instance, &adapter, adapters::demands(&adapter, baseline), guard.clone());
     Ok((opened.map_err(|error| error.about(&info.name))?, info))
 }
 
@@ -98,7 +98,7 @@ pub(crate) struct Gpu {
     lending: Arc<Mutex<Lending>>,
     origin: Origin,
     memory_limit: Option<u64>,
-    session: Option<Session>,
+    session: Option<OpenDevice>,
     inbox: Inbox,
     epoch: Instant,
     guard: DeviceGuard,
@@ -114,7 +114,7 @@ impl Gpu {
         let (guard, closed) = DeviceGuard::new();
         let (device, info) = open_own(|devices| choice.pick(devices), baseline, &guard)?;
         let (origin, session) =
-            (Origin::Own { baseline }, Some(Session::new(device, &info, memory_limit, &inbox)?));
+            (Origin::Own { baseline }, Some(OpenDevice::new(device, &info, memory_limit, &inbox)?));
         Ok(Self {
             info,
             closed,
@@ -147,10 +147,10 @@ impl Gpu {
         self.memory_limit.unwrap_or_else(|| memory::default_limit(&self.info))
     }
 
-    fn session(&mut self) -> Result<&mut Session> {
+    fn session(&mut self) -> Result<&mut OpenDevice> {
         let session = match self.session.take() {
             Some(session) => session,
-            None => Session::new(self.reopen()?, &self.info, self.memory_limit, &self.inbox)?,
+            None => OpenDevice::new(self.reopen()?, &self.info, self.memory_limit, &self.inbox)?,
         };
         Ok(self.session.insert(session))
     }
@@ -194,7 +194,7 @@ impl Device for Gpu {
 
     fn buffer(&mut self, bytes: u64) -> Result<wgpu::Buffer> {
         use wgpu::BufferUsages as Use;
-        let Session { spare, context, .. } = self.session()?;
+        let OpenDevice { spare, context, .. } = self.session()?;
         let usage = Use::STORAGE | Use::UNIFORM | Use::COPY_SRC | Use::COPY_DST;
         spare.take(bytes).map_or_else(|| context.buffer(bytes, usage), Ok).or_else(|_| {
             spare.clear();
@@ -207,7 +207,7 @@ impl Device for Gpu {
     }
 
     fn trim(&mut self) {
-        if let Some(Session { spare, queue, context, .. }) = &mut self.session {
+        if let Some(OpenDevice { spare, queue, context, .. }) = &mut self.session {
             spare.trim(SPARE_BYTES);
             queue.pools.trim();
             context.run_callbacks();
@@ -247,7 +247,7 @@ impl Device for Gpu {
     }
 
     fn bind(&mut self, program: &Program, spans: &[Span<wgpu::Buffer>]) -> Result<Arc<Bound>> {
-        let Session { pipelines, queue, context, .. } = self.session()?;
+        let OpenDevice { pipelines, queue, context, .. } = self.session()?;
         pipelines.bind(context, program, spans, queue.recorder.hidden()).map(Arc::new)
     }
 

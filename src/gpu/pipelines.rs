@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock, Weak};
 use std::task::Poll;
 
 use super::context::Context;
-use super::holders::Holder;
+use super::holders::DeviceUser;
 use crate::kernel::{Access, Program, compiler_thread};
 use crate::scheduler::Span;
 use crate::util::no_thread;
@@ -46,7 +46,7 @@ impl Pipelines {
         let slot = Slot::default();
         let work = {
             let (holder, program, slot) =
-                (Holder::new(context, None), Arc::clone(program), Arc::clone(&slot));
+                (DeviceUser::new(context, None), Arc::clone(program), Arc::clone(&slot));
             move || {
                 let context = &holder.context;
                 let build =

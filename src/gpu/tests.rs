@@ -83,7 +83,8 @@ fn on_metal_a_process_takes_few_query_sets_and_none_on_an_applications_device() 
     use timestamps::{MAX_ON_METAL, Timestamps};
     let (instance, adapter, info) = adapters::find(|all| DeviceChoice::Fastest.pick(all), false).unwrap();
     let guard = DeviceGuard::new().0;
-    let (context, queue) = Context::open(instance.clone(), &adapter, false, guard.clone()).unwrap();
+    let (context, queue) =
+        Context::open(instance.clone(), &adapter, adapters::demands(&adapter, false), guard.clone()).unwrap();
     let lent = Context::borrow(&Lent::new(&instance, &adapter, &context.device, &queue), guard).unwrap();
     assert!(Timestamps::new(&lent, Backend::Metal).is_none());
 

@@ -15,7 +15,7 @@ use super::planning::Planning;
 use super::results::Results;
 use crate::channel::{Answer, Event, Inbox, JobChannel, JobRequest, Status};
 use crate::cpu::Cpu;
-use crate::engine::{Demand, Engine, Placement, Processor, Reach};
+use crate::engine::{Engine, Placement, Processor, RunsOn, Workload};
 use crate::monitor::{Activity, Span};
 use crate::plan::Upload;
 use crate::util::lock;
@@ -76,11 +76,11 @@ impl<'a, Op: Operation<'a, O>, O: Output> JobDriver<'a, Op, O> {
         checkpoint: Option<Checkpoint>,
         is_only_prepared: bool,
     ) -> Result<Self> {
-        let Description { name, mut outputs, mut demand, may_block } = operation.describe();
+        let Description { name, mut outputs, mut workload, may_block } = operation.describe();
         if is_only_prepared {
-            (outputs, demand) = (Vec::new(), Demand::FASTEST_DEVICE);
+            (outputs, workload) = (Vec::new(), Workload::FASTEST_DEVICE);
         }
-        if checkpoint.is_some() && demand.reach == Reach::Pinned {
+        if checkpoint.is_some() && workload.runs_on == RunsOn::BufferDevice {
             return Err(Error::input(
                 "a checkpoint knows its job by the inputs' contents, so they must be on the host",
             ));
@@ -93,7 +93,7 @@ impl<'a, Op: Operation<'a, O>, O: Output> JobDriver<'a, Op, O> {
         let checkpoint =
             checkpoint.map(|own| OpenCheckpoint::resume(own, &mut operation, &mut results)).transpose()?;
         Ok(Self {
-            placement: Placement::new(engine, name, demand)?,
+            placement: Placement::new(engine, name, workload)?,
             planning: Planning::new(is_only_prepared),
             may_block: may_block || O::IS_A_FILE || checkpoint.is_some(),
             resumed: results.fraction(),
@@ -144,10 +144,10 @@ impl<'a, Op: Operation<'a, O>, O: Output> JobDriver<'a, Op, O> {
             Processor::Server(client) => {
                 let remote =
                     self.operation.remote().ok_or_else(|| Error::input("the job cannot run on a server"))?;
-                let (mut parcel, send) = (crate::protocol::Parcel::default(), Arc::clone(send));
-                let request = remote.request(client, &mut parcel, &self.results.output)?;
+                let (mut payload, send) = (crate::protocol::Payload::default(), Arc::clone(send));
+                let request = remote.request(client, &mut payload, &self.results.output)?;
                 let receiver = || (channel(), Box::new(move |reply| send(Message::Server(reply))) as _);
-                client.start((request, &parcel), remote.is_awaited(), &status, receiver)?;
+                client.start((request, &payload), remote.is_awaited(), &status, receiver)?;
             }
         }
         Ok(())
@@ -295,7 +295,7 @@ impl<'a, Op: Operation<'a, O>, O: Output> JobDriver<'a, Op, O> {
         let jobs = || vec![(status.job, Arc::clone(&status.name))];
         cpu.monitor.record(length, || Span {
             activity: Activity::Turn,
-            name: "CPU twin".into(),
+            name: "on the CPU".into(),
             jobs: jobs(),
         });
         outcome.map(|()| status.computed(length, [self.resumed, results.fraction()])).map(|()| length)

@@ -8,10 +8,10 @@ use crate::checkpoint::Fields;
 #[cfg(feature = "server")]
 use crate::client::{Client, ServerReply};
 use crate::cpu::Cores;
-use crate::engine::Demand;
+use crate::engine::Workload;
 use crate::plan::{Block, PlanBuilder};
 #[cfg(feature = "server")]
-use crate::protocol::{Parcel, Request};
+use crate::protocol::{Payload, Request};
 use crate::{Error, Result};
 
 pub(crate) struct Description {
@@ -19,14 +19,14 @@ pub(crate) struct Description {
     pub name: String,
     /// All of each output that comes back to the host in blocks, in the order of their numbers.
     pub outputs: Vec<Block>,
-    pub demand: Demand,
+    pub workload: Workload,
     /// Whether it calls a user's closure, which can take any time.
     pub may_block: bool,
 }
 
 impl Description {
-    pub fn new(name: String, outputs: impl IntoIterator<Item = Block>, demand: Demand) -> Self {
-        Self { name, outputs: outputs.into_iter().collect(), demand, may_block: false }
+    pub fn new(name: String, outputs: impl IntoIterator<Item = Block>, workload: Workload) -> Self {
+        Self { name, outputs: outputs.into_iter().collect(), workload, may_block: false }
     }
 }
 
@@ -73,7 +73,7 @@ pub(crate) trait Operation<'a, O: Output> {
 /// An operation, as a client sends it to a server.
 #[cfg(feature = "server")]
 pub(crate) trait Remote<O: Output> {
-    fn request<'s>(&'s self, client: &Client, parcel: &mut Parcel<'s>, output: &'s O) -> Result<Request>;
+    fn request<'s>(&'s self, client: &Client, payload: &mut Payload<'s>, output: &'s O) -> Result<Request>;
 
     fn receive_reply(&mut self, _reply: ServerReply, _results: &mut Results<O>) -> Result<()> {
         Ok(())

@@ -123,8 +123,9 @@ impl Engine {
         let (control, may_block) = (Control { status: Arc::clone(driver.status()) }, driver.may_block);
         // Later jobs may build on what this one leaves on the server, so its caller must know of a refusal now.
         #[cfg(feature = "server")]
-        let must_confirm =
-            self.client().filter(|_| driver.placement.demand.reach == crate::engine::Reach::Pinned);
+        let must_confirm = self
+            .client()
+            .filter(|_| driver.placement.workload.runs_on == crate::engine::RunsOn::BufferDevice);
         let job = self.spawn_driver(Arc::new(Shared::new(control, Box::new(driver))), may_block)?;
         #[cfg(feature = "server")]
         must_confirm.map_or(Ok(()), |client| client.confirm(&job.control().status))?;

@@ -5,7 +5,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use super::screen::tokens;
+use super::tokens::tokens;
 use crate::{Error, ErrorKind, Result};
 
 /// The values in all the copies together. naga takes about 100 bytes for each.

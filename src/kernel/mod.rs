@@ -3,6 +3,7 @@
 mod constants;
 mod diagnostics;
 mod entry;
+mod fault_message;
 mod flow;
 #[cfg(any(windows, test))]
 mod hlsl;
@@ -18,6 +19,7 @@ mod sites;
 mod source;
 mod statements;
 mod text;
+mod tokens;
 mod value;
 mod window;
 

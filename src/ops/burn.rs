@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use crate::cpu::Cores;
-use crate::engine::{Demand, Reach};
+use crate::engine::{RunsOn, Workload};
 use crate::job::{Description, NoOutput, Operation, PlanContext, PlanReason, Results};
 use crate::kernel::{MAX_WORKGROUPS, Program};
 use crate::plan::{DeviceContext, Launch, PlanBuilder, Restore};
@@ -97,9 +97,11 @@ impl BurnOperation {
 
 impl Operation<'_, NoOutput> for BurnOperation {
     fn describe(&self) -> Description {
-        let demand =
-            Demand { work: None, ..Demand::of_bytes("burn", (self.seconds * 1e9) as usize, Reach::Anywhere) };
-        Description::new(format!("burning {} ms", self.seconds * 1e3), None, demand)
+        let workload = Workload {
+            work: None,
+            ..Workload::of_bytes("burn", (self.seconds * 1e9) as usize, RunsOn::AnyDevice)
+        };
+        Description::new(format!("burning {} ms", self.seconds * 1e3), None, workload)
     }
 
     fn plan(
@@ -138,7 +140,7 @@ impl crate::job::Remote<NoOutput> for BurnOperation {
     fn request(
         &self,
         _: &crate::client::Client,
-        _: &mut crate::protocol::Parcel,
+        _: &mut crate::protocol::Payload,
         _: &NoOutput,
     ) -> Result<crate::protocol::Request> {
         Ok(crate::protocol::Request::Burn { ms: self.seconds * 1e3 })

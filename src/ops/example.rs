@@ -2,7 +2,7 @@
 
 use crate::checkpoint::Fingerprint;
 use crate::cpu::Cores;
-use crate::engine::{Demand, Reach};
+use crate::engine::{RunsOn, Workload};
 use crate::job::{Description, Operation, PlanContext, Results};
 use crate::plan::{Block, Launch, PlanBuilder, ReusedBuffer, Strided};
 use crate::util::{pieces, zeroed};
@@ -22,8 +22,8 @@ impl Engine {
 
 impl Operation<'static, Vec<f32>> for Double {
     fn describe(&self) -> Description {
-        let demand = Demand::of_bytes("double", 8 * self.0.len(), Reach::Anywhere);
-        Description::new("doubling".into(), [Block::rows(0, 0..self.0.len())], demand)
+        let workload = Workload::of_bytes("double", 8 * self.0.len(), RunsOn::AnyDevice);
+        Description::new("doubling".into(), [Block::rows(0, 0..self.0.len())], workload)
     }
 
     fn plan(

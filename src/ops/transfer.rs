@@ -7,13 +7,13 @@ use bytemuck::Pod;
 #[cfg(feature = "server")]
 use crate::client::{Client, ServerReply, unexpected_reply};
 use crate::data::Place;
-use crate::engine::{Demand, Reach};
+use crate::engine::{RunsOn, Workload};
 #[cfg(feature = "server")]
 use crate::job::Remote;
 use crate::job::{Description, NoOutput, Operation, Output, PlanContext, Results};
 use crate::plan::{Block, PlanBuilder, Resident, ResidentKind, Strided};
 #[cfg(feature = "server")]
-use crate::protocol::{Element, Parcel, Request};
+use crate::protocol::{Element, Payload, Request};
 use crate::util::{Bytes, lock, place, thread_named, zeroed};
 use crate::{Buffer, Data, Engine, Error, Result};
 
@@ -59,7 +59,7 @@ impl<'a, O: Output> Operation<'a, O> for Transfer<'a> {
         Description::new(
             format!("{verb} {} bytes", self.bytes),
             output,
-            Demand::of_bytes("transfer", self.bytes, Reach::Pinned),
+            Workload::of_bytes("transfer", self.bytes, RunsOn::BufferDevice),
         )
     }
 
@@ -102,10 +102,10 @@ impl<'a, O: Output> Operation<'a, O> for Transfer<'a> {
 
 #[cfg(feature = "server")]
 impl<O: Output> Remote<O> for Transfer<'_> {
-    fn request<'s>(&'s self, client: &Client, parcel: &mut Parcel<'s>, _: &O) -> Result<Request> {
+    fn request<'s>(&'s self, client: &Client, payload: &mut Payload<'s>, _: &O) -> Result<Request> {
         let buffer = client.handle(&self.buffer)?;
         Ok(match &self.direction {
-            Direction::Write(values, _) => Request::Write { buffer, from: client.source(values, parcel)? },
+            Direction::Write(values, _) => Request::Write { buffer, from: client.source(values, payload)? },
             _ => Request::Download { buffer, element: Element::U8 },
         })
     }
@@ -233,7 +233,7 @@ impl Engine {
             let bytes = len.saturating_mul(size_of::<T>());
             let made = client.make(
                 |handle| Request::Buffer { handle, bytes, volatile: !self.makes_durable_buffers },
-                &Parcel::default(),
+                &Payload::default(),
                 bytes as u64,
             );
             return made.map(|resident| Buffer::new(resident, len));

@@ -122,7 +122,13 @@ impl Plan {
 
     /// The bytes of uploads that the plan itself holds.
     pub fn kept_bytes(&self) -> u64 {
-        self.copied_bytes + self.tasks.iter().filter(|task| matches!(task, Task::Write { .. })).map(Task::bytes).sum::<u64>()
+        self.copied_bytes
+            + self
+                .tasks
+                .iter()
+                .filter(|task| matches!(task, Task::Write { .. }))
+                .map(Task::bytes)
+                .sum::<u64>()
     }
 
     pub fn application_buffers(&self) -> impl Iterator<Item = &BufferSpec> {

@@ -156,12 +156,12 @@ impl<T: Pod, V: AsRef<[T]>> AsRef<[u8]> for AsBytes<V, T> {
 
 /// The arrays of a message that is to be sent.
 #[derive(Default)]
-pub(crate) struct Parcel<'a> {
+pub(crate) struct Payload<'a> {
     pub(super) labels: Vec<Label>,
     pub(super) contents: Vec<Box<dyn AsRef<[u8]> + Send + 'a>>,
 }
 
-impl<'a> Parcel<'a> {
+impl<'a> Payload<'a> {
     /// Returns the array's number. The name may be empty.
     pub fn add<T: Pod + Send>(&mut self, name: &str, values: impl AsRef<[T]> + Send + 'a) -> usize {
         self.add_bytes(name, Element::of::<T>(), AsBytes(values, PhantomData))
@@ -178,9 +178,9 @@ impl<'a> Parcel<'a> {
     }
 
     pub fn of<T: Pod + Send>(name: &str, values: impl AsRef<[T]> + Send + 'a) -> Self {
-        let mut parcel = Self::default();
-        parcel.add(name, values);
-        parcel
+        let mut payload = Self::default();
+        payload.add(name, values);
+        payload
     }
 
     pub fn bytes(&self) -> u64 {

@@ -6,7 +6,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
-use super::{Array, Label, Parcel};
+use super::{Array, Label, Payload};
 use crate::{Error, Result};
 
 pub(crate) const MAX_HEADER_BYTES: usize = 1 << 20;
@@ -79,7 +79,7 @@ impl Header {
 /// It writes nothing, and fails with `InvalidData`, if the header would be over `most_bytes`.
 pub(crate) fn write_message(
     to: &mut impl Write,
-    (id, body, parcel): (u64, &impl Serialize, &Parcel),
+    (id, body, payload): (u64, &impl Serialize, &Payload),
     most_bytes: usize,
 ) -> io::Result<()> {
     #[derive(Serialize)]
@@ -90,11 +90,11 @@ pub(crate) fn write_message(
         #[serde(skip_serializing_if = "<[_]>::is_empty")]
         arrays: &'a [Label],
     }
-    let text = serde_json::to_vec(&Whole { id, body, arrays: &parcel.labels })?;
+    let text = serde_json::to_vec(&Whole { id, body, arrays: &payload.labels })?;
     if text.len() > most_bytes {
         let length = text.len();
         return Err(malformed(format_args!("a header of {length} bytes is over the limit of {most_bytes}")));
     }
     to.write_all(&(text.len() as u32).to_le_bytes()).and_then(|()| to.write_all(&text))?;
-    parcel.contents.iter().try_for_each(|bytes| to.write_all((**bytes).as_ref()))
+    payload.contents.iter().try_for_each(|bytes| to.write_all((**bytes).as_ref()))
 }

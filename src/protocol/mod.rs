@@ -8,7 +8,7 @@ mod reply;
 mod request;
 pub(crate) mod socket;
 
-pub(crate) use array::{Array, Element, Label, Parcel, with_element};
+pub(crate) use array::{Array, Element, Label, Payload, with_element};
 pub(crate) use device::Device;
 pub(crate) use frame::{Header, MAX_HEADER_BYTES, write_message};
 pub(crate) use reply::{Done, Hello, Limits, Part, Reply, Summary, duration, milliseconds};
@@ -22,10 +22,10 @@ mod tests;
 
 /// The requests in some bytes that the server would go on to serve, if it had no limit on memory.
 #[cfg(any(test, fuzzing))]
-pub(crate) fn decode(mut bytes: &[u8]) -> Vec<(Order, Vec<Array>)> {
+pub(crate) fn decode(mut bytes: &[u8]) -> Vec<(Envelope, Vec<Array>)> {
     let next = || {
         let mut header = Header::read(&mut bytes, MAX_HEADER_BYTES).ok()?;
-        Some((header.order(), header.read_arrays(&mut bytes).ok()?))
+        Some((header.envelope(), header.read_arrays(&mut bytes).ok()?))
     };
-    std::iter::from_fn(next).filter_map(|(order, arrays)| Some((order.ok()?, arrays))).collect()
+    std::iter::from_fn(next).filter_map(|(envelope, arrays)| Some((envelope.ok()?, arrays))).collect()
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Array, Device, Parcel};
+use super::{Array, Device, Payload};
 use crate::{Error, ErrorKind, Report, Result, Timing};
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -145,14 +145,14 @@ pub(crate) fn duration(milliseconds: f64) -> Result<Duration> {
 }
 
 impl Summary {
-    /// Adds the times to the end of `parcel`.
-    pub fn of(report: Report, parcel: &mut Parcel) -> Self {
+    /// Adds the times to the end of `payload`.
+    pub fn of(report: Report, payload: &mut Payload) -> Self {
         let Report { device, kernels, recoveries, peak_device_bytes, .. } = report;
         Self {
             device,
             kernels,
             timing: report.timing.name().into(),
-            slice_ms: parcel.add("", report.slice_times.into_iter().map(milliseconds).collect::<Vec<_>>()),
+            slice_ms: payload.add("", report.slice_times.into_iter().map(milliseconds).collect::<Vec<_>>()),
             slices: report.slices,
             longest_slice_ms: milliseconds(report.longest_slice),
             compute_ms: milliseconds(report.compute),

@@ -17,33 +17,33 @@ fn one<T: From<u8>>() -> T {
 
 /// A request, with the fields that any job can have.
 #[derive(Debug, Serialize)]
-pub(crate) struct Order {
+pub(crate) struct Envelope {
     #[serde(flatten)]
     pub request: Request,
     #[serde(skip_serializing_if = "is_default")]
-    pub priority: Urgency,
+    pub priority: WirePriority,
     #[serde(skip_serializing_if = "is_default")]
     pub progress: bool,
     #[serde(skip_serializing_if = "is_default")]
     pub partials: bool,
 }
 
-impl From<Request> for Order {
+impl From<Request> for Envelope {
     fn from(request: Request) -> Self {
-        Self { request, priority: Urgency::default(), progress: false, partials: false }
+        Self { request, priority: WirePriority::default(), progress: false, partials: false }
     }
 }
 
 impl super::Header {
-    pub fn order(&mut self) -> Result<Order> {
+    pub fn envelope(&mut self) -> Result<Envelope> {
         let (priority, progress, partials) =
             (self.take("priority")?, self.take("progress")?, self.take("partials")?);
-        Ok(Order { request: self.body()?, priority, progress, partials })
+        Ok(Envelope { request: self.body()?, priority, progress, partials })
     }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Urgency(#[serde(with = "PriorityName")] pub Priority);
+pub(crate) struct WirePriority(#[serde(with = "PriorityName")] pub Priority);
 
 #[derive(Serialize, Deserialize)]
 #[serde(remote = "Priority", rename_all = "snake_case")]

@@ -6,8 +6,8 @@ use proptest::test_runner::RngSeed;
 use super::*;
 
 fn message(values: &[f32], name: &str) -> Vec<u8> {
-    let mut parcel = Parcel::of(name, values);
-    parcel.add("", name.as_bytes());
+    let mut payload = Payload::of(name, values);
+    payload.add("", name.as_bytes());
     let request = Request::Call(Call {
         instance: 3,
         frames: Some(values.len()),
@@ -15,7 +15,9 @@ fn message(values: &[f32], name: &str) -> Vec<u8> {
         stages: None,
     });
     let mut bytes = Vec::new();
-    write_message(&mut bytes, (7, &Order::from(request), &parcel), MAX_HEADER_BYTES).map(|()| bytes).unwrap()
+    write_message(&mut bytes, (7, &Envelope::from(request), &payload), MAX_HEADER_BYTES)
+        .map(|()| bytes)
+        .unwrap()
 }
 
 proptest! {
@@ -24,8 +26,8 @@ proptest! {
     #[test]
     fn a_message_reads_back_whole_or_not_at_all(values in prop::collection::vec(-1e9_f32..1e9, 0..40), name in ".{0,9}", cut: prop::sample::Index) {
         let bytes = message(&values, &name);
-        let [(order, arrays)] = &decode(&bytes)[..] else { panic!("there is not one message") };
-        let is_it = matches!(order.request, Request::Call(Call { instance: 3, frames, .. }) if frames == Some(values.len()));
+        let [(envelope, arrays)] = &decode(&bytes)[..] else { panic!("there is not one message") };
+        let is_it = matches!(envelope.request, Request::Call(Call { instance: 3, frames, .. }) if frames == Some(values.len()));
         prop_assert!(is_it && arrays[0].label.name == name);
         prop_assert_eq!((arrays[0].values::<f32>().unwrap(), arrays[1].bytes()), (&values[..], name.as_bytes()));
         prop_assert!(decode(&bytes[..cut.index(bytes.len())]).is_empty());

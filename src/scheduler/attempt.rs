@@ -8,7 +8,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::device::{Device, SMALL_BYTES, Span};
 use super::restore_points::RestorePoints;
-use super::slice::{Manifest, Recipient};
+use super::slice::{Recipient, SliceContents};
 use super::uploads::{CHUNKS_AHEAD, Uploads, chunk_bytes};
 use crate::Result;
 use crate::channel::{Answer, JobChannel, JobRequest, Readback};
@@ -255,16 +255,16 @@ impl<D: Device> Attempt<D> {
     /// Hands over what a slice has read. It took `seconds`, and has been proved `now`.
     pub fn deliver(
         &mut self,
-        (manifest, reads): (Manifest, Vec<Readback>),
+        (contents, reads): (SliceContents, Vec<Readback>),
         [seconds, now]: [f64; 2],
         points: &mut RestorePoints,
         channel: &JobChannel,
     ) {
-        self.uploads.held_bytes -= manifest.upload_bytes;
-        if manifest.reads.iter().any(|(recipient, _)| matches!(recipient, Recipient::Save(_))) {
+        self.uploads.held_bytes -= contents.upload_bytes;
+        if contents.reads.iter().any(|(recipient, _)| matches!(recipient, Recipient::Save(_))) {
             points.device_cost += seconds;
         }
-        for ((recipient, bytes), data) in manifest.reads.into_iter().zip(reads) {
+        for ((recipient, bytes), data) in contents.reads.into_iter().zip(reads) {
             match recipient {
                 Recipient::Driver { delivery, final_task } => {
                     points.delivered =
@@ -289,7 +289,7 @@ impl<D: Device> Attempt<D> {
                 }
             }
         }
-        if let Some(cursor) = manifest.restore_point {
+        if let Some(cursor) = contents.restore_point {
             let take = |&buffer: &BufferId| Some((buffer, Arc::new(self.saved.remove(&buffer)?) as Bytes));
             points.commit(
                 RestorePoint { cursor, saved: points.buffers.iter().filter_map(take).collect() },

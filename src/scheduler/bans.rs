@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use super::flight::Flight;
+use super::flight::InFlight;
 use crate::kernel::Program;
 use crate::{Error, ErrorKind, Result};
 
@@ -20,9 +20,9 @@ pub(super) struct Bans {
 impl Bans {
     /// A flight was running at a loss. A kernel that shared it with other jobs may be innocent, and will run alone
     /// next.
-    pub fn blame(&mut self, flight: &Flight, now: f64) {
+    pub fn blame(&mut self, flight: &InFlight, now: f64) {
         self.last_losses.retain(|_, time| now - *time < MEMORY);
-        let programs = flight.parts.iter().flat_map(|part| &part.manifest.programs);
+        let programs = flight.parts.iter().flat_map(|part| &part.contents.programs);
         for kernel in programs.filter_map(|program| program.on_probation).collect::<HashSet<_>>() {
             if self.last_losses.insert(kernel, now).is_some() && flight.parts.len() == 1 {
                 self.barred.insert(kernel);

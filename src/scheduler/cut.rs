@@ -42,7 +42,7 @@ impl<D: Device> Cutter<'_, D> {
             self.attempt.extra_transfers.extend(final_saves().into_iter().map(|task| (task, 0)));
             self.add_extra_transfers()?;
         }
-        self.slice.manifest.fraction = self.attempt.fraction();
+        self.slice.contents.fraction = self.attempt.fraction();
         Ok(self.slice)
     }
 
@@ -70,7 +70,7 @@ impl<D: Device> Cutter<'_, D> {
         // A snapshot ends its slice, so that what comes back with the slice is that snapshot alone.
         if self.attempt.snapshot == Snapshot::Queued {
             self.attempt.snapshot = Snapshot::InFlight;
-            self.slice.manifest.restore_point = Some(self.attempt.cursor.clone());
+            self.slice.contents.restore_point = Some(self.attempt.cursor.clone());
             return Ok(false);
         }
         Ok(true)
@@ -102,7 +102,7 @@ impl<D: Device> Cutter<'_, D> {
                 self.ask_for_uploads()?;
             }
             if after_result && !self.restore_points.needs_snapshots() {
-                self.slice.manifest.restore_point = Some(self.attempt.cursor.clone());
+                self.slice.contents.restore_point = Some(self.attempt.cursor.clone());
             }
         }
         Ok(true)
@@ -159,7 +159,7 @@ impl<D: Device> Cutter<'_, D> {
             self.splitter.doubt(stage.work, extent.units());
         }
         loop {
-            let (room, empty) = (self.slice.room(self.splitter, stage), self.slice.manifest.load.is_empty());
+            let (room, empty) = (self.slice.room(self.splitter, stage), self.slice.contents.load.is_empty());
             // A short stage waits for the next slice, where it needs neither cutting nor scattering.
             let units = extent.units();
             if !empty
@@ -185,7 +185,7 @@ impl<D: Device> Cutter<'_, D> {
             let span = |attempt: &Attempt<D>, region: &Region| attempt.span(region.part(*offset, bytes));
             match task {
                 Task::Upload { to, .. } => {
-                    self.slice.manifest.upload_bytes += bytes;
+                    self.slice.contents.upload_bytes += bytes;
                     let from = self.attempt.uploads.take().expect("the chunk was ready");
                     self.slice.push(Command::Upload { from, to: span(self.attempt, to) });
                 }
@@ -198,7 +198,7 @@ impl<D: Device> Cutter<'_, D> {
                 }
                 Task::Write { bytes: source, to } => {
                     self.attempt.uploads.held_bytes += bytes;
-                    self.slice.manifest.upload_bytes += bytes;
+                    self.slice.contents.upload_bytes += bytes;
                     let mut from = self.device.staging(bytes)?;
                     from.copy_to(0, (**source).as_ref(), *offset as usize, bytes as usize);
                     self.slice.push(Command::Upload { from, to: span(self.attempt, to) });
@@ -233,7 +233,7 @@ impl<D: Device> Cutter<'_, D> {
             }
             Task::Write { .. }
                 if chunk > SMALL_BYTES
-                    && self.slice.manifest.upload_bytes >= CHUNKS_AHEAD / 2 * chunk
+                    && self.slice.contents.upload_bytes >= CHUNKS_AHEAD / 2 * chunk
                     && !self.splitter.is_off() =>
             {
                 None

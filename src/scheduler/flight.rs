@@ -1,19 +1,19 @@
 //! A submission that the device has yet to finish, and the check of its proof.
 
 use super::device::Receipt;
-use super::slice::Manifest;
+use super::slice::SliceContents;
 use crate::kernel::Tally;
 use crate::{Error, ErrorKind, Result};
 
 /// One job's part of a submission.
 pub(super) struct Part {
     pub job: u64,
-    pub manifest: Manifest,
+    pub contents: SliceContents,
     pub expected: f64,
 }
 
 /// A slice that has been submitted. With no parts, it only measures the round trip.
-pub(super) struct Flight {
+pub(super) struct InFlight {
     pub parts: Vec<Part>,
     /// The job whose turn it was. Every submission is charged to one job, so that repeated device losses always fail some job.
     pub turn: u64,
@@ -29,7 +29,7 @@ pub(super) struct Flight {
     pub effort: f64,
 }
 
-impl Flight {
+impl InFlight {
     pub fn jobs(&self) -> impl Iterator<Item = u64> {
         self.parts.iter().map(|part| part.job).chain(self.parts.is_empty().then_some(self.turn))
     }
@@ -41,7 +41,7 @@ impl Flight {
     /// Its work, for a message.
     pub fn describe(&self) -> String {
         match &self.parts[..] {
-            [only] => only.manifest.describe(),
+            [only] => only.contents.describe(),
             [] => "no work".into(),
             parts => format!("{} small jobs", parts.len()),
         }
@@ -50,8 +50,8 @@ impl Flight {
     /// The jobs whose kernels went out of bounds, each with its error.
     pub fn faults(&self, tally: &Tally) -> Vec<(&Part, Error)> {
         let fault = |(at, part): (usize, _)| {
-            let (Part { manifest, .. }, record): (&Part, _) = (part, tally.fault_of(at, self.parts.len())?);
-            let kernel = manifest.programs.get(record.kernel as usize);
+            let (Part { contents, .. }, record): (&Part, _) = (part, tally.fault_of(at, self.parts.len())?);
+            let kernel = contents.programs.get(record.kernel as usize);
             let unknown = || Error::internal("a fault was reported by a kernel that did not run");
             Some((part, kernel.map_or_else(unknown, |kernel| kernel.out_of_bounds(record))))
         };
@@ -61,7 +61,7 @@ impl Flight {
     /// Metal reports a killed command buffer as finished, so only what the GPU itself wrote is evidence.
     pub fn check(&self, receipt: &Receipt) -> Result<()> {
         let (ran, sent) =
-            (receipt.tally.workgroups, self.parts.iter().map(|part| part.manifest.workgroups).sum::<u64>());
+            (receipt.tally.workgroups, self.parts.iter().map(|part| part.contents.workgroups).sum::<u64>());
         let cause = if receipt.serial != self.serial {
             format!("the GPU reported success for {}, but never finished it", self.describe())
         } else if ran != sent {

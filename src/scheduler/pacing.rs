@@ -5,7 +5,7 @@ use std::thread::ThreadId;
 use std::time::Duration;
 
 use super::device::Device;
-use super::flight::Flight;
+use super::flight::InFlight;
 use super::state::{Pacing, Scheduler};
 
 /// After this long without a frame, a thread that waits for a job is not kept waiting for the next.
@@ -64,7 +64,7 @@ impl<D: Device> Scheduler<D> {
         self.apply_limits();
         while self.collect(Duration::ZERO) {}
         while self.flights.len() < MAX_IN_FRAME {
-            let left = budget.as_secs_f64() - self.flights.iter().map(Flight::expected).sum::<f64>();
+            let left = budget.as_secs_f64() - self.flights.iter().map(InFlight::expected).sum::<f64>();
             if left < LEAST_SHARE * budget.as_secs_f64()
                 || !self.submit_next((left / self.splitter.budget()).min(1.0))
             {

@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use super::device::Device;
-use super::flight::Flight;
+use super::flight::InFlight;
 use super::health::{Health, MAX_LOSSES, SUSPECT_SECONDS};
 use super::job::{Phase, Submitted};
 use super::state::Scheduler;
@@ -25,19 +25,19 @@ const REGROWTH_SECONDS: f64 = 3.0;
 const REOPEN_INTERVAL: f64 = 0.5;
 const REOPEN_PATIENCE: f64 = 10.0;
 
-pub(super) fn needs_steps(flight: &Flight) -> String {
+pub(super) fn needs_steps(flight: &InFlight) -> String {
     format!("one workgroup of {} runs too long: it needs steps, or shorter ones", flight.describe())
 }
 
 impl<D: Device> Scheduler<D> {
     /// The job whose slice has failed after `seconds`, if the watchdog has clearly killed it and it cannot be made
     /// smaller. Submitting it again would only cause another reset.
-    pub(super) fn killed_for_its_length(&self, flight: &Flight, seconds: f64) -> Option<u64> {
+    pub(super) fn killed_for_its_length(&self, flight: &InFlight, seconds: f64) -> Option<u64> {
         let [only] = &flight.parts[..] else { return None };
         // No step of a built-in kernel is long, so its time was that of a compile or of another program's hang.
-        let is_a_users = only.manifest.programs.iter().any(|program| !program.built_in);
+        let is_a_users = only.contents.programs.iter().any(|program| !program.built_in);
         let is_long = seconds >= SUSPECT_SECONDS.max(self.settings.watchdog.limit.as_secs_f64() / 4.0);
-        (is_a_users && is_long && only.manifest.is_smallest()).then_some(only.job)
+        (is_a_users && is_long && only.contents.is_smallest()).then_some(only.job)
     }
 
     /// A slice that took `seconds` has been proved.
@@ -151,7 +151,7 @@ impl<D: Device> Scheduler<D> {
         let mut error = self.explain(cause, ran, real);
         // Of jobs that share a submission, running alone will show which one hangs.
         let is_shared = self.flights.front().is_some_and(|flight| flight.parts.len() > 1);
-        let suspects: Vec<_> = self.flights.iter().flat_map(Flight::jobs).chain(caller).collect();
+        let suspects: Vec<_> = self.flights.iter().flat_map(InFlight::jobs).chain(caller).collect();
         // A simulated loss strikes the slice that has just been submitted.
         let running = if real { self.flights.front() } else { self.flights.back() };
         running.into_iter().for_each(|flight| self.bans.blame(flight, now));
@@ -234,7 +234,7 @@ impl<D: Device> Scheduler<D> {
             (String::new(), "try again".into())
         } else if self.splitter.is_off() && cause.kind() == ErrorKind::DeviceLost {
             (watchdog, "turn slicing back on".into())
-        } else if ran > SUSPECT_SECONDS && matches!(&flight.parts[..], [only] if only.manifest.is_smallest())
+        } else if ran > SUSPECT_SECONDS && matches!(&flight.parts[..], [only] if only.contents.is_smallest())
         {
             (watchdog, needs_steps(flight))
         } else if cause.kind() == ErrorKind::DeviceLost {

@@ -242,7 +242,8 @@ impl<D: Device> Residents<D> {
                 (true, None, Some((job, (seconds, depends_on_order)))) => {
                     stored.version = Some(Version::new(job.id, Origin::Job(Arc::clone(job))));
                     let least = stored.replay_seconds + snapshot_interval(stored.bytes) / REAL_TIME_JOBS;
-                    stored.replay_seconds = if is_real_time && own.is_input() { seconds.max(least) } else { *seconds };
+                    stored.replay_seconds =
+                        if is_real_time && own.is_input() { seconds.max(least) } else { *seconds };
                     (stored.depends_on_order, stored.is_real_time) = (*depends_on_order, is_real_time);
                 }
                 (true, snapshot, _) => {

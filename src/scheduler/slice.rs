@@ -55,7 +55,7 @@ pub(super) enum Recipient {
 
 /// What a slice holds, kept while it is in flight.
 #[derive(Default)]
-pub(super) struct Manifest {
+pub(super) struct SliceContents {
     /// The attempt that it is a part of.
     pub attempt: u64,
     pub load: Load,
@@ -79,7 +79,7 @@ pub(super) struct Slice<D: Device> {
     small_bytes: u64,
     dispatches: usize,
     passes: usize,
-    pub manifest: Manifest,
+    pub contents: SliceContents,
 }
 
 impl<D: Device> Slice<D> {
@@ -93,7 +93,7 @@ impl<D: Device> Slice<D> {
             small_bytes: 0,
             dispatches: 0,
             passes: 0,
-            manifest: Manifest { attempt, load: Load::within(share), ..Manifest::default() },
+            contents: SliceContents { attempt, load: Load::within(share), ..SliceContents::default() },
         }
     }
 
@@ -124,7 +124,7 @@ impl<D: Device> Slice<D> {
         if self.dispatches > 0 {
             return None;
         }
-        let load = &mut self.manifest.load;
+        let load = &mut self.contents.load;
         let room = match (load.is_empty(), divisible) {
             (true, true) => transfer.most(splitter, load),
             (true, false) => bytes,
@@ -142,7 +142,7 @@ impl<D: Device> Slice<D> {
     }
 
     pub fn read(&mut self, from: Span<D::Buffer>, recipient: Recipient) {
-        self.manifest.reads.push((recipient, from.bytes));
+        self.contents.reads.push((recipient, from.bytes));
         self.commands.push(Command::Read(from));
     }
 
@@ -152,7 +152,7 @@ impl<D: Device> Slice<D> {
 
     /// How many units of `stage` fit.
     pub fn room(&self, splitter: &Splitter, stage: &Stage) -> u64 {
-        let open = if self.dispatches == 0 { self.manifest.load.is_empty() } else { self.is_in_pass() };
+        let open = if self.dispatches == 0 { self.contents.load.is_empty() } else { self.is_in_pass() };
         let allowed = if splitter.is_off() {
             self.passes < MAX_PASSES
         } else {
@@ -163,7 +163,7 @@ impl<D: Device> Slice<D> {
         }
         let dispatches = (MAX_WINDOWS - 1 - self.windows.len()) as u64;
         let most = stage.program.max_workgroups().map_or(u64::MAX, |most| dispatches * u64::from(most));
-        splitter.room(&self.manifest.load, stage.work).min(most)
+        splitter.room(&self.contents.load, stage.work).min(most)
     }
 
     pub fn dispatch(&mut self, splitter: &Splitter, stage: &Stage, bound: &D::Bound, patch: &Patch) {
@@ -181,7 +181,7 @@ impl<D: Device> Slice<D> {
         let whole = count == stage.window.workgroups();
         let mut window = if whole { stage.window.plain() } else { stage.window };
         (window.step_begin, window.step_end) = (patch.steps.start, patch.steps.end);
-        let programs = &mut self.manifest.programs;
+        let programs = &mut self.contents.programs;
         window.kernel =
             programs.iter().position(|program| program.id == stage.program.id).unwrap_or_else(|| {
                 programs.push(Arc::clone(&stage.program));
@@ -207,18 +207,18 @@ impl<D: Device> Slice<D> {
                 self.dispatches += 1;
             }
         }
-        let manifest = &mut self.manifest;
-        splitter.add(&mut manifest.load, stage.work, patch.units());
-        manifest.workgroups += u64::from(count);
-        manifest.invocations +=
+        let contents = &mut self.contents;
+        splitter.add(&mut contents.load, stage.work, patch.units());
+        contents.workgroups += u64::from(count);
+        contents.invocations +=
             u64::from(count) * u64::from(stage.program.workgroup_size.iter().product::<u32>());
     }
 
     /// One submission for the slices of jobs that share no buffer which one writes. Their first transfers
     /// come first and their last ones last, so that they have one compute pass between them.
-    pub fn seal(slices: Vec<Self>, serial: u64) -> (SubmissionTo<D>, Vec<Manifest>) {
+    pub fn seal(slices: Vec<Self>, serial: u64) -> (SubmissionTo<D>, Vec<SliceContents>) {
         let commands = slices.iter().map(|slice| slice.commands.len()).sum();
-        let (mut phases, mut windows, mut manifests) = (
+        let (mut phases, mut windows, mut all_contents) = (
             [commands, slices.len(), slices.len()].map(Vec::with_capacity),
             Vec::new(),
             Vec::with_capacity(slices.len()),
@@ -239,15 +239,15 @@ impl<D: Device> Slice<D> {
                 phases[if at < first { 0 } else { 1 + usize::from(Some(at) > last) }].push(command);
             }
             windows.extend(slice.windows.into_iter().map(|window| window.of_job(job, jobs)));
-            manifests.push(slice.manifest);
+            all_contents.push(slice.contents);
         }
         let [mut commands, middle, last] = phases;
         commands.extend(middle.into_iter().chain(last));
-        (Submission { serial, echo: serial, commands, windows }, manifests)
+        (Submission { serial, echo: serial, commands, windows }, all_contents)
     }
 }
 
-impl Manifest {
+impl SliceContents {
     /// Whether it is one step of one workgroup.
     pub fn is_smallest(&self) -> bool {
         self.workgroups == 1 && self.load.units() == 1

@@ -10,7 +10,7 @@ use rustc_hash::FxHashMap;
 use super::bans::Bans;
 use super::device::Device;
 use super::faults::Faults;
-use super::flight::Flight;
+use super::flight::InFlight;
 use super::health::Health;
 use super::job::ScheduledJob;
 use super::residents::Residents;
@@ -69,7 +69,7 @@ pub(crate) struct Scheduler<D: Device> {
     pub(super) last_end: Option<f64>,
     pub(super) turnover: f64,
     pub(super) residents: Residents<D>,
-    pub(super) flights: VecDeque<Flight>,
+    pub(super) flights: VecDeque<InFlight>,
     pub(super) serial: u64,
     /// The kernels that have been dispatched since the device was opened.
     pub(super) dispatched: FxHashMap<u64, Weak<Program>>,

@@ -4,11 +4,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::device::{Device, MAX_WINDOWS, Receipt};
-use super::flight::{Flight, Part};
+use super::flight::{InFlight, Part};
 use super::health::SUSPECT_SECONDS;
 use super::job::{Phase, ScheduledJob, Submitted};
 use super::recovery::needs_steps;
-use super::slice::{Manifest, Slice};
+use super::slice::{Slice, SliceContents};
 use super::state::Scheduler;
 use crate::channel::Proved;
 use crate::kernel::FAULT_RECORDS;
@@ -47,14 +47,14 @@ impl<D: Device> Scheduler<D> {
         for (at, &job) in turns.iter().enumerate() {
             // A job that was in flight at a failure runs alone, so that the guilty one shows.
             let is_apart = |other| other != job && (suspects.contains(&other) || suspects.contains(&job));
-            if !suspects.is_empty() && self.flights.iter().flat_map(Flight::jobs).any(is_apart) {
+            if !suspects.is_empty() && self.flights.iter().flat_map(InFlight::jobs).any(is_apart) {
                 return false;
             }
             let alone = self.small_cost(job);
             match self.cut(job, share) {
                 Ok(Some(slice)) => {
                     let left = alone.map_or(0.0, |_| {
-                        share * self.splitter.budget() - self.splitter.expected(&slice.manifest.load)
+                        share * self.splitter.budget() - self.splitter.expected(&slice.contents.load)
                     });
                     let mut slices = vec![(job, slice)];
                     return self.add_sharers(&mut slices, &turns[at + 1..], left)
@@ -109,8 +109,8 @@ impl<D: Device> Scheduler<D> {
                 Ok(None) => continue,
                 Ok(Some(slice)) => {
                     // It may have begun with more than its plan shows: a buffer to restore, or a copy to cache.
-                    left -= if slice.manifest.upload_bytes > 0 {
-                        self.splitter.expected(&slice.manifest.load)
+                    left -= if slice.contents.upload_bytes > 0 {
+                        self.splitter.expected(&slice.contents.load)
                     } else {
                         cost
                     };
@@ -143,7 +143,7 @@ impl<D: Device> Scheduler<D> {
         }
         let limits = (share, self.settings.memory_limit);
         let slice = run.next_slice(&mut self.device, &mut self.splitter, &mut self.residents, limits)?;
-        slice.iter().try_for_each(|slice| self.bans.check(&slice.manifest.programs)).map(|()| slice)
+        slice.iter().try_for_each(|slice| self.bans.check(&slice.contents.programs)).map(|()| slice)
     }
 
     /// Whether another job is already bringing back a lost buffer that this one needs.
@@ -159,26 +159,26 @@ impl<D: Device> Scheduler<D> {
     fn submit(&mut self, turn: u64, slices: Vec<(u64, Slice<D>)>, began: f64) -> bool {
         self.serial += 1;
         let (jobs, slices): (Vec<_>, Vec<_>) = slices.into_iter().unzip();
-        let (mut submission, manifests) = Slice::seal(slices, self.serial);
+        let (mut submission, all_contents) = Slice::seal(slices, self.serial);
         let is_exposed = jobs.iter().any(|job| !self.active[job].channel.status.is_internal);
         if is_exposed {
             self.faults.damage(&mut submission);
         }
         let is_guess =
-            jobs.is_empty() || manifests.iter().any(|manifest| self.splitter.is_guess(&manifest.load));
-        let has_first_dispatch = self.note_dispatched(&manifests);
-        let part = |(&job, manifest): (&u64, Manifest)| {
-            let (run, expected) = (self.active.get_mut(&job)?, self.splitter.expected(&manifest.load));
+            jobs.is_empty() || all_contents.iter().any(|contents| self.splitter.is_guess(&contents.load));
+        let has_first_dispatch = self.note_dispatched(&all_contents);
+        let part = |(&job, contents): (&u64, SliceContents)| {
+            let (run, expected) = (self.active.get_mut(&job)?, self.splitter.expected(&contents.load));
             if !matches!(run.phase, Phase::Restoring(_)) {
                 run.submitted = Submitted::ThisPlan;
             }
-            let (attempt, ..) = run.attempt_mut(manifest.attempt)?;
+            let (attempt, ..) = run.attempt_mut(contents.attempt)?;
             (attempt.in_flight, attempt.expected) = (attempt.in_flight + 1, attempt.expected + expected);
             attempt.retained_bytes += if has_first_dispatch { KERNEL_BYTES } else { 0 };
-            Some(Part { job, manifest, expected })
+            Some(Part { job, contents, expected })
         };
-        let parts = jobs.iter().zip(manifests).filter_map(part).collect();
-        let mut flight = Flight {
+        let parts = jobs.iter().zip(all_contents).filter_map(part).collect();
+        let mut flight = InFlight {
             parts,
             turn,
             serial: self.serial,
@@ -215,9 +215,9 @@ impl<D: Device> Scheduler<D> {
     }
 
     /// Says whether any of their kernels is new to the device.
-    fn note_dispatched(&mut self, manifests: &[Manifest]) -> bool {
+    fn note_dispatched(&mut self, all_contents: &[SliceContents]) -> bool {
         let mut is_new = false;
-        for program in manifests.iter().flat_map(|manifest| &manifest.programs) {
+        for program in all_contents.iter().flat_map(|contents| &contents.programs) {
             if !self.dispatched.contains_key(&program.id) {
                 self.dispatched.retain(|_, known| known.strong_count() > 0);
                 self.dispatched.insert(program.id, Arc::downgrade(program));
@@ -232,7 +232,7 @@ impl<D: Device> Scheduler<D> {
         self.active
             .get(&part.job)
             .and_then(|run| run.attempt())
-            .is_some_and(|own| own.id == part.manifest.attempt)
+            .is_some_and(|own| own.id == part.contents.attempt)
     }
 
     pub(super) fn retire(&mut self, receipt: Receipt) {
@@ -278,48 +278,48 @@ impl<D: Device> Scheduler<D> {
 
         let (charge, mut reads) =
             (reading.seconds.max(flight.effort) / flight.parts.len() as f64, receipt.reads.into_iter());
-        let with_reads = |part: Part| (reads.by_ref().take(part.manifest.reads.len()).collect(), part);
+        let with_reads = |part: Part| (reads.by_ref().take(part.contents.reads.len()).collect(), part);
         let mut parts: Vec<(Vec<_>, _)> = flight.parts.into_iter().map(with_reads).collect();
         // A client's jobs end together, so that its thread is woken once.
         parts.sort_by_cached_key(|(_, part)| self.active.get(&part.job).map(|run| run.channel.status.owner));
-        for (reads, Part { job, manifest, expected }) in parts {
+        for (reads, Part { job, contents, expected }) in parts {
             let Some(run) = self.active.get_mut(&job).filter(|_| current.contains(&job)) else { continue };
             let (computed, fraction, seen) =
-                (!manifest.programs.is_empty(), manifest.fraction, self.last_seen);
+                (!contents.programs.is_empty(), contents.fraction, self.last_seen);
             run.channel.status.proved(&Proved { submitted, seen, reading, computed, charge, fraction });
             if fraction > run.furthest {
                 run.failures = 0;
             }
-            if let Some((attempt, restore_points, channel)) = run.attempt_mut(manifest.attempt) {
+            if let Some((attempt, restore_points, channel)) = run.attempt_mut(contents.attempt) {
                 (attempt.in_flight, attempt.expected) = (attempt.in_flight - 1, attempt.expected - expected);
-                attempt.deliver((manifest, reads), [reading.seconds, seen], restore_points, channel);
+                attempt.deliver((contents, reads), [reading.seconds, seen], restore_points, channel);
             }
             self.end_if_complete(job);
         }
     }
 
-    fn learn(&mut self, flight: &Flight, seconds: f64) {
+    fn learn(&mut self, flight: &InFlight, seconds: f64) {
         log::trace!("slice {}: {} took {:.3} ms", flight.serial, flight.describe(), seconds * 1e3);
         // The process may have been stopped, or the slice may have been slow. Starting small again is right for both.
         if seconds - flight.watched.0 > SUSPECT_SECONDS.max(seconds / 2.0) && !flight.has_first_dispatch {
-            return flight.parts.iter().for_each(|part| self.splitter.forget_about(&part.manifest.load));
+            return flight.parts.iter().for_each(|part| self.splitter.forget_about(&part.contents.load));
         }
-        let [Part { manifest, .. }] = &flight.parts[..] else {
-            return self.splitter.record_shared(flight.parts.iter().map(|part| &part.manifest.load), seconds);
+        let [Part { contents, .. }] = &flight.parts[..] else {
+            return self.splitter.record_shared(flight.parts.iter().map(|part| &part.contents.load), seconds);
         };
-        if self.splitter.record(&manifest.load, seconds) && !manifest.programs.is_empty() {
+        if self.splitter.record(&contents.load, seconds) && !contents.programs.is_empty() {
             log::warn!(
                 "the smallest slice of {} takes {:.1} ms, which is over the budget of {:.2} ms",
-                manifest.describe(),
+                contents.describe(),
                 seconds * 1e3,
                 self.splitter.budget() * 1e3
             );
         }
     }
 
-    fn trace(&self, flight: &Flight, seconds: f64) {
+    fn trace(&self, flight: &InFlight, seconds: f64) {
         self.settings.monitor.record(Duration::from_secs_f64(seconds), || {
-            let computes = flight.parts.iter().any(|part| !part.manifest.programs.is_empty());
+            let computes = flight.parts.iter().any(|part| !part.contents.programs.is_empty());
             let named = |job| Some((job, Arc::clone(&self.active.get(&job)?.channel.status.name)));
             let activity = if computes { Activity::Slice } else { Activity::Transfer };
             Span { activity, name: flight.describe(), jobs: flight.jobs().filter_map(named).collect() }
@@ -328,7 +328,7 @@ impl<D: Device> Scheduler<D> {
 
     /// Tells whoever asks what the device is doing now.
     pub(super) fn publish(&self) {
-        let manifests = || self.flights.iter().flat_map(|flight| &flight.parts).map(|part| &part.manifest);
+        let all_contents = || self.flights.iter().flat_map(|flight| &flight.parts).map(|part| &part.contents);
         let running = self.active.values().filter(|run| !run.is_paused).count();
         let own: u64 = self
             .active
@@ -337,12 +337,12 @@ impl<D: Device> Scheduler<D> {
             .sum();
         let rest = (self.health.rest_until - self.device.now()).max(0.0);
         let wait = rest
-            + self.flights.iter().map(Flight::expected).sum::<f64>()
+            + self.flights.iter().map(InFlight::expected).sum::<f64>()
             + self.waiting.len() as f64 * self.turnover;
         self.settings.monitor.publish(self.flights.len().min(1) as f64, |load| {
             (load.running, load.queued) = (running, self.waiting.len() + self.active.len() - running);
-            load.workgroups = manifests().map(|manifest| manifest.workgroups).sum();
-            load.invocations = manifests().map(|manifest| manifest.invocations).sum();
+            load.workgroups = all_contents().map(|contents| contents.workgroups).sum();
+            load.invocations = all_contents().map(|contents| contents.invocations).sum();
             (load.expected_wait, load.memory_used) =
                 (Duration::from_secs_f64(wait), own + self.residents.bytes());
         });

@@ -7,14 +7,15 @@ use std::sync::Arc;
 use std::sync::mpsc::{SyncSender, sync_channel};
 
 use super::operands::Operands;
+use super::outbox::Held;
 use super::outbox::{Notice, Outbox, Outgoing};
-use super::task::Ticket;
-use super::tenant::{Held, Tenant};
+use super::pending_job::PendingJob;
+use super::session::ClientSession;
 use super::writer::{Writer, say_goodbye};
 use super::{ServerState, create, jobs, status};
 use crate::channel::WorkerThread;
 use crate::protocol::socket::{self, BUFFER_BYTES, Stream};
-use crate::protocol::{Done, Header, Hello, MAX_HEADER_BYTES, Order, Parcel, Reply, Request, VERSION};
+use crate::protocol::{Done, Envelope, Header, Hello, MAX_HEADER_BYTES, Payload, Reply, Request, VERSION};
 use crate::util::{no_thread, thread_named};
 use crate::{Control, Engine, Error, Result};
 
@@ -31,15 +32,15 @@ pub(super) fn open(stream: Stream, server: &Arc<ServerState>, engine: &Engine) {
         return;
     };
     let ((outbox, notices, wake_up), (places, unanswered)) = (Outbox::new(), sync_channel(MAX_UNANSWERED));
-    let (tenant, stream) =
-        (Arc::new(Tenant::new(engine, pid, server.limits.memory_bytes, outbox)), Arc::new(stream));
-    if let Err(error) = server.admit(&tenant) {
+    let (session, stream) =
+        (Arc::new(ClientSession::new(engine, pid, server.limits.memory_bytes, outbox)), Arc::new(stream));
+    if let Err(error) = server.admit(&session) {
         // A new socket has room for this much.
         return drop(say_goodbye(&mut &*stream, error));
     }
-    let writer = Arc::new(Writer::new(Arc::clone(&tenant), Arc::clone(&stream), notices, unanswered));
+    let writer = Arc::new(Writer::new(Arc::clone(&session), Arc::clone(&stream), notices, unanswered));
     let start = || {
-        let (own, own_writer) = (Arc::clone(&tenant), Arc::clone(&writer));
+        let (own, own_writer) = (Arc::clone(&session), Arc::clone(&writer));
         let write = move || {
             let _ = catch_unwind(AssertUnwindSafe(|| own_writer.work(&wake_up)));
             own_writer.close();
@@ -47,7 +48,7 @@ pub(super) fn open(stream: Stream, server: &Arc<ServerState>, engine: &Engine) {
         };
         thread_named("replies").spawn(write).map_err(no_thread)?;
         let reader = Reader {
-            tenant: Arc::clone(&tenant),
+            session: Arc::clone(&session),
             server: Arc::clone(server),
             stream,
             writer,
@@ -57,7 +58,7 @@ pub(super) fn open(stream: Stream, server: &Arc<ServerState>, engine: &Engine) {
         };
         thread_named("requests").spawn(move || reader.work()).map_err(no_thread)
     };
-    start().err().into_iter().for_each(|error| tenant.evict(Some(error)));
+    start().err().into_iter().for_each(|error| session.evict(Some(error)));
 }
 
 /// A request that brings the server down would harm every client.
@@ -65,14 +66,14 @@ fn guarded<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
     catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|_| Err(Error::internal("the server panicked")))
 }
 
-fn answer(tenant: &Tenant, id: u64, done: Done) {
+fn answer(session: &ClientSession, id: u64, done: Done) {
     let outgoing =
-        Outgoing { id, reply: Reply::Done(Box::new(done)), parcel: Parcel::default(), _held: Held::new() };
-    tenant.outbox.send(Notice::Answer(outgoing));
+        Outgoing { id, reply: Reply::Done(Box::new(done)), payload: Payload::default(), _held: Held::new() };
+    session.outbox.send(Notice::Answer(outgoing));
 }
 
 struct Reader {
-    tenant: Arc<Tenant>,
+    session: Arc<ClientSession>,
     server: Arc<ServerState>,
     stream: Arc<Stream>,
     writer: Arc<Writer>,
@@ -112,15 +113,15 @@ impl Reader {
                 }
             }
         };
-        self.tenant.evict(reason);
+        self.session.evict(reason);
     }
 
     fn run_calls(&self) {
         let calls = self.calls.take();
-        let run = || self.tenant.engine().map(|engine| self.writer.stand_in(&engine, &calls));
+        let run = || self.session.engine().map(|engine| self.writer.stand_in(&engine, &calls));
         if !calls.is_empty() && guarded(run).is_err() {
-            self.tenant.evict(None);
-            self.tenant.outbox.wake();
+            self.session.evict(None);
+            self.session.outbox.wake();
         }
     }
 
@@ -128,24 +129,24 @@ impl Reader {
     fn serve_one(&self, from: &mut impl Read) -> io::Result<Option<Option<Error>>> {
         let mut header = Header::read(from, MAX_HEADER_BYTES)?;
         let text = if header.text_bytes > FREE_TEXT_BYTES { PARSED_GROWTH * header.text_bytes } else { 0 };
-        let charge = self.tenant.quota.charge("the message", header.array_bytes().saturating_add(text));
-        let (id, next) = match header.order().and_then(|order| Ok((order, charge?))) {
-            Ok((order, charge)) => {
-                let operands = Operands::new(Arc::clone(&self.tenant), header.read_arrays(from)?, charge);
-                (header.id, guarded(|| self.dispatch(header.id, order, operands)))
+        let charge = self.session.quota.charge("the message", header.array_bytes().saturating_add(text));
+        let (id, next) = match header.envelope().and_then(|envelope| Ok((envelope, charge?))) {
+            Ok((envelope, charge)) => {
+                let operands = Operands::new(Arc::clone(&self.session), header.read_arrays(from)?, charge);
+                (header.id, guarded(|| self.dispatch(header.id, envelope, operands)))
             }
             Err(error) => {
                 self.reserve_answer()?;
-                answer(&self.tenant, header.id, Done::of(Err(error)));
+                answer(&self.session, header.id, Done::of(Err(error)));
                 return header.skip_arrays(from).map(|()| None);
             }
         };
         match next.unwrap_or_else(|error| Next::Answer(Done::of(Err(error)))) {
-            Next::Answer(done) => self.reserve_answer().map(|()| answer(&self.tenant, id, done))?,
+            Next::Answer(done) => self.reserve_answer().map(|()| answer(&self.session, id, done))?,
             Next::Make(request, operands) => {
-                let tenant = self.reserve_answer().map(|()| Arc::clone(&self.tenant))?;
+                let session = self.reserve_answer().map(|()| Arc::clone(&self.session))?;
                 self.maker
-                    .run(move || answer(&tenant, id, Done::of(guarded(|| create::make(request, operands)))));
+                    .run(move || answer(&session, id, Done::of(guarded(|| create::make(request, operands)))));
             }
             Next::Nothing => {}
             Next::Close(reason) => return Ok(Some(reason)),
@@ -158,43 +159,43 @@ impl Reader {
         self.places.send(()).map_err(|_| io::ErrorKind::BrokenPipe.into())
     }
 
-    fn dispatch(&self, id: u64, order: Order, operands: Operands) -> Result<Next> {
-        let (tenant, Order { request, priority, progress, partials }) = (&*self.tenant, order);
+    fn dispatch(&self, id: u64, envelope: Envelope, operands: Operands) -> Result<Next> {
+        let (session, Envelope { request, priority, progress, partials }) = (&*self.session, envelope);
         if !matches!(request, Request::Call(_)) {
             self.run_calls();
         }
         // A job may have ended on its way here, which is nobody's mistake.
         let steer = |job, how: fn(&Control)| {
-            tenant.with(|own| own.jobs.get(&job).map_or((), |task| how(&task.control)))
+            session.with(|own| own.jobs.get(&job).map_or((), |job| how(&job.control)))
         };
         let outcome = match request {
             Request::Hello { version, name } => return self.greet(version, &name),
-            _ if tenant.name.get().is_none() => {
+            _ if session.name.get().is_none() => {
                 return Ok(Next::Close(Some(Error::input("the first request must be `hello`"))));
             }
             Request::Bye {} => return Ok(Next::Close(None)),
             Request::Status {} => {
                 return Ok(Next::Answer(Done {
-                    status: Some(status::of(&self.server, tenant)?),
+                    status: Some(status::of(&self.server, session)?),
                     ..Done::default()
                 }));
             }
-            Request::Free { handle } => tenant.free(handle),
+            Request::Free { handle } => session.free(handle),
             Request::Pause { job } => steer(job, Control::pause),
             Request::Resume { job } => steer(job, Control::resume),
             Request::Cancel { job } => steer(job, Control::cancel),
             Request::Restore { instance, state } => jobs::restore(instance, state, operands),
             request if create::handle_of(&request).is_some() => return Ok(Next::Make(request, operands)),
             request => {
-                tenant.check_room_for_job(id, priority.0)?;
-                let ticket = Ticket { tenant, id, progress, partials, held: Held::new() };
-                let engine = tenant.engine()?.priority(priority.0);
+                session.check_room_for_job(id, priority.0)?;
+                let pending = PendingJob { session, id, progress, partials, held: Held::new() };
+                let engine = session.engine()?.priority(priority.0);
                 match request {
                     Request::Call(call) => {
-                        let is_left = jobs::call(call, &engine, operands, ticket)?;
+                        let is_left = jobs::call(call, &engine, operands, pending)?;
                         self.calls.borrow_mut().extend(is_left.then_some(id));
                     }
-                    request => jobs::start(request, &engine, operands, ticket)?,
+                    request => jobs::start(request, &engine, operands, pending)?,
                 }
                 return Ok(Next::Nothing);
             }
@@ -206,8 +207,8 @@ impl Reader {
         if version == 0 {
             return Ok(Next::Close(Some(Error::input("the protocol's versions start at 1"))));
         }
-        self.tenant.name.get_or_init(|| status::shown(name));
-        let devices = self.tenant.engine()?.devices().cloned().map(Into::into).collect();
+        self.session.name.get_or_init(|| status::shown(name));
+        let devices = self.session.engine()?.devices().cloned().map(Into::into).collect();
         Ok(Next::Answer(Done {
             server: Some(Hello { version: version.min(VERSION), devices, limits: self.server.limits }),
             ..Done::default()

@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use super::operands::Operands;
 use super::quota::{Charge, product};
+use super::session::Resource;
 use super::stages::{PendingStage, stages};
-use super::tenant::Resource;
 use crate::ops::dsp::most_fir_bytes;
 use crate::protocol::{self, Element, ProcedureName, Request, Slot, Source, duration, with_element};
 use crate::util::zeroed;
@@ -15,7 +15,7 @@ use crate::{Descriptors, Engine, Error, Instance, Kernel, Procedure, Result, Spa
 
 /// One client's stream may not cut everybody's work finer than this.
 const LEAST_SLICE: Duration = Duration::from_micros(250);
-/// A state is on the device and in a snapshot, twice each, and in up to four times its size of calls to replay.
+/// A state is on the device and in a snapshot, twice each. The rest stands for its share of the log of calls.
 const STATE_COPIES: u64 = 8;
 /// A parsed kernel takes this many times its text's memory.
 const KERNEL_GROWTH: u64 = 32;
@@ -26,7 +26,7 @@ pub(super) struct Type {
     pending_stages: Option<Arc<[PendingStage]>>,
 }
 
-pub(super) struct Live {
+pub(super) struct LiveInstance {
     pub instance: Instance,
     pub pending_stages: Option<Arc<[PendingStage]>>,
     /// That of its present state, which the calls on that hold too.
@@ -55,8 +55,8 @@ pub(super) fn handle_of(request: &Request) -> Option<u64> {
 
 /// Only one thread makes a client's handles.
 pub(super) fn make(request: Request, mut from: Operands) -> Result<()> {
-    let (engine, handle) = (from.tenant.engine()?, handle_of(&request).unwrap_or_default());
-    from.tenant.check_free(handle)?;
+    let (engine, handle) = (from.session.engine()?, handle_of(&request).unwrap_or_default());
+    from.session.check_free(handle)?;
     match request {
         Request::Buffer { bytes, volatile, .. } => {
             from.reserve("the buffer", bytes as u64)?;
@@ -91,7 +91,7 @@ pub(super) fn make(request: Request, mut from: Operands) -> Result<()> {
         Request::Fir { response, response_channels, channels, .. } => {
             let response = from.array(response)?.values()?;
             let bytes = most_fir_bytes(response.len() / response_channels.max(1), channels.min(1 << 16));
-            drop(from.tenant.quota.charge("the filter", bytes)?);
+            drop(from.session.quota.charge("the filter", bytes)?);
             built_in(handle, Procedure::fir(response, response_channels, channels)?, from)
         }
         Request::Biquads { sections, channels, .. } => {
@@ -108,13 +108,13 @@ pub(super) fn make(request: Request, mut from: Operands) -> Result<()> {
 }
 
 fn keep<T: Any + Send + Sync>(handle: u64, value: T, from: Operands) -> Result<()> {
-    let (tenant, resource) = (Arc::clone(&from.tenant), Resource { value, _held: from.into_held() });
-    tenant.with(|own| drop(own.handles.insert(handle, Arc::new(resource))))
+    let (session, resource) = (Arc::clone(&from.session), Resource { value, _held: from.into_held() });
+    session.with(|own| drop(own.handles.insert(handle, Arc::new(resource))))
 }
 
 fn register(handle: u64, made: Type, from: Operands) -> Result<()> {
-    let (tenant, id) = (Arc::clone(&from.tenant), made.procedure.id().to_owned());
-    keep(handle, made, from).and_then(|()| tenant.with(|own| _ = own.types.insert(id, handle)))
+    let (session, id) = (Arc::clone(&from.session), made.procedure.id().to_owned());
+    keep(handle, made, from).and_then(|()| session.with(|own| _ = own.types.insert(id, handle)))
 }
 
 fn built_in(handle: u64, procedure: Procedure, mut from: Operands) -> Result<()> {
@@ -183,10 +183,10 @@ fn starting_values<T: bytemuck::Pod>(slot: &Slot, from: &mut Operands) -> Result
     }
 }
 
-fn instantiate(name: ProcedureName, engine: &Engine, from: &mut Operands) -> Result<Live> {
+fn instantiate(name: ProcedureName, engine: &Engine, from: &mut Operands) -> Result<LiveInstance> {
     let handle = match &name {
         ProcedureName::Handle(handle) => Some(*handle),
-        ProcedureName::Id(id) => from.tenant.with(|own| own.types.get(id).copied())?,
+        ProcedureName::Id(id) => from.session.with(|own| own.types.get(id).copied())?,
     };
     let (procedure, pending_stages) = match (handle, name) {
         (None, ProcedureName::Id(id)) => (engine.procedure(&id)?, None),
@@ -196,6 +196,6 @@ fn instantiate(name: ProcedureName, engine: &Engine, from: &mut Operands) -> Res
         }
     };
     from.reserve("the instance's constants", procedure.sizes().constants)?;
-    let state = Arc::new(from.tenant.quota.charge("the instance's state", state_bytes(&procedure))?);
-    Ok(Live { instance: engine.instantiate(&procedure)?, pending_stages, state })
+    let state = Arc::new(from.session.quota.charge("the instance's state", state_bytes(&procedure))?);
+    Ok(LiveInstance { instance: engine.instantiate(&procedure)?, pending_stages, state })
 }

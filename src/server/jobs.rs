@@ -3,14 +3,14 @@
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
-use super::create::{Live, state_bytes};
+use super::create::{LiveInstance, state_bytes};
 use super::operands::Operands;
+use super::pending_job::PendingJob;
 use super::quota::{Charge, product};
 use super::stages::stages;
-use super::task::Ticket;
 use crate::channel::WorkerThread;
 use crate::ops::matching::Room;
-use crate::protocol::{self, Element, Parcel, Part, Real, Request, Source, duration, with_element};
+use crate::protocol::{self, Element, Part, Payload, Real, Request, Source, duration, with_element};
 use crate::scheduler::SMALL_BYTES;
 use crate::util::lock;
 use crate::{
@@ -18,7 +18,12 @@ use crate::{
     Result, SavedState, VectorPart,
 };
 
-pub(super) fn start(request: Request, engine: &Engine, mut from: Operands, ticket: Ticket) -> Result<()> {
+pub(super) fn start(
+    request: Request,
+    engine: &Engine,
+    mut from: Operands,
+    pending: PendingJob,
+) -> Result<()> {
     match request {
         Request::Write { buffer, from: source } => {
             let values = match source {
@@ -26,79 +31,89 @@ pub(super) fn start(request: Request, engine: &Engine, mut from: Operands, ticke
                 source => from.data(source)?,
             };
             let job = engine.spawn_write(&from.buffer(buffer)?, values)?;
-            ticket.holding(from).track_whole(job, |_| Parcel::default())
+            pending.holding(from).track_whole(job, |_| Payload::default())
         }
         Request::Download { buffer, element } => {
             let bytes = with_element!(element, T => from.buffer::<T>(buffer)?.len() * size_of::<T>());
             from.reserve("the result", bytes as u64)?;
             let job = engine.spawn_download(&from.buffer(buffer)?)?;
-            ticket.holding(from).track_whole(job, move |bytes| {
-                let mut parcel = Parcel::default();
-                parcel.add_bytes("values", element, bytes);
-                parcel
+            pending.holding(from).track_whole(job, move |bytes| {
+                let mut payload = Payload::default();
+                payload.add_bytes("values", element, bytes);
+                payload
             })
         }
-        Request::Matmul(request) => matmul(&request, engine, from, ticket),
-        Request::Spmv(request) => spmv(&request, engine, from, ticket),
-        Request::Nearest(request) => nearest(&request, engine, from, ticket),
-        Request::Chain(request) => chain(request, engine, from, ticket),
+        Request::Matmul(request) => matmul(&request, engine, from, pending),
+        Request::Spmv(request) => spmv(&request, engine, from, pending),
+        Request::Nearest(request) => nearest(&request, engine, from, pending),
+        Request::Chain(request) => chain(request, engine, from, pending),
         Request::Save { instance } => {
-            let live = from.resource::<Mutex<Live>>(instance, "an instance")?;
+            let live = from.resource::<Mutex<LiveInstance>>(instance, "an instance")?;
             let live = &mut *lock(&live.value);
             from.reserve("the saved state", live.instance.procedure().sizes().state)?;
             from.held.push(Arc::<Charge>::clone(&live.state));
             *live.instance.engine_mut() = engine.clone();
             let job = live.instance.spawn_save()?;
-            ticket.holding(from).track_whole(job, outputs)
+            pending.holding(from).track_whole(job, outputs)
         }
         Request::Burn { ms } => {
-            ticket.track_whole(engine.burn(duration(ms)?).spawn()?, |()| Parcel::default())
+            pending.track_whole(engine.burn(duration(ms)?).spawn()?, |()| Payload::default())
         }
         _ => Err(Error::internal("the request is no job")),
     }
 }
 
-impl Ticket<'_> {
+impl PendingJob<'_> {
     fn holding(self, operands: Operands) -> Self {
         Self { held: operands.into_held(), ..self }
     }
 
     /// With partials, a result that they make up is not sent again.
-    fn unless_in_parts<T>(&self, pack: fn(T) -> Parcel<'static>) -> fn(T) -> Parcel<'static> {
-        if self.partials { |_| Parcel::default() } else { pack }
+    fn unless_in_parts<T>(&self, pack: fn(T) -> Payload<'static>) -> fn(T) -> Payload<'static> {
+        if self.partials { |_| Payload::default() } else { pack }
     }
 }
 
-fn matmul(request: &protocol::Matmul, engine: &Engine, mut from: Operands, ticket: Ticket) -> Result<()> {
+fn matmul(
+    request: &protocol::Matmul,
+    engine: &Engine,
+    mut from: Operands,
+    pending: PendingJob,
+) -> Result<()> {
     let matmul = from.matmul(engine, request)?;
     if let Some(to) = &request.to {
         let job = matmul.spawn_on_device(from.matrix(to)?)?;
-        return ticket.holding(from).track_whole(job, |()| Parcel::default());
+        return pending.holding(from).track_whole(job, |()| Payload::default());
     }
     from.reserve("the result", product([request.a.rows, request.b.columns, 4]))?;
     let part = |MatrixPart { rows, columns, values }| {
         (
             Part { columns: Some([columns.start, columns.end]), ..Part::of(&rows) },
-            Parcel::of("values", values),
+            Payload::of("values", values),
         )
     };
-    let whole = ticket.unless_in_parts(|matrix: crate::Matrix| Parcel::of("values", matrix));
-    ticket.holding(from).track(matmul.spawn()?, part, whole)
+    let whole = pending.unless_in_parts(|matrix: crate::Matrix| Payload::of("values", matrix));
+    pending.holding(from).track(matmul.spawn()?, part, whole)
 }
 
-fn spmv(request: &protocol::Spmv, engine: &Engine, mut from: Operands, ticket: Ticket) -> Result<()> {
+fn spmv(request: &protocol::Spmv, engine: &Engine, mut from: Operands, pending: PendingJob) -> Result<()> {
     let (spmv, rows) = from.spmv(engine, request)?;
     if let Some(to) = request.to {
         let job = spmv.spawn_on_device(&from.buffer(to)?)?;
-        return ticket.holding(from).track_whole(job, |()| Parcel::default());
+        return pending.holding(from).track_whole(job, |()| Payload::default());
     }
     from.reserve("the result", product([rows, 4]))?;
-    let part = |VectorPart { rows, values }| (Part::of(&rows), Parcel::of("values", values));
-    let whole = ticket.unless_in_parts(|values: Vec<f32>| Parcel::of("values", values));
-    ticket.holding(from).track(spmv.spawn()?, part, whole)
+    let part = |VectorPart { rows, values }| (Part::of(&rows), Payload::of("values", values));
+    let whole = pending.unless_in_parts(|values: Vec<f32>| Payload::of("values", values));
+    pending.holding(from).track(spmv.spawn()?, part, whole)
 }
 
-fn nearest(request: &protocol::Nearest, engine: &Engine, mut from: Operands, ticket: Ticket) -> Result<()> {
+fn nearest(
+    request: &protocol::Nearest,
+    engine: &Engine,
+    mut from: Operands,
+    pending: PendingJob,
+) -> Result<()> {
     let mut set =
         |handle| from.resource::<Descriptors>(handle, "a set of descriptors").map(|set| set.value.clone());
     let pairs = request.pairs.iter().map(|&[queries, train]| Ok((set(queries)?, set(train)?)));
@@ -112,7 +127,7 @@ fn nearest(request: &protocol::Nearest, engine: &Engine, mut from: Operands, tic
         .map(|(queries, train)| product([queries.len(), each.min(train.len()), size_of::<Match>()]));
     // What lies within a radius is not known beforehand, and is counted as it is found.
     let bytes = if radius.is_some() { 0 } else { most.fold(0, u64::saturating_add) };
-    let room = Arc::new(from.tenant.quota.charge("the result", bytes)?);
+    let room = Arc::new(from.session.quota.charge("the result", bytes)?);
     from.held.push(Arc::<Charge>::clone(&room));
 
     let search = engine.nearest_pairs(pairs.iter().map(|(queries, train)| (queries, train)));
@@ -127,8 +142,8 @@ fn nearest(request: &protocol::Nearest, engine: &Engine, mut from: Operands, tic
     let part = |MatchPart { pair, queries, matches }| {
         (Part { pair: Some(pair), ..Part::of(&queries) }, found(vec![matches]))
     };
-    let whole = ticket.unless_in_parts(found);
-    ticket.holding(from).track(job, part, whole)
+    let whole = pending.unless_in_parts(found);
+    pending.holding(from).track(job, part, whole)
 }
 
 impl Room for Charge {
@@ -137,16 +152,16 @@ impl Room for Charge {
     }
 }
 
-fn found(pairs: Vec<Matches>) -> Parcel<'static> {
+fn found(pairs: Vec<Matches>) -> Payload<'static> {
     let all = || pairs.iter().flatten();
-    let mut parcel =
-        Parcel::of("indices", all().map(|one| [one.query, one.image, one.train]).collect::<Vec<_>>());
-    parcel.add("distances", all().map(|one| one.distance).collect::<Vec<_>>());
-    parcel.add("counts", pairs.iter().map(|matches| matches.len() as u64).collect::<Vec<_>>());
-    parcel
+    let mut payload =
+        Payload::of("indices", all().map(|one| [one.query, one.image, one.train]).collect::<Vec<_>>());
+    payload.add("distances", all().map(|one| one.distance).collect::<Vec<_>>());
+    payload.add("counts", pairs.iter().map(|matches| matches.len() as u64).collect::<Vec<_>>());
+    payload
 }
 
-fn chain(request: protocol::Chain, engine: &Engine, mut from: Operands, ticket: Ticket) -> Result<()> {
+fn chain(request: protocol::Chain, engine: &Engine, mut from: Operands, pending: PendingJob) -> Result<()> {
     let (mut chain, mut grids) = (engine.chain(), 0.0);
     for slot in &request.buffers {
         chain = with_element!(slot.element, T => add_buffer::<T>(chain, slot, &mut from)?);
@@ -156,7 +171,7 @@ fn chain(request: protocol::Chain, engine: &Engine, mut from: Operands, ticket: 
         chain = chain
             .repeat(section.rounds, stages(&from.pending_stage(engine, section.stages)?, None, &mut grids)?);
     }
-    if let Some(snapshots) = request.snapshots.filter(|_| ticket.partials) {
+    if let Some(snapshots) = request.snapshots.filter(|_| pending.partials) {
         let mut names: Vec<_> = snapshots.buffers.iter().map(String::as_str).collect();
         names.sort_unstable();
         names.dedup();
@@ -164,13 +179,13 @@ fn chain(request: protocol::Chain, engine: &Engine, mut from: Operands, ticket: 
     }
     let elements: HashMap<_, _> = request.buffers.into_iter().map(|slot| (slot.name, slot.element)).collect();
     let part = move |partial: BufferPart| {
-        let (name, mut parcel) = (partial.name.clone(), Parcel::default());
+        let (name, mut payload) = (partial.name.clone(), Payload::default());
         let part =
             Part { is_final: partial.is_final, fraction: Some(partial.fraction), ..Part::of(&partial.range) };
-        parcel.add_bytes(&name, elements.get(&name).copied().unwrap_or_default(), partial.values::<u8>());
-        (part, parcel)
+        payload.add_bytes(&name, elements.get(&name).copied().unwrap_or_default(), partial.values::<u8>());
+        (part, payload)
     };
-    ticket.holding(from).track(chain.spawn()?, part, outputs)
+    pending.holding(from).track(chain.spawn()?, part, outputs)
 }
 
 fn add_buffer<T: bytemuck::Pod + Send + Sync>(
@@ -195,12 +210,12 @@ fn add_buffer<T: bytemuck::Pod + Send + Sync>(
     })
 }
 
-fn outputs(outputs: Outputs) -> Parcel<'static> {
-    let mut parcel = Parcel::default();
+fn outputs(outputs: Outputs) -> Payload<'static> {
+    let mut payload = Payload::default();
     for (name, element, bytes) in outputs.into_bytes() {
-        parcel.add_bytes(&name, Element::named(element), bytes);
+        payload.add_bytes(&name, Element::named(element), bytes);
     }
-    parcel
+    payload
 }
 
 /// Says whether the call has been left for this thread to [`drive`](Engine::drive).
@@ -208,10 +223,10 @@ pub(super) fn call(
     request: protocol::Call,
     engine: &Engine,
     mut from: Operands,
-    ticket: Ticket,
+    pending: PendingJob,
 ) -> Result<bool> {
-    let live = from.resource::<Mutex<Live>>(request.instance, "an instance")?;
-    let Live { instance, pending_stages, state } = &mut *lock(&live.value);
+    let live = from.resource::<Mutex<LiveInstance>>(request.instance, "an instance")?;
+    let LiveInstance { instance, pending_stages, state } = &mut *lock(&live.value);
     from.held.push(Arc::<Charge>::clone(state));
     let pending_stages = request
         .stages
@@ -225,7 +240,7 @@ pub(super) fn call(
     // The thread that writes stops when the client does. A large call would then keep memory that others wait for.
     let is_small = brought.max(sizes.frame_out.saturating_mul(frames)) <= SMALL_BYTES;
     if is_small {
-        let outbox = from.tenant.outbox.clone();
+        let outbox = from.session.outbox.clone();
         instance.engine_mut().worker = Some(WorkerThread::through(move |closure| outbox.send_chore(closure)));
     }
     request.set.get()?.into_iter().for_each(|(name, value)| instance.set_unchecked(&name, value));
@@ -241,17 +256,17 @@ pub(super) fn call(
         })
     };
     let job = start().inspect_err(|_| *instance.settings_mut() = before)?;
-    ticket.holding(from).track_whole(job, outputs).map(|()| is_small && engine.is_real_time())
+    pending.holding(from).track_whole(job, outputs).map(|()| is_small && engine.is_real_time())
 }
 
 /// Without a state, it resets.
 pub(super) fn restore(instance: u64, state: Option<usize>, mut from: Operands) -> Result<()> {
-    let live = from.resource::<Mutex<Live>>(instance, "an instance")?;
+    let live = from.resource::<Mutex<LiveInstance>>(instance, "an instance")?;
     let live = &mut *lock(&live.value);
     // Calls that have yet to end keep the old state.
     let is_shared = Arc::strong_count(&live.state) > 1;
     let charge =
-        is_shared.then(|| from.tenant.quota.charge("the state", state_bytes(live.instance.procedure())));
+        is_shared.then(|| from.session.quota.charge("the state", state_bytes(live.instance.procedure())));
     let charge = charge.transpose()?;
     match state {
         Some(state) => live.instance.restore(&SavedState::from_bytes(from.array(state)?.values()?)?)?,

@@ -1,35 +1,34 @@
 //! A server that lends an engine to other processes. Each client has a thread that reads its requests, one that
 //! writes its replies, and one that makes what takes time, such as a compiled kernel.
 
+mod client_job;
 mod connection;
 mod create;
 mod jobs;
 mod operands;
 mod outbox;
+mod pending_job;
 mod quota;
+mod session;
 mod stages;
+mod state;
 mod status;
-mod task;
-mod tenant;
 mod writer;
 
 use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::{Arc, Mutex};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
-use tenant::Tenant;
+use session::{MAX_HANDLES, MAX_JOBS};
+use state::ServerState;
 
 use crate::protocol::{Limits, MAX_HEADER_BYTES, socket};
-use crate::util::{lock, no_thread, thread_named};
+use crate::util::{no_thread, thread_named};
 use crate::{Engine, Error, ErrorKind, Result, WhenFull};
 
-const MAX_CLIENTS: usize = 256;
-const MAX_CLIENTS_A_PROCESS: usize = 128;
-const MAX_HANDLES: usize = 16_384;
-const MAX_JOBS: usize = 256;
 /// A client's share of the device's memory limit, and what it gets of the CPU's memory, which has none.
 const CLIENTS_IN_MEMORY: u64 = 4;
 const CPU_CLIENT_BYTES: u64 = 1 << 30;
@@ -64,7 +63,7 @@ impl ServerBuilder {
         let limits =
             Limits { header_bytes: MAX_HEADER_BYTES, memory_bytes, handles: MAX_HANDLES, jobs: MAX_JOBS };
         let server =
-            Arc::new(ServerState { limits, tenants: Mutex::default(), is_closed: AtomicBool::new(false) });
+            Arc::new(ServerState { limits, sessions: Mutex::default(), is_closed: AtomicBool::new(false) });
         let (listener, guest, own) =
             (socket::listen(&path)?, engine.as_guest().when_full(WhenFull::Refuse), Arc::clone(&server));
         let accept = move || {
@@ -81,35 +80,6 @@ impl ServerBuilder {
         };
         let acceptor = Some(thread_named("server").spawn(accept).map_err(no_thread)?);
         Ok(Server { path, server, acceptor, _engine: engine.clone() })
-    }
-}
-
-/// What a server's clients share.
-struct ServerState {
-    limits: Limits,
-    tenants: Mutex<Vec<Weak<Tenant>>>,
-    is_closed: AtomicBool,
-}
-
-impl ServerState {
-    fn tenants(&self) -> Vec<Arc<Tenant>> {
-        let mut tenants = lock(&self.tenants);
-        tenants.retain(|tenant| tenant.strong_count() > 0);
-        tenants.iter().filter_map(Weak::upgrade).collect()
-    }
-
-    fn admit(&self, tenant: &Arc<Tenant>) -> Result<()> {
-        let others = self.tenants();
-        let own = others.iter().filter(|other| tenant.pid.is_some() && other.pid == tenant.pid).count();
-        let cause = match (others.len(), own) {
-            (MAX_CLIENTS.., _) => format!("it has {MAX_CLIENTS} clients, which is its limit"),
-            (_, MAX_CLIENTS_A_PROCESS..) => format!("a process may have {MAX_CLIENTS_A_PROCESS} connections"),
-            _ => {
-                lock(&self.tenants).push(Arc::downgrade(tenant));
-                return Ok(());
-            }
-        };
-        Err(Error::new(ErrorKind::Server, cause))
     }
 }
 
@@ -168,7 +138,7 @@ impl Drop for Server {
             let _ = acceptor.join();
         }
         let reason = Error::new(ErrorKind::Server, "it is shutting down");
-        self.server.tenants().iter().for_each(|tenant| tenant.evict(Some(reason.clone())));
+        self.server.sessions().iter().for_each(|session| session.evict(Some(reason.clone())));
     }
 }
 

@@ -5,8 +5,9 @@ use std::sync::Arc;
 
 use bytemuck::Pod;
 
+use super::outbox::Held;
 use super::quota::{Charge, product};
-use super::tenant::{Held, Resource, Tenant};
+use super::session::{ClientSession, Resource};
 use crate::data::{Layout, Values};
 use crate::protocol::{self, Array, Element, Real, Source};
 use crate::{Buffer, Data, Engine, Error, Matmul, MatrixView, Result, SparseMatrix, Spmv};
@@ -16,7 +17,7 @@ const MAX_INNER: usize = u32::MAX as usize;
 const MAX_PRODUCTS: u64 = 1 << 54;
 
 pub(super) struct Operands {
-    pub tenant: Arc<Tenant>,
+    pub session: Arc<ClientSession>,
     pub arrays: Vec<Array>,
     /// That of the arrays.
     pub charge: Arc<Charge>,
@@ -24,8 +25,8 @@ pub(super) struct Operands {
 }
 
 impl Operands {
-    pub fn new(tenant: Arc<Tenant>, arrays: Vec<Array>, charge: Charge) -> Self {
-        Self { tenant, arrays, charge: Arc::new(charge), held: Held::new() }
+    pub fn new(session: Arc<ClientSession>, arrays: Vec<Array>, charge: Charge) -> Self {
+        Self { session, arrays, charge: Arc::new(charge), held: Held::new() }
     }
 
     pub fn into_held(mut self) -> Held {
@@ -34,7 +35,7 @@ impl Operands {
     }
 
     pub fn reserve(&mut self, what: &str, bytes: u64) -> Result<()> {
-        self.tenant.quota.charge(what, bytes).map(|charge| self.held.push(Arc::new(charge)))
+        self.session.quota.charge(what, bytes).map(|charge| self.held.push(Arc::new(charge)))
     }
 
     pub fn array(&self, number: usize) -> Result<&Array> {
@@ -45,7 +46,7 @@ impl Operands {
     }
 
     pub fn resource<T: Any + Send + Sync>(&mut self, handle: u64, what: &str) -> Result<Arc<Resource<T>>> {
-        self.tenant
+        self.session
             .get::<T>(handle, what)
             .inspect(|resource| self.held.push(Arc::<Resource<T>>::clone(resource)))
     }

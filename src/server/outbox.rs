@@ -4,16 +4,16 @@ use std::collections::VecDeque;
 use std::sync::mpsc::{Receiver, Sender, SyncSender, channel, sync_channel};
 use std::sync::{Arc, Mutex};
 
-use super::tenant::Held;
 use crate::Error;
 use crate::channel::Closure;
-use crate::protocol::{Parcel, Reply};
+use crate::protocol::{Payload, Reply};
 use crate::util::lock;
+use std::any::Any;
 
 pub(super) struct Outgoing {
     pub id: u64,
     pub reply: Reply,
-    pub parcel: Parcel<'static>,
+    pub payload: Payload<'static>,
     pub _held: Held,
 }
 
@@ -84,3 +84,6 @@ impl Outbox {
         *lock(&self.is_hushed) = is;
     }
 }
+
+/// What must stay counted against a client, or alive, while something else is.
+pub(super) type Held = Vec<Arc<dyn Any + Send + Sync>>;

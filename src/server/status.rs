@@ -3,9 +3,9 @@
 use serde_json::{Value, json};
 
 use super::ServerState;
-use super::tenant::Tenant;
+use super::session::ClientSession;
 use crate::Result;
-use crate::protocol::{Urgency, milliseconds};
+use crate::protocol::{WirePriority, milliseconds};
 
 /// A name that a client has chosen, fit to be shown on another's terminal.
 pub(super) fn shown(name: &str) -> String {
@@ -13,7 +13,7 @@ pub(super) fn shown(name: &str) -> String {
 }
 
 /// The client that asks is left out, unless it has something.
-pub(super) fn of(server: &ServerState, asker: &Tenant) -> Result<Value> {
+pub(super) fn of(server: &ServerState, asker: &ClientSession) -> Result<Value> {
     let engine = asker.engine()?;
     let devices = engine.devices().zip(engine.load()).map(|(device, load)| {
         json!({
@@ -31,8 +31,11 @@ pub(super) fn of(server: &ServerState, asker: &Tenant) -> Result<Value> {
             "memory_budget": load.memory_budget,
         })
     });
-    let clients: Vec<_> =
-        server.tenants().iter().filter_map(|tenant| client(tenant, tenant.number == asker.number)).collect();
+    let clients: Vec<_> = server
+        .sessions()
+        .iter()
+        .filter_map(|session| client(session, session.number == asker.number))
+        .collect();
     Ok(json!({
         "pid": std::process::id(),
         "limits": server.limits,
@@ -41,19 +44,17 @@ pub(super) fn of(server: &ServerState, asker: &Tenant) -> Result<Value> {
     }))
 }
 
-fn client(tenant: &Tenant, is_asker: bool) -> Option<Value> {
+fn client(session: &ClientSession, is_asker: bool) -> Option<Value> {
     /// Keeps an answer small, however many jobs there are.
     const MOST_LISTED: usize = 16;
-    let (handles, jobs) = tenant
-        .with(|own| {
-            (own.handles.len(), own.jobs.values().map(|task| task.control.clone()).collect::<Vec<_>>())
-        })
+    let (handles, jobs) = session
+        .with(|own| (own.handles.len(), own.jobs.values().map(|job| job.control.clone()).collect::<Vec<_>>()))
         .ok()?;
     let listed = jobs.iter().take(MOST_LISTED).map(|job| {
         let progress = job.progress();
         json!({
             "name": *job.status.name,
-            "priority": Urgency(job.status.priority),
+            "priority": WirePriority(job.status.priority),
             "fraction": progress.fraction,
             "elapsed_ms": milliseconds(progress.elapsed),
             "time_left_ms": progress.time_left.map(milliseconds),
@@ -62,9 +63,9 @@ fn client(tenant: &Tenant, is_asker: bool) -> Option<Value> {
     });
     (!is_asker || handles + jobs.len() > 0).then(|| {
         json!({
-            "name": tenant.name.get(),
-            "pid": tenant.pid,
-            "memory_used": tenant.quota.used(),
+            "name": session.name.get(),
+            "pid": session.pid,
+            "memory_used": session.quota.used(),
             "handles": handles,
             "job_count": jobs.len(),
             "jobs": listed.collect::<Value>(),

@@ -6,11 +6,11 @@ use std::sync::mpsc::Receiver;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
+use super::client_job::ClientJob;
 use super::outbox::{Notice, Outgoing};
-use super::task::Task;
-use super::tenant::Tenant;
+use super::session::ClientSession;
 use crate::protocol::socket::{self, BUFFER_BYTES, Stream};
-use crate::protocol::{Parcel, Reply, write_message};
+use crate::protocol::{Payload, Reply, write_message};
 use crate::util::lock;
 use crate::{Engine, Error};
 
@@ -20,7 +20,7 @@ const TICK: Duration = Duration::from_millis(25);
 const PATIENCE: Duration = Duration::from_millis(1);
 
 pub(super) struct Writer {
-    tenant: Arc<Tenant>,
+    session: Arc<ClientSession>,
     stream: Arc<Stream>,
     /// Whoever holds this may write. It is gone once nobody will.
     backlog: Mutex<Option<Backlog>>,
@@ -47,23 +47,23 @@ impl Backlog {
 }
 
 pub(super) fn say_goodbye(to: &mut impl Write, reason: Error) -> io::Result<()> {
-    write_message(to, (0, &Reply::Closed { error: reason.into() }, &Parcel::default()), usize::MAX)?;
+    write_message(to, (0, &Reply::Closed { error: reason.into() }, &Payload::default()), usize::MAX)?;
     to.flush()
 }
 
 fn write(to: &mut impl Write, outgoing: Outgoing) -> io::Result<()> {
-    write_message(to, (outgoing.id, &outgoing.reply, &outgoing.parcel), u32::MAX as usize)
+    write_message(to, (outgoing.id, &outgoing.reply, &outgoing.payload), u32::MAX as usize)
 }
 
 impl Writer {
     pub fn new(
-        tenant: Arc<Tenant>,
+        session: Arc<ClientSession>,
         stream: Arc<Stream>,
         notices: Receiver<Notice>,
         unanswered: Receiver<()>,
     ) -> Self {
         let backlog = Mutex::new(Some(Backlog { bytes: Vec::new(), next: None, notices, unanswered }));
-        Self { tenant, stream, backlog }
+        Self { session, stream, backlog }
     }
 
     /// It has a timer only while a job is watched, and otherwise sleeps until there is something to say.
@@ -81,7 +81,7 @@ impl Writer {
                     Some(Notice::Answer(outgoing)) => {
                         write(out, outgoing).map(|()| _ = backlog.unanswered.try_recv())?
                     }
-                    Some(Notice::Closure) => self.tenant.outbox.do_chore(),
+                    Some(Notice::Closure) => self.session.outbox.do_chore(),
                     Some(Notice::Watch) => _ = next_tick.get_or_insert_with(|| Instant::now() + TICK),
                     Some(Notice::Ended(id)) => self.write_end(out, id)?,
                     Some(Notice::Close(Some(reason))) => return say_goodbye(out, reason),
@@ -103,14 +103,14 @@ impl Writer {
     /// Runs short `calls` that have been left with `engine`, and answers them if that takes no other thread. It never
     /// waits for the client, who may be sending more before it reads.
     pub fn stand_in(&self, engine: &Engine, calls: &[u64]) {
-        let (mut place, outbox) = (self.backlog.try_lock(), &self.tenant.outbox);
+        let (mut place, outbox) = (self.backlog.try_lock(), &self.session.outbox);
         let Ok(Some(backlog)) = place.as_deref_mut() else { return engine.drive(|| Duration::ZERO) };
         outbox.hush(true);
         let deadline = Instant::now() + PATIENCE;
         engine.drive(|| backlog.peek().map_or_else(|| deadline - Instant::now(), |_| Duration::ZERO));
         loop {
             match backlog.pop() {
-                Some(Notice::Closure) => self.tenant.outbox.do_chore(),
+                Some(Notice::Closure) => self.session.outbox.do_chore(),
                 Some(Notice::Ended(id)) if calls.contains(&id) && backlog.bytes.len() < BUFFER_BYTES => {
                     _ = self.write_end(&mut backlog.bytes, id)
                 }
@@ -128,22 +128,22 @@ impl Writer {
     }
 
     fn write_end(&self, out: &mut impl Write, id: u64) -> io::Result<()> {
-        while self.write_about(out, id, Task::part)? {}
-        let task = self.tenant.with(|own| own.jobs.remove(&id)).ok().flatten();
-        task.map_or(Ok(()), |task| write(out, task.end(id)))
+        while self.write_about(out, id, ClientJob::part)? {}
+        let job = self.session.with(|own| own.jobs.remove(&id)).ok().flatten();
+        job.map_or(Ok(()), |job| write(out, job.end(id)))
     }
 
     /// Sends progress and parts. Says whether any job is watched.
     fn tick(&self, out: &mut impl Write) -> io::Result<bool> {
         /// So that one job's parts cannot keep another's end waiting.
         const MOST_PARTS: usize = 64;
-        let watched = self.tenant.with(|own| {
-            own.jobs.iter().filter(|(_, task)| task.is_watched()).map(|(&id, _)| id).collect::<Vec<_>>()
+        let watched = self.session.with(|own| {
+            own.jobs.iter().filter(|(_, job)| job.is_watched()).map(|(&id, _)| id).collect::<Vec<_>>()
         });
         for &id in watched.iter().flatten() {
-            self.write_about(out, id, Task::progress)?;
+            self.write_about(out, id, ClientJob::progress)?;
             for _ in 0..MOST_PARTS {
-                if !self.write_about(out, id, Task::part)? {
+                if !self.write_about(out, id, ClientJob::part)? {
                     break;
                 }
             }
@@ -156,9 +156,9 @@ impl Writer {
         &self,
         out: &mut impl Write,
         id: u64,
-        news: fn(&mut Task, u64) -> Option<Outgoing>,
+        news: fn(&mut ClientJob, u64) -> Option<Outgoing>,
     ) -> io::Result<bool> {
-        let outgoing = self.tenant.with(|own| news(own.jobs.get_mut(&id)?, id)).ok().flatten();
+        let outgoing = self.session.with(|own| news(own.jobs.get_mut(&id)?, id)).ok().flatten();
         outgoing.map_or(Ok(false), |outgoing| write(out, outgoing).map(|()| true))
     }
 }

@@ -10,7 +10,7 @@ use crate::units::{parse_size, parse_time};
 #[command(next_help_heading = "Engine")]
 pub struct EngineOptions {
     /// An index or a part of a name from `gpuslice devices`, or fastest, low-power or software; cpu for the
-    /// CPU twins; all to send a job where it will finish first
+    /// CPU versions; all to send a job where it will finish first
     /// [default: $GPUSLICE_DEVICE, or the fastest]
     #[arg(long, value_name = "D")]
     device: Option<String>,

@@ -2,8 +2,15 @@
 //! reading gets it. Any other is refused, unless the reader has been told which is meant.
 
 use super::cells::{Kind, Row, Separator};
-use crate::formats::{Reader, at_line};
+use crate::formats::at_line;
 use crate::{Error, Result};
+
+/// What the caller has said about a file, where it has said anything.
+#[derive(Clone, Copy, Debug, Default)]
+pub(in crate::formats) struct Stated {
+    pub header: Option<bool>,
+    pub row_labels: Option<bool>,
+}
 
 pub(super) struct Layout {
     /// The line of the first row of values.
@@ -26,20 +33,20 @@ struct Top<'a> {
 
 impl Layout {
     /// `rows` are the first that are not blank. `comment` is the last comment above them, where NumPy puts a header.
-    pub fn of(rows: &[Row], comment: Option<Row>, separator: Separator, reader: Reader) -> Result<Self> {
+    pub fn of(rows: &[Row], comment: Option<Row>, separator: Separator, stated: Stated) -> Result<Self> {
         let mut top = Top::of(rows, separator)?;
-        let header = top.header(separator, reader)?;
+        let header = top.header(separator, stated)?;
         let (first, is_in_body) = (&top.body[0], header.is_some_and(|header| !header.is_words()));
         let width = first.len();
         top.width = width;
-        top.check_gap(header, reader)?;
+        top.check_gap(header, stated)?;
         let mut layout =
             Self { first_line: first.line, width, labels: 0, names: Vec::new(), is_one_column: false };
-        if separator.0 == b',' && top.is_column_with_decimal_commas(header, reader)? {
+        if separator.0 == b',' && top.is_column_with_decimal_commas(header, stated)? {
             return Ok(Self { width: 1, is_one_column: true, ..layout });
         }
         if let Some(header) =
-            header.filter(|header| header.len() > width && (is_in_body || reader.header.is_none()))
+            header.filter(|header| header.len() > width && (is_in_body || stated.header.is_none()))
         {
             let cause =
                 format!("{width} values, but the header in line {} has {} names", header.line, header.len());
@@ -47,7 +54,7 @@ impl Layout {
         }
         let comment = comment.filter(|comment| comment.len() == width && comment.is_words());
         let header = header.or(comment.as_ref());
-        layout.labels = top.labels(header, reader.row_labels)?;
+        layout.labels = top.labels(header, stated.row_labels)?;
         if let Some(header) =
             header.filter(|header| header.len() + layout.labels >= width && header.len() <= width)
         {
@@ -78,7 +85,7 @@ impl<'a> Top<'a> {
     }
 
     /// Finds the header, and takes it out of the body if it is there.
-    fn header(&mut self, separator: Separator, reader: Reader) -> Result<Option<&'a Row>> {
+    fn header(&mut self, separator: Separator, stated: Stated) -> Result<Option<&'a Row>> {
         let words = self.header_in_words(separator);
         let whole = words.filter(|header| header.len() == self.width);
         let is_numbered = self.has_numbered_header(whole);
@@ -87,7 +94,7 @@ impl<'a> Top<'a> {
             (1..header.len()).any(|at| !header.cell(at).is_empty() && header.cell(at) == header.cell(at - 1))
         }) && self.above.iter().filter(|row| row.len() == self.width).count() == 1;
         let is_title = words.is_none_or(|row| row.len() == 1 && self.width > 1 && !row.quoted[0]);
-        let is_taken = match (reader.header, whole) {
+        let is_taken = match (stated.header, whole) {
             (Some(false), Some(header)) if !has_levels => {
                 return Err(at_line(
                     header.line,
@@ -103,7 +110,7 @@ impl<'a> Top<'a> {
             }
             (None, _) => is_numbered,
             (Some(true), _) => {
-                let is_column = separator.0 == b',' && self.is_column_with_decimal_commas(words, reader)?;
+                let is_column = separator.0 == b',' && self.is_column_with_decimal_commas(words, stated)?;
                 let is_gap = !self.above.is_empty() && self.above.iter().all(|row| row.len() == 0);
                 is_numbered || has_levels || is_title && !is_column && !is_gap
             }
@@ -184,10 +191,10 @@ impl<'a> Top<'a> {
     }
 
     /// Refuses a row without values that may be the first row of the table. One of empty cells below a title is only a gap.
-    fn check_gap(&self, header: Option<&Row>, reader: Reader) -> Result<()> {
+    fn check_gap(&self, header: Option<&Row>, stated: Stated) -> Result<()> {
         let after = header.map_or(0, |header| header.line);
         let has_levels = self.above.iter().filter(|row| row.len() == self.width).count() > 1;
-        let is_titled = self.above.iter().any(|row| row.len() > 0) || reader.header == Some(true);
+        let is_titled = self.above.iter().any(|row| row.len() > 0) || stated.header == Some(true);
         let is_missing = |row: &&Row| match header {
             _ if row.line <= after => false,
             _ if row.len() == 0 => header.is_some() || !is_titled,
@@ -204,7 +211,7 @@ impl<'a> Top<'a> {
         self.above.iter().find(is_missing).map_or(Ok(()), |row| Err(missing_row(row.line)))
     }
 
-    fn is_column_with_decimal_commas(&self, header: Option<&Row>, reader: Reader) -> Result<bool> {
+    fn is_column_with_decimal_commas(&self, header: Option<&Row>, stated: Stated) -> Result<bool> {
         let is_number = |row: &Row| {
             let is_digits = |cell: &str| cell.bytes().all(|byte| byte.is_ascii_digit());
             let fraction = row.cell(1).split(['e', 'E']).next().unwrap_or_default();
@@ -214,14 +221,14 @@ impl<'a> Top<'a> {
                 && is_digits(fraction)
         };
         let Some(header) = header.filter(|header| header.written == 1) else { return Ok(false) };
-        if reader.row_labels.is_some()
+        if stated.row_labels.is_some()
             || !self.body.iter().all(is_number)
             || self.body.iter().all(|row| row.len() < 2)
         {
             return Ok(false);
         }
         let may_be_title = header.cell(0).contains(' ') && !header.quoted[0];
-        if may_be_title && reader.header.is_none() && self.body.iter().all(|row| row.len() == 2) {
+        if may_be_title && stated.header.is_none() && self.body.iter().all(|row| row.len() == 2) {
             let cause =
                 "this could be the header of one column with decimal commas, or a title above two columns";
             return Err(

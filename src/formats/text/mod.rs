@@ -9,8 +9,9 @@ use cells::{Kind, Row, Separator, comment, truth};
 use layout::{Layout, missing_row};
 
 use super::number::{Refusal, parse};
-use super::{Array, Element, Reader, at_line, numbered_lines};
+use super::{Array, Element, at_line, numbered_lines};
 use crate::{Error, Result};
+pub(super) use layout::Stated;
 
 /// The rows that show a table's layout, unless they take more than `SAMPLE_BYTES`.
 const SAMPLE_ROWS: usize = 1000;
@@ -55,7 +56,7 @@ impl Numbers {
     }
 }
 
-pub(super) fn read<T: Element>(text: &str, reader: Reader) -> Result<Array<T>> {
+pub(super) fn read<T: Element>(text: &str, stated: Stated) -> Result<Array<T>> {
     let lines = numbered_lines(text).filter(|(_, line)| comment(line).is_none());
     let mut bytes = 0;
     let sample: Vec<_> = (lines.clone().filter(|(_, line)| !line.trim_matches(' ').is_empty()).enumerate())
@@ -73,7 +74,7 @@ pub(super) fn read<T: Element>(text: &str, reader: Reader) -> Result<Array<T>> {
         sample.iter().map(|&line| separator.row(line)).filter(|row| !row.is_blank()).collect();
     while rows.pop_if(|row| row.len() == 0).is_some() {}
     let Layout { first_line, width, labels, names, is_one_column } =
-        Layout::of(&rows, comment.map(|line| separator.row(line)), separator, reader)?;
+        Layout::of(&rows, comment.map(|line| separator.row(line)), separator, stated)?;
     if is_one_column {
         separator = Separator(b';');
     }
@@ -120,7 +121,7 @@ pub(super) fn read<T: Element>(text: &str, reader: Reader) -> Result<Array<T>> {
             let is_first_word = || {
                 count == 0
                     && (names.is_empty() || column == labels + 1)
-                    && reader.header.is_none()
+                    && stated.header.is_none()
                     && Kind::of(cell) != Kind::Value
             };
             values.push(numbers.read(line, column, cell).map_err(|error| match error.hint() {

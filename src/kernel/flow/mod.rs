@@ -3,6 +3,8 @@
 //! It follows every call anew, and goes over the kernel until no variable gains a label. `strides.rs` and `steps.rs`
 //! each have the labels and the rules for one mistake.
 
+mod facts;
+mod step_state;
 mod steps;
 mod strides;
 
@@ -10,16 +12,15 @@ use std::collections::HashMap;
 
 use naga::valid::{FunctionInfo, ModuleInfo};
 use naga::{
-    AddressSpace, Block, Expression, Function, GlobalVariable, Handle, LocalVariable, Module, Span,
-    Statement, TypeInner,
+    AddressSpace, Block, Expression, Function, GlobalVariable, Handle, Module, Span, Statement, TypeInner,
 };
 
 use super::operands;
 use super::text::Text;
-use steps::{CONTROLLING, Part, Steps, VARIABLES};
+use facts::{Fact, Labels, Part, Slot};
+use step_state::{CONTROLLING, Steps, VARIABLES};
 
 type Value = Handle<Expression>;
-type Labels = u128;
 
 /// Each pass carries labels once around every loop. A kernel that needs more is taken to have no mistake.
 const MAX_PASSES: usize = 24;
@@ -31,21 +32,6 @@ pub(super) struct Findings {
     /// A store that discards what the earlier ranges of steps have computed.
     pub overwrites: Option<(Handle<GlobalVariable>, Span)>,
 }
-
-/// Something that holds labels. Calls and loops are numbered in the order in which a pass meets them.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-enum Slot {
-    Global(Handle<GlobalVariable>),
-    Storage(Part),
-    /// With the number of its call, and where it is declared.
-    Local(usize, Handle<LocalVariable>, usize),
-    /// What decides whether a loop goes on.
-    Loop(usize),
-}
-
-/// The labels of a value. Those of a pointer are those of its indices, and it also has the variable that it leads into.
-#[derive(Clone, Copy, Default)]
-struct Fact(Labels, Option<Slot>);
 
 struct Flow<'a> {
     module: &'a Module,
@@ -87,7 +73,7 @@ pub(super) fn examine(
     for _ in 0..MAX_PASSES {
         (flow.has_changed, flow.numbered, flow.findings) = Default::default();
         let arguments =
-            entry.arguments.iter().map(|own| Fact(strides::of_built_in(&own.binding), None)).collect();
+            entry.arguments.iter().map(|own| Fact(facts::of_built_in(&own.binding), None)).collect();
         flow.call(entry, info.get_entry_point(0), arguments, 0);
         let overwrites = flow.steps.end_pass();
         if !flow.has_changed {
@@ -144,7 +130,7 @@ impl<'a> Flow<'a> {
             operands::listed(&expressions[value]).into_iter().map(|own| self.fact(frame, own)).collect();
         let all = operands.iter().fold(0, |all, operand| all | operand.0);
         match expressions[value] {
-            Expression::Load { .. } => Fact(strides::settled(self.load(operands[0])), None),
+            Expression::Load { .. } => Fact(facts::settled(self.load(operands[0])), None),
             Expression::ArrayLength(_) => Fact::default(),
             Expression::Access { .. } if operands[0].1.is_some() => Fact(all, operands[0].1),
             Expression::AccessIndex { base, index } => match frame.info[base].ty.inner_with(types) {
@@ -152,9 +138,9 @@ impl<'a> Flow<'a> {
                     self.member(operands[0], index)
                 }
                 TypeInner::Struct { members, .. } => {
-                    Fact(all | strides::of_built_in(&members[index as usize].binding), None)
+                    Fact(all | facts::of_built_in(&members[index as usize].binding), None)
                 }
-                TypeInner::Vector { .. } => Fact(strides::of_component(all, index), None),
+                TypeInner::Vector { .. } => Fact(facts::of_component(all, index), None),
                 _ => Fact(all, operands[0].1),
             },
             ref other => Fact(self.operate(other, &operands, expressions.get_span(value)), None),

@@ -2,36 +2,10 @@
 //!
 //! Either each invocation strides by that number, or it takes a run of the data's length divided by that number.
 
-use naga::{BinaryOperator, Binding, BuiltIn, Expression, ScalarKind, Span};
+use naga::{BinaryOperator, Expression, ScalarKind, Span};
 
+use super::facts::{GRID, ID, SHARE, STRIDED, STRIDED_SHIFT, settled};
 use super::{Fact, Flow, Labels, Slot};
-
-/// The size of the grid along x, y and z, in a value that does not depend on the invocation.
-const GRID: Labels = 0b111;
-/// Something that has been divided by such a size.
-const SHARE: Labels = 1 << 3;
-/// The invocation's id.
-const ID: Labels = 1 << 4;
-/// An id to which the size along x, y or z has been added, or which has been multiplied by a share.
-const STRIDED_SHIFT: u32 = 5;
-const STRIDED: Labels = GRID << STRIDED_SHIFT;
-
-pub(super) fn of_built_in(binding: &Option<Binding>) -> Labels {
-    match binding {
-        Some(Binding::BuiltIn(BuiltIn::NumWorkGroups)) => GRID,
-        Some(Binding::BuiltIn(BuiltIn::GlobalInvocationId | BuiltIn::WorkGroupId)) => ID,
-        _ => 0,
-    }
-}
-
-pub(super) fn of_component(vector: Labels, index: u32) -> Labels {
-    if vector & GRID == GRID { vector & !GRID | 1 << index.min(2) } else { vector }
-}
-
-/// `id.y * grid.x` is a place in the grid, and no longer its size.
-pub(super) fn settled(labels: Labels) -> Labels {
-    if labels & ID != 0 { labels & !(GRID | SHARE) } else { labels }
-}
 
 impl Flow<'_> {
     fn note_stride(&mut self, labels: Labels, span: Span) {

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::Kernel;
-use super::buffers::{Named, Start};
+use super::buffers::{NamedBuffer, Start};
 use super::definition::Definition;
 use super::stage::{StageOptions, StageWork};
 use crate::kernel::{Access, Program, Source, Variable};
@@ -82,7 +82,7 @@ impl Definition<'_> {
             }
         }
         let first = self.kernels().next().map(|(kernel, _)| kernel);
-        for (at, Named { name, start, .. }) in self.buffers.iter().enumerate() {
+        for (at, NamedBuffer { name, start, .. }) in self.buffers.iter().enumerate() {
             if self.buffers[..at].iter().any(|earlier| earlier.name == *name) {
                 return Err(Error::input(format!("two buffers are named `{name}`")));
             }

@@ -60,7 +60,7 @@ pub(super) enum Start<'a> {
     Device(Arc<crate::plan::Resident>),
 }
 
-pub(super) struct Named<'a> {
+pub(super) struct NamedBuffer<'a> {
     pub name: String,
     pub start: Start<'a>,
     pub len: usize,
@@ -70,7 +70,7 @@ pub(super) struct Named<'a> {
     pub new_store: Option<NewStore>,
 }
 
-impl<'a> Named<'a> {
+impl<'a> NamedBuffer<'a> {
     pub fn zeros<T: Pod + Send + Sync>(name: &str, len: usize, returned: bool) -> Self {
         let new_store =
             returned.then_some::<fn(_) -> _>(|len| Ok(Box::new(zeroed::<T>(len)?) as Box<dyn Store>));
@@ -91,9 +91,9 @@ impl<'a> Named<'a> {
     }
 
     /// Another buffer with its name and type. It must be one that is returned.
-    pub fn resized<'b>(&self, len: usize, start: Start<'b>, returned: bool) -> Named<'b> {
+    pub fn resized<'b>(&self, len: usize, start: Start<'b>, returned: bool) -> NamedBuffer<'b> {
         let Self { element_bytes, element_name, .. } = *self;
-        Named {
+        NamedBuffer {
             name: self.name.clone(),
             start,
             len,

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use bytemuck::Pod;
 
-use super::buffers::Named;
+use super::buffers::NamedBuffer;
 use super::definition::{Definition, Section};
 use super::operation::ChainOperation;
 use super::outputs::ChainOutput;
@@ -53,25 +53,25 @@ impl<'a> Chain<'a> {
     /// A buffer that starts as `data`, and is not returned. Stages change a [`Buffer`](crate::Buffer) in
     /// place, and only a copy of data on the host.
     pub fn input<T: Pod + Send + Sync>(self, name: &str, data: impl Into<Data<'a, T>>) -> Self {
-        self.with(Named::holding(name, data.into(), false))
+        self.with(NamedBuffer::holding(name, data.into(), false))
     }
 
     /// A buffer that starts as `data`, and is returned.
     pub fn in_out<T: Pod + Send + Sync>(self, name: &str, data: impl Into<Data<'a, T>>) -> Self {
-        self.with(Named::holding(name, data.into(), true))
+        self.with(NamedBuffer::holding(name, data.into(), true))
     }
 
     /// A buffer that starts as `len` zeros, and is returned.
     pub fn output<T: Pod + Send + Sync>(self, name: &str, len: usize) -> Self {
-        self.with(Named::zeros::<T>(name, len, true))
+        self.with(NamedBuffer::zeros::<T>(name, len, true))
     }
 
     /// A buffer that starts as `len` zeros, and is not returned.
     pub fn scratch<T: Pod + Send + Sync>(self, name: &str, len: usize) -> Self {
-        self.with(Named::zeros::<T>(name, len, false))
+        self.with(NamedBuffer::zeros::<T>(name, len, false))
     }
 
-    fn with(mut self, buffer: Named<'a>) -> Self {
+    fn with(mut self, buffer: NamedBuffer<'a>) -> Self {
         self.definition.buffers.push(buffer);
         self
     }
@@ -113,7 +113,7 @@ impl<'a> Chain<'a> {
             stopped_after.store(if stops { rounds } else { 0 }, Ordering::Relaxed);
             stops
         };
-        let until = Some((Named::zeros::<T>(buffer, 0, false), Arc::new(Mutex::new(test)) as _));
+        let until = Some((NamedBuffer::zeros::<T>(buffer, 0, false), Arc::new(Mutex::new(test)) as _));
         self.definition.sections.push(Section {
             stages: stages.into_iter().collect(),
             rounds: most_rounds,

@@ -4,10 +4,10 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::time::Duration;
 
-use super::buffers::{Named, Start};
+use super::buffers::{NamedBuffer, Start};
 use super::stage::{Stage, StageWork};
 use super::twin::TwinFn;
-use crate::engine::{Demand, Reach};
+use crate::engine::{RunsOn, Workload};
 use crate::plan::StopTest;
 use crate::util::hash;
 use crate::{Checkpoint, Value};
@@ -17,7 +17,7 @@ pub(super) struct Section<'a> {
     pub stages: Vec<Stage>,
     pub rounds: u64,
     /// The test for stopping, and an empty buffer with the name and the type of the one that it reads.
-    pub until: Option<(Named<'a>, StopTest<'a>)>,
+    pub until: Option<(NamedBuffer<'a>, StopTest<'a>)>,
 }
 
 /// A chain without its engine, which a job must not keep open.
@@ -25,7 +25,7 @@ pub(super) struct Section<'a> {
 pub(super) struct Definition<'a> {
     /// Without one, it goes by its first kernel's.
     pub name: Option<String>,
-    pub buffers: Vec<Named<'a>>,
+    pub buffers: Vec<NamedBuffer<'a>>,
     pub settings: Vec<(String, Value)>,
     pub sections: Vec<Section<'a>>,
     /// The rounds after which the last test said to stop, or 0 if it did not.
@@ -38,7 +38,7 @@ pub(super) struct Definition<'a> {
 }
 
 impl Definition<'_> {
-    pub fn demand(&self) -> Demand {
+    pub fn workload(&self) -> Workload {
         let Self { buffers, sections, .. } = self;
         let (mut class, mut is_pinned) =
             (0_u64, buffers.iter().any(|buffer| matches!(buffer.start, Start::Device(_))));
@@ -53,16 +53,16 @@ impl Definition<'_> {
                 class = class.wrapping_mul(31).wrapping_add(kernel.digest() as u64 ^ size);
             }
         }
-        let reach = match self.twin {
-            _ if is_pinned => Reach::Pinned,
-            Some(_) if self.checkpoint.is_none() => Reach::Anywhere,
-            _ => Reach::Gpus,
+        let runs_on = match self.twin {
+            _ if is_pinned => RunsOn::BufferDevice,
+            Some(_) if self.checkpoint.is_none() => RunsOn::AnyDevice,
+            _ => RunsOn::AnyGpu,
         };
-        Demand {
+        Workload {
             class: hash(class),
             work: None,
             bytes: buffers.iter().map(|buffer| buffer.bytes() as f64).sum(),
-            reach,
+            runs_on,
         }
     }
 }

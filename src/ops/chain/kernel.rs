@@ -4,8 +4,6 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::{Arc, OnceLock};
 
-use super::Stage;
-use super::grid::Grid;
 use crate::kernel::{Access, Options, Program, Source};
 use crate::memo::Memo;
 use crate::plan::DeviceContext;
@@ -63,7 +61,7 @@ struct Inner {
 pub struct EntryPoint {
     /// Its name.
     pub name: String,
-    /// Whether it reads `steps`, and so needs [`Stage::steps`].
+    /// Whether it reads `steps`, and so needs [`Stage::steps`](crate::Stage::steps).
     pub reads_steps: bool,
 }
 
@@ -110,33 +108,6 @@ impl Kernel {
             looped: OnceLock::new(),
             programs: Memo::with_capacity(MAX_PROGRAMS),
         })))
-    }
-
-    /// A stage over 1 to 3 dimensions of workgroups, with no limit of 65,535.
-    pub fn workgroups(&self, grid: impl AsRef<[usize]>) -> Stage {
-        Stage::new(self, Grid::Workgroups(grid.as_ref().into()))
-    }
-
-    /// A stage over 1 to 3 dimensions of invocations. Those past the count do not run. If the kernel
-    /// has barriers, the count must be whole workgroups.
-    pub fn count(&self, count: impl AsRef<[usize]>) -> Stage {
-        Stage::new(self, Grid::Count(count.as_ref().into()))
-    }
-
-    /// A stage of 1 to 4 nested loops, the outermost first, around the kernel's
-    /// `fn body(index: vec4u, count: vec4u)`. The turns run in parallel.
-    pub fn loops(&self, counts: impl AsRef<[usize]>) -> Stage {
-        Stage::new(self, Grid::Loops(counts.as_ref().into()))
-    }
-
-    /// A stage whose workgroups are the 1 to 3 `u32`s in a chain's buffer when its turn comes.
-    pub fn workgroups_from(&self, buffer: &str) -> Stage {
-        Stage::new(self, Grid::From { buffer: buffer.into(), invocations: false })
-    }
-
-    /// A stage whose count of invocations is the 1 to 3 `u32`s in a chain's buffer when its turn comes.
-    pub fn count_from(&self, buffer: &str) -> Stage {
-        Stage::new(self, Grid::From { buffer: buffer.into(), invocations: true })
     }
 
     /// Its compute entry points.

@@ -55,7 +55,10 @@ impl<'a> ChainOperation<'a> {
 impl<'a, P> Operation<'a, ChainOutput<P>> for ChainOperation<'a> {
     fn describe(&self) -> Description {
         let may_block = self.definition.sections.iter().any(|section| section.until.is_some());
-        Description { may_block, ..Description::new(self.definition.name(), None, self.definition.demand()) }
+        Description {
+            may_block,
+            ..Description::new(self.definition.name(), None, self.definition.workload())
+        }
     }
 
     fn plan(

@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use bytemuck::Pod;
 
-use super::buffers::{Named, Store};
+use super::buffers::{NamedBuffer, Store};
 use crate::job::{Output, SavedAs};
 use crate::plan::Block;
 use crate::util::list;
@@ -111,7 +111,7 @@ impl<P> ChainOutput<P> {
     }
 
     /// It is called once the chain has been found to be sound, so that a wrong one takes no memory.
-    pub fn allocate(&mut self, buffers: &[Named]) -> Result<()> {
+    pub fn allocate(&mut self, buffers: &[NamedBuffer]) -> Result<()> {
         self.labels = buffers
             .iter()
             .map(|named| (named.name.clone(), named.element_name, named.element_bytes))

@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 
 use super::Kernel;
 use super::binding::Bindings;
-use super::buffers::{Named, Start};
+use super::buffers::{NamedBuffer, Start};
 use super::definition::{Definition, Section};
 use super::grid::{Grid, Shape, pieces};
 use super::stage::{BuiltIn, StageOptions, StageWork};
@@ -152,7 +152,7 @@ impl<'a> Planner<'_, 'a> {
         Ok(())
     }
 
-    fn tested(&self, read_as: &Named) -> Result<Region> {
+    fn tested(&self, read_as: &NamedBuffer) -> Result<Region> {
         let (name, at) = (&read_as.name, self.chain.find(&read_as.name)?);
         let buffer = &self.chain.buffers[at];
         let (bytes, same_type) = (buffer.bytes(), buffer.element_name == read_as.element_name);

@@ -1,6 +1,6 @@
 //! A chain on the server. A buffer travels as the scalars that it is made of, or else as bytes.
 
-use super::buffers::{Named, Start, Store};
+use super::buffers::{NamedBuffer, Start, Store};
 use super::definition::{Definition, Section};
 use super::grid::Grid;
 use super::outputs::ChainOutput;
@@ -8,10 +8,10 @@ use super::stage::{BuiltIn, StageWork};
 use super::{Kernel, Stage};
 use crate::client::{Client, ServerReply, unexpected_reply};
 use crate::job::{Remote, Results};
-use crate::protocol::{self, Element, Parcel, Part, Request, Settings, Size, Slot, Source, milliseconds};
+use crate::protocol::{self, Element, Part, Payload, Request, Settings, Size, Slot, Source, milliseconds};
 use crate::{Error, Result};
 
-impl Named<'_> {
+impl NamedBuffer<'_> {
     pub(super) fn element(&self) -> Element {
         Element::named(self.element_name)
     }
@@ -33,8 +33,8 @@ impl Named<'_> {
 
 impl Kernel {
     fn handle(&self, client: &Client) -> Result<u64> {
-        client.copy_of(self.on_servers(), |parcel| {
-            let wgsl = parcel.add("", self.text().as_bytes());
+        client.copy_of(self.on_servers(), |payload| {
+            let wgsl = payload.add("", self.text().as_bytes());
             move |handle| Request::Kernel { handle, name: self.source().name.clone(), wgsl }
         })
     }
@@ -51,7 +51,7 @@ impl Definition<'_> {
     }
 
     fn stage_for_server(&self, Stage { work, options }: &Stage, client: &Client) -> Result<protocol::Stage> {
-        let (mut stage, mut unused) = (protocol::Stage::default(), Parcel::default());
+        let (mut stage, mut unused) = (protocol::Stage::default(), Payload::default());
         let (kernel, grid) = match work {
             StageWork::Kernel(kernel, grid) => (kernel, grid),
             StageWork::BuiltIn(operation) => {
@@ -108,18 +108,18 @@ impl<P> Remote<ChainOutput<P>> for Definition<'_> {
     fn request<'s>(
         &'s self,
         client: &Client,
-        parcel: &mut Parcel<'s>,
+        payload: &mut Payload<'s>,
         _: &ChainOutput<P>,
     ) -> Result<Request> {
         if self.sections.iter().any(|section| section.until.is_some()) {
             return Err(Error::input("a test for stopping cannot be sent to a server")
                 .with_hint("keep the buffers on the device, and run a chain for each round"));
         }
-        let mut slot = |named: &'s Named| {
+        let mut slot = |named: &'s NamedBuffer| {
             let (length, from) = match &named.start {
                 Start::Zeros => (Some(named.scalars(named.len)), None),
                 Start::Host(_) => {
-                    (None, Some(Source::Array(parcel.add_bytes("", named.element(), named.contents()))))
+                    (None, Some(Source::Array(payload.add_bytes("", named.element(), named.contents()))))
                 }
                 Start::Device(resident) => (None, Some(Source::Buffer(client.handle(resident)?))),
             };
@@ -152,7 +152,7 @@ impl<P> Remote<ChainOutput<P>> for Definition<'_> {
             results.output.allocate(&self.buffers)?;
         }
         let Some(Part { range, is_final, fraction, .. }) = reply.part else {
-            let store = |named: &Named| named.new_store.map(|_| named.received(&reply)).transpose();
+            let store = |named: &NamedBuffer| named.new_store.map(|_| named.received(&reply)).transpose();
             results.output.stores = self.buffers.iter().map(store).collect::<Result<_>>()?;
             return Ok(());
         };

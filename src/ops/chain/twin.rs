@@ -4,7 +4,7 @@ use std::fmt;
 
 use bytemuck::Pod;
 
-use super::buffers::{Named, Store};
+use super::buffers::{NamedBuffer, Store};
 use crate::util::list;
 use crate::{Error, Result};
 
@@ -12,15 +12,15 @@ pub(super) type TwinFn<'a> = Box<dyn FnMut(&mut Twin) -> Result<()> + Send + 'a>
 
 /// A chain's buffers on the host, for [`Chain::twin`](crate::Chain::twin).
 pub struct Twin<'t> {
-    buffers: &'t [Named<'t>],
+    buffers: &'t [NamedBuffer<'t>],
     /// Those that are returned, until they are asked for.
     outputs: Vec<Option<&'t mut [u8]>>,
 }
 
 impl<'t> Twin<'t> {
     /// The stores hold zeros.
-    pub(super) fn new(buffers: &'t [Named<'t>], stores: &'t mut [Option<Box<dyn Store>>]) -> Self {
-        let start = |(named, store): (&Named, &'t mut Option<Box<dyn Store>>)| {
+    pub(super) fn new(buffers: &'t [NamedBuffer<'t>], stores: &'t mut [Option<Box<dyn Store>>]) -> Self {
+        let start = |(named, store): (&NamedBuffer, &'t mut Option<Box<dyn Store>>)| {
             let bytes = store.as_mut()?.bytes_mut();
             crate::util::place(bytes, 0, named.contents());
             Some(bytes)

@@ -1,4 +1,4 @@
-//! FIR convolution. `fir.wgsl` has the method and the layout of the state, which the twin shares.
+//! FIR convolution. `fir.wgsl` has the method and the layout of the state, which the CPU version shares.
 
 use std::ops::Range;
 use std::sync::LazyLock;

@@ -1,11 +1,12 @@
 //! The screen on cooperative matrices: where it serves, its tiles, and its check.
 
-use super::kernels::GROUP;
 use super::{Descriptors, Metric};
 use crate::device::Fragments;
 use crate::plan::DeviceContext;
 use crate::{Engine, Result};
 
+/// Train rows are judged in groups of this many.
+pub(super) const GROUP: usize = 32;
 /// The train rows whose minima are stored together.
 pub(super) const BUNDLE: usize = 4 * GROUP;
 /// A subgroup's queries must fit its registers.

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+pub(super) use super::cooperative::GROUP;
 use super::cooperative::{BUNDLE, Cooperative};
 use super::values::Kind;
 use super::{Descriptors, Metric};
@@ -15,8 +16,6 @@ macro_rules! shader {
     };
 }
 
-/// Train rows are judged in groups of this many.
-pub(super) const GROUP: usize = 32;
 /// The largest k whose lists stay on the device.
 pub(super) const MAX_LISTED: usize = 256;
 /// The quads in one running sum.
@@ -57,7 +56,7 @@ impl Scan {
 
 /// What the kernels that compute distances are compiled for.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Flavour {
+pub(super) struct ScanOptions {
     metric: Metric,
     kind: Kind,
     /// In a row, with its padding.
@@ -67,7 +66,7 @@ pub(super) struct Flavour {
     pub cooperative: Option<Cooperative>,
 }
 
-impl Flavour {
+impl ScanOptions {
     pub fn new(metric: Metric, train: &Descriptors, masked: bool) -> Self {
         let quad_bytes = if metric.is_binary() { 16 } else { 4 * train.kind.bytes() };
         Self {

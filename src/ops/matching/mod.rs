@@ -7,6 +7,7 @@ mod cooperative;
 #[cfg(feature = "cpu")]
 mod cpu;
 mod descriptors;
+mod filter;
 mod kernels;
 mod matches;
 mod metric;
@@ -23,7 +24,6 @@ mod transfers;
 mod values;
 #[cfg(test)]
 pub(crate) mod variants;
-mod verdicts;
 
 pub use builder::Nearest;
 pub use descriptors::Descriptors;

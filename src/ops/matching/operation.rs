@@ -7,12 +7,12 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 
 use super::candidates::{Candidates, Finding};
+use super::filter::MatchFilter;
 use super::optional_kernels::OptionalKernels;
 use super::output::Found;
 use super::planner::Planner;
 use super::problem::{Problem, Queries, Rows};
 use super::transfers::{Hits, Readback};
-use super::verdicts::Verdicts;
 use crate::Result;
 use crate::channel::Delivery;
 use crate::job::{Description, Operation, PlanContext, PlanReason, Results};
@@ -42,7 +42,7 @@ struct Progress {
     /// The words of the readback that is coming in.
     incoming: Vec<u32>,
     candidates: Candidates,
-    verdicts: Verdicts,
+    filter: MatchFilter,
 }
 
 pub(super) struct MatchOperation<'a> {
@@ -114,7 +114,7 @@ impl<'a> MatchOperation<'a> {
         finding: Finding,
         results: &mut Results<Found<T>>,
     ) -> Result<()> {
-        let Progress { follow_ups, verdicts, .. } = &mut self.progress;
+        let Progress { follow_ups, filter, .. } = &mut self.progress;
         let nearest = match finding {
             Finding::Rows(nearest) => nearest,
             Finding::Groups(hits) => {
@@ -123,7 +123,7 @@ impl<'a> MatchOperation<'a> {
             }
         };
         let (mut finished, pair) = (Vec::<Block>::new(), queries.pair);
-        let again = verdicts.judge(&self.problem, &queries, nearest, |query, matches| {
+        let again = filter.apply(&self.problem, &queries, nearest, |query, matches| {
             self.found += matches.len();
             results.output.add(pair, query..query + 1, matches);
             match finished.last_mut() {
@@ -135,7 +135,7 @@ impl<'a> MatchOperation<'a> {
         if self.problem.cross_check
             && results.is_finished(&Block::rows(pair, 0..self.problem.pairs[pair][0].len()))
         {
-            verdicts.forget(pair);
+            filter.forget(pair);
         }
         // Each pass over a train set is costly, so the queries that need another share it.
         match follow_ups.last_mut() {
@@ -162,7 +162,7 @@ impl<'a, T> Operation<'a, Found<T>> for MatchOperation<'a> {
             .iter()
             .enumerate()
             .map(|(pair, [queries, _])| Block::rows(pair, 0..queries.len()));
-        Description::new(self.problem.name(), pairs, self.problem.demand())
+        Description::new(self.problem.name(), pairs, self.problem.workload())
     }
 
     fn plan(

@@ -12,7 +12,7 @@ use rustc_hash::FxHashMap;
 use super::blocking::{Blocking, pieces_of};
 use super::cooperative::Cooperative;
 use super::descriptors::Piece;
-use super::kernels::{self, Flavour, GROUP, MAX_LISTED, screened_groups};
+use super::kernels::{self, GROUP, MAX_LISTED, ScanOptions, screened_groups};
 use super::optional_kernels::OptionalKernels;
 use super::problem::{Problem, Queries, Rows};
 use super::transfers::{Contents, Hits, Readback, Source};
@@ -37,7 +37,7 @@ struct Placed {
 /// A block and a span, on the device. The kernels bind a mask and a centre even if they do not read them.
 #[derive(Clone, Copy)]
 struct Tile {
-    flavour: Flavour,
+    options: ScanOptions,
     queries: Placed,
     train: Placed,
     mask: Region,
@@ -48,7 +48,7 @@ struct Tile {
 
 impl Tile {
     fn groups(&self) -> usize {
-        self.flavour.groups(self.train.len)
+        self.options.groups(self.train.len)
     }
 }
 
@@ -146,7 +146,7 @@ impl<'p, 'a> Planner<'p, 'a> {
         let best = self.buffers.best.scratch(self.plan, lists * (k + 1) * 8);
         let mut start = self.start(block, self.problem.mask.is_some(), screened);
         if let Some(own) = cooperative {
-            start.flavour.cooperative = cooperative;
+            start.options.cooperative = cooperative;
             start.packed = self.pack(own, start, 0, queries.next_multiple_of(own.tile()[0]))?;
         }
         for span in spans {
@@ -229,11 +229,11 @@ impl<'p, 'a> Planner<'p, 'a> {
     fn start(&mut self, block: &Queries, masked: bool, screens: bool) -> Tile {
         let [queries, train] = self.problem.sides(block);
         let queries = self.place(queries, block.rows.clone(), |buffers| &mut buffers.queries);
-        let mut flavour = Flavour::new(self.problem.metric, train, masked);
-        flavour.screens = screens;
+        let mut options = ScanOptions::new(self.problem.metric, train, masked);
+        options.screens = screens;
         let centre = screens.then(|| self.plan.uniform(bytemuck::cast_slice(&train.centre()).to_vec()));
         Tile {
-            flavour,
+            options,
             queries,
             train: queries,
             mask: queries.region,
@@ -246,7 +246,7 @@ impl<'p, 'a> Planner<'p, 'a> {
         let train =
             self.place(self.problem.sides(block)[1], Rows::Run(span.clone()), |buffers| &mut buffers.train);
         let mut tile = Tile { train, ..start };
-        if tile.flavour.masked {
+        if tile.options.masked {
             let source = Source::Mask(block.clone(), span.clone()).of(self.problem);
             tile.mask = self.buffers.mask.upload(self.plan, tile.queries.len * tile.groups() * 4, source);
         }
@@ -289,21 +289,21 @@ impl<'p, 'a> Planner<'p, 'a> {
         let [packed, notes] = &mut self.buffers.packed[side];
         let regions = [packed.scratch(self.plan, rows * 2 * own.width), notes.scratch(self.plan, rows * 8)];
         let (program, buffers) =
-            (tile.flavour.pack(self.context, own)?, [("packed", regions[0]), ("notes", regions[1])]);
+            (tile.options.pack(self.context, own)?, [("packed", regions[0]), ("notes", regions[1])]);
         self.stage(program, tile, &[], &buffers, [rows / own.packed_rows(), 1, 1], false)?;
         Ok(regions)
     }
 
     /// Returns the minima.
     fn scan(&mut self, block: &Queries, tile: Tile) -> Result<Region> {
-        let (Tile { flavour, .. }, queries, rows) = (tile, tile.queries.len, tile.train.len);
-        let scan = flavour.scan_for(queries, rows, &self.context.device, self.optional_kernels.shuffles);
+        let (Tile { options, .. }, queries, rows) = (tile, tile.queries.len, tile.train.len);
+        let scan = options.scan_for(queries, rows, &self.context.device, self.optional_kernels.shuffles);
         let mut norms = tile.queries.region;
-        if flavour.needs_norms(scan) {
+        if options.needs_norms(scan) {
             let count = queries.next_multiple_of(4) + rows.next_multiple_of(4);
             norms = self.buffers.norms.scratch(self.plan, count * 4);
             self.stage(
-                flavour.norms(self.context)?,
+                options.norms(self.context)?,
                 tile,
                 &[],
                 &[("norms", norms)],
@@ -314,7 +314,7 @@ impl<'p, 'a> Planner<'p, 'a> {
         let minima = self.buffers.minima.scratch(self.plan, queries * tile.groups() * 4);
         let grid = [queries.div_ceil(scan.tile()[0]), rows.div_ceil(scan.tile()[1]), 1];
         let mut buffers = vec![("norms", norms), ("minima", minima)];
-        if let Some(own) = flavour.cooperative {
+        if let Some(own) = options.cooperative {
             let packed = [tile.packed, self.pack(own, tile, 1, tile.groups() * GROUP)?].concat();
             buffers.extend(
                 ["packed_queries", "query_notes", "packed_train", "train_notes"].into_iter().zip(packed),
@@ -323,7 +323,7 @@ impl<'p, 'a> Planner<'p, 'a> {
         let share = rows as f64 / self.problem.sides(block)[1].len() as f64;
         let weight =
             if matches!(block.rows, Rows::Run(_)) { share * self.problem.weight(block) } else { 0.0 };
-        self.stage(flavour.scan(self.context, scan)?, tile, &[], &buffers, grid, false)?.weight = weight;
+        self.stage(options.scan(self.context, scan)?, tile, &[], &buffers, grid, false)?.weight = weight;
         Ok(minima)
     }
 
@@ -339,7 +339,7 @@ impl<'p, 'a> Planner<'p, 'a> {
         let measured = self.buffers.measured.scratch(self.plan, count * GROUP * 4);
         let fields = [("count", count), ("per_query", per_query), ("per_list", per_list)];
         let (program, buffers) =
-            (tile.flavour.measure(self.context)?, [("chosen", chosen), ("measured", measured)]);
+            (tile.options.measure(self.context)?, [("chosen", chosen), ("measured", measured)]);
         self.stage(program, tile, &fields, &buffers, self.grid(count * GROUP), resumes)?;
         Ok(measured)
     }
@@ -354,11 +354,11 @@ impl<'p, 'a> Planner<'p, 'a> {
         grid: [usize; 3],
         is_sparse: bool,
     ) -> Result<&mut Stage> {
-        let Tile { flavour, queries, train, mask, centre, .. } = tile;
+        let Tile { options, queries, train, mask, centre, .. } = tile;
         let shape = [
             ("queries", queries.len),
             ("rows", train.len),
-            ("quads", flavour.quads),
+            ("quads", options.quads),
             ("first_query", queries.first),
             ("first_row", train.first),
             ("groups", tile.groups()),
@@ -368,7 +368,7 @@ impl<'p, 'a> Planner<'p, 'a> {
             [("queries", queries.region), ("train", train.region), ("mask", mask), ("centre", centre)];
         let (fields, buffers) = ([&shape, fields].concat(), [&common, buffers].concat());
         let launch = Launch { program, fields: &fields, buffers: &buffers, grid, steps: 1 };
-        launch.add_to(self.plan, &self.context.device, (flavour.quads, is_sparse))
+        launch.add_to(self.plan, &self.context.device, (options.quads, is_sparse))
     }
 
     fn grid(&self, invocations: usize) -> [usize; 3] {

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use super::values::{FAINTEST, Kind};
 use super::{Descriptors, Metric};
 use crate::checkpoint::Fingerprint;
-use crate::engine::{Demand, Reach};
+use crate::engine::{RunsOn, Workload};
 use crate::util::hash;
 use crate::{Data, Error, Result};
 
@@ -175,7 +175,7 @@ impl<'a> Problem<'a> {
         block.rows.len() as f64 * train.len() as f64 * train.width() as f64
     }
 
-    pub fn demand(&self) -> Demand {
+    pub fn workload(&self) -> Workload {
         let directions = if self.cross_check { 2.0 } else { 1.0 };
         let work = self.pairs.iter().map(|[queries, train]| {
             3.0 * directions * queries.len() as f64 * (train.len() * train.width()) as f64
@@ -186,7 +186,7 @@ impl<'a> Problem<'a> {
         // Memory limits a search with few queries, and not arithmetic.
         let queries = self.pairs.first().map_or(1, |[queries, _]| queries.len().clamp(1, 128));
         let class = hash(("match", self.metric.is_binary(), queries.ilog2()));
-        Demand { class, work: Some(work.sum()), bytes: bytes.sum(), reach: Reach::Anywhere }
+        Workload { class, work: Some(work.sum()), bytes: bytes.sum(), runs_on: RunsOn::AnyDevice }
     }
 
     pub fn name(&self) -> String {

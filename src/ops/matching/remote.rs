@@ -10,7 +10,7 @@ use crate::Result;
 use crate::client::{Client, ServerReply, unexpected_reply};
 use crate::job::{Remote, Results};
 use crate::plan::Block;
-use crate::protocol::{self, Element, Parcel, Part, Real, Request};
+use crate::protocol::{self, Element, Part, Payload, Real, Request};
 
 impl Descriptors<'_> {
     fn handle(&self, client: &Client) -> Result<u64> {
@@ -19,15 +19,15 @@ impl Descriptors<'_> {
             Kind::F16 => Element::F16,
             Kind::U8 => Element::U8,
         };
-        client.copy_of(&self.on_servers, |parcel| {
-            let images = self.image_bytes().map(|bytes| parcel.add_bytes("", element, bytes)).collect();
+        client.copy_of(&self.on_servers, |payload| {
+            let images = self.image_bytes().map(|bytes| payload.add_bytes("", element, bytes)).collect();
             move |handle| Request::Descriptors { handle, width: self.width(), images }
         })
     }
 }
 
 impl<T> Remote<Found<T>> for Arc<Problem<'_>> {
-    fn request<'s>(&'s self, client: &Client, parcel: &mut Parcel<'s>, _: &Found<T>) -> Result<Request> {
+    fn request<'s>(&'s self, client: &Client, payload: &mut Payload<'s>, _: &Found<T>) -> Result<Request> {
         let problem = &**self;
         let pairs =
             problem.pairs.iter().map(|[queries, train]| Ok([queries.handle(client)?, train.handle(client)?]));
@@ -38,7 +38,7 @@ impl<T> Remote<Found<T>> for Arc<Problem<'_>> {
             radius: problem.radius.and_then(Real::of),
             ratio: problem.ratio,
             cross_check: problem.cross_check,
-            mask: problem.mask.as_ref().map(|mask| parcel.add("", mask.on_host())),
+            mask: problem.mask.as_ref().map(|mask| payload.add("", mask.on_host())),
         }))
     }
 

@@ -1,7 +1,7 @@
 //! Every kernel that a search can have on a device.
 
 use super::cooperative::Cooperative;
-use super::kernels::{Flavour, flag, select};
+use super::kernels::{ScanOptions, flag, select};
 use super::values::Kind;
 use super::{Component, Descriptors, Metric};
 use crate::plan::DeviceContext;
@@ -26,9 +26,9 @@ pub(crate) fn build(context: &DeviceContext) -> Result<()> {
                 for [masked, screens] in
                     [[false; 2], [true, false], [false, metric == L2], [true, metric == L2]]
                 {
-                    let mut flavour = Flavour::new(metric, &train, masked);
-                    flavour.screens = screens;
-                    plain(context, flavour)?;
+                    let mut options = ScanOptions::new(metric, &train, masked);
+                    options.screens = screens;
+                    plain(context, options)?;
                 }
             }
         }
@@ -36,19 +36,19 @@ pub(crate) fn build(context: &DeviceContext) -> Result<()> {
     select(context, false).and(select(context, true)).and(flag(context)).map(drop)
 }
 
-fn plain(context: &DeviceContext, flavour: Flavour) -> Result<()> {
+fn plain(context: &DeviceContext, options: ScanOptions) -> Result<()> {
     for queries in (0..12).map(|doublings| 1 << doublings) {
-        let scan = flavour.scan_for(queries, 1 << 20, &context.device, context.device.has_subgroups_of(8));
-        flavour.scan(context, scan)?;
-        flavour.needs_norms(scan).then(|| flavour.norms(context)).transpose()?;
+        let scan = options.scan_for(queries, 1 << 20, &context.device, context.device.has_subgroups_of(8));
+        options.scan(context, scan)?;
+        options.needs_norms(scan).then(|| options.norms(context)).transpose()?;
     }
-    flavour.measure(context).map(drop)
+    options.measure(context).map(drop)
 }
 
 fn cooperative(context: &DeviceContext, train: &Descriptors) -> Result<()> {
-    let mut flavour = Flavour::new(Metric::L2, train, false);
-    (flavour.screens, flavour.cooperative) = (true, Cooperative::new(context, Metric::L2, train));
-    let Some(own) = flavour.cooperative else { return Ok(()) };
-    let scan = flavour.scan_for(1, 1, &context.device, false);
-    flavour.scan(context, scan).and(flavour.pack(context, own)).map(drop)
+    let mut options = ScanOptions::new(Metric::L2, train, false);
+    (options.screens, options.cooperative) = (true, Cooperative::new(context, Metric::L2, train));
+    let Some(own) = options.cooperative else { return Ok(()) };
+    let scan = options.scan_for(1, 1, &context.device, false);
+    options.scan(context, scan).and(options.pack(context, own)).map(drop)
 }

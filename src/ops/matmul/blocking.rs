@@ -38,7 +38,7 @@ pub(super) struct Blocking {
 }
 
 /// A dimension to halve, or an operand to gather.
-enum Remedy {
+enum Reduction {
     Block(usize),
     Panel,
     Gather(usize),
@@ -90,11 +90,11 @@ impl Blocking {
         // A binding may start up to one alignment early, and is padded at its end.
         let bound = (device.limits.binding_bytes - 2 * BINDING_ALIGNMENT) as usize / 4;
         let own = bound.min((memory / BUFFERS_IN_MEMORY / 4) as usize).max(4 * variant.step());
-        while let Some(remedy) = blocking.remedy(problem, bound, own) {
-            match remedy {
-                Remedy::Block(side) => blocking.block[side] = halve(blocking.block[side], tile[side]),
-                Remedy::Panel => blocking.panel = blocking.panel.next_power_of_two() / 2,
-                Remedy::Gather(side) => blocking.gather[side] = true,
+        while let Some(reduction) = blocking.reduction(problem, bound, own) {
+            match reduction {
+                Reduction::Block(side) => blocking.block[side] = halve(blocking.block[side], tile[side]),
+                Reduction::Panel => blocking.panel = blocking.panel.next_power_of_two() / 2,
+                Reduction::Gather(side) => blocking.gather[side] = true,
             }
         }
         blocking
@@ -107,7 +107,7 @@ impl Blocking {
 
     /// What to do about the first thing that is too large: a view that spans more than `bound` values,
     /// or a buffer of the job's own with more than `own`.
-    fn remedy(&self, problem: &Problem, bound: usize, own: usize) -> Option<Remedy> {
+    fn reduction(&self, problem: &Problem, bound: usize, own: usize) -> Option<Reduction> {
         let [rows, columns] = self.block;
         let can_cut_k = self.panel > self.variant.step();
         for (side, operand) in problem.operands.iter().enumerate() {
@@ -116,35 +116,35 @@ impl Blocking {
             if operand.data.on_device().is_some() && !self.gather[side] {
                 if panel.span() > bound * (4 / operand.data.value_bytes()) {
                     return Some(match (longer_side(&panel), can_cut_k) {
-                        (0, _) => Remedy::Block(side),
-                        (_, true) => Remedy::Panel,
-                        (_, false) => Remedy::Gather(side),
+                        (0, _) => Reduction::Block(side),
+                        (_, true) => Reduction::Panel,
+                        (_, false) => Reduction::Gather(side),
                     });
                 }
             } else if if self.gather[side] { gathered(&panel).1 } else { packed(&panel).1 } > own {
                 let cut_k = can_cut_k && self.panel >= lines;
-                return Some(if cut_k { Remedy::Panel } else { Remedy::Block(side) });
+                return Some(if cut_k { Reduction::Panel } else { Reduction::Block(side) });
             }
         }
         if let Variant::Cooperative(kernel) = self.variant {
             let side = usize::from(columns > rows);
             if kernel.packed_bytes(self.block[side], self.panel) > (4 * own).min(MAX_PACKED_BYTES) {
                 let cut_k = can_cut_k && self.panel >= self.block[side] / 2;
-                return Some(if cut_k { Remedy::Panel } else { Remedy::Block(side) });
+                return Some(if cut_k { Reduction::Panel } else { Reduction::Block(side) });
             }
         }
         for view in problem.c.iter().chain(&problem.out).filter(|view| view.data.on_device().is_some()) {
             let block = view.layout.block(&(0..rows), &(0..columns));
             if block.span() > bound {
-                return Some(Remedy::Block(longer_side(&block)));
+                return Some(Reduction::Block(longer_side(&block)));
             }
         }
         // The carry takes two planes, and a block of C from the host is padded either way.
         let plane = rows.next_multiple_of(4) * columns.next_multiple_of(4);
         let planes = if self.direct { usize::from(problem.out.is_none()) } else { self.planes().max(2) };
         (planes * plane > own).then(|| match planes {
-            3.. => Remedy::Panel,
-            _ => Remedy::Block(usize::from(columns > 4 * rows || rows <= 4)),
+            3.. => Reduction::Panel,
+            _ => Reduction::Block(usize::from(columns > 4 * rows || rows <= 4)),
         })
     }
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::cooperative::Cooperative;
-use super::operand::{Bound, COMMON, Load};
+use super::operand::{COMMON, DeviceOperand, Load};
 use crate::data::Layout;
 use crate::kernel::Program;
 use crate::plan::DeviceContext;
@@ -111,7 +111,7 @@ impl Variant {
         format!("matmul_{family}_{}x{}", self.tile()[0], self.tile()[1])
     }
 
-    pub fn program(self, context: &DeviceContext, operands: [&Bound; 2]) -> Result<Arc<Program>> {
+    pub fn program(self, context: &DeviceContext, operands: [&DeviceOperand; 2]) -> Result<Arc<Program>> {
         let scalar = matches!(self, Self::Software { .. });
         let [a, b] = operands.map(Load::of).map(|load| if scalar { load.scalar() } else { load });
         context.trusted(format!("{}_{}{}", self.name(), a.name(), b.name()), || self.wgsl([a, b]))

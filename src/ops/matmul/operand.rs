@@ -9,13 +9,13 @@ const OPERAND: &str = include_str!("../../../shaders/matmul/operand.wgsl");
 
 /// A part of a matrix on the device. The layout counts from the start of the region.
 #[derive(Clone, Copy)]
-pub(super) struct Bound {
+pub(super) struct DeviceOperand {
     pub region: Region,
     pub layout: Layout,
     pub is_f16: bool,
 }
 
-impl Bound {
+impl DeviceOperand {
     /// The smallest binding of a buffer that holds all of `layout`.
     pub fn within(buffer: Region, layout: Layout, value_bytes: usize) -> Self {
         let start = (layout.offset * value_bytes) as u64 / BINDING_ALIGNMENT * BINDING_ALIGNMENT;
@@ -33,7 +33,7 @@ impl Bound {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Way {
+enum Direction {
     AlongK,
     AlongLines,
     Scalar,
@@ -42,42 +42,42 @@ enum Way {
 /// How a kernel loads an operand, whose layout has a row for each line and a column for each k.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Load {
-    way: Way,
+    direction: Direction,
     is_f16: bool,
 }
 
 impl Load {
-    pub fn of(&Bound { layout, is_f16, .. }: &Bound) -> Self {
+    pub fn of(&DeviceOperand { layout, is_f16, .. }: &DeviceOperand) -> Self {
         let in_vec4s = |layout: Layout| {
             layout.column_stride == 1
                 && layout.offset.is_multiple_of(4)
                 && (layout.rows == 1 || layout.row_stride.is_multiple_of(4))
         };
-        let way = match (in_vec4s(layout), in_vec4s(layout.transposed())) {
-            (true, _) => Way::AlongK,
-            (_, true) => Way::AlongLines,
-            _ => Way::Scalar,
+        let direction = match (in_vec4s(layout), in_vec4s(layout.transposed())) {
+            (true, _) => Direction::AlongK,
+            (_, true) => Direction::AlongLines,
+            _ => Direction::Scalar,
         };
-        Self { way, is_f16 }
+        Self { direction, is_f16 }
     }
 
     /// The same operand, loaded a value at a time.
     pub fn scalar(self) -> Self {
-        Self { way: Way::Scalar, ..self }
+        Self { direction: Direction::Scalar, ..self }
     }
 
     pub fn is_along_k(self) -> bool {
-        self.way == Way::AlongK
+        self.direction == Direction::AlongK
     }
 
     pub fn name(self) -> String {
-        format!("{}{}", ['k', 'l', 's'][self.way as usize], if self.is_f16 { "16" } else { "" })
+        format!("{}{}", ['k', 'l', 's'][self.direction as usize], if self.is_f16 { "16" } else { "" })
     }
 
     pub fn wgsl(self, name: &str, binding: u32, lines: &str) -> String {
-        let (word, values) = match (self.way, self.is_f16) {
-            (Way::Scalar, false) => ("f32", "OPERAND[at]"),
-            (Way::Scalar, true) => ("u32", "unpack2x16float(OPERAND[at / 2u] >> (at % 2u * 16u)).x"),
+        let (word, values) = match (self.direction, self.is_f16) {
+            (Direction::Scalar, false) => ("f32", "OPERAND[at]"),
+            (Direction::Scalar, true) => ("u32", "unpack2x16float(OPERAND[at / 2u] >> (at % 2u * 16u)).x"),
             (_, false) => ("vec4f", "OPERAND[at / 4u]"),
             (_, true) => {
                 ("vec2u", "unpack2x16float(OPERAND[at / 4u].x), unpack2x16float(OPERAND[at / 4u].y)")
@@ -91,8 +91,8 @@ impl Load {
             const OPERAND_ALONG_LINES = {};
             fn OPERAND_load(at: u32) -> vec4f {{ return vec4f({values}); }}
             fn OPERAND_lines() -> u32 {{ return shape.{lines}; }}\n",
-            self.way == Way::AlongK,
-            self.way == Way::AlongLines,
+            self.direction == Direction::AlongK,
+            self.direction == Direction::AlongLines,
         );
         text.replace("OPERAND", name)
     }

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::blocking::{gathered, packed};
-use super::operand::Bound;
+use super::operand::DeviceOperand;
 use crate::MatrixView;
 use crate::data::{Layout, Values};
 use crate::plan::{PlanBuilder, Region, Restore, Upload};
@@ -35,11 +35,16 @@ impl<'a> Panels<'a> {
     }
 
     /// Part number `index`, copied to the device unless it is there already.
-    pub fn get(&mut self, plan: &mut PlanBuilder<'a>, index: usize, ranges: [Range<usize>; 2]) -> Bound {
+    pub fn get(
+        &mut self,
+        plan: &mut PlanBuilder<'a>,
+        index: usize,
+        ranges: [Range<usize>; 2],
+    ) -> DeviceOperand {
         let part = self.view.layout.block(&ranges[0], &ranges[1]);
         let resident = self.view.data.on_device().map(|buffer| plan.resident(buffer));
         if let Some(buffer) = resident.filter(|_| !self.gather) {
-            return Bound::within(buffer, part, self.view.data.value_bytes());
+            return DeviceOperand::within(buffer, part, self.view.data.value_bytes());
         }
         let count = self.slots.len();
         let slot = &mut self.slots[index % count];
@@ -67,7 +72,7 @@ impl<'a> Panels<'a> {
                 }
             }
         }
-        Bound::of_f32(region, layout)
+        DeviceOperand::of_f32(region, layout)
     }
 }
 

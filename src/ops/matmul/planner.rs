@@ -5,7 +5,7 @@ use std::ops::Range;
 use super::blocking::Blocking;
 use super::cooperative::Cooperative;
 use super::kernels::{self, Choice, FOLD_INVOCATIONS, PLANES_A_STEP, Variant};
-use super::operand::{Bound, Load};
+use super::operand::{DeviceOperand, Load};
 use super::panels::Panels;
 use super::problem::Problem;
 use crate::data::Layout;
@@ -104,9 +104,9 @@ impl Planner<'_, '_> {
         let padded = Layout { row_stride: columns.next_multiple_of(4), ..Layout::row_major(rows, columns) };
         let resident = self.problem.out.as_ref().and_then(|out| {
             let buffer = self.plan.resident(out.data.on_device()?);
-            Some(Bound::within(buffer, out.layout.block(&block.rows, &block.columns), 4))
+            Some(DeviceOperand::within(buffer, out.layout.block(&block.rows, &block.columns), 4))
         });
-        let own = |region: Option<Region>| region.map(|region| Bound::of_f32(region, padded));
+        let own = |region: Option<Region>| region.map(|region| DeviceOperand::of_f32(region, padded));
         let sums = own(self.sums).or(resident).expect("the sums are the job's own or the result");
         let out = resident.or(own(self.out)).unwrap_or(sums);
 
@@ -137,7 +137,13 @@ impl Planner<'_, '_> {
         Ok(())
     }
 
-    fn multiply(&mut self, block: &Block, panel: usize, ks: &Range<usize>, sums: Bound) -> Result<()> {
+    fn multiply(
+        &mut self,
+        block: &Block,
+        panel: usize,
+        ks: &Range<usize>,
+        sums: DeviceOperand,
+    ) -> Result<()> {
         let Blocking { variant, segment, direct, .. } = self.blocking;
         let (m, n, k) = (block.rows.len(), block.columns.len(), ks.len());
         let whole_k = self.problem.shape()[2];
@@ -190,8 +196,9 @@ impl Planner<'_, '_> {
 
     /// Returns both packed operands and their notes, and where B's notes start. Every block packs anew, as nothing
     /// that a stage has written is brought back after a loss.
-    fn pack(&mut self, kernel: Cooperative, operands: [Bound; 2]) -> Result<([Region; 3], usize)> {
-        let sizes = operands.map(|Bound { layout, .. }| kernel.notes_bytes(layout.rows, layout.columns));
+    fn pack(&mut self, kernel: Cooperative, operands: [DeviceOperand; 2]) -> Result<([Region; 3], usize)> {
+        let sizes =
+            operands.map(|DeviceOperand { layout, .. }| kernel.notes_bytes(layout.rows, layout.columns));
         let mut regions = [self.packed[2].scratch(self.plan, sizes[0] + sizes[1]); 3];
         for (side, operand) in operands.iter().enumerate() {
             let Layout { rows, columns: k, offset, row_stride, column_stride } = operand.layout;
@@ -213,7 +220,13 @@ impl Planner<'_, '_> {
         Ok((regions, sizes[0]))
     }
 
-    fn fold(&mut self, block: &Block, segments: Range<usize>, sums: Bound, out: Bound) -> Result<()> {
+    fn fold(
+        &mut self,
+        block: &Block,
+        segments: Range<usize>,
+        sums: DeviceOperand,
+        out: DeviceOperand,
+    ) -> Result<()> {
         let (m, n) = (block.rows.len(), block.columns.len());
         let Problem { alpha, beta, .. } = *self.problem;
         let last = segments.end == self.blocking.segments;

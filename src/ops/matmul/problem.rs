@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::kernels::Variant;
 use crate::checkpoint::Fingerprint;
-use crate::engine::{Demand, Reach};
+use crate::engine::{RunsOn, Workload};
 use crate::job::Description;
 use crate::plan::Block;
 use crate::util::hash;
@@ -117,10 +117,10 @@ impl<'a> Problem<'a> {
 
     pub fn describe(&self) -> Description {
         let on_host = self.out.is_none().then(|| Block::rectangle(self.result_shape().map(|side| 0..side)));
-        Description::new(self.name(), on_host, self.demand())
+        Description::new(self.name(), on_host, self.workload())
     }
 
-    fn demand(&self) -> Demand {
+    fn workload(&self) -> Workload {
         let Problem { operands, c, out, .. } = self;
         let [m, n, k] = self.shape().map(|side| side as f64);
         let views = || operands.iter().chain(c).chain(out);
@@ -128,14 +128,21 @@ impl<'a> Problem<'a> {
             .filter(|view| view.data.on_device().is_none())
             .map(|view| (view.rows() * view.columns()) as f64);
         let bytes = 4.0 * (sizes.sum::<f64>() + if out.is_some() { 0.0 } else { m * n });
-        let reach =
-            if views().any(|view| view.data.on_device().is_some()) { Reach::Pinned } else { Reach::Anywhere };
+        let runs_on = if views().any(|view| view.data.on_device().is_some()) {
+            RunsOn::BufferDevice
+        } else {
+            RunsOn::AnyDevice
+        };
         // Memory limits a narrow multiply, and not arithmetic.
-        Demand {
-            class: hash(("matmul", (m.min(n).min(k) as u64).clamp(1, 256).ilog2(), reach == Reach::Pinned)),
+        Workload {
+            class: hash((
+                "matmul",
+                (m.min(n).min(k) as u64).clamp(1, 256).ilog2(),
+                runs_on == RunsOn::BufferDevice,
+            )),
             work: Some(2.0 * m * n * k),
             bytes,
-            reach,
+            runs_on,
         }
     }
 

@@ -5,7 +5,7 @@ use crate::client::{Client, ServerReply, unexpected_reply};
 use crate::data::Layout;
 use crate::job::{Output, Remote, Results};
 use crate::plan::Block;
-use crate::protocol::{self, Parcel, Part, Real, Request, Source};
+use crate::protocol::{self, Part, Payload, Real, Request, Source};
 use crate::{MatrixView, Result};
 
 impl Problem<'_> {
@@ -13,7 +13,7 @@ impl Problem<'_> {
     pub(in crate::ops) fn to_protocol<'s>(
         &'s self,
         client: &Client,
-        parcel: &mut Parcel<'s>,
+        payload: &mut Payload<'s>,
         destination: &'s [f32],
     ) -> Result<protocol::Matmul> {
         let mut matrix = |view: &'s MatrixView, is_turned: bool| {
@@ -21,8 +21,8 @@ impl Problem<'_> {
             let own = Some(view.data.floats()).filter(|values| !values.is_empty()).unwrap_or(destination);
             let (values, layout) = match view.data.on_device() {
                 Some(buffer) => (Source::Buffer(client.handle(buffer)?), layout),
-                None if view.data.is_f16() => pack(view.data.halves(), layout, parcel),
-                None => pack(own, layout, parcel),
+                None if view.data.is_f16() => pack(view.data.halves(), layout, payload),
+                None => pack(own, layout, payload),
             };
             let Layout { rows, columns, offset, row_stride, column_stride } = layout;
             let element = view.data.is_f16().then_some(protocol::Element::F16);
@@ -52,24 +52,24 @@ impl Problem<'_> {
 fn pack<'s, T: bytemuck::Pod + Send + Sync>(
     values: &'s [T],
     layout: Layout,
-    parcel: &mut Parcel<'s>,
+    payload: &mut Payload<'s>,
 ) -> (Source, Layout) {
     if layout.span() <= layout.rows.saturating_mul(layout.columns).saturating_mul(2) {
         let spanned = values.get(layout.offset..layout.offset + layout.span()).unwrap_or_default();
-        return (Source::Array(parcel.add("", spanned)), Layout { offset: 0, ..layout });
+        return (Source::Array(payload.add("", spanned)), Layout { offset: 0, ..layout });
     }
     let turn = |lines: Layout| if layout.is_by_rows() { lines } else { lines.transposed() };
     let lines = turn(layout);
     let copy = (0..lines.rows).flat_map(|line| (0..lines.columns).map(move |at| values[lines.at(line, at)]));
     (
-        Source::Array(parcel.add("", copy.collect::<Vec<_>>())),
+        Source::Array(payload.add("", copy.collect::<Vec<_>>())),
         turn(Layout::row_major(lines.rows, lines.columns)),
     )
 }
 
 impl<O: Output> Remote<O> for Problem<'_> {
-    fn request<'s>(&'s self, client: &Client, parcel: &mut Parcel<'s>, output: &'s O) -> Result<Request> {
-        Ok(Request::Matmul(Box::new(self.to_protocol(client, parcel, output.contents())?)))
+    fn request<'s>(&'s self, client: &Client, payload: &mut Payload<'s>, output: &'s O) -> Result<Request> {
+        Ok(Request::Matmul(Box::new(self.to_protocol(client, payload, output.contents())?)))
     }
 
     fn receive_reply(&mut self, reply: ServerReply, results: &mut Results<O>) -> Result<()> {

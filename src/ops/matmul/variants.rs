@@ -2,7 +2,7 @@
 
 use super::cooperative::Cooperative;
 use super::kernels::{Variant, fold};
-use super::operand::{Bound, Load};
+use super::operand::{DeviceOperand, Load};
 use crate::Result;
 use crate::data::Layout;
 use crate::plan::{DeviceContext, PlanBuilder};
@@ -13,7 +13,7 @@ pub(crate) fn build(context: &DeviceContext) -> Result<()> {
     let region = PlanBuilder::new("".into(), 0.0).scratch(0);
     let layouts = [by_rows, by_rows.transposed(), Layout { offset: 1, ..by_rows }];
     let operands =
-        [false, true].map(|is_f16| layouts.map(|layout| Bound { region, layout, is_f16 })).concat();
+        [false, true].map(|is_f16| layouts.map(|layout| DeviceOperand { region, layout, is_f16 })).concat();
     let sides = || (0..16).map(|doublings| 1 << doublings);
     for [m, n, k] in sides().flat_map(|m| sides().flat_map(move |n| sides().map(move |k| [m, n, k]))) {
         let cooperative = [2, 1].map(|own| Cooperative::candidates(context, own, [m, n, k]));

@@ -59,7 +59,7 @@ impl<'a> SpmvOperation<'a> {
 impl<'a, O: Output> Operation<'a, O> for SpmvOperation<'a> {
     fn describe(&self) -> Description {
         let on_host = self.problem.out.is_none().then(|| self.problem.block(0..self.problem.matrix.rows()));
-        Description::new(self.problem.name(), on_host, self.problem.demand())
+        Description::new(self.problem.name(), on_host, self.problem.workload())
     }
 
     fn plan(

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::{SparseMatrix, SpmvKernel};
 use crate::checkpoint::Fingerprint;
-use crate::engine::{Demand, Reach};
+use crate::engine::{RunsOn, Workload};
 use crate::plan::Block;
 use crate::{Buffer, Data, Error, Result};
 
@@ -78,15 +78,15 @@ impl Problem<'_> {
         Block::rows(self.iterations as usize, rows)
     }
 
-    pub fn demand(&self) -> Demand {
+    pub fn workload(&self) -> Workload {
         // An entry takes as long as this many operations of a multiply, as it must come from memory.
         const OPERATIONS: f64 = 60.0;
         let (entries, vectors) =
             (self.matrix.entries() as f64, (self.matrix.rows() + self.matrix.columns()) as f64);
-        let reach = if self.has_device_vector() { Reach::Pinned } else { Reach::Anywhere };
+        let runs_on = if self.has_device_vector() { RunsOn::BufferDevice } else { RunsOn::AnyDevice };
         let bytes = 4.0 * vectors + if self.matrix.is_on_a_device() { 0.0 } else { 8.0 * entries };
         let work = Some(OPERATIONS * (entries + vectors) * self.iterations as f64);
-        Demand { class: crate::util::hash(("spmv", reach == Reach::Pinned)), work, bytes, reach }
+        Workload { class: crate::util::hash(("spmv", runs_on == RunsOn::BufferDevice)), work, bytes, runs_on }
     }
 
     pub fn name(&self) -> String {

@@ -4,14 +4,14 @@ use super::problem::Problem;
 use crate::Result;
 use crate::client::{Client, ServerReply, unexpected_reply};
 use crate::job::{Output, Remote, Results};
-use crate::protocol::{self, Parcel, Part, Real, Request, Source};
+use crate::protocol::{self, Part, Payload, Real, Request, Source};
 
 impl Problem<'_> {
     /// `destination` holds y, if the result is written over that on the host.
     pub(in crate::ops) fn to_protocol<'s>(
         &'s self,
         client: &Client,
-        parcel: &mut Parcel<'s>,
+        payload: &mut Payload<'s>,
         destination: &'s [f32],
     ) -> Result<protocol::Spmv> {
         let csr = self.matrix.csr();
@@ -21,14 +21,14 @@ impl Problem<'_> {
             move |handle| Request::SparseMatrix { handle, shape: csr.shape, pointers, columns, values }
         })?;
         let y = match &self.y {
-            Some(y) => Some(client.source(y, parcel)?),
+            Some(y) => Some(client.source(y, payload)?),
             None => {
-                (self.beta != 0.0 && self.out.is_none()).then(|| Source::Array(parcel.add("", destination)))
+                (self.beta != 0.0 && self.out.is_none()).then(|| Source::Array(payload.add("", destination)))
             }
         };
         Ok(protocol::Spmv {
             matrix,
-            x: client.source(&self.x, parcel)?,
+            x: client.source(&self.x, payload)?,
             y,
             alpha: Real::of(self.alpha),
             beta: Real::of(self.beta),
@@ -41,8 +41,8 @@ impl Problem<'_> {
 }
 
 impl<O: Output> Remote<O> for Problem<'_> {
-    fn request<'s>(&'s self, client: &Client, parcel: &mut Parcel<'s>, output: &'s O) -> Result<Request> {
-        Ok(Request::Spmv(Box::new(self.to_protocol(client, parcel, output.contents())?)))
+    fn request<'s>(&'s self, client: &Client, payload: &mut Payload<'s>, output: &'s O) -> Result<Request> {
+        Ok(Request::Spmv(Box::new(self.to_protocol(client, payload, output.contents())?)))
     }
 
     fn receive_reply(&mut self, reply: ServerReply, results: &mut Results<O>) -> Result<()> {

@@ -1,6 +1,7 @@
 //! `gpuslice demo`
 
 mod chart;
+mod context;
 mod matching;
 mod matmul;
 mod sharing;
@@ -10,9 +11,10 @@ use std::time::{Duration, Instant};
 
 use gpuslice::DeviceKind;
 
-use crate::failure::{Failure, Outcome, print};
+use crate::failure::{Failure, Outcome};
 use crate::session::{Common, Session};
 use crate::units::parse_time;
+use context::Demo;
 
 /// Runs a job in about the time allowed, checks it, and returns its report and its speed, if it has one.
 type Part = fn(&Demo, Duration) -> Outcome<(gpuslice::Report, String)>;
@@ -28,21 +30,6 @@ pub struct Arguments {
     seconds: Duration,
     #[command(flatten)]
     pub common: Common,
-}
-
-/// What the parts of the demo share.
-struct Demo<'a> {
-    session: &'a Session,
-    engine: gpuslice::Engine,
-    quiet: bool,
-    /// Whether a loss can be simulated, and the engine would recover.
-    recovers: bool,
-}
-
-impl Demo<'_> {
-    fn say(&self, line: impl std::fmt::Display) -> Outcome {
-        if self.quiet { Ok(()) } else { print(|out| writeln!(out, "{line}")) }
-    }
 }
 
 pub fn run(arguments: &Arguments, session: &Session) -> Outcome {

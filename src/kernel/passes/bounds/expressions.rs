@@ -8,7 +8,7 @@ use naga::{
 };
 
 use super::fault::Fault;
-use super::loops::Version;
+use super::fault::Version;
 use super::{Copied, Copier};
 use crate::kernel::operands::{self, root};
 use crate::kernel::passes::builder::{Builder, Value};

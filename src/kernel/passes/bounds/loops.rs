@@ -3,23 +3,12 @@
 use naga::{Block, Span, Statement};
 
 use super::Copier;
-use super::fault::Shadowed;
+use super::fault::{Shadowed, Version};
 use crate::kernel::passes::builder::{Builder, Value};
 use crate::kernel::statements::all_in;
 
 /// A loop of up to this many turns is left to finish after a fault. A second exit would keep it from being unrolled.
 const SHORT_LOOP: i64 = 256;
-
-/// Which copy of a loop is being made, where there are two.
-#[derive(Clone, Copy, Default, PartialEq)]
-pub(super) enum Version {
-    #[default]
-    Only,
-    /// For an invocation in which a read has failed.
-    Following,
-    /// For the others. No value in it has a fault.
-    Plain,
-}
 
 impl Copier<'_> {
     /// Whether a block involves no other invocation, and calls only functions that do not and that check no index.

@@ -12,6 +12,7 @@ mod expressions;
 mod fault;
 mod loops;
 mod statements;
+mod tracking;
 mod variables;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
@@ -102,7 +103,7 @@ struct Copier<'a> {
     /// How many places so far may report a fault.
     reports: usize,
     loop_depth: usize,
-    version: loops::Version,
+    version: fault::Version,
     /// How many places so far set a shadow.
     shadow_stores: usize,
 }
@@ -123,7 +124,7 @@ impl BoundsChecks {
             let before = shadowed.as_ref().map(HashSet::len);
             let (global_shadows, sites, buffers, may_report, is_self_contained) = Default::default();
             let (globals, set_in_parts) =
-                (module.global_variables.clone(), variables::set_in_parts(functions.iter().map(|own| own.0)));
+                (module.global_variables.clone(), fault::set_in_parts(functions.iter().map(|own| own.0)));
             let mut round = Round {
                 types,
                 globals,

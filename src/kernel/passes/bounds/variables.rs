@@ -1,34 +1,13 @@
 //! The shadows of private and local variables. That of a small array, struct or vector has a bit for each of its parts, so
 //! that a stencil can read all its neighbours first and use only those that exist.
 
-use std::collections::HashSet;
-
 use naga::BinaryOperator::{And, ExclusiveOr, InclusiveOr, LogicalAnd, NotEqual, ShiftLeft};
-use naga::{AddressSpace, ArraySize, Expression, Function, ScalarKind, Statement, TypeInner};
+use naga::{AddressSpace, ArraySize, Expression, ScalarKind, TypeInner};
 
 use super::Copier;
 use super::fault::{Fault, Shadowed};
 use crate::kernel::operands::root;
 use crate::kernel::passes::builder::{Builder, Value};
-use crate::kernel::statements::all_in;
-
-/// The variables with a store to one of their parts, or from a constructor. For the others, one flag says all.
-pub(super) fn set_in_parts<'a>(functions: impl Iterator<Item = &'a Function>) -> HashSet<Shadowed> {
-    let mut variables = HashSet::new();
-    for (number, Function { body, expressions, .. }) in functions.enumerate() {
-        variables.extend(all_in(body).filter_map(|statement| {
-            let Statement::Store { pointer, value } = *statement else { return None };
-            let variable = root(expressions, pointer);
-            match expressions[variable] {
-                _ if variable == pointer && !matches!(expressions[value], Expression::Compose { .. }) => None,
-                Expression::LocalVariable(local) => Some(Shadowed::Local(number, local)),
-                Expression::GlobalVariable(global) => Some(Shadowed::Private(global)),
-                _ => None,
-            }
-        }));
-    }
-    variables
-}
 
 impl Copier<'_> {
     /// The variable that a pointer of the original function leads into, if that can have a shadow.

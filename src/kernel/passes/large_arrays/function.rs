@@ -6,7 +6,7 @@ use naga::proc::TypeResolution;
 use naga::valid::FunctionInfo;
 use naga::{Arena, Block, Expression, Function, Handle, Module, Span, Statement};
 
-use super::places::Place;
+use super::moved::Place;
 use super::{Library, Moved, Root, is_large, root_of};
 use crate::kernel::operands;
 use crate::kernel::passes::builder::{Builder, Value};

@@ -10,6 +10,7 @@
 
 mod function;
 mod layout;
+mod moved;
 mod places;
 
 use std::collections::{BTreeSet, HashMap};
@@ -17,23 +18,17 @@ use std::num::NonZeroU32;
 
 use naga::proc::TypeResolution;
 use naga::valid::ModuleInfo;
-use naga::{
-    AddressSpace, ArraySize, Expression, Function, GlobalVariable, Handle, LocalVariable, Module,
-    ResourceBinding, Span, Statement, Type, TypeInner,
-};
+use naga::{AddressSpace, ArraySize, Function, Module, ResourceBinding, Span, Statement, Type, TypeInner};
 
-use super::builder::Value;
 use super::link::link;
 use crate::kernel::COUNTERS;
-use crate::kernel::operands::root;
 use crate::kernel::statements::{all_in, typed_functions};
 use crate::{Error, Result};
 use layout::{flatten, words};
+use moved::{Library, MAX_WORDS, Moved, Root, is_large, root_of};
 
 const LIBRARY: &str = include_str!("../../../../shaders/common/large_arrays.wgsl");
 
-/// Up to this many scalars, an array takes lavapipe well under a second.
-const MAX_WORDS: u32 = 96;
 /// A variable no larger than a matrix always stays.
 const SMALL_WORDS: u32 = 16;
 /// The frames of a dispatch take no more than this, unless those of one workgroup do.
@@ -55,53 +50,6 @@ pub(crate) struct Frames {
     pub max_workgroups: u32,
     /// The size of the frames of one workgroup.
     pub workgroup_bytes: u64,
-}
-
-/// What a pointer starts from. Functions go by their place in the module, and the entry point comes last.
-#[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
-enum Root {
-    Private(Handle<GlobalVariable>),
-    Local(usize, Handle<LocalVariable>),
-    Argument(usize, u32),
-}
-
-/// What the functions share as they are rewritten.
-struct Moved {
-    /// The word in the frame at which each variable starts. An argument has none, as its value says where it leads.
-    roots: HashMap<Root, u32>,
-    frame_words: u32,
-    tables: Vec<u32>,
-    known_tables: HashMap<Vec<u32>, u32>,
-}
-
-/// The items of the linked WGSL.
-struct Library {
-    tables: Handle<GlobalVariable>,
-    frames: Handle<GlobalVariable>,
-    frame: Handle<GlobalVariable>,
-    clear: Handle<Function>,
-    copy_table: Handle<Function>,
-    copy_variable: Handle<Function>,
-}
-
-fn root_of(module: &Module, function: &Function, number: usize, pointer: Value) -> Option<Root> {
-    match function.expressions[root(&function.expressions, pointer)] {
-        Expression::GlobalVariable(global)
-            if module.global_variables[global].space == AddressSpace::Private =>
-        {
-            Some(Root::Private(global))
-        }
-        Expression::LocalVariable(local) => Some(Root::Local(number, local)),
-        Expression::FunctionArgument(at) => module.types[function.arguments[at as usize].ty]
-            .inner
-            .pointer_space()
-            .map(|_| Root::Argument(number, at)),
-        _ => None,
-    }
-}
-
-fn is_large(module: &Module, ty: &TypeResolution) -> bool {
-    words(module, ty).is_some_and(|words| words > MAX_WORDS)
 }
 
 fn all_functions(module: &Module) -> Vec<&Function> {
@@ -166,18 +114,6 @@ pub(in crate::kernel) fn copies_large_values(module: &Module, info: &ModuleInfo)
                 && flatten(module, &function.expressions, value, &mut Vec::new()).is_none()
         })
     })
-}
-
-impl Moved {
-    /// Where a constant starts in the buffer of tables, or `None` if the expression is not a constant.
-    fn table(&mut self, module: &Module, expressions: &naga::Arena<Expression>, value: Value) -> Option<u32> {
-        let mut contents = Vec::new();
-        flatten(module, expressions, value, &mut contents)?;
-        Some(*self.known_tables.entry(contents).or_insert_with_key(|contents| {
-            self.tables.extend(contents);
-            (self.tables.len() - contents.len()) as u32
-        }))
-    }
 }
 
 /// It runs after the slice's rewrite, whose entry point tells an invocation where it is in the dispatch. Without a

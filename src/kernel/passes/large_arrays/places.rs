@@ -8,15 +8,9 @@ use naga::{
 
 use super::function::{Context, Rewriter};
 use super::layout::{parts, words};
+use super::moved::Place;
 use super::{Library, Root, is_large};
 use crate::kernel::passes::builder::{Builder, Value};
-
-/// A word in one of the two buffers.
-#[derive(Clone, Copy)]
-pub(super) struct Place {
-    pub is_table: bool,
-    pub word: Value,
-}
 
 impl<'a> Rewriter<'a> {
     /// The type of a value, or of what a pointer leads to.

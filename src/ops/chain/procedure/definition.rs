@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use bytemuck::Pod;
 
-use crate::ops::chain::buffers::{Named, Store};
+use crate::ops::chain::buffers::{NamedBuffer, Store};
 use crate::ops::chain::{Stage, Twin};
 use crate::util::list;
 use crate::{Error, Result, Value};
@@ -35,7 +35,7 @@ pub(crate) enum Filter {
 pub(super) struct Port {
     pub(super) role: Role,
     /// Its name and type. The length is that of one frame, for an input or an output.
-    pub(super) model: Arc<Named<'static>>,
+    pub(super) model: Arc<NamedBuffer<'static>>,
     /// What a state or a constant starts as.
     pub(super) start: Option<Values>,
 }
@@ -123,7 +123,7 @@ impl Procedure {
         len: usize,
         start: Option<Values>,
     ) -> Self {
-        self.ports.push(Port { role, model: Arc::new(Named::zeros::<T>(name, len, true)), start });
+        self.ports.push(Port { role, model: Arc::new(NamedBuffer::zeros::<T>(name, len, true)), start });
         Self { filter: None, ..self }
     }
 

@@ -6,7 +6,7 @@ use super::definition::{Port, Procedure, Role, Values};
 use super::saved::SavedState;
 use crate::channel::Delivery;
 use crate::cpu::Cores;
-use crate::engine::{Demand, Reach};
+use crate::engine::{RunsOn, Workload};
 use crate::job::{Description, Operation, PlanContext, Results};
 use crate::ops::chain::buffers::Start;
 use crate::ops::chain::definition::{Definition, Section};
@@ -147,15 +147,15 @@ impl Operation<'static, CallOutput> for CallOperation {
     /// An instance stays where its state is: on the first GPU, or without one, on the CPU.
     fn describe(&self) -> Description {
         let Arguments { procedure, state, frames, .. } = &self.arguments;
-        let reach = match (state, &procedure.twin) {
-            (State::Host(_), Some(_)) => Reach::Anywhere,
-            (State::Host(_), None) => Reach::Gpus,
-            _ => Reach::Pinned,
+        let runs_on = match (state, &procedure.twin) {
+            (State::Host(_), Some(_)) => RunsOn::AnyDevice,
+            (State::Host(_), None) => RunsOn::AnyGpu,
+            _ => RunsOn::BufferDevice,
         };
         Description::new(
             procedure.id.clone(),
             None,
-            Demand { class: hash(&procedure.id), work: Some(*frames as f64), bytes: 0.0, reach },
+            Workload { class: hash(&procedure.id), work: Some(*frames as f64), bytes: 0.0, runs_on },
         )
     }
 

@@ -10,7 +10,7 @@ use crate::job::{Remote, Results};
 use crate::ops::chain::buffers::Start;
 use crate::ops::chain::definition::Definition;
 use crate::plan::Resident;
-use crate::protocol::{self, Label, Parcel, ProcedureName, Request, Settings, Slot, Source};
+use crate::protocol::{self, Label, Payload, ProcedureName, Request, Settings, Slot, Source};
 use crate::{Engine, Result, Stage};
 
 /// The bytes of a procedure's arrays.
@@ -49,15 +49,15 @@ impl Procedure {
     }
 
     pub(super) fn instantiate_on(&self, client: &Client) -> Result<Arc<Resident>> {
-        let (mut parcel, stages) = (Parcel::default(), self.stages_of(1));
+        let (mut payload, stages) = (Payload::default(), self.stages_of(1));
         let mut request = match self.filter.as_deref() {
             Some(&Filter::Fir { ref response, response_channels, channels }) => {
-                Request::Fir { handle: 0, response: parcel.add("", response), response_channels, channels }
+                Request::Fir { handle: 0, response: payload.add("", response), response_channels, channels }
             }
             Some(&Filter::Biquads { ref sections, channels }) => {
-                Request::Biquads { handle: 0, sections: parcel.add("", sections), channels }
+                Request::Biquads { handle: 0, sections: payload.add("", sections), channels }
             }
-            None => Request::Procedure(Box::new(self.definition(&stages, client, &mut parcel)?)),
+            None => Request::Procedure(Box::new(self.definition(&stages, client, &mut payload)?)),
         };
         let named = |own| {
             match &mut request {
@@ -67,16 +67,16 @@ impl Procedure {
             }
             request
         };
-        let made = client.make(named, &parcel, 0)?;
+        let made = client.make(named, &payload, 0)?;
         let procedure = ProcedureName::Handle(made.id);
-        client.make(|handle| Request::Instantiate { handle, procedure }, &Parcel::default(), 0)
+        client.make(|handle| Request::Instantiate { handle, procedure }, &Payload::default(), 0)
     }
 
     fn definition<'s>(
         &'s self,
         stages: &[Stage],
         client: &Client,
-        parcel: &mut Parcel<'s>,
+        payload: &mut Payload<'s>,
     ) -> Result<protocol::Procedure> {
         let label = |Port { model, .. }: &Port| Label {
             name: model.name.clone(),
@@ -84,7 +84,7 @@ impl Procedure {
             length: model.scalars(model.len),
         };
         let mut slot = |Port { model, start, .. }: &'s Port| {
-            let array = parcel.add_bytes(
+            let array = payload.add_bytes(
                 "",
                 model.element(),
                 start.as_ref().map_or(&[][..], |values| values.bytes()),
@@ -112,20 +112,20 @@ impl Procedure {
 
 /// Without a state, it resets.
 pub(super) fn restore(engine: &Engine, instance: &Resident, saved: Option<&SavedState>) -> Result<()> {
-    let (client, mut parcel) = (engine.client().ok_or_else(unexpected_reply)?, Parcel::default());
-    let state = saved.map(|saved| parcel.add("", saved.to_bytes()));
-    client.ask(Request::Restore { instance: instance.id, state }, &parcel).map(drop)
+    let (client, mut payload) = (engine.client().ok_or_else(unexpected_reply)?, Payload::default());
+    let state = saved.map(|saved| payload.add("", saved.to_bytes()));
+    client.ask(Request::Restore { instance: instance.id, state }, &payload).map(drop)
 }
 
 impl Remote<CallOutput> for CallOperation {
-    fn request<'s>(&'s self, client: &Client, parcel: &mut Parcel<'s>, _: &CallOutput) -> Result<Request> {
+    fn request<'s>(&'s self, client: &Client, payload: &mut Payload<'s>, _: &CallOutput) -> Result<Request> {
         let Arguments { procedure, state, frames, inputs, settings, stages, saves, .. } = &self.arguments;
         let instance = if let State::Server(instance) = state { instance.id } else { 0 };
         if *saves {
             return Ok(Request::Save { instance });
         }
         for (Port { model, .. }, values) in procedure.ports(Role::Input).zip(inputs) {
-            parcel.add_bytes(&model.name, model.element(), values.bytes());
+            payload.add_bytes(&model.name, model.element(), values.bytes());
         }
         let stages =
             stages.as_ref().map(|stages| procedure.stages_for_server(stages, *frames, client)).transpose()?;

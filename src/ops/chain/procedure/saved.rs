@@ -102,7 +102,9 @@ impl SavedState {
             let is_biquads = matches!(procedure.filter.as_deref(), Some(Filter::Biquads { .. }));
             let bytes = match self.find(name) {
                 Ok(at) => &self.arrays[at].1,
-                Err(missing) => &added_array(self, name).filter(|_| is_biquads).ok_or(missing)?,
+                Err(missing) => {
+                    &added_array(name, |other| self.get(other).ok()).filter(|_| is_biquads).ok_or(missing)?
+                }
             };
             if bytes.len() as u64 != needed {
                 return Err(Error::input(format!(

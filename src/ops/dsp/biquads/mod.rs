@@ -10,7 +10,7 @@ use accuracy::{error_in_f32, reordered};
 use section::{Section, levelled};
 
 use crate::ops::chain::Filter;
-use crate::{Error, Kernel, Procedure, Result, SavedState, Twin};
+use crate::{Error, Kernel, Procedure, Result, Twin};
 
 const MAX_SECTIONS: usize = 1024;
 /// As in the shaders.
@@ -60,7 +60,9 @@ impl Cascade {
             return Ok(Self { sections, is_reordered, is_extended });
         }
         let cause = match fits && error.is_finite() {
-            true => format!("rounding is expected to reach {:.0} dB", 20.0 * (error / EXTENDED_GAIN).log10()),
+            true => {
+                format!("rounding is expected to reach {:.0} dB", 20.0 * (error / EXTENDED_GAIN).log10())
+            }
             false => "its gain is beyond the range of f32".into(),
         };
         Err(Error::input(format!("the cascade cannot be computed to -90 dB: {cause}"))
@@ -117,8 +119,8 @@ const REMAINDERS: &str = "remainders";
 
 /// The bytes of an array that a state lacks because it was saved from a cascade in f32 and in the caller's order, as
 /// every state of the first release was. Both kinds start from zeros: the one had no remainders, and the other noise.
-pub(in crate::ops) fn added_array(saved: &SavedState, name: &str) -> Option<Vec<u8>> {
-    let old = saved.get::<u8>(INTEGRATORS[0]).ok()?;
+pub(in crate::ops) fn added_array(name: &str, saved: impl Fn(&str) -> Option<Vec<u8>>) -> Option<Vec<u8>> {
+    let old = saved(INTEGRATORS[0])?;
     [INTEGRATORS[1], REMAINDERS].contains(&name).then(|| vec![0; old.len()])
 }
 

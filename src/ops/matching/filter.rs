@@ -11,14 +11,14 @@ use super::problem::{Problem, Queries};
 const PENDING: u32 = NONE - 1;
 
 #[derive(Default)]
-pub(super) struct Verdicts {
+pub(super) struct MatchFilter {
     /// For the pairs in hand: each train row's best query.
     best_queries: HashMap<usize, Vec<u32>>,
 }
 
-impl Verdicts {
+impl MatchFilter {
     /// Gives `finish` each query that is final with its matches, and returns the rows of the block that must be searched again.
-    pub fn judge(
+    pub fn apply(
         &mut self,
         problem: &Problem,
         block: &Queries,

@@ -4,15 +4,14 @@ use std::any::Any;
 use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, Mutex, OnceLock};
 
-use super::outbox::{Notice, Outbox};
+use super::client_job::ClientJob;
+use super::outbox::{Held, Notice, Outbox};
 use super::quota::Quota;
-use super::task::Task;
-use super::{MAX_HANDLES, MAX_JOBS};
 use crate::util::{lock, unique_id};
 use crate::{Engine, Error, ErrorKind, Priority, Result};
 
-/// What must stay counted against a client, or alive, while something else is.
-pub(super) type Held = Vec<Arc<dyn Any + Send + Sync>>;
+pub(super) const MAX_HANDLES: usize = 16_384;
+pub(super) const MAX_JOBS: usize = 256;
 
 /// What a handle names.
 pub(super) struct Resource<T> {
@@ -25,10 +24,10 @@ pub(super) struct Resources {
     pub handles: HashMap<u64, Arc<dyn Any + Send + Sync>>,
     /// The handles of its procedures, by their ids.
     pub types: HashMap<String, u64>,
-    pub jobs: BTreeMap<u64, Task>,
+    pub jobs: BTreeMap<u64, ClientJob>,
 }
 
-pub(super) struct Tenant {
+pub(super) struct ClientSession {
     pub number: u64,
     pub pid: Option<u32>,
     /// Set by its greeting.
@@ -39,7 +38,7 @@ pub(super) struct Tenant {
     resources: Mutex<Option<Resources>>,
 }
 
-impl Tenant {
+impl ClientSession {
     pub fn new(engine: &Engine, pid: Option<u32>, memory: u64, outbox: Outbox) -> Self {
         let (number, (handles, types, jobs)) = (unique_id(), Default::default());
         let resources = Mutex::new(Some(Resources { engine: engine.owned_by(number), handles, types, jobs }));
@@ -90,8 +89,8 @@ impl Tenant {
 
     /// Real-time jobs are counted apart from the others.
     pub fn check_room_for_job(&self, id: u64, priority: Priority) -> Result<()> {
-        let is_alike = |task: &&Task| {
-            (task.control.status.priority == Priority::RealTime) == (priority == Priority::RealTime)
+        let is_alike = |job: &&ClientJob| {
+            (job.control.status.priority == Priority::RealTime) == (priority == Priority::RealTime)
         };
         match self.with(|own| (own.jobs.contains_key(&id), own.jobs.values().filter(is_alike).count()))? {
             (true, _) => Err(Error::input(format!("job {id} has not ended, so its id is in use"))),

@@ -13,7 +13,7 @@ use std::time::Duration;
 use crate::channel::JobChannel;
 use crate::protocol::socket::{self, BUFFER_BYTES, Stream};
 use crate::protocol::{
-    Array, Done, Header, MAX_HEADER_BYTES, Order, Parcel, Part, Reply, Request, duration, write_message,
+    Array, Done, Envelope, Header, MAX_HEADER_BYTES, Part, Payload, Reply, Request, duration, write_message,
 };
 use crate::util::{lock, no_thread, thread_named, unique_id};
 use crate::{Error, ErrorKind, Result};
@@ -69,7 +69,7 @@ impl Recipient {
     }
 }
 
-pub(super) struct Line {
+pub(super) struct Connection {
     path: Box<Path>,
     writer: Mutex<BufWriter<Half>>,
     /// Or why no more replies will come.
@@ -102,29 +102,29 @@ impl Write for Half {
     }
 }
 
-impl Line {
+impl Connection {
     pub fn open(path: &Path) -> Result<Arc<Self>> {
         let socket = Arc::new(socket::connect(path)?);
         let writer = Mutex::new(BufWriter::with_capacity(BUFFER_BYTES, Half(Arc::clone(&socket))));
         let reader = Some(BufReader::with_capacity(BUFFER_BYTES, Half(socket)));
         let waiting = Mutex::new(Ok(Waiting { recipients: HashMap::new(), reader }));
-        let line = Arc::new(Self { path: path.into(), writer, waiting, unread: Condvar::new() });
-        let own = Arc::clone(&line);
+        let connection = Arc::new(Self { path: path.into(), writer, waiting, unread: Condvar::new() });
+        let own = Arc::clone(&connection);
         thread_named("client").spawn(move || own.listen()).map_err(no_thread)?;
-        Ok(line)
+        Ok(connection)
     }
 
     pub fn greet(&self, request: Request) -> Result<Done> {
-        self.ask_within(GREETING_PATIENCE, request, &Parcel::default())
+        self.ask_within(GREETING_PATIENCE, request, &Payload::default())
     }
 
-    pub fn ask(&self, request: Request, parcel: &Parcel) -> Result<Done> {
-        self.ask_within(Duration::MAX, request, parcel)
+    pub fn ask(&self, request: Request, payload: &Payload) -> Result<Done> {
+        self.ask_within(Duration::MAX, request, payload)
     }
 
-    fn ask_within(&self, patience: Duration, request: Request, parcel: &Parcel) -> Result<Done> {
+    fn ask_within(&self, patience: Duration, request: Request, payload: &Payload) -> Result<Done> {
         let (asker, answer) = channel();
-        self.send(unique_id(), (&request.into(), parcel), Recipient::Asker(asker), true);
+        self.send(unique_id(), (&request.into(), payload), Recipient::Asker(asker), true);
         answer.recv_timeout(patience).unwrap_or_else(|cause| match cause {
             RecvTimeoutError::Timeout => Err(self.gone("does not answer")),
             RecvTimeoutError::Disconnected => Err(self.gone("has gone")),
@@ -134,13 +134,13 @@ impl Line {
     /// If the job `is_awaited`, this may not return before it has ended.
     pub fn start(
         &self,
-        order: &Order,
-        parcel: &Parcel,
+        envelope: &Envelope,
+        payload: &Payload,
         (channel, handle): (JobChannel, ReplyHandler),
         is_awaited: bool,
     ) {
         let id = channel.status.job;
-        self.send(id, (order, parcel), Recipient::Job(channel, handle), !is_awaited);
+        self.send(id, (envelope, payload), Recipient::Job(channel, handle), !is_awaited);
         if is_awaited {
             self.read_while(|recipients| recipients.contains_key(&id));
         }
@@ -148,10 +148,16 @@ impl Line {
 
     /// Nobody hears the answer.
     pub fn tell(&self, request: Request) {
-        self.send(unique_id(), (&request.into(), &Parcel::default()), Recipient::Asker(channel().0), true);
+        self.send(unique_id(), (&request.into(), &Payload::default()), Recipient::Asker(channel().0), true);
     }
 
-    fn send(&self, id: u64, (order, parcel): (&Order, &Parcel), recipient: Recipient, wakes_reader: bool) {
+    fn send(
+        &self,
+        id: u64,
+        (envelope, payload): (&Envelope, &Payload),
+        recipient: Recipient,
+        wakes_reader: bool,
+    ) {
         let mut waiting = lock(&self.waiting);
         match waiting.as_mut().map_err(|error| error.clone()) {
             Ok(waiting) => drop(waiting.recipients.insert(id, recipient)),
@@ -166,15 +172,15 @@ impl Line {
         }
         // Any other failure is the socket's, which the reading thread meets too, after the server's last words.
         if let Some(cause) =
-            self.write(id, order, parcel).err().filter(|cause| cause.kind() == io::ErrorKind::InvalidData)
+            self.write(id, envelope, payload).err().filter(|cause| cause.kind() == io::ErrorKind::InvalidData)
         {
             self.end(id, Err(Error::input(format!("the request is too long for the server: {cause}"))));
         }
     }
 
-    fn write(&self, id: u64, order: &Order, parcel: &Parcel) -> io::Result<()> {
+    fn write(&self, id: u64, envelope: &Envelope, payload: &Payload) -> io::Result<()> {
         let mut writer = lock(&self.writer);
-        write_message(&mut *writer, (id, order, parcel), MAX_HEADER_BYTES).and_then(|()| writer.flush())
+        write_message(&mut *writer, (id, envelope, payload), MAX_HEADER_BYTES).and_then(|()| writer.flush())
     }
 
     fn end(&self, id: u64, outcome: Result<(Done, Vec<Array>)>) {
