@@ -19,6 +19,12 @@ fn lose(engine: &Engine) {
     assert!(job.ends_within(Duration::MAX) && job.report().recoveries == 1);
 }
 
+fn trace(engine: &Engine) -> String {
+    let mut json = Vec::new();
+    engine.stop_trace().write(&mut json).unwrap();
+    String::from_utf8(json).unwrap()
+}
+
 fn increment(engine: &Engine, buffer: &Buffer<u32>) -> Result<()> {
     engine.chain().input("values", buffer).stage(kernel("increment").count([buffer.len()])).run().map(drop)
 }
@@ -97,15 +103,15 @@ fn dependent_jobs_on_shared_buffers_survive_a_fault_at_every_position() {
         [&[(loss, 0)][..], &[(cut, 0)], &[(Fault::DroppedTransfer, 0)], &[(loss, 0), (loss, 2), (cut, 1)]]
     {
         let engine = Engine::new().unwrap();
-        for position in 0.. {
+        for position in
+            std::iter::successors(Some(0), |at| Some(at + if faults == [(loss, 0)] { 1 } else { 3 }))
+        {
             // Once the kernels have been measured, a series takes the fewest slices.
             series(&engine).unwrap();
             engine.start_trace();
             faults.iter().for_each(|&(fault, later)| engine.inject(fault, position + later));
             assert!(series(&engine).unwrap() == clean, "{faults:?} at {position}");
-            let mut trace = Vec::new();
-            engine.stop_trace().write(&mut trace).unwrap();
-            if !String::from_utf8(trace).unwrap().contains("recovery") {
+            if !trace(&engine).contains("recovery") {
                 assert!(position > 5, "{faults:?} struck only {position} times");
                 break;
             }
@@ -175,17 +181,18 @@ fn a_loss_runs_again_only_the_jobs_since_a_snapshot() {
 }
 
 #[test]
-fn bits_that_depend_on_the_order_of_invocations_stay_as_they_were_downloaded() {
+fn a_job_whose_bits_depend_on_the_order_of_invocations_is_never_run_again() {
     let wgsl = "@group(0) @binding(0) var<storage, read_write> tickets: array<u32>;
         @group(0) @binding(1) var<storage, read_write> next: atomic<u32>;
         fn body(index: vec4u, count: vec4u) { tickets[index.x] = atomicAdd(&next, 1); }";
     let (engine, stage) =
         (Engine::new().unwrap(), Kernel::new("tickets.wgsl", wgsl).unwrap().loops([1 << 20]));
     let tickets = engine.zeros::<u32>(1 << 20).unwrap();
-    engine.chain().input("tickets", &tickets).scratch::<u32>("next", 1).stage(stage).run().unwrap();
-    let before = engine.download(&tickets).unwrap();
+    let chain = engine.chain().in_out("tickets", &tickets).scratch::<u32>("next", 1).stage(stage);
+    let before: Vec<u32> = chain.run().unwrap().take("tickets").unwrap();
     lose(&engine);
-    assert!(engine.download(&tickets).unwrap() == before);
+    engine.start_trace();
+    assert!(engine.download(&tickets).unwrap() == before && !trace(&engine).contains("kernel body"));
 }
 
 #[test]

@@ -27,12 +27,11 @@ impl Inbox {
     }
 
     pub fn send(&self, event: Event) {
-        self.leave(event);
+        self.send_without_waking(event);
         self.wake();
     }
 
-    /// Wakes nobody.
-    pub fn leave(&self, event: Event) {
+    pub fn send_without_waking(&self, event: Event) {
         let _ = self.events.send(event);
     }
 

@@ -105,7 +105,7 @@ pub struct DeviceInfo {
 
 impl DeviceInfo {
     /// A number of workgroups that keeps all of such a device busy, with little lost at the end.
-    pub(crate) fn fill(&self) -> u32 {
+    pub(crate) fn saturating_workgroups(&self) -> u32 {
         match self.kind {
             DeviceKind::Discrete => 1024,
             DeviceKind::Software => (crate::util::cores() as u32 * 16).next_power_of_two(),

@@ -51,7 +51,7 @@ impl PlanContext<'_> {
     /// The most memory for the buffers that are yet to be added to a plan.
     pub fn memory_left(&self, plan: &PlanBuilder) -> Result<u64> {
         self.check_room(LEAST_MEMORY)?;
-        let free = self.free_memory().saturating_sub(plan.own_bytes());
+        let free = self.free_memory().saturating_sub(plan.temporary_bytes());
         Ok(self.allow(self.memory_cap.map_or(free, |cap| cap.min(free)).max(LEAST_MEMORY)))
     }
 

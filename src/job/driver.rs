@@ -44,7 +44,7 @@ pub(super) enum Message {
 pub(super) type Sender = Arc<dyn Fn(Message) + Send + Sync>;
 
 /// What a message has led to.
-pub(super) enum Served {
+pub(super) enum MessageOutcome {
     Nothing,
     Part,
     End(Result<()>),
@@ -112,7 +112,7 @@ impl<'a, Op: Operation<'a, O>, O: Output> JobDriver<'a, Op, O> {
 
     fn tell(&mut self, inbox: &Inbox, event: Event) {
         self.has_unseen_event |= self.drives_scheduler;
-        if self.drives_scheduler { inbox.leave(event) } else { inbox.send(event) }
+        if self.drives_scheduler { inbox.send_without_waking(event) } else { inbox.send(event) }
     }
 
     /// Has the scheduler take the events that have been left for it, if there are any.
@@ -158,7 +158,7 @@ impl<'a, Op: Operation<'a, O>, O: Output> JobDriver<'a, Op, O> {
     }
 
     /// Deals with one message. A panic, which may be in the caller's own code, fails this job and no other.
-    pub fn serve(&mut self, message: Message, send: &Sender) -> Served {
+    pub fn serve(&mut self, message: Message, send: &Sender) -> MessageOutcome {
         let (started, status) = (Instant::now(), Arc::clone(self.status()));
         let outcome = match message {
             Message::Device(JobRequest::Finish(outcome, plan)) => {
@@ -168,11 +168,11 @@ impl<'a, Op: Operation<'a, O>, O: Output> JobDriver<'a, Op, O> {
             Message::CpuTurn { cpu, .. } => return self.cpu_turn(cpu, send),
             Message::SaveBeforeCpuTurn { cpu, after } => {
                 return match guarded(|| self.save_checkpoint(false)) {
-                    Ok(()) => self.after(|| send(Message::CpuTurn { cpu, after })),
+                    Ok(()) => self.report_part_then(|| send(Message::CpuTurn { cpu, after })),
                     Err(error) => self.finish(Err(error.about(&status.name)), send),
                 };
             }
-            _ if status.failure().is_some() => return Served::Nothing,
+            _ if status.failure().is_some() => return MessageOutcome::Nothing,
             Message::Device(request) => {
                 guarded(|| self.answer(request).and_then(|()| self.save_checkpoint(false)))
             }
@@ -190,18 +190,18 @@ impl<'a, Op: Operation<'a, O>, O: Output> JobDriver<'a, Op, O> {
                 None => status.steering.request(crate::channel::Request::Cancel),
             }
         }
-        self.after(|| ())
+        self.report_part_then(|| ())
     }
 
     /// Notes whether the last message has brought a new part, and then does `next`.
-    fn after(&mut self, next: impl FnOnce()) -> Served {
+    fn report_part_then(&mut self, next: impl FnOnce()) -> MessageOutcome {
         let has_new_part = std::mem::take(&mut self.results.has_new_part);
         if has_new_part {
             self.status().delivered();
             self.status().can_move.fetch_and(self.can_move(), Ordering::Relaxed);
         }
         next();
-        if has_new_part { Served::Part } else { Served::Nothing }
+        if has_new_part { MessageOutcome::Part } else { MessageOutcome::Nothing }
     }
 
     fn inbox(&self) -> Option<Inbox> {
@@ -260,10 +260,10 @@ impl<'a, Op: Operation<'a, O>, O: Output> JobDriver<'a, Op, O> {
         Ok(())
     }
 
-    fn cpu_turn(&mut self, cpu: Cpu, send: &Sender) -> Served {
+    fn cpu_turn(&mut self, cpu: Cpu, send: &Sender) -> MessageOutcome {
         let (status, later, parked) = (Arc::clone(self.status()), Arc::clone(send), cpu.clone());
         if status.steering.park(move || later(Message::CpuTurn { cpu: parked, after: Duration::ZERO })) {
-            return Served::Nothing;
+            return MessageOutcome::Nothing;
         }
         let length =
             if status.steering.is_cancelled() { Err(Error::cancelled()) } else { self.compute(&cpu) };
@@ -274,15 +274,15 @@ impl<'a, Op: Operation<'a, O>, O: Output> JobDriver<'a, Op, O> {
                     Some(_) => Message::SaveBeforeCpuTurn { cpu, after },
                     None => Message::CpuTurn { cpu, after },
                 };
-                return self.after(|| send(next));
+                return self.report_part_then(|| send(next));
             }
             ended => ended.map(drop).map_err(|error| error.about(&status.name)),
         };
         // Other jobs take their turns on this thread, so it must not wait for a disk.
         if self.may_block {
-            return self.after(|| send(Message::Device(JobRequest::Finish(outcome, None))));
+            return self.report_part_then(|| send(Message::Device(JobRequest::Finish(outcome, None))));
         }
-        self.after(|| ());
+        self.report_part_then(|| ());
         self.finish(outcome, send)
     }
 
@@ -307,19 +307,20 @@ impl<'a, Op: Operation<'a, O>, O: Output> JobDriver<'a, Op, O> {
             .map_or(Ok(()), |own| own.save(&self.operation, &mut self.results, has_stopped))
     }
 
-    fn finish(&mut self, outcome: Result<()>, send: &Sender) -> Served {
+    fn finish(&mut self, outcome: Result<()>, send: &Sender) -> MessageOutcome {
         let status = Arc::clone(self.status());
         let outcome = status.failure().map_or(outcome, Err);
-        let is_telling = outcome.is_ok() && !self.placement.has_moved();
-        self.placement.settle(is_telling.then(|| self.host_time.max(status.device_time()).as_secs_f64()));
+        let is_timing_typical = outcome.is_ok() && !self.placement.has_moved();
+        self.placement
+            .settle(is_timing_typical.then(|| self.host_time.max(status.device_time()).as_secs_f64()));
         // The caller may need the memory of the plan's buffers as soon as it hears of the end.
-        self.planning.end(&self.placement, status.computing().filter(|_| is_telling));
+        self.planning.end(&self.placement, status.computing().filter(|_| is_timing_typical));
         let outcome = match outcome {
             Ok(()) if self.results.lacks_blocks() => {
                 Err(Error::internal("its plans left out a part of the result"))
             }
             Ok(()) => guarded(|| self.results.output.complete()),
-            Err(error) if self.move_after(&error, send) => return Served::Nothing,
+            Err(error) if self.move_after(&error, send) => return MessageOutcome::Nothing,
             failed => failed,
         };
         let outcome = outcome.map_err(|error| match guarded(|| self.save_checkpoint(true)) {
@@ -330,7 +331,7 @@ impl<'a, Op: Operation<'a, O>, O: Output> JobDriver<'a, Op, O> {
         self.checkpoint.take().into_iter().for_each(|checkpoint| checkpoint.close(outcome.is_ok()));
         self.placement.leave();
         status.ended(outcome.is_ok());
-        Served::End(outcome)
+        MessageOutcome::End(outcome)
     }
 
     fn can_move(&self) -> bool {

@@ -8,7 +8,7 @@ use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
 use super::control::Control;
-use super::driver::{Message, Sender, Served};
+use super::driver::{Message, MessageOutcome, Sender};
 use crate::channel::{Progress, Report};
 use crate::engine::Core;
 use crate::util::lock;
@@ -18,7 +18,7 @@ use crate::{Error, Result};
 pub(super) trait SpawnedDriver<T, P> {
     /// A real-time job is left for this thread to drive, which it does at once if it `drives_now`.
     fn start(&mut self, send: &Sender, is_real_time: bool, drives_now: bool) -> Result<()>;
-    fn serve(&mut self, message: Message, send: &Sender) -> Served;
+    fn serve(&mut self, message: Message, send: &Sender) -> MessageOutcome;
     fn take_part(&mut self) -> Option<P>;
     fn take_output(&mut self) -> T;
 }
@@ -55,12 +55,13 @@ impl<T, P> Shared<T, P> {
 
     /// Gives the driver a message, and tells the handle what it has led to.
     pub fn serve(&self, message: Message, send: &Sender) {
-        let served = self.with_driver(|driver| driver.serve(message, send)).unwrap_or(Served::Nothing);
+        let served =
+            self.with_driver(|driver| driver.serve(message, send)).unwrap_or(MessageOutcome::Nothing);
         let mut state = lock(&self.state);
         match served {
-            Served::Nothing => return,
-            Served::Part => state.has_parts = true,
-            Served::End(outcome) => {
+            MessageOutcome::Nothing => return,
+            MessageOutcome::Part => state.has_parts = true,
+            MessageOutcome::End(outcome) => {
                 // A job that resumed may hold parts although it delivered none.
                 state.has_parts = true;
                 state.outcome = Some(outcome);

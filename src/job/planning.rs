@@ -96,7 +96,7 @@ impl<'a> Planning<'a> {
         if uploads.clone().all(|bytes| bytes <= SMALL_BYTES) && uploads.sum::<u64>() <= PREFILLED_BYTES {
             for task in &mut plan.tasks {
                 if let Task::Upload { source, to } = *task {
-                    *task = Task::Write {
+                    *task = Task::UploadBytes {
                         bytes: Arc::new(contents(&self.host.sources[source.index()], to.bytes, output)?),
                         to,
                     };
@@ -111,13 +111,13 @@ impl<'a> Planning<'a> {
     fn copy_borrowed_sources(&self, plan: &mut Plan) {
         let written: u64 = plan.durable_results().map(|result| result.bytes).sum();
         let borrowed: Vec<_> = plan.borrowed_sources().take_while(|_| written > 0).collect();
-        if borrowed.iter().map(|(_, bytes)| bytes).sum::<u64>() > written || !plan.has_durable_inputs() {
+        if borrowed.iter().map(|(_, bytes)| bytes).sum::<u64>() > written || !plan.is_repeatable() {
             return;
         }
         for (source, bytes) in borrowed {
             let Ok(copy) = contents(&self.host.sources[source.index()], bytes, &[]) else { return };
             plan.kept_sources[source.index()] = Some(Arc::new(move |upload| upload.copy_from(&copy)));
-            plan.copied_bytes += bytes;
+            plan.kept_source_bytes += bytes;
         }
     }
 

@@ -23,8 +23,8 @@ pub(crate) struct Results<O> {
     /// All of each output.
     outputs: Vec<Block>,
     finished: BlockSet,
-    /// The number of elements that are finished, and of all.
-    elements: [u128; 2],
+    finished_elements: u128,
+    total_elements: u128,
     /// The share of the job that is done.
     fraction: f64,
     /// For each output, the blocks that the caller has not taken as parts, oldest first.
@@ -37,13 +37,14 @@ pub(crate) struct Results<O> {
 
 impl<O: Output> Results<O> {
     pub(super) fn new(output: O, outputs: Vec<Block>) -> Self {
-        let elements = [0, outputs.iter().map(|block| block.area() as u128).sum()];
+        let total_elements = outputs.iter().map(|block| block.area() as u128).sum();
         let (finished, unread) = Default::default();
         Self {
             output,
             outputs,
             finished,
-            elements,
+            finished_elements: 0,
+            total_elements,
             fraction: 0.0,
             unread,
             has_new_part: false,
@@ -118,14 +119,14 @@ impl<O: Output> Results<O> {
     pub fn mark_finished(&mut self, block: Block) {
         for new in self.finished.missing(&block) {
             self.finished.insert(&new);
-            self.elements[0] += new.area() as u128;
+            self.finished_elements += new.area() as u128;
             if let Some(unsaved) = self.unsaved.as_mut().filter(|_| O::SAVED_AS != SavedAs::Snapshots) {
                 unsaved.push_back(Unsaved::Block(new.clone()));
             }
             self.deliver(new);
         }
-        if self.elements[1] > 0 {
-            self.advance_to(self.elements[0] as f64 / self.elements[1] as f64);
+        if self.total_elements > 0 {
+            self.advance_to(self.finished_elements as f64 / self.total_elements as f64);
         }
     }
 
@@ -168,7 +169,7 @@ impl<O: Output> Results<O> {
     }
 
     pub(super) fn lacks_blocks(&self) -> bool {
-        self.elements[0] < self.elements[1]
+        self.finished_elements < self.total_elements
     }
 
     pub(super) fn is_complete(&self) -> bool {

@@ -4,7 +4,7 @@ use std::sync::mpsc::channel;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use super::driver::{JobDriver, Message, Sender, Served};
+use super::driver::{JobDriver, Message, MessageOutcome, Sender};
 use super::handle::{Job, Shared, SpawnedDriver};
 use super::operation::Operation;
 use super::output::Output;
@@ -25,7 +25,7 @@ impl<Op: Operation<'static, O>, O: Output> SpawnedDriver<O::Whole, O::Part> for 
         Ok(())
     }
 
-    fn serve(&mut self, message: Message, send: &Sender) -> Served {
+    fn serve(&mut self, message: Message, send: &Sender) -> MessageOutcome {
         JobDriver::serve(self, message, send)
     }
 
@@ -95,7 +95,7 @@ impl Engine {
             }
             let message = next.map_or_else(|| messages.recv(), Ok);
             let message = message.map_err(|_| Error::internal("the job was dropped without an end"))?;
-            if let Served::End(outcome) = driver.serve(message, &send) {
+            if let MessageOutcome::End(outcome) = driver.serve(message, &send) {
                 return outcome.map(|()| driver.results);
             }
         }

@@ -42,6 +42,7 @@ impl Operation<'static, Vec<f32>> for Double {
             let y = outputs.scratch(plan, 4 * len);
             let (fields, buffers, grid) = (&[("len", len)], &[("x", x), ("y", y)], [len.div_ceil(64), 1, 1]);
             let launch = Launch { program: program.clone(), fields, buffers, grid, steps: 1 };
+            // Only the grid decides its cost, so there is nothing more to give. The weight is its share of the progress.
             launch.add_to(plan, &context.device, ())?.weight = len as f64;
             plan.read_block(y, Block::rows(0, rows), 4);
         }

@@ -104,7 +104,8 @@ impl<'a> PlanBuilder<'a> {
         self.resident_result(resident, false)
     }
 
-    /// The same, where the tasks that come next may replace all of it without reading it.
+    /// A buffer that stays on the device, and that the tasks which come next may write. If it `is_replaced`, they write all of it
+    /// and read none, so its old contents are not needed.
     pub fn resident_result(&mut self, resident: &Arc<Resident>, is_replaced: bool) -> Region {
         let known = self.plan.residents().find(|(.., own)| own.id == resident.id).map(|(buffer, ..)| buffer);
         known.map(|buffer| self.plan.whole(buffer)).unwrap_or_else(|| {
@@ -186,6 +187,7 @@ impl<'a> PlanBuilder<'a> {
     /// An upload from a source that borrows nothing, so that a job which is kept to be run again needs no copy of it.
     pub fn upload_shared(&mut self, to: Region, source: Source<'static>) {
         let source = self.source(Arc::clone(&source), Some(source));
+        self.plan.kept_source_bytes += to.bytes;
         self.plan.tasks.push(Task::Upload { source, to });
     }
 
@@ -311,13 +313,13 @@ impl<'a> PlanBuilder<'a> {
     }
 
     /// The size of the buffers so far that last only as long as the plan.
-    pub fn own_bytes(&self) -> u64 {
-        self.plan.own_bytes()
+    pub fn temporary_bytes(&self) -> u64 {
+        self.plan.temporary_bytes()
     }
 
     pub fn finish(self) -> (Plan, HostSide<'a>) {
         let Self { mut plan, host, uniforms, .. } = self;
-        plan.tasks[0] = Task::Write { bytes: Arc::new(uniforms) as Bytes, to: plan.whole(UNIFORMS) };
+        plan.tasks[0] = Task::UploadBytes { bytes: Arc::new(uniforms) as Bytes, to: plan.whole(UNIFORMS) };
         for task in &plan.tasks {
             task.writes().for_each(|region| plan.buffers[region.buffer.0].is_written = true);
             if let Task::Stage(Stage { program, weight, rounds, .. }) = task {

@@ -12,8 +12,8 @@ use crate::{DeviceInfo, Error, Result};
 /// A built-in kernel with its arguments, by their WGSL names. Any that it does not use are ignored.
 pub(crate) struct Launch<'a> {
     pub program: Arc<Program>,
-    /// The fields of its one uniform: `u32`s, or the bits of `f32`s. A stride too large for that belongs to
-    /// a side of length 1, and is never taken.
+    /// The fields of its one uniform: `u32`s, or the bits of `f32`s. Values are truncated to `u32`. Only the unused stride of a
+    /// dimension of length 1 can be larger.
     pub fields: &'a [(&'a str, usize)],
     pub buffers: &'a [(&'a str, Region)],
     pub grid: [usize; 3],
@@ -39,7 +39,7 @@ impl Launch<'_> {
         };
         let bindings = self.program.variables.iter().map(region).collect::<Result<_>>()?;
         let window = Window::whole(self.grid.map(|side| side as u32));
-        let breadth = window.workgroups().min(device.fill()).next_power_of_two();
+        let breadth = window.workgroups().min(device.saturating_workgroups()).next_power_of_two();
         let work = Work { key: hash((self.program.id, breadth, cost)), first: 1, even: true };
         Ok(plan.stage(Stage::new(self.program, bindings, window, self.steps as u32, work)))
     }

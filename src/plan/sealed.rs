@@ -73,9 +73,9 @@ pub(crate) struct Plan {
     pub continues: bool,
     /// Whether the driver is sent each restore point, for a checkpoint.
     pub sends_restore_points: bool,
-    /// The sources that may outlive the job, by their ids, and the bytes that were copied to make them so.
+    /// The sources that may outlive the job, by their ids, and the size of those that are uploaded each time.
     pub kept_sources: Vec<Option<Source<'static>>>,
-    pub copied_bytes: u64,
+    pub kept_source_bytes: u64,
 }
 
 impl Plan {
@@ -110,7 +110,7 @@ impl Plan {
     }
 
     /// The size of the buffers that last only as long as the job.
-    pub fn own_bytes(&self) -> u64 {
+    pub fn temporary_bytes(&self) -> u64 {
         self.buffers.iter().filter(|spec| spec.resident.is_none()).map(|spec| spec.bytes).sum()
     }
 
@@ -122,11 +122,11 @@ impl Plan {
 
     /// The bytes of uploads that the plan itself holds.
     pub fn kept_bytes(&self) -> u64 {
-        self.copied_bytes
+        self.kept_source_bytes
             + self
                 .tasks
                 .iter()
-                .filter(|task| matches!(task, Task::Write { .. }))
+                .filter(|task| matches!(task, Task::UploadBytes { .. }))
                 .map(Task::bytes)
                 .sum::<u64>()
     }
@@ -159,9 +159,14 @@ impl Plan {
         uploads.chain(cached).filter(|(source, _)| self.kept_sources[source.0].is_none())
     }
 
-    /// Whether every buffer that it reads from earlier jobs can be brought back after a loss.
-    pub fn has_durable_inputs(&self) -> bool {
-        self.residents().all(|(.., own)| !own.is_input() || own.kind == ResidentKind::Durable)
+    /// Whether running it again after a loss would give the same bits, if it had its sources.
+    pub fn is_repeatable(&self) -> bool {
+        self.programs.iter().all(|program| !program.depends_on_order)
+            && self.residents().all(|(.., used)| !used.is_input() || used.kind == ResidentKind::Durable)
+    }
+
+    pub fn can_replay(&self) -> bool {
+        self.is_repeatable() && self.borrowed_sources().next().is_none()
     }
 
     /// The buffers that a restore point must hold. With none, a restore point can follow any final readback.
@@ -180,8 +185,10 @@ impl Plan {
     /// The transfers that bring the job's own buffers, and any others that it has saved, to a restore point.
     pub fn transfers_to(&self, point: &RestorePoint) -> Vec<Task> {
         let mut seen: HashSet<_> = point.saved.iter().map(|(buffer, _)| *buffer).collect();
-        let write =
-            |(buffer, bytes): &(_, Bytes)| Task::Write { bytes: bytes.clone(), to: self.whole(*buffer) };
+        let write = |(buffer, bytes): &(_, Bytes)| Task::UploadBytes {
+            bytes: bytes.clone(),
+            to: self.whole(*buffer),
+        };
         let mut tasks: Vec<_> = point.saved.iter().map(write).collect();
         for task in self.tasks[..point.cursor.task].iter().rev() {
             for Region { buffer, .. } in task.writes() {

@@ -143,7 +143,7 @@ pub(crate) enum Task {
         to: Region,
     },
     /// Fills a region with bytes that the scheduler itself may read, and zeros after them.
-    Write {
+    UploadBytes {
         bytes: Bytes,
         to: Region,
     },
@@ -173,9 +173,10 @@ impl Task {
     /// The size of a transfer, or 0 for any other task.
     pub fn bytes(&self) -> u64 {
         match self {
-            Self::Upload { to, .. } | Self::Write { to, .. } | Self::Clear(to) | Self::Copy { to, .. } => {
-                to.bytes
-            }
+            Self::Upload { to, .. }
+            | Self::UploadBytes { to, .. }
+            | Self::Clear(to)
+            | Self::Copy { to, .. } => to.bytes,
             Self::Read { from, .. } | Self::Save(from) => from.bytes,
             Self::Stage(_) | Self::Repeat(_) => 0,
         }
@@ -184,9 +185,10 @@ impl Task {
     /// The regions that it may change.
     pub fn writes(&self) -> impl Iterator<Item = Region> {
         let (transfer, stage) = match self {
-            Self::Upload { to, .. } | Self::Write { to, .. } | Self::Clear(to) | Self::Copy { to, .. } => {
-                (Some(*to), None)
-            }
+            Self::Upload { to, .. }
+            | Self::UploadBytes { to, .. }
+            | Self::Clear(to)
+            | Self::Copy { to, .. } => (Some(*to), None),
             Self::Stage(stage) => (None, Some(stage)),
             Self::Read { .. } | Self::Save(_) | Self::Repeat(_) => (None, None),
         };

@@ -41,7 +41,7 @@ impl<D: Device> Scheduler<D> {
 
     /// The memory that a job has or will take, beyond the buffers that stay on the device and are there.
     pub(super) fn needs(&self, run: &ScheduledJob<D>) -> u64 {
-        run.footprint.own_bytes
+        run.footprint.temporary_bytes
             + self.staging_for(run)
             + run
                 .footprint
@@ -64,18 +64,19 @@ impl<D: Device> Scheduler<D> {
         self.active.insert(job, run);
     }
 
-    /// Ends a waiting job that must spoil a buffer, but leaves it in the queue to do that in its turn.
+    /// Ends a waiting job that must mark a buffer as lost, but leaves it in the queue to do that in its turn.
     /// Done at once, an earlier job's success would undo it. Says whether this was such a job.
     pub(super) fn cancel_in_turn(&mut self, job: u64) -> bool {
         let run = self.waiting_key(job).and_then(|key| self.waiting.get_mut(&key));
-        let Some(run) = run.filter(|run| run.would_spoil() && run.footprint.written().next().is_some())
+        let Some(run) =
+            run.filter(|run| run.would_lose_contents() && run.footprint.written().next().is_some())
         else {
             return false;
         };
         let silent = JobChannel::new(Arc::clone(&run.channel.status), drop);
         std::mem::replace(&mut run.channel, silent).finish(Err(Error::cancelled().about(&run.plan.name)));
         (run.phase, run.is_paused) = (Phase::Cancelled, false);
-        (run.footprint.own_bytes, run.footprint.claimed_staging, run.footprint.moved_bytes) = (0, 0, 0);
+        (run.footprint.temporary_bytes, run.footprint.claimed_staging, run.footprint.moved_bytes) = (0, 0, 0);
         true
     }
 
@@ -87,7 +88,7 @@ impl<D: Device> Scheduler<D> {
         let mut held = self.active.values().map(|run| self.needs(run)).sum::<u64>();
         let room = (buffer_memory(self.settings.memory_limit) + staging_memory(self.settings.memory_limit))
             .saturating_sub(self.residents.bytes());
-        let has_large = self.active.values().any(|run| !run.is_small() && run.footprint.own_bytes > 0);
+        let has_large = self.active.values().any(|run| !run.is_small() && run.footprint.temporary_bytes > 0);
         let mut in_use = InUse::default();
         self.active.values().for_each(|run| note_use(&mut in_use, run));
         for priority in Priority::ALL {
@@ -107,7 +108,7 @@ impl<D: Device> Scheduler<D> {
                 }
                 let (needed, size) = (self.needs(run), usize::from(run.is_small()));
                 // Younger jobs must not keep taking the memory that an older one is waiting for.
-                let may_overtake = run.footprint.own_bytes == 0
+                let may_overtake = run.footprint.temporary_bytes == 0
                     || priority == Priority::RealTime
                     || run.is_small() && has_large;
                 let older = self
@@ -158,7 +159,7 @@ impl<D: Device> Scheduler<D> {
         let paused = self
             .active
             .iter()
-            .find(|(_, run)| run.is_paused && run.footprint.own_bytes > 0 && can_go_back(run));
+            .find(|(_, run)| run.is_paused && run.footprint.temporary_bytes > 0 && can_go_back(run));
         let Some(mut run) = paused.map(|(&job, _)| job).and_then(|job| self.active.remove(&job)) else {
             return false;
         };

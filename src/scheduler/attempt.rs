@@ -10,11 +10,11 @@ use super::device::{Device, SMALL_BYTES, Span};
 use super::restore_points::RestorePoints;
 use super::slice::{Recipient, SliceContents};
 use super::uploads::{CHUNKS_AHEAD, Uploads, chunk_bytes};
-use crate::Result;
 use crate::channel::{Answer, JobChannel, JobRequest, Readback};
 use crate::plan::{BufferId, BufferSpec, Cursor, Plan, Region, ResidentUse, RestorePoint, Stage, Task};
 use crate::splitter::Work;
 use crate::util::{Bytes, unique_id};
+use crate::{Error, ErrorKind, Result};
 
 /// What an attempt must do before it uses a buffer that stays on the device.
 pub(super) enum Needs {
@@ -82,7 +82,7 @@ pub(super) struct Attempt<D: Device> {
     draining: VecDeque<u64>,
     /// Snapshots as they come in.
     saved: FxHashMap<BufferId, Vec<u8>>,
-    /// About the size of the kernels and cached sources that it was the first to use. Logging it keeps them alive.
+    /// About the size of the kernels that it was the first to use. Logging it keeps them alive.
     pub retained_bytes: u64,
 }
 
@@ -97,36 +97,36 @@ impl<D: Device> Attempt<D> {
         reused: Option<Bindings<D>>,
         mut claim: impl FnMut(&mut D, BufferId, &BufferSpec, &ResidentUse) -> Result<(D::Buffer, Needs)>,
     ) -> Result<Self> {
-        let shape: Vec<_> =
-            plan.buffers.iter().map(|spec| (spec.bytes, spec.resident.as_ref().map(|own| own.id))).collect();
+        let shape: Vec<_> = plan
+            .buffers
+            .iter()
+            .map(|spec| (spec.bytes, spec.resident.as_ref().map(|used| used.id)))
+            .collect();
         let mut bindings = reused.filter(|reused| reused.shape == shape).unwrap_or_else(|| Bindings {
             buffers: vec![None; shape.len()],
             shape,
             groups: FxHashMap::default(),
         });
-        let (mut tasks, mut retained_bytes) = (plan.transfers_to(start), 0);
+        let mut tasks = plan.transfers_to(start);
         for ((buffer, spec), memory) in
             plan.each_buffer().zip(&mut bindings.buffers).filter(|((_, spec), _)| spec.bytes > 0)
         {
             // Without a clear of ours, wgpu would clear what a stage binds of a new buffer, all in one submission.
             let (to, needs_clear) = (plan.whole(buffer), start.saved(buffer).is_none() && plan.has_stages());
-            let Some(own) = &spec.resident else {
+            let Some(used) = &spec.resident else {
                 let is_new_scratch =
                     spec.is_scratch && spec.bytes > SMALL_BYTES && !device.has_spare(spec.bytes);
                 tasks.extend((is_new_scratch && needs_clear).then_some(Task::Clear(to)));
                 *memory = Some(memory.take().map_or_else(|| device.buffer(spec.bytes), Ok)?);
                 continue;
             };
-            let (claimed, needs) = claim(device, buffer, spec, own)?;
+            let (claimed, needs) = claim(device, buffer, spec, used)?;
             *memory = Some(claimed);
-            tasks.extend(match (needs, own.cached_from) {
+            tasks.extend(match (needs, used.cached_from) {
                 (Needs::Nothing, _) => None,
-                (Needs::Restore(bytes), _) => Some(Task::Write { bytes, to }),
+                (Needs::Restore(bytes), _) => Some(Task::UploadBytes { bytes, to }),
                 (Needs::Filling, None) => needs_clear.then_some(Task::Clear(to)),
-                (Needs::Filling, Some(source)) => {
-                    retained_bytes += spec.bytes;
-                    Some(Task::Upload { source, to })
-                }
+                (Needs::Filling, Some(source)) => Some(Task::Upload { source, to }),
             });
         }
         let mut uploads = Uploads::new(chunk_bytes(memory_limit, plan.moved_bytes()));
@@ -148,7 +148,7 @@ impl<D: Device> Attempt<D> {
             reading_bytes: 0,
             draining: VecDeque::new(),
             saved: FxHashMap::default(),
-            retained_bytes,
+            retained_bytes: 0,
         })
     }
 
@@ -177,13 +177,13 @@ impl<D: Device> Attempt<D> {
 
     /// Gives up the buffers that were the plan's own.
     pub fn release(&mut self, device: &mut D) {
-        let own = self
+        let temporary = self
             .bindings
             .buffers
             .drain(..)
             .zip(&self.plan.buffers)
             .filter(|(_, spec)| spec.resident.is_none());
-        own.filter_map(|(buffer, _)| buffer).for_each(|buffer| device.recycle(buffer));
+        temporary.filter_map(|(buffer, _)| buffer).for_each(|buffer| device.recycle(buffer));
     }
 
     /// For an attempt that has reached its end. Its bindings are released unless it is asked to `keep` them.
@@ -259,7 +259,7 @@ impl<D: Device> Attempt<D> {
         [seconds, now]: [f64; 2],
         points: &mut RestorePoints,
         channel: &JobChannel,
-    ) {
+    ) -> Result<()> {
         self.uploads.held_bytes -= contents.upload_bytes;
         if contents.reads.iter().any(|(recipient, _)| matches!(recipient, Recipient::Save(_))) {
             points.device_cost += seconds;
@@ -276,8 +276,15 @@ impl<D: Device> Attempt<D> {
                 }
                 Recipient::Save(buffer) => {
                     self.reading_bytes -= bytes;
-                    let new = || Vec::with_capacity(self.plan.buffer(buffer).bytes as usize);
-                    self.saved.entry(buffer).or_insert_with(new).extend_from_slice((*data).as_ref());
+                    let (saved, whole) =
+                        (self.saved.entry(buffer).or_default(), self.plan.buffer(buffer).bytes as usize);
+                    saved.try_reserve_exact(whole - saved.len()).map_err(|_| {
+                        Error::new(
+                            ErrorKind::OutOfMemory,
+                            format!("the host has no room for a snapshot of {whole} bytes"),
+                        )
+                    })?;
+                    saved.extend_from_slice((*data).as_ref());
                 }
                 Recipient::Test { test, rounds } => {
                     channel.send_request(JobRequest::Test { attempt: self.id, test, rounds, data });
@@ -300,6 +307,7 @@ impl<D: Device> Attempt<D> {
                 channel.send_request(JobRequest::RestorePoint(points.last.clone()));
             }
         }
+        Ok(())
     }
 
     pub fn answered(&mut self, answer: Answer) {

@@ -140,8 +140,8 @@ impl<D: Device> Cutter<'_, D> {
 
     fn add_stage(&mut self, stage: &Stage) -> Result<bool> {
         match (stage.grid_source, self.attempt.cursor.grid) {
-            (None, _) => self.add_patches(stage),
-            (Some(_), Some(grid)) => self.add_patches(&stage.on_grid(grid)?),
+            (None, _) => self.add_dispatches(stage),
+            (Some(_), Some(grid)) => self.add_dispatches(&stage.on_grid(grid)?),
             (Some(source), None) => {
                 self.ask(source.region, Recipient::Grid);
                 Ok(false)
@@ -149,7 +149,7 @@ impl<D: Device> Cutter<'_, D> {
         }
     }
 
-    fn add_patches(&mut self, stage: &Stage) -> Result<bool> {
+    fn add_dispatches(&mut self, stage: &Stage) -> Result<bool> {
         let extent = stage.extent();
         // New data can change what a user's loops cost.
         let may_differ = !stage.work.even
@@ -189,14 +189,14 @@ impl<D: Device> Cutter<'_, D> {
                     let from = self.attempt.uploads.take().expect("the chunk was ready");
                     self.slice.push(Command::Upload { from, to: span(self.attempt, to) });
                 }
-                Task::Write { bytes: from, to } if bytes <= SMALL_BYTES => {
+                Task::UploadBytes { bytes: from, to } if bytes <= SMALL_BYTES => {
                     self.slice.push(Command::Write {
                         from: Arc::clone(from),
                         offset: *offset,
                         to: span(self.attempt, to),
                     });
                 }
-                Task::Write { bytes: source, to } => {
+                Task::UploadBytes { bytes: source, to } => {
                     self.attempt.uploads.held_bytes += bytes;
                     self.slice.contents.upload_bytes += bytes;
                     let mut from = self.device.staging(bytes)?;
@@ -231,14 +231,14 @@ impl<D: Device> Cutter<'_, D> {
             Task::Upload { .. } => {
                 self.slice.admit(self.splitter, Transfer::Upload, self.attempt.uploads.ready()?, false)
             }
-            Task::Write { .. }
+            Task::UploadBytes { .. }
                 if chunk > SMALL_BYTES
                     && self.slice.contents.upload_bytes >= CHUNKS_AHEAD / 2 * chunk
                     && !self.splitter.is_off() =>
             {
                 None
             }
-            Task::Write { .. } => self.slice.admit(self.splitter, Transfer::Upload, chunk, true),
+            Task::UploadBytes { .. } => self.slice.admit(self.splitter, Transfer::Upload, chunk, true),
             Task::Read { .. } | Task::Save(_)
                 if self.attempt.is_backed_up(chunk) && !self.splitter.is_off() =>
             {

@@ -156,9 +156,9 @@ impl<D: Device> Scheduler<D> {
         if let Phase::Running(attempt) | Phase::Cancelling(attempt) = &mut job.phase {
             attempt.release(&mut self.device);
         }
-        if outcome.is_err() && job.would_spoil() {
+        if outcome.is_err() && job.would_lose_contents() {
             // A job queued behind this one would read half a result, or none.
-            job.footprint.written().for_each(|id| self.residents.spoil(id));
+            job.footprint.written().for_each(|id| self.residents.mark_contents_lost(id));
         }
         match job.snapshot_of {
             Some((resident, step)) => self.snapshot_ended(resident, step, outcome.is_ok()),

@@ -23,7 +23,7 @@ pub(super) struct InFlight {
     pub looked: Option<f64>,
     /// How long it has been waited for since, and when last. Time in which the process was stopped does not count.
     pub watched: (f64, f64),
-    pub is_guess: bool,
+    pub has_unmeasured_cost: bool,
     pub has_first_dispatch: bool,
     /// The scheduler's own time on it so far.
     pub effort: f64,

@@ -16,7 +16,7 @@ pub(super) struct Used {
 
 pub(super) struct Footprint {
     pub residents: Vec<Used>,
-    pub own_bytes: u64,
+    pub temporary_bytes: u64,
     /// The staging memory that the job claimed when it was admitted.
     pub claimed_staging: u64,
     /// The bytes that the plan and its snapshots move, and the most of them that it holds at once.
@@ -39,7 +39,7 @@ impl Footprint {
             (plan.moved_bytes(), points.buffers.iter().map(|&buffer| plan.buffer(buffer).bytes));
         Self {
             residents: plan.residents().map(used).collect(),
-            own_bytes: plan.own_bytes(),
+            temporary_bytes: plan.temporary_bytes(),
             claimed_staging: 0,
             moved_bytes: if recurs { u64::MAX } else { moved + saved.sum::<u64>() },
             staging_limit: 2 * CHUNKS_AHEAD * chunk_bytes(memory_limit, moved),

@@ -146,8 +146,8 @@ impl<D: Device> ScheduledJob<D> {
 
     /// Whether ending now would leave the buffers that it writes without contents. A job that has not run leaves them as
     /// they were, unless it is a call, which the later calls on its state cannot do without.
-    pub fn would_spoil(&self) -> bool {
-        self.submitted != Submitted::Nothing || self.plan.residents().any(|(.., own)| own.is_state)
+    pub fn would_lose_contents(&self) -> bool {
+        self.submitted != Submitted::Nothing || self.plan.residents().any(|(.., used)| used.is_state)
     }
 
     /// Takes the job through its phases as far as it can go, and cuts a slice of up to a `share` of the budget.
@@ -216,8 +216,8 @@ impl<D: Device> ScheduledJob<D> {
     ) -> Result<Box<Attempt<D>>> {
         let (plan, points) = (&self.plan, &self.restore_points);
         let reused = self.bindings_owner().and_then(|id| residents.stored.get_mut(&id)?.bindings.take());
-        let claim = |device: &mut D, buffer, spec: &BufferSpec, own: &ResidentUse| {
-            residents.claim(device, own, spec.bytes, !own.is_input() || points.last.saved(buffer).is_some())
+        let claim = |device: &mut D, buffer, spec: &BufferSpec, used: &ResidentUse| {
+            residents.claim(device, used, spec.bytes, !used.is_input() || points.last.saved(buffer).is_some())
         };
         let mut attempt = Attempt::new(plan, &points.last, memory_limit, device, reused, claim)?;
         // Results that a checkpoint's snapshot holds have yet to reach this process.
@@ -236,9 +236,9 @@ impl<D: Device> ScheduledJob<D> {
 
     /// The buffer with which its bind groups are kept for the next job. Making them would take most of a short call's time.
     fn bindings_owner(&self) -> Option<u64> {
-        let can_reuse =
-            self.footprint.own_bytes <= REUSED_BYTES && self.plan.application_buffers().next().is_none();
-        self.plan.residents().find(|(.., own)| can_reuse && own.is_state).map(|(.., own)| own.id)
+        let can_reuse = self.footprint.temporary_bytes <= REUSED_BYTES
+            && self.plan.application_buffers().next().is_none();
+        self.plan.residents().find(|(.., used)| can_reuse && used.is_state).map(|(.., used)| used.id)
     }
 
     /// Has a cancel wait for one more snapshot, if a checkpoint would keep it. Says whether it must.

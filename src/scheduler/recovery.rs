@@ -217,7 +217,7 @@ impl<D: Device> Scheduler<D> {
             run.channel.status.recovered();
         }
         if has_submitted {
-            run.footprint.written().for_each(|id| self.residents.void(id, &mut self.device));
+            run.footprint.written().for_each(|id| self.residents.discard_device_copy(id, &mut self.device));
         }
         run.rewind(&mut self.device);
     }

@@ -33,7 +33,7 @@ impl<D: Device> Replay<D> {
     pub fn new(lost: Vec<(u64, Arc<Version>)>) -> Self {
         let (wanted, versions) = lost.into_iter().unzip();
         let jobs = jobs_behind(versions);
-        let uses = jobs.values().flat_map(|job| job.plan.residents().map(|(.., own)| (own.id, job.id)));
+        let uses = jobs.values().flat_map(|job| job.plan.residents().map(|(.., used)| (used.id, job.id)));
         Self { wanted, last_uses: uses.collect(), jobs, attempt: None, memory: FxHashMap::default() }
     }
 
@@ -55,8 +55,8 @@ impl<D: Device> Replay<D> {
                 return Poll::Pending;
             }
             let plan = Arc::new(job.plan_for_replay());
-            let claim = |device: &mut D, _, spec: &BufferSpec, own: &ResidentUse| {
-                self.claim(device, &job, spec.bytes, own)
+            let claim = |device: &mut D, _, spec: &BufferSpec, used: &ResidentUse| {
+                self.claim(device, &job, spec.bytes, used)
             };
             self.attempt = Some(Attempt::new(&plan, &plan.start, memory_limit, device, None, claim)?);
         }
@@ -68,13 +68,13 @@ impl<D: Device> Replay<D> {
         device: &mut D,
         job: &LoggedJob,
         bytes: u64,
-        own: &ResidentUse,
+        used: &ResidentUse,
     ) -> Result<(D::Buffer, Needs)> {
-        let (needs, (memory, held)) = match self.memory.entry(own.id) {
+        let (needs, (memory, held)) = match self.memory.entry(used.id) {
             Entry::Occupied(entry) => (Needs::Nothing, entry.into_mut()),
             Entry::Vacant(entry) => (Needs::Filling, entry.insert((device.buffer(bytes)?, None))),
         };
-        let input = job.inputs.iter().find(|(id, version)| *id == own.id && Some(version.id) != *held);
+        let input = job.inputs.iter().find(|(id, version)| *id == used.id && Some(version.id) != *held);
         let Some((_, version)) = input else { return Ok((memory.clone(), needs)) };
         let Origin::Host { bytes, .. } = version.origin() else {
             return Err(Error::internal("a logged job was run before one that it depends on"));
@@ -85,15 +85,15 @@ impl<D: Device> Replay<D> {
 
     fn finish_job(&mut self, device: &mut D, residents: &mut Residents<D>) {
         let Some((_, job)) = self.jobs.pop_first() else { return };
-        for (_, spec, own) in job.plan.residents() {
-            let Entry::Occupied(mut entry) = self.memory.entry(own.id) else { continue };
+        for (_, spec, used) in job.plan.residents() {
+            let Entry::Occupied(mut entry) = self.memory.entry(used.id) else { continue };
             if spec.is_written {
                 entry.get_mut().1 = Some(job.id);
             }
-            if self.last_uses[&own.id] == job.id {
+            if self.last_uses[&used.id] == job.id {
                 let unused = match entry.remove() {
                     (memory, Some(version)) => {
-                        residents.adopt(own.id, version, memory, self.wanted.contains(&own.id))
+                        residents.adopt(used.id, version, memory, self.wanted.contains(&used.id))
                     }
                     (memory, None) => Some(memory),
                 };

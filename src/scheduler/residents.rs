@@ -9,7 +9,7 @@ use super::device::{Device, SMALL_BYTES};
 use super::history::{HistorySize, LoggedJob, Origin, Version};
 use super::restore_points::{snapshot_interval, transfer_seconds};
 use crate::channel::WorkerThread;
-use crate::plan::{Plan, ResidentKind, ResidentUse, RestorePoint, Task};
+use crate::plan::{Plan, Region, ResidentKind, ResidentUse, RestorePoint, Task};
 use crate::util::{Bytes, hash, unique_id};
 use crate::{Error, ErrorKind, Result};
 
@@ -30,8 +30,8 @@ pub(super) struct Stored<D: Device> {
     pub version: Option<Arc<Version>>,
     /// The time of the longest series of jobs that leads from a snapshot to this version.
     pub replay_seconds: f64,
-    /// Whether one of those jobs could give other bits if it ran again.
-    depends_on_order: bool,
+    /// For a cached copy, whether the log has been charged for the source that it keeps alive.
+    is_source_charged: bool,
     /// Whether a real-time job wrote it last.
     pub is_real_time: bool,
     /// The scheduler's own job that is taking a snapshot of it, and the buffer that such jobs copy it to first.
@@ -50,7 +50,7 @@ impl<D: Device> Stored<D> {
             emptied_by: Some("it was never filled"),
             version: None,
             replay_seconds: 0.0,
-            depends_on_order: false,
+            is_source_charged: false,
             is_real_time: false,
             snapshot_job: None,
             shadow: None,
@@ -66,24 +66,27 @@ impl<D: Device> Stored<D> {
     pub fn can_snapshot(&self) -> bool {
         self.kind == ResidentKind::Durable && self.snapshot_job.is_none() && self.computed_version().is_some()
     }
-
-    /// Buffers that are used alike get different intervals, or their snapshots would all fall in the same moment.
-    pub fn is_snapshot_due(&self, id: u64, replay_seconds: f64) -> bool {
-        replay_seconds >= snapshot_interval(self.bytes) * (1.0 + (hash(id) % 64) as f64 / 64.0)
-    }
 }
 
 pub(super) struct Residents<D: Device> {
     pub stored: FxHashMap<u64, Stored<D>>,
     history_size: HistorySize,
     durable_bytes: u64,
+    /// The seconds of logged jobs, less those that have paid for a snapshot. Nothing falls due while this is negative.
+    snapshot_credit: f64,
     /// Frees what snapshots have made useless, which can take longer than a real-time job may wait.
     cleanup: WorkerThread,
 }
 
 impl<D: Device> Residents<D> {
     pub fn new(cleanup: WorkerThread) -> Self {
-        Self { stored: FxHashMap::default(), history_size: HistorySize::default(), durable_bytes: 0, cleanup }
+        Self {
+            stored: FxHashMap::default(),
+            history_size: HistorySize::default(),
+            durable_bytes: 0,
+            snapshot_credit: 0.0,
+            cleanup,
+        }
     }
 
     pub fn bytes(&self) -> u64 {
@@ -118,21 +121,22 @@ impl<D: Device> Residents<D> {
     /// The versions that a plan needs to go on from `point`, and that only running jobs again can bring back.
     pub fn to_replay(&self, plan: &Plan, point: &RestorePoint) -> Vec<(u64, Arc<Version>)> {
         let needed =
-            plan.residents().filter(|(buffer, _, own)| own.is_input() && point.saved(*buffer).is_none());
-        let lost = |own: &ResidentUse| {
-            let stored = self.stored.get(&own.id).filter(|stored| stored.emptied_by.is_some())?;
-            Some((own.id, Arc::clone(stored.computed_version()?)))
+            plan.residents().filter(|(buffer, _, used)| used.is_input() && point.saved(*buffer).is_none());
+        let lost = |used: &ResidentUse| {
+            let stored = self.stored.get(&used.id).filter(|stored| stored.emptied_by.is_some())?;
+            Some((used.id, Arc::clone(stored.computed_version()?)))
         };
-        needed.filter_map(|(.., own)| lost(own)).collect()
+        needed.filter_map(|(.., used)| lost(used)).collect()
     }
 
     /// Offers the memory in which a replay has left some version of a buffer. It is given back if that is not the
     /// current one, or if the buffer has memory that another job may be using, unless it `is_needed` now.
     pub fn adopt(&mut self, id: u64, version: u64, memory: D::Buffer, is_needed: bool) -> Option<D::Buffer> {
         let is_current =
-            |stored: &&mut Stored<D>| stored.version.as_ref().is_some_and(|own| own.id == version);
+            |stored: &&mut Stored<D>| stored.version.as_ref().is_some_and(|current| current.id == version);
         let stored = self.stored.get_mut(&id).filter(is_current);
-        let Some(stored) = stored.filter(|own| own.memory.is_none() || is_needed && own.emptied_by.is_some())
+        let Some(stored) =
+            stored.filter(|stored| stored.memory.is_none() || is_needed && stored.emptied_by.is_some())
         else {
             return Some(memory);
         };
@@ -145,14 +149,14 @@ impl<D: Device> Residents<D> {
     pub fn claim(
         &mut self,
         device: &mut D,
-        own: &ResidentUse,
+        used: &ResidentUse,
         bytes: u64,
         will_fill: bool,
     ) -> Result<(D::Buffer, Needs)> {
-        if own.kind == ResidentKind::Application {
-            return Ok((device.import(own.id)?, Needs::Nothing));
+        if used.kind == ResidentKind::Application {
+            return Ok((device.import(used.id)?, Needs::Nothing));
         }
-        let stored = self.entry(own.id, bytes, own.kind);
+        let stored = self.entry(used.id, bytes, used.kind);
         let needs = match stored.emptied_by {
             None => Needs::Nothing,
             Some(_) if will_fill => Needs::Filling,
@@ -170,88 +174,99 @@ impl<D: Device> Residents<D> {
         Ok((stored.memory.insert(memory).clone(), needs))
     }
 
-    /// The replay time and the dependence on order of what a plan writes, if the plan itself takes `seconds`.
-    fn lineage(&self, plan: &Plan, seconds: f64) -> (f64, bool) {
+    /// The replay time of a buffer after a plan that has written it in `seconds`.
+    fn replay_seconds(&self, plan: &Plan, stored: &Stored<D>, seconds: f64, is_real_time: bool) -> f64 {
+        let seconds = seconds.max(LEAST_JOB_SECONDS).max(transfer_seconds(plan.kept_bytes()));
+        if is_real_time {
+            return stored.replay_seconds + seconds.max(snapshot_interval(stored.bytes) / REAL_TIME_JOBS);
+        }
         let inputs = plan
             .residents()
-            .filter(|(.., own)| own.is_input())
-            .filter_map(|(.., own)| self.stored.get(&own.id));
-        let own = (0.0, plan.programs.iter().any(|program| program.depends_on_order));
-        let (before, depends_on_order) = inputs.fold(own, |(most, depends), stored| {
-            (
-                stored.replay_seconds.max(most),
-                depends || stored.depends_on_order && stored.computed_version().is_some(),
-            )
-        });
-        (before + seconds.max(LEAST_JOB_SECONDS).max(transfer_seconds(plan.kept_bytes())), depends_on_order)
+            .filter(|(.., used)| used.is_input())
+            .filter_map(|(.., used)| self.stored.get(&used.id));
+        inputs.map(|input| input.replay_seconds).fold(0.0, f64::max) + seconds
+    }
+
+    /// Buffers that are used alike get different intervals, or their snapshots would all fall in the same moment.
+    pub fn is_snapshot_due(&self, id: u64, stored: &Stored<D>, replay_seconds: f64) -> bool {
+        let interval = snapshot_interval(stored.bytes) * (1.0 + (hash(id) % 64) as f64 / 64.0);
+        replay_seconds >= interval && (self.snapshot_credit >= 0.0 || stored.is_real_time)
     }
 
     /// The snapshots that must be taken before a plan ends, if it has taken `seconds` so far. These are of results that
-    /// the job cannot compute again, of small ones that are due, and of bits that the caller has seen but that could
-    /// come out otherwise.
+    /// running the job again would not give, and of small ones that are due.
     pub fn final_saves(&self, plan: &Plan, seconds: f64) -> Vec<Task> {
-        let mut saves = Vec::new();
-        for (buffer, spec, own) in plan.residents().filter(|(.., own)| own.kind == ResidentKind::Durable) {
-            let Some(stored) = self.stored.get(&own.id).filter(|_| own.contents_after.is_none()) else {
-                continue;
-            };
-            let is_read = || {
-                plan.tasks.iter().any(|task| matches!(task, Task::Read { from, .. } if from.buffer == buffer))
-            };
-            let is_saved = if spec.is_written {
-                let (replay_seconds, depends_on_order) = self.lineage(plan, seconds);
-                let is_small = spec.bytes <= SMALL_BYTES;
-                !plan.has_durable_inputs()
-                    || plan.borrowed_sources().next().is_some()
-                    || depends_on_order && (is_small || is_read())
-                    || is_small && stored.is_snapshot_due(own.id, replay_seconds)
-            } else {
-                stored.depends_on_order && stored.computed_version().is_some() && is_read()
-            };
-            saves.extend(is_saved.then(|| Task::Save(plan.whole(buffer))));
+        let is_due = |result: &Region| {
+            let id = plan.buffer(result.buffer).resident.as_ref()?.id;
+            let stored = self.stored.get(&id).filter(|stored| stored.bytes <= SMALL_BYTES)?;
+            Some(self.is_snapshot_due(
+                id,
+                stored,
+                self.replay_seconds(plan, stored, seconds, stored.is_real_time),
+            ))
+        };
+        plan.durable_results()
+            .filter(|result| !plan.can_replay() || is_due(result) == Some(true))
+            .map(Task::Save)
+            .collect()
+    }
+
+    /// Keeps a plan that has run, with the versions that it read.
+    fn log(
+        &mut self,
+        plan: &Arc<Plan>,
+        stopped: Vec<(usize, u64)>,
+        mut retained_bytes: u64,
+    ) -> Arc<LoggedJob> {
+        let mut inputs = Vec::new();
+        for (_, spec, used) in plan.residents() {
+            let Some(stored) = self.stored.get_mut(&used.id) else { continue };
+            inputs
+                .extend(stored.version.clone().filter(|_| used.is_input()).map(|version| (used.id, version)));
+            if used.cached_from.is_some() && !std::mem::replace(&mut stored.is_source_charged, true) {
+                retained_bytes += spec.bytes;
+            }
         }
-        saves
+        LoggedJob::new(plan, stopped, inputs, retained_bytes, &self.history_size)
     }
 
     /// A plan has run to its end. What it wrote gets a new version, and the plan is logged if that needs it.
-    pub fn record(&mut self, plan: &Arc<Plan>, mut outcome: Outcome, seconds: f64, is_real_time: bool) {
-        let needs_log = plan
-            .durable_results()
-            .any(|result| result.bytes > 0 && !outcome.saved.contains_key(&result.buffer));
-        let logged = needs_log.then(|| {
-            let version = |own: &ResidentUse| Some((own.id, self.stored.get(&own.id)?.version.clone()?));
-            let inputs =
-                plan.residents().filter(|(.., own)| own.is_input()).filter_map(|(.., own)| version(own));
-            let job = LoggedJob::new(
-                plan,
-                outcome.stopped,
-                inputs.collect(),
-                outcome.retained_bytes,
-                &self.history_size,
-            );
-            (job, self.lineage(plan, seconds))
-        });
-        for (buffer, spec, own) in plan.residents() {
-            let Some(stored) = self.stored.get_mut(&own.id).filter(|stored| stored.memory.is_some()) else {
+    pub fn record(&mut self, plan: &Arc<Plan>, outcome: Outcome, seconds: f64, is_real_time: bool) {
+        let Outcome { mut saved, stopped, retained_bytes } = outcome;
+        let needs_log =
+            plan.durable_results().any(|result| result.bytes > 0 && !saved.contains_key(&result.buffer));
+        let logged = needs_log.then(|| self.log(plan, stopped, retained_bytes));
+        let time = |(.., used): (_, _, &ResidentUse)| {
+            Some(self.replay_seconds(plan, self.stored.get(&used.id)?, seconds, is_real_time))
+        };
+        let times: Vec<_> = plan.residents().take_while(|_| needs_log).map(time).collect();
+        self.snapshot_credit += if needs_log { seconds.max(LEAST_JOB_SECONDS) } else { 0.0 };
+        for (at, (buffer, spec, used)) in plan.residents().enumerate() {
+            let Some(stored) = self.stored.get_mut(&used.id).filter(|stored| stored.memory.is_some()) else {
                 continue;
             };
             stored.emptied_by = None;
-            let saved = outcome.saved.remove(&buffer).map(|bytes| Arc::new(bytes) as Bytes);
-            let on_host = own.contents_after.clone().or(saved).map(|bytes| self.history_size.on_host(bytes));
-            match (spec.is_written && own.kind == ResidentKind::Durable, on_host, &logged) {
-                (true, None, Some((job, (seconds, depends_on_order)))) => {
+            let saved = saved.remove(&buffer).map(|bytes| Arc::new(bytes) as Bytes);
+            if saved.is_some()
+                && used.kind == ResidentKind::Durable
+                && !stored.is_real_time
+                && plan.can_replay()
+            {
+                self.snapshot_credit -= snapshot_interval(stored.bytes);
+            }
+            let on_host = used.contents_after.clone().or(saved).map(|bytes| self.history_size.on_host(bytes));
+            match (spec.is_written && used.kind == ResidentKind::Durable, on_host, &logged) {
+                (true, None, Some(job)) => {
                     stored.version = Some(Version::new(job.id, Origin::Job(Arc::clone(job))));
-                    let least = stored.replay_seconds + snapshot_interval(stored.bytes) / REAL_TIME_JOBS;
-                    stored.replay_seconds =
-                        if is_real_time && own.is_input() { seconds.max(least) } else { *seconds };
-                    (stored.depends_on_order, stored.is_real_time) = (*depends_on_order, is_real_time);
+                    (stored.replay_seconds, stored.is_real_time) =
+                        (times[at].unwrap_or_default(), is_real_time);
                 }
                 (true, snapshot, _) => {
                     let old = std::mem::replace(
                         &mut stored.version,
-                        snapshot.map(|own| Version::new(unique_id(), own)),
+                        snapshot.map(|origin| Version::new(unique_id(), origin)),
                     );
-                    (stored.replay_seconds, stored.depends_on_order) = (0.0, false);
+                    stored.replay_seconds = 0.0;
                     if is_real_time {
                         self.cleanup.run(move || drop(old));
                     }
@@ -267,7 +282,7 @@ impl<D: Device> Residents<D> {
     }
 
     /// A job that writes the buffer is going back, and what it wrote is void.
-    pub fn void(&mut self, id: u64, device: &mut D) {
+    pub fn discard_device_copy(&mut self, id: u64, device: &mut D) {
         if let Some(stored) = self.stored.get_mut(&id) {
             stored.emptied_by.get_or_insert("a slice that was changing it failed, and it is not durable");
             stored.memory.take().into_iter().for_each(|memory| device.recycle(memory));
@@ -275,7 +290,7 @@ impl<D: Device> Residents<D> {
         }
     }
 
-    pub fn spoil(&mut self, id: u64) {
+    pub fn mark_contents_lost(&mut self, id: u64) {
         if let Some(stored) = self.stored.get_mut(&id) {
             (stored.emptied_by, stored.version) = (Some("a job that was changing it ended early"), None);
         }

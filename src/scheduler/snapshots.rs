@@ -17,19 +17,20 @@ use crate::{Error, Priority};
 /// A whole buffer in transfers that need no slice of their own, and that take the scheduler little time each.
 fn small_pieces(whole: Region) -> impl Iterator<Item = Region> {
     pieces(0..whole.bytes as usize, SMALL_BYTES as usize)
-        .map(move |own| whole.part(own.start as u64, own.len() as u64))
+        .map(move |piece| whole.part(piece.start as u64, piece.len() as u64))
 }
 
 impl<D: Device> Scheduler<D> {
     /// Starts the snapshots that are due now that `plan` has run. Small buffers get theirs within a job.
     pub(super) fn snapshot_results(&mut self, plan: &Plan) {
-        for (.., own) in plan.residents().filter(|(_, spec, _)| spec.is_written && spec.bytes > SMALL_BYTES) {
-            let Some(stored) = self.residents.stored.get(&own.id) else { continue };
+        for (.., used) in plan.residents().filter(|(_, spec, _)| spec.is_written && spec.bytes > SMALL_BYTES)
+        {
+            let Some(stored) = self.residents.stored.get(&used.id) else { continue };
             // The first shadow is made at once, so that a stream's trial call pays for its memory.
             let needs_shadow =
                 stored.is_real_time && stored.shadow.is_none() && self.has_room_for(stored.bytes);
-            if needs_shadow || stored.is_snapshot_due(own.id, stored.replay_seconds) {
-                self.snapshot(own.id);
+            if needs_shadow || self.residents.is_snapshot_due(used.id, stored, stored.replay_seconds) {
+                self.snapshot(used.id);
             }
         }
         self.bound_history();
@@ -53,7 +54,8 @@ impl<D: Device> Scheduler<D> {
     }
 
     fn snapshot(&mut self, id: u64) {
-        let Some(stored) = self.residents.stored.get(&id).filter(|own| own.can_snapshot() && !self.is_closed)
+        let Some(stored) =
+            self.residents.stored.get(&id).filter(|stored| stored.can_snapshot() && !self.is_closed)
         else {
             return;
         };

@@ -32,7 +32,7 @@ impl<D: Device> Scheduler<D> {
     pub(super) fn submit_next(&mut self, share: f64) -> bool {
         let began = self.device.now();
         self.is_resting = began < self.health.rest_until;
-        if self.is_resting || self.flights.iter().any(|flight| flight.is_guess) {
+        if self.is_resting || self.flights.iter().any(|flight| flight.has_unmeasured_cost) {
             return false;
         }
         self.admit();
@@ -160,12 +160,12 @@ impl<D: Device> Scheduler<D> {
         self.serial += 1;
         let (jobs, slices): (Vec<_>, Vec<_>) = slices.into_iter().unzip();
         let (mut submission, all_contents) = Slice::seal(slices, self.serial);
-        let is_exposed = jobs.iter().any(|job| !self.active[job].channel.status.is_internal);
-        if is_exposed {
+        let accepts_injected_faults = jobs.iter().any(|job| !self.active[job].channel.status.is_internal);
+        if accepts_injected_faults {
             self.faults.damage(&mut submission);
         }
-        let is_guess =
-            jobs.is_empty() || all_contents.iter().any(|contents| self.splitter.is_guess(&contents.load));
+        let has_unmeasured_cost = jobs.is_empty()
+            || all_contents.iter().any(|contents| self.splitter.has_unmeasured_cost(&contents.load));
         let has_first_dispatch = self.note_dispatched(&all_contents);
         let part = |(&job, contents): (&u64, SliceContents)| {
             let (run, expected) = (self.active.get_mut(&job)?, self.splitter.expected(&contents.load));
@@ -185,7 +185,7 @@ impl<D: Device> Scheduler<D> {
             submitted: self.device.now(),
             looked: None,
             watched: (0.0, 0.0),
-            is_guess,
+            has_unmeasured_cost,
             has_first_dispatch,
             effort: 0.0,
         };
@@ -194,7 +194,7 @@ impl<D: Device> Scheduler<D> {
         match submitted {
             Ok(()) => {
                 self.flights.push_back(flight);
-                if is_exposed && self.faults.strikes(Fault::DeviceLoss) {
+                if accepts_injected_faults && self.faults.strikes(Fault::DeviceLoss) {
                     self.lose(
                         &Error::new(ErrorKind::DeviceLost, "the device was lost (simulated)"),
                         None,
@@ -292,7 +292,11 @@ impl<D: Device> Scheduler<D> {
             }
             if let Some((attempt, restore_points, channel)) = run.attempt_mut(contents.attempt) {
                 (attempt.in_flight, attempt.expected) = (attempt.in_flight - 1, attempt.expected - expected);
-                attempt.deliver((contents, reads), [reading.seconds, seen], restore_points, channel);
+                if let Err(error) =
+                    attempt.deliver((contents, reads), [reading.seconds, seen], restore_points, channel)
+                {
+                    self.end(job, Err(error));
+                }
             }
             self.end_if_complete(job);
         }
@@ -333,7 +337,9 @@ impl<D: Device> Scheduler<D> {
         let own: u64 = self
             .active
             .values()
-            .map(|run| run.footprint.own_bytes + run.attempt().map_or(0, |attempt| attempt.staging_bytes()))
+            .map(|run| {
+                run.footprint.temporary_bytes + run.attempt().map_or(0, |attempt| attempt.staging_bytes())
+            })
             .sum();
         let rest = (self.health.rest_until - self.device.now()).max(0.0);
         let wait = rest

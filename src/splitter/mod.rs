@@ -144,7 +144,7 @@ impl Splitter {
 
     /// What `units` of `work` add to a slice that is submitted anyway, if measurements vouch for that.
     pub fn known_cost(&self, work: Work, units: u64) -> Option<f64> {
-        let model = self.models.get(&work).filter(|model| !model.is_guess(units))?;
+        let model = self.models.get(&work).filter(|model| !model.has_unmeasured_cost(units))?;
         let alone =
             model.floor() - self.empty_slice.and(self.shortest)?.min(model.floor()) + model.cost(units);
         Some(if units <= model.shared.0 { alone.min(model.shared.1) } else { alone })
@@ -173,10 +173,10 @@ impl Splitter {
     }
 
     /// Whether `load` is larger than any measurement vouches for. Nothing is queued behind such a slice.
-    pub fn is_guess(&self, load: &Load) -> bool {
+    pub fn has_unmeasured_cost(&self, load: &Load) -> bool {
         load.units
             .iter()
-            .any(|(work, &units)| self.models.get(work).is_none_or(|model| model.is_guess(units)))
+            .any(|(work, &units)| self.models.get(work).is_none_or(|model| model.has_unmeasured_cost(units)))
     }
 
     /// Learns from a slice that ran. Returns true the first time that the smallest slice of some work
@@ -282,7 +282,7 @@ mod tests {
             let mut load = Load::default();
             splitter.add(&mut load, first, 1);
             assert_eq!(splitter.room(&load, second), 0);
-            assert_eq!(splitter.is_guess(&load), first == unknown);
+            assert_eq!(splitter.has_unmeasured_cost(&load), first == unknown);
         }
     }
 }

@@ -78,7 +78,7 @@ impl Model {
         (self.cap, self.tested) = ((cap.min(stage_units as f64) / TRIAL).ceil(), 0.0);
     }
 
-    pub fn is_guess(&self, units: u64) -> bool {
+    pub fn has_unmeasured_cost(&self, units: u64) -> bool {
         units as f64 > self.tested * TOLERANCE
     }
 

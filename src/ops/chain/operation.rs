@@ -68,7 +68,7 @@ impl<'a, P> Operation<'a, ChainOutput<P>> for ChainOperation<'a> {
         results: &mut Results<ChainOutput<P>>,
     ) -> Result<()> {
         // A resumed chain keeps the stages that it had, whatever the device is now.
-        let band = self.saved.as_ref().map_or(context.device.fill(), |saved| saved.band);
+        let band = self.saved.as_ref().map_or(context.device.saturating_workgroups(), |saved| saved.band);
         let (regions, readbacks) = planner::plan(context, &self.definition, band, plan)?;
         if self.definition.checkpoint.is_some() {
             checkpoint::attach(plan, regions, band, self.saved.as_ref(), &self.definition.stopped_after)?;

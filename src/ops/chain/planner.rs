@@ -91,7 +91,7 @@ pub(super) fn plan<'a>(
     planner.fill_buffers()?;
     chain.sections.iter().try_for_each(|section| planner.section(section))?;
     planner.read_outputs()?;
-    context.check_room(planner.plan.own_bytes()).map_err(|error| error.about(chain.name()))?;
+    context.check_room(planner.plan.temporary_bytes()).map_err(|error| error.about(chain.name()))?;
     Ok((planner.regions, planner.readbacks))
 }
 
@@ -286,10 +286,10 @@ impl<'a> Planner<'_, 'a> {
         steps: u32,
     ) -> Stage {
         let device = &self.context.device;
-        let (workgroups, wave) = (window.workgroups(), device.fill() * WAVE_FACTOR);
+        let (workgroups, wave) = (window.workgroups(), device.saturating_workgroups() * WAVE_FACTOR);
         // What was learnt holds only for the same parameters, since one of them may be a loop's length.
         // Tiny stages of one chain are taken to be alike, or each would need a slice to itself.
-        let parameters = match workgroups <= device.fill() {
+        let parameters = match workgroups <= device.saturating_workgroups() {
             true => *self.tiny.entry(program.id).or_insert(bindings.parameters),
             false => bindings.parameters,
         };

@@ -55,7 +55,7 @@ impl<'a> Blocking<'a> {
     /// How many of `rest` go into the next block. Finished blocks should come steadily, but each costs a
     /// pass over the train set, and an upload of it if it `streams`.
     pub fn queries(self, problem: &Problem, rest: &Queries, streams: bool) -> usize {
-        let (train, fill) = (problem.sides(rest)[1], self.device.fill() as usize);
+        let (train, fill) = (problem.sides(rest)[1], self.device.saturating_workgroups() as usize);
         let worthwhile = fill << if self.device.kind == DeviceKind::Software { 23 } else { 26 };
         let wanted =
             (worthwhile / (train.len() * (train.width() + 8))).max(fill * if streams { 16 } else { 2 });
@@ -85,7 +85,7 @@ impl<'a> Blocking<'a> {
     pub fn lanes(self, queries: usize, span_rows: usize, chosen: usize) -> usize {
         let room = self.buffer_bytes / (queries * 4 * GROUP * (chosen + 1));
         let worthwhile = span_rows / GROUP / (LANE_SURPLUS * chosen).max(LEAST_LANE_GROUPS);
-        (self.device.fill() as usize / queries).min(room).min(worthwhile).max(1)
+        (self.device.saturating_workgroups() as usize / queries).min(room).min(worthwhile).max(1)
     }
 
     /// Whether to find candidates by dot products, which take half the arithmetic of differences.

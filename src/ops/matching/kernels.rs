@@ -92,7 +92,8 @@ impl ScanOptions {
         if let Some(own) = self.cooperative {
             return Scan::Cooperative(own);
         }
-        let fills_device = queries.div_ceil(128) * rows.div_ceil(128) >= device.fill() as usize / 8;
+        let fills_device =
+            queries.div_ceil(128) * rows.div_ceil(128) >= device.saturating_workgroups() as usize / 8;
         let may_be_wide = fills_device && !self.is_long() && device.limits.workgroup_bytes >= WIDE_TILE_BYTES;
         match (device.kind, queries) {
             (DeviceKind::Software, ..=4) => Scan::Thin { rows: GROUP },

@@ -2,6 +2,9 @@
 //!
 //! Segments fix the order of summation, so they depend only on the shape and the device. Blocks and panels
 //! only keep buffers within their limits, and change no bit of the result.
+//!
+//! Each segment is summed into a matrix of partial sums, called a plane. A last pass, the fold, adds the planes and applies
+//! alpha and beta.
 
 use super::kernels::{Choice, Variant};
 use super::problem::Problem;
@@ -38,7 +41,7 @@ pub(super) struct Blocking {
 }
 
 /// A dimension to halve, or an operand to gather.
-enum Reduction {
+enum Shrink {
     Block(usize),
     Panel,
     Gather(usize),
@@ -53,7 +56,7 @@ impl Blocking {
         memory: u64,
     ) -> Self {
         let [m, n, k] = problem.shape();
-        let (tile, fill) = (default.tile(), device.fill() as usize);
+        let (tile, saturating) = (default.tile(), device.saturating_workgroups() as usize);
         let tiles = [m.div_ceil(tile[0]), n.div_ceil(tile[1])];
 
         // Where the tiles cannot fill the device, shorter segments of K run side by side.
@@ -63,7 +66,7 @@ impl Blocking {
             k.div_ceil(variant.step()).div_ceil(side_by_side).next_power_of_two()
         };
         let segment_steps =
-            steps_to_fill(fill / 4).max(2).min(steps_to_fill(fill).max(8)).min(MAX_SEGMENT_STEPS);
+            steps_to_fill(saturating / 4).max(2).min(steps_to_fill(saturating).max(8)).min(MAX_SEGMENT_STEPS);
         let segment = segment_steps * variant.step();
         let segments = k.div_ceil(segment);
 
@@ -75,7 +78,7 @@ impl Blocking {
 
         // Blocks that just fill the device deliver steadily. A result that stays there has no need of that.
         // A software device's tiles are small, and a block should be worth several slices.
-        let least = if device.kind == DeviceKind::Software { 6 * fill } else { fill };
+        let least = if device.kind == DeviceKind::Software { 6 * saturating } else { saturating };
         let least = least * (AMPLE_K / k.max(1)).clamp(1, 4);
         let target = match problem.out {
             Some(_) if direct => usize::MAX,
@@ -88,13 +91,14 @@ impl Blocking {
 
         let mut blocking = Self { variant, segment, segments, direct, block, panel: k, gather: [false; 2] };
         // A binding may start up to one alignment early, and is padded at its end.
-        let bound = (device.limits.binding_bytes - 2 * BINDING_ALIGNMENT) as usize / 4;
-        let own = bound.min((memory / BUFFERS_IN_MEMORY / 4) as usize).max(4 * variant.step());
-        while let Some(reduction) = blocking.reduction(problem, bound, own) {
-            match reduction {
-                Reduction::Block(side) => blocking.block[side] = halve(blocking.block[side], tile[side]),
-                Reduction::Panel => blocking.panel = blocking.panel.next_power_of_two() / 2,
-                Reduction::Gather(side) => blocking.gather[side] = true,
+        let max_binding_floats = (device.limits.binding_bytes - 2 * BINDING_ALIGNMENT) as usize / 4;
+        let max_scratch_floats =
+            max_binding_floats.min((memory / BUFFERS_IN_MEMORY / 4) as usize).max(4 * variant.step());
+        while let Some(next_shrink) = blocking.next_shrink(problem, max_binding_floats, max_scratch_floats) {
+            match next_shrink {
+                Shrink::Block(side) => blocking.block[side] = halve(blocking.block[side], tile[side]),
+                Shrink::Panel => blocking.panel = blocking.panel.next_power_of_two() / 2,
+                Shrink::Gather(side) => blocking.gather[side] = true,
             }
         }
         blocking
@@ -105,46 +109,55 @@ impl Blocking {
         self.panel.div_ceil(self.segment).max(1)
     }
 
-    /// What to do about the first thing that is too large: a view that spans more than `bound` values,
-    /// or a buffer of the job's own with more than `own`.
-    fn reduction(&self, problem: &Problem, bound: usize, own: usize) -> Option<Reduction> {
+    /// What to do about the first thing that is too large: a view that spans more than `max_binding_floats` values,
+    /// or a buffer of the job's own with more than `max_scratch_floats`.
+    fn next_shrink(
+        &self,
+        problem: &Problem,
+        max_binding_floats: usize,
+        max_scratch_floats: usize,
+    ) -> Option<Shrink> {
         let [rows, columns] = self.block;
         let can_cut_k = self.panel > self.variant.step();
         for (side, operand) in problem.operands.iter().enumerate() {
             let (lines, layout) = (self.block[side], operand.layout);
             let panel = layout.block(&(0..lines), &(0..self.panel));
             if operand.data.on_device().is_some() && !self.gather[side] {
-                if panel.span() > bound * (4 / operand.data.value_bytes()) {
+                if panel.span() > max_binding_floats * (4 / operand.data.value_bytes()) {
                     return Some(match (longer_side(&panel), can_cut_k) {
-                        (0, _) => Reduction::Block(side),
-                        (_, true) => Reduction::Panel,
-                        (_, false) => Reduction::Gather(side),
+                        (0, _) => Shrink::Block(side),
+                        (_, true) => Shrink::Panel,
+                        (_, false) => Shrink::Gather(side),
                     });
                 }
-            } else if if self.gather[side] { gathered(&panel).1 } else { packed(&panel).1 } > own {
+            } else if if self.gather[side] { gathered(&panel).1 } else { packed(&panel).1 }
+                > max_scratch_floats
+            {
                 let cut_k = can_cut_k && self.panel >= lines;
-                return Some(if cut_k { Reduction::Panel } else { Reduction::Block(side) });
+                return Some(if cut_k { Shrink::Panel } else { Shrink::Block(side) });
             }
         }
         if let Variant::Cooperative(kernel) = self.variant {
             let side = usize::from(columns > rows);
-            if kernel.packed_bytes(self.block[side], self.panel) > (4 * own).min(MAX_PACKED_BYTES) {
+            if kernel.packed_bytes(self.block[side], self.panel)
+                > (4 * max_scratch_floats).min(MAX_PACKED_BYTES)
+            {
                 let cut_k = can_cut_k && self.panel >= self.block[side] / 2;
-                return Some(if cut_k { Reduction::Panel } else { Reduction::Block(side) });
+                return Some(if cut_k { Shrink::Panel } else { Shrink::Block(side) });
             }
         }
         for view in problem.c.iter().chain(&problem.out).filter(|view| view.data.on_device().is_some()) {
             let block = view.layout.block(&(0..rows), &(0..columns));
-            if block.span() > bound {
-                return Some(Reduction::Block(longer_side(&block)));
+            if block.span() > max_binding_floats {
+                return Some(Shrink::Block(longer_side(&block)));
             }
         }
         // The carry takes two planes, and a block of C from the host is padded either way.
         let plane = rows.next_multiple_of(4) * columns.next_multiple_of(4);
         let planes = if self.direct { usize::from(problem.out.is_none()) } else { self.planes().max(2) };
-        (planes * plane > own).then(|| match planes {
-            3.. => Reduction::Panel,
-            _ => Reduction::Block(usize::from(columns > 4 * rows || rows <= 4)),
+        (planes * plane > max_scratch_floats).then(|| match planes {
+            3.. => Shrink::Panel,
+            _ => Shrink::Block(usize::from(columns > 4 * rows || rows <= 4)),
         })
     }
 }

@@ -90,7 +90,7 @@ impl<'a> Matmul<'a> {
 
     /// Waits for the result.
     pub fn run(self) -> Result<Matrix> {
-        let (operation, [rows, columns]) = self.for_new()?;
+        let (operation, [rows, columns]) = self.operation_for_new_matrix()?;
         self.engine.run(operation, Matrix::zeros(rows, columns)?, self.checkpoint)
     }
 
@@ -105,12 +105,12 @@ impl<'a> Matmul<'a> {
         let layout = destination.layout;
         check_shape("the destination", [layout.rows, layout.columns], [self.a.rows(), self.b.columns()])?;
         self.c.get_or_insert(MatrixView { data: Values::F32(Data::from(&[])), layout });
-        self.engine.run(MatmulOperation::new(self.for_existing(None)?), destination, None)
+        self.engine.run(MatmulOperation::new(self.problem_for_destination(None)?), destination, None)
     }
 
     /// Writes the result into a view of a [`Buffer`](crate::Buffer), which must not hold A or B.
     pub fn run_on_device(self, destination: impl Into<MatrixView<'a>>) -> Result<()> {
-        self.engine.run(self.for_device(destination.into())?, NoOutput::<()>::default(), None)
+        self.engine.run(self.operation_for_buffer(destination.into())?, NoOutput::<()>::default(), None)
     }
 
     /// The multiply as a chain keeps it.
@@ -119,7 +119,7 @@ impl<'a> Matmul<'a> {
             return Err(Error::input("a matmul in a chain needs its matrices on the device")
                 .with_hint("`upload` them"));
         }
-        self.for_existing(Some(out))
+        self.problem_for_destination(Some(out))
     }
 
     pub(super) fn problem(&self, out: Option<MatrixView<'a>>) -> Result<Problem<'a>> {
@@ -129,7 +129,7 @@ impl<'a> Matmul<'a> {
     }
 
     /// For a result that is written over something that is there already.
-    fn for_existing(&self, out: Option<MatrixView<'a>>) -> Result<Problem<'a>> {
+    fn problem_for_destination(&self, out: Option<MatrixView<'a>>) -> Result<Problem<'a>> {
         if self.checkpoint.is_some() {
             return Err(crate::checkpoint::result_not_new());
         }
@@ -137,7 +137,7 @@ impl<'a> Matmul<'a> {
     }
 
     /// For a new result, whose shape this also returns.
-    fn for_new(&self) -> Result<(MatmulOperation<'a>, [usize; 2])> {
+    fn operation_for_new_matrix(&self) -> Result<(MatmulOperation<'a>, [usize; 2])> {
         if self.beta != 0.0 && self.c.is_none() {
             return Err(Error::input(format!("beta is {}, but there is no C", self.beta))
                 .with_hint("give one with `c`, or update a matrix with `run_into`"));
@@ -147,8 +147,8 @@ impl<'a> Matmul<'a> {
         Ok((MatmulOperation::new(problem), shape))
     }
 
-    fn for_device(&self, out: MatrixView<'a>) -> Result<MatmulOperation<'a>> {
-        self.for_existing(Some(out)).map(MatmulOperation::new)
+    fn operation_for_buffer(&self, out: MatrixView<'a>) -> Result<MatmulOperation<'a>> {
+        self.problem_for_destination(Some(out)).map(MatmulOperation::new)
     }
 }
 
@@ -160,7 +160,7 @@ impl Matmul<'static> {
 
     /// Starts [`run_on_device`](Self::run_on_device) in the background. It delivers no parts.
     pub fn spawn_on_device(self, destination: impl Into<MatrixView<'static>>) -> Result<Job<(), MatrixPart>> {
-        self.engine.spawn(self.for_device(destination.into())?, NoOutput::default(), None)
+        self.engine.spawn(self.operation_for_buffer(destination.into())?, NoOutput::default(), None)
     }
 
     /// Starts it with a new result, which `create` makes for its shape.
@@ -168,7 +168,7 @@ impl Matmul<'static> {
         self,
         create: impl FnOnce([usize; 2]) -> Result<D>,
     ) -> Result<Job<D::Whole, D::Part>> {
-        let (operation, shape) = self.for_new()?;
+        let (operation, shape) = self.operation_for_new_matrix()?;
         self.engine.spawn(operation, create(shape)?, self.checkpoint)
     }
 }

@@ -93,13 +93,13 @@ fn is_right(engine: &Engine, own: Cooperative) -> Result<bool> {
     let [m, n, k] = [own.tile()[0] - 3, own.tile()[1] + 5, 70];
     let value =
         |row: usize, column: usize| (1 + (row * 7919 + column * 104_729) % 8191) as f32 / 8191.0 + 0.5;
-    let lead = if own.planes == 2 { 131_072.0 } else { 1.0 };
+    let lead = if own.f16_parts == 2 { 131_072.0 } else { 1.0 };
     let a = Matrix::from_fn(m, k, |row, at| if at == 0 && row % 2 == 1 { lead } else { value(row, at) });
     let b = Matrix::from_fn(k, n, |at, column| if at == 0 { 0.0 } else { value(column + m, at) });
     let problem = Problem::new([a.view(), b.view()], (1.0, 0.0), None, None)?;
     let check = Check(Problem { is_check: true, ..problem }, Variant::Cooperative(own));
     let (got, tolerance) =
-        (engine.run(check, Matrix::zeros(m, n)?, None)?, if own.planes == 2 { 5e-6 } else { 1e-3 });
+        (engine.run(check, Matrix::zeros(m, n)?, None)?, if own.f16_parts == 2 { 5e-6 } else { 1e-3 });
     Ok((0..m * n).all(|at| {
         let exact: f64 = (0..k).map(|i| f64::from(a[(at / n, i)]) * f64::from(b[(i, at % n)])).sum();
         (f64::from(got.values()[at]) - exact).abs() <= tolerance * exact

@@ -18,7 +18,7 @@ const DEPTH: usize = 32;
 pub(super) struct Cooperative {
     fragments: Fragments,
     /// The f16 parts of a value: two for an f32 result.
-    pub planes: usize,
+    pub f16_parts: usize,
     /// Down and across: the subgroups of a workgroup, and the fragments of a subgroup.
     subgroups: [usize; 2],
     held: [usize; 2],
@@ -26,17 +26,18 @@ pub(super) struct Cooperative {
 
 impl Cooperative {
     /// The default first, and then others that give the same bits.
-    pub fn candidates(context: &DeviceContext, planes: usize, [m, n, k]: [usize; 3]) -> Vec<Self> {
+    pub fn candidates(context: &DeviceContext, f16_parts: usize, [m, n, k]: [usize; 3]) -> Vec<Self> {
         let Some(fragments) = context.device.fragments else { return Vec::new() };
         // Fragments of 8 run on the units that do plain f32, where three products cannot gain.
-        let has_gain = !fragments.are_emulated && (planes == 1 || fragments.side == 16);
+        let has_gain = !fragments.are_emulated && (f16_parts == 1 || fragments.side == 16);
         let is_large =
-            m.min(n).min(k) >= 128 * planes && m as f64 * n as f64 * k as f64 >= f64::from(1 << 29);
-        let (large, small) = ([[2, 2 * planes], [4, 4 / planes]], [[2, 2], [2, 2]]);
-        let fills_device = m.div_ceil(128) * n.div_ceil(128) >= context.device.fill() as usize / 8;
+            m.min(n).min(k) >= 128 * f16_parts && m as f64 * n as f64 * k as f64 >= f64::from(1 << 29);
+        let (large, small) = ([[2, 2 * f16_parts], [4, 4 / f16_parts]], [[2, 2], [2, 2]]);
+        let fills_device =
+            m.div_ceil(128) * n.div_ceil(128) >= context.device.saturating_workgroups() as usize / 8;
         let own = if fills_device { [large, small] } else { [small, large] };
-        let tilings: &[_] = match (fragments.side, fragments.lanes, planes) {
-            // Two planes need a sum of fragments, which Metal does not have.
+        let tilings: &[_] = match (fragments.side, fragments.lanes, f16_parts) {
+            // Two parts need a sum of fragments, which Metal does not have.
             (.., 2) if context.device.backend == Backend::Metal => &[],
             _ if !context.validation.wants(has_gain && is_large) => &[],
             _ if fragments.are_emulated => &[[[2, 2], [2, 2]], [[1, 2], [2, 2]]],
@@ -47,7 +48,7 @@ impl Cooperative {
         let fits = |own: &Self| own.workgroup_bytes() <= context.device.limits.workgroup_bytes as usize;
         tilings
             .iter()
-            .map(|&[subgroups, held]| Self { fragments, planes, subgroups, held })
+            .map(|&[subgroups, held]| Self { fragments, f16_parts, subgroups, held })
             .filter(fits)
             .collect()
     }
@@ -56,9 +57,9 @@ impl Cooperative {
         [0, 1].map(|side| self.subgroups[side] * self.held[side] * self.fragments.side)
     }
 
-    /// Each step ends with a pass over the tile's sums. One plane has no scales to keep local, and half the time.
+    /// Each step ends with a pass over the tile's sums. One part has no scales to keep local, and half the time.
     pub fn step(self) -> usize {
-        match self.planes {
+        match self.f16_parts {
             _ if self.fragments.are_emulated => 256,
             2 => 4096,
             _ => 8192,
@@ -67,19 +68,19 @@ impl Cooperative {
 
     /// The length of K that is summed from zero, and that it is padded to.
     fn run(self) -> usize {
-        128 / self.planes
+        128 / self.f16_parts
     }
 
     fn workgroup_bytes(self) -> usize {
         let (lines, side) = (self.tile().iter().sum::<usize>(), self.fragments.side);
-        lines * (2 * self.planes * DEPTH + 4)
+        lines * (2 * self.f16_parts * DEPTH + 4)
             + 16 * side
             + 4 * side * side * self.subgroups[0] * self.subgroups[1]
             + 16
     }
 
     pub fn packed_bytes(self, lines: usize, k: usize) -> usize {
-        lines * self.padded(k) * 2 * self.planes
+        lines * self.padded(k) * 2 * self.f16_parts
     }
 
     pub fn padded(self, k: usize) -> usize {
@@ -93,16 +94,16 @@ impl Cooperative {
     }
 
     pub fn family(self) -> String {
-        format!("{}{}", ["half", "split"][self.planes - 1], self.subgroups[0] * self.subgroups[1])
+        format!("{}{}", ["half", "split"][self.f16_parts - 1], self.subgroups[0] * self.subgroups[1])
     }
 
     /// `operands` declares A and B.
     pub fn wgsl(self, operands: &str) -> String {
-        let (Self { fragments: Fragments { side, lanes, .. }, planes, subgroups, held }, [rows, columns]) =
+        let (Self { fragments: Fragments { side, lanes, .. }, f16_parts, subgroups, held }, [rows, columns]) =
             (self, self.tile());
-        let words = |lines: usize| lines * planes * DEPTH / 8 / (subgroups[0] * subgroups[1] * lanes);
+        let words = |lines: usize| lines * f16_parts * DEPTH / 8 / (subgroups[0] * subgroups[1] * lanes);
         let constants = [
-            ("PLANES", planes),
+            ("PLANES", f16_parts),
             ("DEPTH", DEPTH),
             ("RUN", self.run()),
             ("STEP", self.step()),
@@ -112,7 +113,7 @@ impl Cooperative {
             ("ACROSS", held[1]),
             ("FRAGMENTS", held[0] * held[1]),
             // Metal documents no sum of fragments, so the kernel that it uses must not contain one.
-            ("TOTALLED", held[0] * held[1] * (planes - 1)),
+            ("TOTALLED", held[0] * held[1] * (f16_parts - 1)),
             ("LAYERS", DEPTH / side),
             ("SLABS", self.run() / DEPTH),
             ("A_WORDS", words(rows)),
@@ -125,22 +126,22 @@ impl Cooperative {
     /// The kernel that packs an operand, and the lines and the length of K that one workgroup takes.
     pub fn packer(self, context: &DeviceContext, load: Load) -> Result<(Arc<Program>, [usize; 2])> {
         let invocations = if self.fragments.are_emulated { 32 } else { 256 };
-        // Neighbours read neighbouring memory. Two planes read a step twice, which must stay in the cache meanwhile.
-        let quads = match (load.is_along_k(), self.planes) {
+        // Neighbours read neighbouring memory. Two parts read a step twice, which must stay in the cache meanwhile.
+        let quads = match (load.is_along_k(), self.f16_parts) {
             (true, 2) => 1,
             (true, _) | (false, 2) => 4,
             (false, _) => 16,
         };
-        let chunk = if self.planes == 2 { self.step() } else { 8 * invocations / quads };
+        let chunk = if self.f16_parts == 2 { self.step() } else { 8 * invocations / quads };
         let constants = [
-            ("PLANES", self.planes),
+            ("PLANES", self.f16_parts),
             ("DEPTH", DEPTH),
             ("RUN", self.run()),
             ("CHUNK", chunk),
             ("QUADS", quads),
             ("INVOCATIONS", invocations),
         ];
-        let name = format!("matmul_pack{}_{}", self.planes, load.name());
+        let name = format!("matmul_pack{}_{}", self.f16_parts, load.name());
         let program =
             context.trusted(name, || self.fragments.wgsl(&(load.wgsl("a", 1, "m") + PACK), &constants))?;
         Ok((program, [4 * quads, chunk]))

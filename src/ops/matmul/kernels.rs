@@ -63,7 +63,7 @@ impl Variant {
         if software {
             return vec![Self::Software { shuffles }];
         }
-        let fills_device = m.div_ceil(128) * n.div_ceil(128) >= device.fill() as usize / 8;
+        let fills_device = m.div_ceil(128) * n.div_ceil(128) >= device.saturating_workgroups() as usize / 8;
         let has_room = device.limits.workgroup_bytes >= WIDE_TILE_BYTES;
         let tiles: &[_] = match m {
             ..=16 => &[[16, 128]],

@@ -36,7 +36,7 @@ struct Planner<'p, 'a> {
     sums: Option<Region>,
     carry: Option<Region>,
     out: Option<Region>,
-    /// The two packed operands, and their notes.
+    /// For cooperative matrices: the two operands as f16, and the notes, which hold the scale of each line in each step.
     packed: [ReusedBuffer; 3],
 }
 

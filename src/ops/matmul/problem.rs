@@ -30,11 +30,12 @@ pub(super) type Rect = [Range<usize>; 2];
 
 #[derive(Clone, Debug)]
 pub(crate) struct Problem<'a> {
-    /// A, and the transpose of B: each has a row for every line and a column for every k.
+    /// A as M x K, and B transposed as N x K. A row of either is called a line.
     pub operands: [MatrixView<'a>; 2],
     pub alpha: f32,
     pub beta: f32,
-    /// C, unless beta is 0 or C is `out` itself. One with no values stands for the caller's memory that is updated in place.
+    /// C, unless beta is 0 or C is `out` itself. For `run_into`, C can be the output, which the job's driver holds. The view here
+    /// then has only its layout, and no values.
     pub c: Option<MatrixView<'a>>,
     /// Where the result goes, if it stays on the device.
     pub out: Option<MatrixView<'a>>,

@@ -83,29 +83,29 @@ impl<'a> Spmv<'a> {
 
     /// Waits for the result.
     pub fn run(self) -> Result<Vec<f32>> {
-        let (operation, output) = self.for_new()?;
+        let (operation, output) = self.operation_for_new_vector()?;
         self.engine.run(operation, output, self.checkpoint)
     }
 
     /// Writes the result into the caller's memory. After a failure, each element is final or untouched.
     pub fn run_into(self, destination: &mut [f32]) -> Result<()> {
-        let problem = self.for_existing(None, destination.len())?;
+        let problem = self.problem_for_destination(None, destination.len())?;
         self.engine.run(SpmvOperation::new(problem), destination, None)
     }
 
     /// Writes the result into a buffer, which must not be x.
     pub fn run_on_device(self, destination: &Buffer<f32>) -> Result<()> {
-        self.engine.run(self.for_device(destination)?, NoOutput::<()>::default(), None)
+        self.engine.run(self.operation_for_buffer(destination)?, NoOutput::<()>::default(), None)
     }
 
     /// Compiles the kernels that the product would use, so that it does not wait for them.
     pub fn prepare(&self) -> Result<()> {
-        self.for_new().and_then(|(operation, output)| self.engine.prepare(operation, output))
+        self.operation_for_new_vector().and_then(|(operation, output)| self.engine.prepare(operation, output))
     }
 
     /// The product as a chain keeps it.
     pub(in crate::ops) fn in_chain(&self, out: &Buffer<f32>) -> Result<Problem<'a>> {
-        let problem = self.for_existing(Some(out), out.len())?;
+        let problem = self.problem_for_destination(Some(out), out.len())?;
         if problem.y.iter().chain([&problem.x]).any(|vector| vector.on_device().is_none()) {
             return Err(Error::input("a sparse product in a chain needs its vectors on the device")
                 .with_hint("`upload` them"));
@@ -114,33 +114,33 @@ impl<'a> Spmv<'a> {
     }
 
     /// For a result that is written over something that is there already.
-    fn for_existing(&self, out: Option<&Buffer<f32>>, len: usize) -> Result<Problem<'a>> {
+    fn problem_for_destination(&self, out: Option<&Buffer<f32>>, len: usize) -> Result<Problem<'a>> {
         if self.checkpoint.is_some() {
             return Err(crate::checkpoint::result_not_new());
         }
         Problem { out: out.cloned(), ..self.problem.clone() }.checked(self.transpose, Some(len))
     }
 
-    fn for_new(&self) -> Result<(SpmvOperation<'a>, Vec<f32>)> {
+    fn operation_for_new_vector(&self) -> Result<(SpmvOperation<'a>, Vec<f32>)> {
         let problem = self.problem.clone().checked(self.transpose, None)?;
         let output = zeroed(problem.matrix.rows())?;
         Ok((SpmvOperation::new(problem), output))
     }
 
-    fn for_device(&self, out: &Buffer<f32>) -> Result<SpmvOperation<'a>> {
-        self.for_existing(Some(out), out.len()).map(SpmvOperation::new)
+    fn operation_for_buffer(&self, out: &Buffer<f32>) -> Result<SpmvOperation<'a>> {
+        self.problem_for_destination(Some(out), out.len()).map(SpmvOperation::new)
     }
 }
 
 impl Spmv<'static> {
     /// Starts the product in the background. Ranges of the result arrive in order as they finish.
     pub fn spawn(self) -> Result<Job<Vec<f32>, VectorPart>> {
-        let (operation, output) = self.for_new()?;
+        let (operation, output) = self.operation_for_new_vector()?;
         self.engine.spawn(operation, output, self.checkpoint)
     }
 
     /// Starts [`run_on_device`](Self::run_on_device) in the background. It delivers no parts.
     pub fn spawn_on_device(self, destination: &Buffer<f32>) -> Result<Job<(), VectorPart>> {
-        self.engine.spawn(self.for_device(destination)?, NoOutput::default(), None)
+        self.engine.spawn(self.operation_for_buffer(destination)?, NoOutput::default(), None)
     }
 }

@@ -197,7 +197,7 @@ impl<'p, 'a> Planner<'p, 'a> {
         let (tiling, device) = (&self.tiling, &self.context.device);
         let (most_rows, most_entries) = match out {
             Vector::Device(_) => (self.bound_values, self.own_values.saturating_mul(tiling.variant.tile / 4)),
-            _ => (self.own_values, (device.fill() as usize) << 14),
+            _ => (self.own_values, (device.saturating_workgroups() as usize) << 14),
         };
         let run = tiling.longest_run(start, |tiles| {
             tiling.rows(tiles).len() <= most_rows && tiling.entries(tiles).len() <= most_entries
@@ -353,7 +353,8 @@ impl<'p, 'a> Planner<'p, 'a> {
     /// How many products in a row are worth one trip of the vector to the host and back.
     fn products_a_trip(&self) -> u64 {
         let device = &self.context.device;
-        let entries = f64::from(device.fill()) * if device.kind == DeviceKind::Software { 2e6 } else { 6e7 };
+        let entries = f64::from(device.saturating_workgroups())
+            * if device.kind == DeviceKind::Software { 2e6 } else { 6e7 };
         (entries / self.weight(&(0..self.tiling.csr.shape[0]))).ceil() as u64
     }
 }

@@ -1,5 +1,6 @@
 //! The scheduler and the splitter together, against the simulated GPU.
 
+mod durable;
 mod platforms;
 mod sharing;
 
