@@ -1,6 +1,6 @@
 //! What the rewrite and slicing cost a user's kernel, beside the untouched shader in plain wgpu.
 //!
-//! Parts: `compute`, `memory`, `chain`, `matmul`. Both sides' results are compared before either is timed.
+//! Parts: `compute`, `memory`, `chain`, `matmul`, `loops`. Both sides' results are compared before either is timed.
 
 mod common;
 
@@ -44,11 +44,15 @@ fn compare(engine: &Engine, raw: &Raw, case: &Case) -> Outcome {
     let Case { name, grid, stages, .. } = *case;
     let start = random(grid[0] * grid[1] * case.values, 1);
     let (kernel, x, y) = (Kernel::new(name, &case.wgsl)?, engine.upload(&start)?, engine.upload(&start)?);
-    let mut ours = || {
+    let chain = || {
         let (rounds, stages) = if case.spelt_out { (1, stages) } else { (stages as u64, 1) };
-        let chain = engine.chain().input("x", &x).input("y", &y);
-        Ok(chain.repeat(rounds, (0..stages).map(|_| kernel.workgroups(grid))).run().map(drop)?)
+        engine
+            .chain()
+            .input("x", &x)
+            .input("y", &y)
+            .repeat(rounds, (0..stages).map(|_| kernel.workgroups(grid)))
     };
+    let mut ours = || Ok(chain().run().map(drop)?);
     let raw_y = raw.upload(&start);
     let dispatch = raw.prepare(
         &case.wgsl,
@@ -62,11 +66,16 @@ fn compare(engine: &Engine, raw: &Raw, case: &Case) -> Outcome {
         return Err(format!("{name}: the results differ").into());
     }
     let [ours, theirs] = race(11, [&mut ours, &mut theirs])?;
+    let job = chain().spawn()?;
+    let control = job.control();
+    let report = job.wait().map(|_| control.report())?;
     println!(
-        "{name:<44} {:9.3} ms, plain wgpu {:9.3} ms, ratio {:.3}",
+        "{name:<44} {:9.3} ms, plain wgpu {:9.3} ms, ratio {:.3}, {} slices, {} suspensions",
         ours * 1e3,
         theirs * 1e3,
-        ours / theirs
+        ours / theirs,
+        report.slices,
+        report.suspensions
     );
     Ok(())
 }
@@ -110,6 +119,21 @@ fn main() -> Outcome {
         if selected("matmul") {
             let (wgsl, grid, values) = (wgsl.into(), [side / tile; 2], tile * tile);
             compare(&engine, &raw, &Case { name, wgsl, grid, values, stages: 1, spelt_out: false })?;
+        }
+    }
+    let (bodies, turns) = if side == 256 { (1024, 50_000) } else { (1 << 18, 10_000_000) };
+    let alone = format!("{BINDINGS} {COMPUTE_BOUND} const TURNS = {turns}u;");
+    for (name, wgsl, grid, values) in [
+        ("Mandelbrot", include_str!("kernels/mandelbrot.wgsl"), [side / 8; 2], 256),
+        ("n-body", include_str!("kernels/nbody.wgsl"), [bodies / 256, 1], 1024),
+        ("one workgroup with a long loop", &alone, [1, 1], 1024),
+    ] {
+        if selected("loops") {
+            compare(
+                &engine,
+                &raw,
+                &Case { name, wgsl: wgsl.into(), grid, values, stages: 1, spelt_out: false },
+            )?;
         }
     }
     Ok(())

@@ -86,7 +86,7 @@ pub use monitor::{Load, Trace};
 pub use ops::{
     Binding, BufferPart, Burn, Call, Chain, Component, Declaration, Descriptors, EntryPoint, Instance,
     Kernel, Match, MatchPart, Matches, Matmul, MatrixPart, Metric, Nearest, Outputs, Precision, Procedure,
-    Requirements, SavedState, SparseMatrix, Spmv, SpmvKernel, Stage, Twin,
+    Requirements, SavedState, SparseMatrix, Spmv, SpmvKernel, Stage, Twin, UnsuspendedLoop,
 };
 pub use out_of_bounds::{AccessKind, OutOfBounds, OutOfBoundsAccess};
 #[cfg(feature = "server")]

@@ -25,7 +25,7 @@ fn the_report_has_every_field() {
     let report = folder.json("r.json");
     let fields: Vec<_> = report.as_object().unwrap().keys().map(String::as_str).collect();
     let expected = "ok error device backend kernels timing slices slice_ms compute_ms wall_ms partials first_partial_ms \
-        recoveries resumed_fraction peak_device_bytes";
+        recoveries resumed_fraction suspensions peak_device_bytes";
     assert_eq!(fields.join(" "), expected);
     assert!(report["ok"] == true && report["error"].is_null() && report["slices"].as_u64() > Some(1));
     assert!(report["slice_ms"]["p50"].as_f64() <= report["slice_ms"]["max"].as_f64());
@@ -94,7 +94,10 @@ fn devices_are_listed_and_can_be_chosen_by_index_or_name() {
 fn the_demo_fills_in_checks_and_charts() {
     let shown = stdout(&Folder::new().succeed("demo --seconds 1"));
     assert_eq!(shown.lines().filter(|line| line.contains('▓')).count(), 12, "{shown}");
-    assert!(["Checked all", "watchdog ┼", "Speed:"].iter().all(|part| shown.contains(part)), "{shown}");
+    assert!(
+        ["Checked all", "It was suspended", "watchdog ┼", "Speed:"].iter().all(|part| shown.contains(part)),
+        "{shown}"
+    );
 }
 
 #[cfg(unix)]

@@ -45,7 +45,7 @@ textured: cannot run
 fn json_has_the_same_facts() {
     let output = check(KERNELS, "--entry plain --json");
     let list = json!({ "name": "list", "group": 1, "binding": 0, "address_space": "storage, read_write", "type": "List", "min_bytes": 32 });
-    let entry = json!({ "name": "plain", "workgroup_size": [8, 2, 1], "bindings": [list], "features": [] });
+    let entry = json!({ "name": "plain", "workgroup_size": [8, 2, 1], "bindings": [list], "features": [], "unsuspended_loops": [] });
     let expected = json!({ "file": "k.wgsl", "ok": true, "error": null, "entry_points": [entry] });
     assert_eq!(
         (output.status.code(), serde_json::from_slice::<Value>(&output.stdout).unwrap()),

@@ -13,12 +13,19 @@ fn finish<T, P>(job: Result<Job<T, P>>) -> Result<(T, Control)> {
 
 /// `operation` runs on a fresh engine, calls `arm` just before its job, and returns the result and the job.
 fn survives<T: PartialEq>(operation: impl Fn(&Engine, &dyn Fn()) -> Result<(T, Control)>) {
-    let engine = || Engine::builder().memory_limit(4 << 20).build().unwrap();
+    survives_on(|| Engine::builder().memory_limit(4 << 20).build().unwrap(), 4, operation);
+}
+
+/// Faults strike at every position up to `dense`, and then at ever wider steps.
+fn survives_on<T: PartialEq>(
+    engine: impl Fn() -> Engine,
+    dense: u64,
+    operation: impl Fn(&Engine, &dyn Fn()) -> Result<(T, Control)>,
+) {
     let (clean, _) = operation(&engine(), &|| ()).unwrap();
     let (loss, cut, drop) = (Fault::DeviceLoss, Fault::CutSlice, Fault::DroppedTransfer);
     for faults in [&[(loss, 0)][..], &[(cut, 0)], &[(drop, 0)], &[(loss, 0), (loss, 1), (cut, 2)]] {
-        // Every early position, and then ever wider steps.
-        for position in std::iter::successors(Some(0), |position| Some(position + 1 + position / 4)) {
+        for position in std::iter::successors(Some(0), |position| Some(position + 1 + position / dense)) {
             let engine = engine();
             let arm = || faults.iter().for_each(|&(fault, later)| engine.inject(fault, position + later));
             let (result, job) =
@@ -122,6 +129,24 @@ fn a_kernel_that_changes_a_buffer_in_place() {
         arm();
         let chain = engine.chain().in_out("values", words(100_000)).repeat(3, [increment.count([100_000])]);
         finish(chain.spawn()).and_then(|(mut outputs, job)| Ok((outputs.take::<u32>("values")?, job)))
+    });
+}
+
+#[test]
+fn a_chain_with_suspended_workgroups() {
+    let (suspended, increment) = (kernel("suspended"), kernel("increment"));
+    let engine = || Engine::builder().fuel(100).build().unwrap();
+    survives_on(engine, u64::MAX, |engine, arm| {
+        arm();
+        let round = [
+            suspended.count([20]).entry("alone"),
+            increment.count([24]),
+            suspended.workgroups([3]).entry("together"),
+        ];
+        let (mut outputs, job) =
+            finish(engine.chain().in_out("values", words(24)).set("turns", 300).repeat(2, round).spawn())?;
+        assert!(job.report().suspensions > 100);
+        Ok((outputs.take::<u32>("values")?, job))
     });
 }
 

@@ -161,7 +161,7 @@ fn every_workgroup_of_any_grid_is_visited_exactly_once() {
 }
 
 #[test]
-fn a_long_loop_is_right_with_steps_and_never_silently_wrong_without() {
+fn a_long_loop_is_right_with_steps_and_without() {
     let (kernel, start) = (kernel("long_loop"), words(20));
     let advance = |&value: &u32| {
         (0..100_000).fold(value, |value: u32, turn| value.wrapping_mul(1_664_525).wrapping_add(turn))
@@ -173,14 +173,7 @@ fn a_long_loop_is_right_with_steps_and_never_silently_wrong_without() {
     for engine in &ENGINES[1..] {
         assert_eq!(run(engine, kernel.count([20]).entry("stepped").steps(100_000)).unwrap(), expected);
     }
-    let whole = run(engine(), kernel.count([20]).entry("whole"));
-    assert!(whole.is_err() || !engine().device().driver.contains("llvmpipe Mesa 22."));
-    match whole {
-        Ok(values) => assert_eq!(values, expected),
-        Err(error) => {
-            assert!(error.message().contains("65,535") && error.hint().unwrap().contains("steps"), "{error}")
-        }
-    }
+    assert_eq!(run(engine(), kernel.count([20]).entry("whole")).unwrap(), expected);
 }
 
 #[test]

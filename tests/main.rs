@@ -37,6 +37,8 @@ mod server_guards;
 mod shared_data;
 mod sharing;
 mod spmv;
+mod suspension;
+mod suspension_random;
 mod text;
 mod twins;
 mod watchdog;

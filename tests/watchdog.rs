@@ -173,7 +173,8 @@ fn six_million_nonzeros_are_multiplied_in_short_submissions() {
 fn a_workgroup_that_is_killed_for_its_length_is_not_submitted_again() {
     let slow = "@group(0) @binding(0) var<storage, read_write> values: array<u32>;
         @compute @workgroup_size(1024) fn main(@builtin(local_invocation_index) at: u32) {
-            for (var turn = 0u; turn < 60000u; turn++) { TURNS }
+            // A loop that only some invocations run, and that has a subgroup operation, cannot be suspended.
+            for (var turn = at % 2u; turn < 60000u; turn++) { TURNS values[at] += subgroupAdd(turn); }
         }";
     let folder = Folder::new()
         .with("slow.wgsl", slow.replace("TURNS", &"values[values[at] % 1024u] += turn;".repeat(16)));
@@ -181,4 +182,26 @@ fn a_workgroup_that_is_killed_for_its_length_is_not_submitted_again() {
     let message = stderr(&run.output);
     assert_eq!((run.output.status.code(), run.count("killed")), (Some(1), 1), "{message}");
     assert!(message.contains("slow.wgsl") && !message.contains("stable"), "{message}");
+}
+
+#[test]
+#[ignore = "needs ../shared"]
+fn kernels_with_long_loops_finish_unchanged_with_nothing_killed() {
+    let folder = Folder::new();
+    for (name, options) in [
+        ("long_loop", "--workgroups 1 --shape data=128 --set nIter=3000000"),
+        (
+            "escape_time",
+            "--count 512,512 --shape out=262144 --set p.centre=0,0 --set p.scale=40 --set p.max_iter=5000000 --set p.size=512,512",
+        ),
+        (
+            "last_round_is_slow",
+            "--entry tick:1 --entry main:2048 --repeat 60 --shape y=131072 --shape turns=1 --shape round=1",
+        ),
+    ] {
+        let kernel = common::command::shared(&format!("cases/kernels/{name}.wgsl"));
+        let run = watch(&folder, "WATCHDOG_MS=1000", &format!("run {} {options}", kernel.display()));
+        println!("{name}: 99% of the time in submissions of under {} ms", run.weighted_quantile(0.99));
+        assert!(run.output.status.success() && run.count("killed") == 0, "{name}: {}", stderr(&run.output));
+    }
 }

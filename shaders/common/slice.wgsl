@@ -32,6 +32,18 @@ struct Window {
     kernel: u32,
     // Always 1.
     one: u32,
+    // The rest is for `suspend.wgsl`. The ticket tells this dispatch from the job's others, unless it is RESUMING.
+    ticket: u32,
+    // The fuel of an invocation, and the amount in which a slice counts what its workgroups have used.
+    fuel: u32,
+    quantum: u32,
+    slot_mask: u32,
+    frames_at: u32,
+    frame_words: u32,
+    // In a dispatch that resumes, the workgroups from this place on are new.
+    started_below: u32,
+    // Whether it counts the workgroups that it leaves unfinished.
+    tallies: u32,
 }
 
 // What an invocation would be told by one dispatch of the whole grid.

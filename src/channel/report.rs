@@ -64,6 +64,8 @@ pub struct Report {
     pub first_partial: Option<Duration>,
     /// How often it went back to a known state, after a lost device or a failed proof.
     pub recoveries: u64,
+    /// How many times a workgroup was suspended in a long loop.
+    pub suspensions: u64,
     /// The share of the work that came from a checkpoint.
     pub resumed_fraction: f64,
     /// The most memory that it held on the device, staging included.

@@ -72,6 +72,7 @@ struct Record {
     first_part: Option<Duration>,
     peak_bytes: u64,
     recoveries: u64,
+    suspensions: u64,
     resumed: f64,
     failure: Option<Error>,
     wall: Option<Duration>,
@@ -201,6 +202,7 @@ impl Status {
         (record.count, record.longest) = (report.slices, report.longest_slice);
         (record.first_submitted, record.last_seen) = (Some(0.0), report.compute.as_secs_f64());
         (record.recoveries, record.peak_bytes) = (report.recoveries, report.peak_device_bytes);
+        record.suspensions = report.suspensions;
         record.timestamp_lead = (report.timing == Timing::Timestamps).into();
     }
 
@@ -212,6 +214,10 @@ impl Status {
     pub fn set_paused(&self, paused: bool) {
         let mut record = lock(&self.record);
         (record.paused, record.last_advance) = (paused, None);
+    }
+
+    pub fn suspended(&self, workgroups: u32) {
+        lock(&self.record).suspensions += u64::from(workgroups);
     }
 
     pub fn recovered(&self) {
@@ -271,6 +277,7 @@ impl Status {
             partials: record.parts,
             first_partial: record.first_part.filter(|_| record.parts > 0),
             recoveries: record.recoveries,
+            suspensions: record.suspensions,
             resumed_fraction: record.resumed,
             peak_device_bytes: record.peak_bytes,
         }

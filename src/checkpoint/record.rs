@@ -36,6 +36,7 @@ impl Fingerprint {
 }
 
 /// One of a record's fields, to be written.
+#[derive(Clone)]
 pub(crate) enum Field {
     Number(u64),
     Bytes(crate::util::Bytes),

@@ -8,6 +8,7 @@ use super::handle::Engine;
 use crate::channel::{Event, Inbox, InboxReceiver, WorkerThread};
 use crate::cpu::Cpu;
 use crate::gpu::{self, Gpu};
+use crate::kernel::Loops;
 use crate::monitor::{Monitor, Recorder};
 use crate::plan::{DeviceContext, KernelValidation, Optional, Tuning};
 use crate::scheduler::{Scheduler, Settings, SharedScheduler};
@@ -44,6 +45,7 @@ pub struct EngineBuilder {
     baseline: bool,
     pub(crate) optional: Option<Optional>,
     no_tuning: bool,
+    fuel: Option<u32>,
 }
 
 impl Engine {
@@ -98,6 +100,12 @@ impl EngineBuilder {
     /// Whether to try kernels that give the same bits, and remember the fastest on disk. The default is true.
     pub fn tuning(self, tuning: bool) -> Self {
         Self { no_tuning: !tuning, ..self }
+    }
+
+    /// For tests: gives an invocation less fuel for each dispatch than it would get. With 1, it is suspended at every iteration.
+    #[doc(hidden)]
+    pub fn fuel(self, fuel: u32) -> Self {
+        Self { fuel: Some(fuel), ..self }
     }
 
     /// The most jobs that may have been started and not have ended. The default is 4,096.
@@ -204,8 +212,13 @@ impl EngineBuilder {
         let release = move |resident| scheduler.send(Event::Release { resident });
         let tuning = if self.no_tuning || cfg!(test) { Tuning::default() } else { Tuning::of(&info) };
         let validation = KernelValidation::new(self.optional.unwrap_or_else(Optional::from_env));
-        let context =
-            Arc::new(DeviceContext::new(info.clone(), memory_limit, release).with(validation, tuning));
+        let mut context = DeviceContext::new(info.clone(), memory_limit, release).with(validation, tuning);
+        context.loops = if self.no_split {
+            Loops::RunWhole
+        } else {
+            Loops::Suspend { fuel: self.fuel, follows_suspendable: false }
+        };
+        let context = Arc::new(context);
         let settings = Settings {
             budget,
             timeout,

@@ -8,6 +8,7 @@ use naga::valid::Capabilities;
 use naga::{AddressSpace, Module, ShaderStage, TypeInner};
 
 use super::limits::{check_binding_numbers, check_device, check_size};
+use super::passes::{Outline, Target};
 use super::reflect::{Variable, variables};
 use super::source::{Source, on_large_stack};
 use crate::{DeviceInfo, DeviceKind, Error, Limits, Result};
@@ -30,6 +31,8 @@ pub(crate) struct Needs {
     pub workgroup_size: [Option<u32>; 3],
     pub variables: Vec<Variable>,
     pub features: Vec<&'static str>,
+    /// The lines of the long loops that cannot be suspended.
+    pub unsuspended: Vec<u32>,
 }
 
 /// The highest limits that are common among desktop GPUs.
@@ -81,7 +84,15 @@ impl Source {
             let unknown = |error: Error| {
                 error.about(format_args!("{} needs a feature that gpuslice does not offer", self.name))
             };
-            self.validate(&module, most).map_err(unknown)?;
+            let info = self.validate(&module, most).map_err(unknown)?;
+            let unsuspended_in = |module: &Module, info| {
+                Outline::new(module, &info, Target::default())
+                    .unsuspended
+                    .iter()
+                    .map(|&span| self.text.line(span))
+                    .collect()
+            };
+            let mut unsuspended = unsuspended_in(&module, info);
             let features = FEATURES.iter().filter(|(_, own)| self.validate(&module, most - *own).is_err());
             let open = &module.entry_points[0];
             let is_open =
@@ -93,11 +104,13 @@ impl Source {
                 check_device(&module, &variables(&module), &most_capable())
                     .map_err(|error| error.about(&self.name))?;
                 workgroup_size = module.entry_points[0].workgroup_size.map(Some);
+                unsuspended = unsuspended_in(&module, self.validate(&module, most)?);
             }
             Ok(Needs {
                 workgroup_size,
                 variables: variables(&module),
                 features: features.map(|(name, _)| *name).collect(),
+                unsuspended,
             })
         })
     }

@@ -1,5 +1,6 @@
 //! WGSL in: parse it, check it, reflect its bindings, and rewrite it to run in slices.
 
+pub(crate) use suspension::{Control, QUANTA, RESUMING, Suspension};
 mod constants;
 mod diagnostics;
 mod entry;
@@ -18,6 +19,7 @@ mod screen;
 mod sites;
 mod source;
 mod statements;
+mod suspension;
 mod text;
 mod tokens;
 mod value;
@@ -28,7 +30,7 @@ pub(crate) use entry::Needs;
 pub(crate) use hlsl::explain_hlsl_error;
 #[cfg(all(windows, test))]
 pub(crate) use hlsl::to_hlsl;
-pub(crate) use program::{Options, Program};
+pub(crate) use program::{Loops, Options, Program};
 pub(crate) use reflect::{Access, Variable};
 pub(crate) use source::{Source, compiler_thread};
 pub use value::Value;

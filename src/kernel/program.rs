@@ -8,17 +8,29 @@ use naga::{Module, Statement};
 
 use super::flow::{Findings, examine};
 use super::limits::check_device;
-use super::passes::{self, BoundsChecks, Checked, ENTRY, LargeArrays, Rewrite};
+use super::passes::{
+    self, BoundsChecks, Checked, ENTRY, LargeArrays, Outline, Pooled, Rewrite, Suspendable, Target,
+};
 use super::reflect::{Access, Variable, variables};
 use super::sites::Site;
 use super::source::{STEPS, Source, free_bindings, on_large_stack};
 use super::statements::{all_in, contains, typed_functions};
+use super::suspension::{CAPPED_ITERATION_COST, CAPPED_SPARE_ITERATIONS, Suspension, WORKGROUP_BYTES};
 use super::text::Text;
 use crate::util::unique_id;
 use crate::{Backend, DeviceInfo, Error, OutOfBounds, Result};
 
 /// The widest vectors in which lavapipe runs the invocations along x.
 const MOST_LANES: u32 = 16;
+
+/// What becomes of a kernel's long loops.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub(crate) enum Loops {
+    #[default]
+    RunWhole,
+    /// Tests can give an amount of `fuel`. If it `follows_suspendable` kernels, it skips its work when one of those has stalled the job.
+    Suspend { fuel: Option<u32>, follows_suspendable: bool },
+}
 
 /// Which entry point of a source to run, and how.
 #[derive(Clone, Debug, Default)]
@@ -30,6 +42,7 @@ pub(crate) struct Options {
     /// Whether invocations past a stage's count are kept from running.
     pub guard: bool,
     pub out_of_bounds: OutOfBounds,
+    pub loops: Loops,
     /// Whether it is one of ours, which end their loops, and write workgroup memory before they read it.
     pub built_in: bool,
     /// Whether it also stays within its arrays, whatever its data.
@@ -50,6 +63,10 @@ pub(crate) struct Program {
     pub(super) findings: Findings,
     /// Set if its large arrays have been moved.
     pub large_arrays: Option<LargeArrays>,
+    /// Set if its long loops can be suspended.
+    pub suspension: Option<Suspension>,
+    /// Whether its last binding is its job's pool of frames.
+    pub binds_pool: bool,
     /// The buffers that the kernel uses. A stage binds them in this order.
     pub variables: Vec<Variable>,
     /// The binding numbers, in group 0, of the window and the proof.
@@ -84,9 +101,10 @@ impl Program {
         !self.is_trusted || checks_built_in_kernels()
     }
 
-    /// The variables that the kernel itself declares. Those for its large arrays come after them.
+    /// The variables that the kernel itself declares. Those for its large arrays and the pool come after them.
     pub fn own_variables(&self) -> &[Variable] {
         &self.variables[..self.variables.len()
+            - usize::from(self.binds_pool)
             - self.large_arrays.as_ref().map_or(0, |own| 1 + usize::from(own.frames.is_some()))]
     }
 
@@ -132,7 +150,54 @@ impl Program {
         // FXC and lavapipe would take much longer to compile the loops that they could then unroll.
         let bounds_own_loops =
             is_a_users && device.backend == Backend::Vulkan && !device.compiles_in_first_dispatch();
-        if bounds_own_loops && has_loops {
+        let uniforms = variables.iter().filter(|variable| variable.access == Access::Uniform).count();
+        // The proof takes one storage binding.
+        let mut spare_bindings = device.limits.storage_bindings as usize - (variables.len() - uniforms + 1);
+        let counts = options.guard && !has_barriers;
+        // Mesa 22's lavapipe overruns its stack if a fourth uniform steers a branch, as the window does. It
+        // also leaks memory with each new window in a uniform, if that keeps invocations from running.
+        let window_in_storage =
+            device.may_cap_loops() && (uniforms >= 3 || is_a_users || counts) && spare_bindings >= 1;
+        // An f64 becomes words by way of a u64.
+        let can_save_values = || {
+            device.capabilities.contains(Capabilities::SHADER_INT64)
+                || source.validate(&module, capabilities - Capabilities::FLOAT64).is_ok()
+        };
+        let can_save_values = is_a_users && can_save_values();
+        let has_room_for_pool = spare_bindings > usize::from(window_in_storage)
+            && workgroup_bytes(&module) + u64::from(WORKGROUP_BYTES) <= device.limits.workgroup_bytes.into();
+        let target = Target {
+            iteration_cost: if device.may_cap_loops() { CAPPED_ITERATION_COST } else { 0 },
+            needs_uniform_conditions: device.may_use_fxc(),
+        };
+        let (mut suspends, mut has_unfueled_loops) = (false, has_loops);
+        if has_loops && options.loops != Loops::RunWhole {
+            let outline = Outline::new(&module, &info, target);
+            let obstacle = match () {
+                () if !outline.has_long_loops() => None,
+                () if !has_room_for_pool => {
+                    Some("the device has no storage binding or no workgroup memory left for that")
+                }
+                () if !can_save_values => Some("it uses f64 on a device without 64-bit integers"),
+                () if counts && outline.is_collective() => {
+                    Some("it has subgroup operations, and its grid is a count")
+                }
+                () => None,
+            };
+            suspends = obstacle.is_none() && outline.can_suspend();
+            has_unfueled_loops = obstacle.is_some() || !outline.unsuspended.is_empty();
+            match obstacle {
+                Some(cause) => log::warn!(
+                    "{}: the loops of `{}` cannot be suspended, as {cause}",
+                    source.name,
+                    options.name
+                ),
+                None => outline.unsuspended.iter().for_each(|&span| {
+                    log::info!("{}:{}: this loop cannot be suspended", source.name, source.text.line(span))
+                }),
+            }
+        }
+        if bounds_own_loops && has_unfueled_loops {
             passes::bound_loops(&mut module, &info);
             info = validate(&module)?;
         }
@@ -145,16 +210,16 @@ impl Program {
         let Checked { sites, first_fault } =
             if is_checked { checks.apply(&mut module, &info) } else { Checked::default() };
 
-        let uniforms = variables.iter().filter(|variable| variable.access == Access::Uniform).count();
-        // The proof takes one storage binding.
-        let spare_bindings = device.limits.storage_bindings as usize - (variables.len() - uniforms + 1);
-        let [window, proof, tables, frames] = free_bindings(&module);
+        let checked = suspends.then(|| Ok::<_, Error>((module.clone(), validate(&module)?))).transpose()?;
+        let outline = checked
+            .as_ref()
+            .map(|(module, info)| Outline::new(module, info, target))
+            .filter(Outline::can_suspend);
+        let follows_suspendable = matches!(options.loops, Loops::Suspend { follows_suspendable: true, .. });
+        let binds_pool = outline.is_some() || follows_suspendable && has_room_for_pool;
+        spare_bindings -= usize::from(binds_pool);
+        let [window, proof, tables, frames, pool] = free_bindings(&module);
         let frames = device.compiles_in_first_dispatch().then_some(frames);
-        // An f64 becomes words by way of a u64.
-        let can_move_arrays = || {
-            device.capabilities.contains(Capabilities::SHADER_INT64)
-                || source.validate(&module, capabilities - Capabilities::FLOAT64).is_ok()
-        };
         let wants_to_move_arrays = match frames {
             _ if !is_a_users => false,
             Some(_) => spare_bindings >= 3 && passes::has_large_arrays(&module, &validate(&module)?),
@@ -162,22 +227,29 @@ impl Program {
                 device.miscompiles_large_values() && passes::copies_large_values(&module, &validate(&module)?)
             }
         };
-        let moves_arrays = wants_to_move_arrays && can_move_arrays();
+        let moves_arrays = wants_to_move_arrays && can_save_values;
         if moves_arrays && spare_bindings == 0 {
             return Err(source.error(
                 "the kernel copies a large array, which on this device takes one more storage binding",
             ));
         }
-        let check_loops = device.may_cap_loops() && (has_loops || moves_arrays);
-        let counts = options.guard && !has_barriers;
-        // Mesa 22's lavapipe overruns its stack if a fourth uniform steers a branch, as the window does. It
-        // also leaks memory with each new window in a uniform, if that keeps invocations from running.
-        let window_in_storage =
-            device.may_cap_loops() && (uniforms >= 3 || is_a_users || counts) && spare_bindings >= 1;
+        let is_fueled = outline.as_ref().is_some_and(|outline| {
+            outline.unsuspended.is_empty() && outline.fixed_iterations() <= CAPPED_SPARE_ITERATIONS
+        });
+        let check_loops = device.may_cap_loops() && (has_loops && !is_fueled || moves_arrays);
         let has_idle_lanes = !module.entry_points[0].workgroup_size[0].is_multiple_of(MOST_LANES);
-        let skips_idle_lanes = is_a_users && check_loops && window_in_storage && has_idle_lanes;
+        let skips_idle_lanes = is_a_users
+            && device.may_cap_loops()
+            && (has_loops || moves_arrays)
+            && window_in_storage
+            && has_idle_lanes;
         let hidden = [window, proof];
-        Rewrite {
+        let suspendable = checked
+            .as_ref()
+            .zip(outline.as_ref())
+            .map(|((module, info), outline)| Suspendable { module, info, outline, target });
+        let frame_words = Rewrite {
+            pooled: binds_pool.then_some(Pooled { binding: pool, suspendable }),
             bindings: hidden,
             window_in_storage,
             counts,
@@ -197,6 +269,16 @@ impl Program {
             };
             variables.extend(super::reflect::variables(&module).into_iter().filter(is_added));
         }
+        let is_pool = |variable: &Variable| binds_pool && (variable.group, variable.binding) == (0, pool);
+        variables.extend(super::reflect::variables(&module).into_iter().filter(is_pool));
+        let suspension = frame_words.map(|words| {
+            let (invocations, may_wait) = (
+                module.entry_points[0].workgroup_size.iter().product(),
+                outline.is_some_and(|own| own.may_wait),
+            );
+            let fuel = if let Loops::Suspend { fuel, .. } = options.loops { fuel } else { None };
+            Suspension::new(device, invocations, u32::try_from(words).unwrap_or(u32::MAX), may_wait, fuel)
+        });
 
         adapt_to_backend(&mut module, device, is_a_users, has_barriers, validate)?;
         Ok(Self {
@@ -211,6 +293,8 @@ impl Program {
             sites,
             findings,
             large_arrays,
+            suspension,
+            binds_pool,
             on_probation: options.on_probation,
             has_steps: steps.is_some(),
             workgroup_size: module.entry_points[0].workgroup_size,
@@ -224,6 +308,17 @@ impl Program {
             may_be_cut_short: check_loops && is_a_users,
         })
     }
+}
+
+/// Each variable is counted as if it were padded to 16 bytes.
+fn workgroup_bytes(module: &Module) -> u64 {
+    let shared =
+        module.global_variables.iter().filter(|(_, global)| global.space == naga::AddressSpace::WorkGroup);
+    shared
+        .map(|(_, global)| {
+            u64::from(module.types[global.ty].inner.size(module.to_ctx())).next_multiple_of(16)
+        })
+        .sum()
 }
 
 fn uses_atomic_results(module: &Module, info: &ModuleInfo) -> bool {

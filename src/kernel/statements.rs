@@ -29,6 +29,16 @@ pub(super) fn inner_blocks(statement: &mut Statement) -> Vec<&mut Block> {
     }
 }
 
+pub(super) fn blocks_in(statement: &Statement) -> Vec<&Block> {
+    match statement {
+        Statement::Block(inner) => vec![inner],
+        Statement::If { accept, reject, .. } => vec![accept, reject],
+        Statement::Loop { body, continuing, .. } => vec![body, continuing],
+        Statement::Switch { cases, .. } => cases.iter().map(|case| &case.body).collect(),
+        _ => Vec::new(),
+    }
+}
+
 /// Visits the statements of a block and of all the blocks inside it, in no particular order.
 pub(super) fn for_each_in(block: &mut Block, mut visit: impl FnMut(&mut Statement)) {
     let mut blocks = vec![block];

@@ -33,21 +33,30 @@ pub(crate) struct Window {
     pub grid: [u32; 3],
     pub step_end: u32,
     pub count: [u32; 3],
-    two: u32,
-    blocks: u32,
-    block_bits: u32,
-    column_bits: u32,
-    rows: u32,
-    first_record: u32,
-    record_mask: u32,
+    pub two: u32,
+    pub blocks: u32,
+    pub block_bits: u32,
+    pub column_bits: u32,
+    pub rows: u32,
+    pub first_record: u32,
+    pub record_mask: u32,
     pub kernel: u32,
-    one: u32,
+    pub one: u32,
+    pub ticket: u32,
+    pub fuel: u32,
+    pub quantum: u32,
+    pub slot_mask: u32,
+    pub frames_at: u32,
+    pub frame_words: u32,
+    pub started_below: u32,
+    pub tallies: u32,
 }
 
 /// Every dispatch looks its window up, so this takes only the fields that differ among those of one slice.
 impl std::hash::Hash for Window {
     fn hash<H: std::hash::Hasher>(&self, state: &mut H) {
-        (self.origin, self.extent, self.count[0], self.first, self.step_begin, self.kernel).hash(state);
+        (self.origin, self.extent, self.count[0], self.first, self.step_begin, self.kernel, self.ticket)
+            .hash(state);
     }
 }
 

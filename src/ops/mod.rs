@@ -14,7 +14,7 @@ mod transfer;
 pub use burn::Burn;
 pub use chain::{
     Binding, BufferPart, Call, Chain, Declaration, EntryPoint, Instance, Kernel, Outputs, Procedure,
-    Requirements, SavedState, Stage, Twin,
+    Requirements, SavedState, Stage, Twin, UnsuspendedLoop,
 };
 pub use matching::{Component, Descriptors, Match, MatchPart, Matches, Metric, Nearest};
 pub use matmul::{Matmul, MatrixPart, Precision};

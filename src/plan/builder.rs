@@ -4,8 +4,8 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
 use super::{
-    BINDING_ALIGNMENT, Block, BufferId, BufferSpec, Plan, ReadbackId, Region, Repeat, Resident, ResidentKind,
-    ResidentUse, Restore, RestorePoint, Source, SourceId, Stage, Task, TestId, Trial, Upload,
+    BINDING_ALIGNMENT, Block, BufferId, BufferSpec, FramePool, Plan, ReadbackId, Region, Repeat, Resident,
+    ResidentKind, ResidentUse, Restore, RestorePoint, Source, SourceId, Stage, Task, TestId, Trial, Upload,
 };
 use crate::checkpoint::Field;
 use crate::util::Bytes;
@@ -203,6 +203,27 @@ impl<'a> PlanBuilder<'a> {
         self.plan.tasks.push(Task::Save(region));
     }
 
+    /// The pool of frames, with room for so many of so many bytes. A stage binds it last, and gets all of it in the end.
+    pub fn frame_pool(&mut self, frames: u32, bytes_each: u64) -> Region {
+        let pool = self.plan.frame_pool.unwrap_or_else(|| FramePool {
+            buffer: self.scratch(0).buffer,
+            slots: 1,
+            frame_bytes: 0,
+        });
+        let pool = FramePool {
+            slots: pool.slots.max(frames),
+            frame_bytes: pool.frame_bytes.max(u64::from(frames) * bytes_each),
+            ..pool
+        };
+        self.plan.frame_pool = Some(pool);
+        self.grow(pool.buffer, pool.header().bytes + pool.frame_bytes)
+    }
+
+    /// The whole pool, if any stage binds it.
+    pub fn pool(&self) -> Option<Region> {
+        self.plan.frame_pool.map(|pool| self.plan.whole(pool.buffer))
+    }
+
     pub fn stage(&mut self, stage: Stage) -> &mut Stage {
         self.plan.tasks.push(Task::Stage(stage));
         let Some(Task::Stage(stage)) = self.plan.tasks.last_mut() else { unreachable!() };
@@ -320,10 +341,18 @@ impl<'a> PlanBuilder<'a> {
     pub fn finish(self) -> (Plan, HostSide<'a>) {
         let Self { mut plan, host, uniforms, .. } = self;
         plan.tasks[0] = Task::UploadBytes { bytes: Arc::new(uniforms) as Bytes, to: plan.whole(UNIFORMS) };
-        for task in &plan.tasks {
+        let pool = plan.frame_pool.map(|pool| plan.whole(pool.buffer));
+        for task in &mut plan.tasks {
+            if let (Task::Stage(stage), Some(pool)) = (&mut *task, pool) {
+                stage
+                    .bindings
+                    .iter_mut()
+                    .filter(|region| region.buffer == pool.buffer)
+                    .for_each(|region| *region = pool);
+            }
             task.writes().for_each(|region| plan.buffers[region.buffer.0].is_written = true);
             if let Task::Stage(Stage { program, weight, rounds, .. }) = task {
-                plan.weight += weight * *rounds as f64;
+                plan.weight += *weight * *rounds as f64;
                 if plan.programs.iter().all(|seen| seen.id != program.id) {
                     plan.programs.push(Arc::clone(program));
                 }

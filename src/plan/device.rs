@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, Weak};
 
 use super::{KernelValidation, Resident, ResidentKind, SpareHostMemory, Tuning};
-use crate::kernel::{Options, Program, Source};
+use crate::kernel::{Loops, Options, Program, Source};
 use crate::memo::Memo;
 use crate::util::{lock, unique_id};
 use crate::{DeviceInfo, Error, ErrorKind, Result};
@@ -50,6 +50,8 @@ pub(crate) struct DeviceContext {
     built_in: Memo<String, Arc<Program>>,
     /// The workgroups of the burning kernel that last ran in a second, or 0.
     pub burn_rate: AtomicU64,
+    /// What becomes of the long loops in users' kernels.
+    pub loops: Loops,
     pub validation: KernelValidation,
     pub tuning: Tuning,
     pub spare_host_memory: SpareHostMemory,
@@ -66,6 +68,7 @@ impl DeviceContext {
             cache: Mutex::default(),
             built_in: Memo::default(),
             burn_rate: AtomicU64::new(0),
+            loops: Loops::Suspend { fuel: None, follows_suspendable: false },
             validation: KernelValidation::default(),
             tuning: Tuning::default(),
             spare_host_memory: SpareHostMemory::default(),

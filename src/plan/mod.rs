@@ -22,9 +22,9 @@ pub(crate) use device::{Cached, DeviceContext, buffer_memory};
 pub(crate) use host_copy::SpareHostMemory;
 pub(crate) use launch::{Launch, float};
 pub(crate) use resident::{Resident, ResidentKind, foreign_buffer};
-pub(crate) use restore::{Cursor, RestorePoint};
+pub(crate) use restore::{Cursor, RestorePoint, Unfinished};
 pub(crate) use reused::ReusedBuffer;
-pub(crate) use sealed::{BufferSpec, Plan, ResidentUse, Restore};
+pub(crate) use sealed::{BufferSpec, FramePool, Plan, ResidentUse, Restore};
 pub(crate) use task::{
     BINDING_ALIGNMENT, BufferId, GridSource, ReadbackId, Region, Repeat, SourceId, Stage, Task, TestId,
 };

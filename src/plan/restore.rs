@@ -1,5 +1,7 @@
 //! A place in a plan, and a state there that the host knows.
 
+use std::ops::Range;
+
 use super::BufferId;
 use crate::splitter::Sweep;
 use crate::util::Bytes;
@@ -18,6 +20,26 @@ pub(crate) struct Cursor {
     pub done: f64,
     /// The repeats behind it that a test has stopped: the task of each, and the rounds that it ran.
     pub stopped: Vec<(usize, u64)>,
+    /// Set if the stage has workgroups behind the sweep that are suspended or have yet to start.
+    pub unfinished: Option<Unfinished>,
+}
+
+/// Workgroups that must be resumed, by their places in the stage's order.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct Unfinished {
+    /// From the first unfinished one to the end of those that have been dispatched. These have a status in the pool.
+    pub started: Range<u32>,
+    /// How many of those are unfinished, and the place after the last such.
+    pub count: u32,
+    pub last: u32,
+    /// The end of the workgroups that the sweep has passed.
+    pub end: u32,
+    pub steps: Range<u32>,
+    /// Whether their order is plain although the stage's is scattered, as they began in a dispatch of the whole stage.
+    pub is_plain: bool,
+    /// The slices that have resumed them, and whether the last finished none.
+    pub slices: u64,
+    pub is_stuck: bool,
 }
 
 impl Cursor {

@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::{BufferId, Region, ResidentKind, RestorePoint, Source, SourceId, Stage, Task};
-use crate::kernel::Program;
+use crate::kernel::{Control, Program};
 use crate::util::Bytes;
 
 /// How a buffer gets its contents back if the device is lost in the middle of the job.
@@ -53,12 +53,33 @@ impl ResidentUse {
     }
 }
 
+/// The buffer in which a job's suspended workgroups keep their state. Only one stage uses it at a time.
+#[derive(Clone, Copy)]
+pub(crate) struct FramePool {
+    pub buffer: BufferId,
+    /// The most statuses and the most bytes of frames that any stage needs.
+    pub slots: u32,
+    pub frame_bytes: u64,
+}
+
+impl FramePool {
+    pub fn control(self) -> Region {
+        Region { buffer: self.buffer, offset: 0, bytes: size_of::<Control>() as u64 }
+    }
+
+    /// The part that starts as zeros: the control words and the statuses.
+    pub fn header(self) -> Region {
+        self.control().part(0, self.control().bytes + 4 * u64::from(self.slots))
+    }
+}
+
 #[derive(Clone, Default)]
 pub(crate) struct Plan {
     /// What errors call the job.
     pub name: Arc<str>,
     pub buffers: Vec<BufferSpec>,
     pub tasks: Vec<Task>,
+    pub frame_pool: Option<FramePool>,
     /// Each kernel that must be compiled, once.
     pub programs: Vec<Arc<Program>>,
     /// Readbacks that are slipped in between slices, and the seconds from one time to the next.

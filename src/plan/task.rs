@@ -67,6 +67,8 @@ pub(crate) struct Stage {
     pub weight: f64,
     /// The most times that it runs.
     pub rounds: u64,
+    /// If it can be suspended, the most workgroups that may be unfinished at once. It is a power of two.
+    pub slots: u32,
     /// Set if its grid is read from a buffer when its turn comes. `window` then gives only the order.
     pub grid_source: Option<GridSource>,
 }
@@ -92,6 +94,7 @@ impl Stage {
             work,
             weight: 0.0,
             rounds: 1,
+            slots: 1,
             grid_source: None,
         }
     }
@@ -114,6 +117,11 @@ impl Stage {
         let key = hash((self.work.key, window.workgroups().min(self.wave).next_power_of_two()));
         let window = if self.window.is_scattered() { window.scattered() } else { window };
         Ok(Self { window, work: Work { key, ..self.work }, ..self.clone() })
+    }
+
+    /// The most workgroups in a dispatch, if there is a limit.
+    pub fn max_workgroups(&self) -> Option<u32> {
+        self.program.suspension.as_ref().map(|_| self.slots).or(self.program.max_workgroups())
     }
 
     pub fn extent(&self) -> Extent {

@@ -6,7 +6,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use super::{COOPERATIVE, PLAIN};
-use crate::kernel::{Options, Program, Source};
+use crate::kernel::{Loops, Options, Program, Source};
 use crate::plan::{DeviceContext, KernelValidation, Optional, Tuning};
 use crate::{DeviceInfo, Result, ops};
 
@@ -47,6 +47,11 @@ fn entry_points(source: &Source, built_in: bool, device: &DeviceInfo) -> Vec<Res
             overrides,
             guard,
             built_in,
+            loops: if built_in {
+                Loops::RunWhole
+            } else {
+                Loops::Suspend { fuel: None, follows_suspendable: false }
+            },
             ..Options::default()
         };
         Program::build(source, &options, device).map(Arc::new)

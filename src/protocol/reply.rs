@@ -132,6 +132,8 @@ pub(crate) struct Summary {
     longest_slice_ms: f64,
     wall_ms: f64,
     recoveries: u64,
+    #[serde(default)]
+    suspensions: u64,
     peak_device_bytes: u64,
 }
 
@@ -147,7 +149,7 @@ pub(crate) fn duration(milliseconds: f64) -> Result<Duration> {
 impl Summary {
     /// Adds the times to the end of `payload`.
     pub fn of(report: Report, payload: &mut Payload) -> Self {
-        let Report { device, kernels, recoveries, peak_device_bytes, .. } = report;
+        let Report { device, kernels, recoveries, suspensions, peak_device_bytes, .. } = report;
         Self {
             device,
             kernels,
@@ -158,12 +160,13 @@ impl Summary {
             compute_ms: milliseconds(report.compute),
             wall_ms: milliseconds(report.wall),
             recoveries,
+            suspensions,
             peak_device_bytes,
         }
     }
 
     pub fn into_report(self, arrays: &[Array]) -> Result<Report> {
-        let Self { device, kernels, recoveries, peak_device_bytes, .. } = self;
+        let Self { device, kernels, recoveries, suspensions, peak_device_bytes, .. } = self;
         let slices = arrays.get(self.slice_ms).map(Array::values::<f64>).transpose()?.unwrap_or_default();
         Ok(Report {
             device,
@@ -178,6 +181,7 @@ impl Summary {
             first_partial: None,
             recoveries,
             resumed_fraction: 0.0,
+            suspensions,
             peak_device_bytes,
         })
     }

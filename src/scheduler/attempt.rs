@@ -9,9 +9,13 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::device::{Device, SMALL_BYTES, Span};
 use super::restore_points::RestorePoints;
 use super::slice::{Recipient, SliceContents};
+use super::suspension::{Fueled, narrow};
 use super::uploads::{CHUNKS_AHEAD, Uploads, chunk_bytes};
 use crate::channel::{Answer, JobChannel, JobRequest, Readback};
-use crate::plan::{BufferId, BufferSpec, Cursor, Plan, Region, ResidentUse, RestorePoint, Stage, Task};
+use crate::kernel::Control;
+use crate::plan::{
+    BufferId, BufferSpec, Cursor, Plan, Region, ResidentUse, RestorePoint, Stage, Task, Unfinished,
+};
 use crate::splitter::Work;
 use crate::util::{Bytes, unique_id};
 use crate::{Error, ErrorKind, Result};
@@ -73,6 +77,11 @@ pub(super) struct Attempt<D: Device> {
     /// The time and the progress of the last periodic reads.
     last_periodic_read: Option<(f64, f64)>,
 
+    /// How often its job has stalled, the last ticket that a dispatch got, and the slices in flight that could stall it.
+    pub stalls: u64,
+    pub ticket: u32,
+    pub unconfirmed: usize,
+
     /// Its slices in flight, and the seconds that they are expected to take.
     pub in_flight: usize,
     pub expected: f64,
@@ -129,6 +138,11 @@ impl<D: Device> Attempt<D> {
                 (Needs::Filling, Some(source)) => Some(Task::Upload { source, to }),
             });
         }
+        tasks.extend(
+            plan.frame_pool
+                .filter(|pool| start.saved(pool.buffer).is_none())
+                .map(|pool| Task::Clear(pool.header())),
+        );
         let mut uploads = Uploads::new(chunk_bytes(memory_limit, plan.moved_bytes()));
         uploads.want(tasks.iter().chain(&plan.tasks[start.cursor.task..]));
         Ok(Self {
@@ -142,6 +156,9 @@ impl<D: Device> Attempt<D> {
             snapshot: Snapshot::None,
             tried: FxHashSet::default(),
             last_periodic_read: None,
+            stalls: 0,
+            ticket: 0,
+            unconfirmed: 0,
             in_flight: 0,
             expected: 0.0,
             uploads,
@@ -206,7 +223,74 @@ impl<D: Device> Attempt<D> {
 
     /// The share of the job that has been cut.
     pub fn fraction(&self) -> f64 {
-        self.plan.progress_at(self.cursor.done)
+        let left = match (&self.cursor.unfinished, self.plan.tasks.get(self.cursor.task)) {
+            (Some(Unfinished { count, started, end, steps, .. }), Some(Task::Stage(stage)))
+                if stage.grid_source.is_none() =>
+            {
+                stage.weight * f64::from(count + end - started.end) * steps.len() as f64
+                    / stage.extent().units() as f64
+            }
+            _ => 0.0,
+        };
+        self.plan.progress_at((self.cursor.done - left).max(0.0))
+    }
+
+    /// Whether a task may be queued behind a dispatch that could stall the job. It must then either do nothing, or only read.
+    pub fn can_follow_a_stall(&self, task: &Task) -> bool {
+        match task {
+            Task::Stage(stage) => stage.program.binds_pool,
+            // Going on from here asks the driver for the next uploads, which cannot be taken back.
+            Task::Repeat(repeat) => {
+                !self.plan.tasks[repeat.start..].iter().any(|task| matches!(task, Task::Upload { .. }))
+            }
+            other => other.writes().next().is_none(),
+        }
+    }
+
+    /// Takes in what a proved slice says of suspended workgroups, and takes the readbacks that are void out of it. Returns
+    /// the control words, if it has any that count.
+    pub fn check_for_stall(
+        &mut self,
+        contents: &mut SliceContents,
+        reads: &mut Vec<Readback>,
+    ) -> Option<Control> {
+        let control = contents.fueled.as_ref().and_then(|_| {
+            (self.unconfirmed, _) = (self.unconfirmed - 1, contents.reads.pop());
+            bytemuck::try_pod_read_unaligned::<Control>((*reads.pop()?).as_ref()).ok()
+        });
+        let control = control.filter(|_| contents.stalls == self.stalls);
+        let valid_reads = match (&mut contents.fueled, control) {
+            _ if contents.stalls != self.stalls => 0,
+            (Some(Fueled::Resumes), Some(_)) => reads.len(),
+            (Some(Fueled::Starts(tickets)), Some(Control { stalled_at: number @ 1.., .. })) => {
+                let ticket = tickets.drain(..).find(|ticket| ticket.number == number)?;
+                (self.cursor, self.stalls, self.is_ending) = (ticket.cursor, self.stalls + 1, false);
+                (self.awaited, self.snapshot) = (AwaitedRead::None, Snapshot::None);
+                self.extra_transfers.clear();
+                self.saved.clear();
+                ticket.reads
+            }
+            _ => return control,
+        };
+        for (recipient, bytes) in contents.reads.drain(valid_reads..) {
+            self.reading_bytes -=
+                if matches!(recipient, Recipient::Driver { .. } | Recipient::Save(_)) { bytes } else { 0 };
+        }
+        if let Some((control, pool)) = control.zip(self.plan.frame_pool)
+            && self.cursor.unfinished.take_if(|unfinished| !narrow(unfinished, &control)).is_some()
+        {
+            self.extra_transfers.push_front((Task::Clear(pool.control()), 0));
+        }
+        (contents.restore_point, contents.fraction) = (None, control.map_or(0.0, |_| self.fraction()));
+        control
+    }
+
+    /// The pool of frames, if a snapshot now would have to hold it.
+    pub fn pool_in_use(&self) -> Option<Region> {
+        self.plan
+            .frame_pool
+            .filter(|_| self.cursor.unfinished.is_some())
+            .map(|pool| self.plan.whole(pool.buffer))
     }
 
     fn readback_bytes(&self) -> u64 {
@@ -233,6 +317,7 @@ impl<D: Device> Attempt<D> {
         if is_useful && self.snapshot == Snapshot::None {
             self.extra_transfers
                 .extend(points.buffers.iter().map(|&buffer| (Task::Save(self.plan.whole(buffer)), 0)));
+            self.extra_transfers.extend(self.pool_in_use().map(|pool| (Task::Save(pool), 0)));
             (self.snapshot, points.device_cost) = (Snapshot::Queued, 0.0);
         }
         is_useful
@@ -289,6 +374,7 @@ impl<D: Device> Attempt<D> {
                 Recipient::Test { test, rounds } => {
                     channel.send_request(JobRequest::Test { attempt: self.id, test, rounds, data });
                 }
+                Recipient::Control => {}
                 Recipient::Grid => {
                     let mut sides = (*data).as_ref().chunks_exact(4).map(bytemuck::pod_read_unaligned);
                     self.cursor.grid = Some([(); 3].map(|()| sides.next().unwrap_or(1)));
@@ -297,9 +383,11 @@ impl<D: Device> Attempt<D> {
             }
         }
         if let Some(cursor) = contents.restore_point {
+            let pool = self.plan.frame_pool.map(|pool| pool.buffer);
+            self.saved.retain(|&buffer, _| Some(buffer) != pool || cursor.unfinished.is_some());
             let take = |&buffer: &BufferId| Some((buffer, Arc::new(self.saved.remove(&buffer)?) as Bytes));
             points.commit(
-                RestorePoint { cursor, saved: points.buffers.iter().filter_map(take).collect() },
+                RestorePoint { cursor, saved: points.buffers.iter().chain(&pool).filter_map(take).collect() },
                 now,
             );
             self.snapshot = Snapshot::None;

@@ -38,7 +38,7 @@ impl Bans {
             |program| {
                 let message = format!("kernel {} is barred, as it has twice lost the device", program.name);
                 Err(Error::new(ErrorKind::Kernel, message)
-                    .with_hint("if one workgroup runs long, it needs steps"))
+                    .with_hint("`gpuslice check` names any loop that cannot be suspended"))
             },
         )
     }

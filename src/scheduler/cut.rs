@@ -1,16 +1,20 @@
 //! Walks a job's plan, and fills a slice with what comes next.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use super::attempt::{Attempt, AwaitedRead, Snapshot};
 use super::device::{Command, Device, SMALL_BYTES};
 use super::restore_points::RestorePoints;
 use super::slice::{Recipient, Slice, Transfer};
+use super::suspension::{Fueled, Ticket, fueled_window, resumes};
 use super::uploads::CHUNKS_AHEAD;
-use crate::Result;
 use crate::channel::{Delivery, JobChannel};
-use crate::plan::{Region, Repeat, Stage, Staging, Task};
-use crate::splitter::{Load, Splitter};
+use crate::kernel::{Control, RESUMING, Window};
+use crate::plan::{Cursor, Region, Repeat, Stage, Staging, Task, Unfinished};
+use crate::splitter::{Load, Patch, Splitter};
+use crate::util::hash;
+use crate::{Error, Result};
 
 /// A stage is short if this many of it fit in a slice.
 const SHORT_STAGE: u64 = 4;
@@ -30,6 +34,10 @@ impl<D: Device> Cutter<'_, D> {
     /// The slice is empty if the job is waiting for something. `final_saves` gives the transfers that follow the
     /// plan's last task. Without it, only the extra transfers are cut, and no task.
     pub fn cut(mut self, final_saves: Option<&dyn Fn() -> Vec<Task>>) -> Result<Slice<D>> {
+        // What a slice that resumes workgroups should hold depends on how the last one went.
+        if self.attempt.cursor.unfinished.is_some() && self.attempt.in_flight > 0 {
+            return Ok(self.slice);
+        }
         self.ask_for_uploads()?;
         // A job that is not sliced must have all its uploads in its one submission.
         let is_ready = self.attempt.uploads.is_caught_up() || !self.splitter.is_off();
@@ -42,7 +50,15 @@ impl<D: Device> Cutter<'_, D> {
             self.attempt.extra_transfers.extend(final_saves().into_iter().map(|task| (task, 0)));
             self.add_extra_transfers()?;
         }
-        self.slice.contents.fraction = self.attempt.fraction();
+        (self.slice.contents.fraction, self.slice.contents.stalls) =
+            (self.attempt.fraction(), self.attempt.stalls);
+        if let Some(pool) = self.attempt.plan.frame_pool.filter(|_| self.slice.contents.fueled.is_some()) {
+            let (control, kept) = (pool.control(), std::mem::offset_of!(Control, spent) as u64);
+            self.slice
+                .push_first(Command::Clear(self.attempt.span(control.part(kept, control.bytes - kept))));
+            self.slice.read(self.attempt.span(control), Recipient::Control);
+            self.attempt.unconfirmed += 1;
+        }
         Ok(self.slice)
     }
 
@@ -80,6 +96,11 @@ impl<D: Device> Cutter<'_, D> {
         let plan = Arc::clone(&self.attempt.plan);
         while let Some(task) = plan.tasks.get(self.attempt.cursor.task) {
             let (next, round) = (self.attempt.cursor.task + 1, self.attempt.cursor.round);
+            if (self.attempt.unconfirmed > 0 || self.slice.contents.fueled.is_some())
+                && !self.attempt.can_follow_a_stall(task)
+            {
+                return Ok(false);
+            }
             let onward = match task {
                 Task::Stage(stage) => self.add_stage(stage)?.then_some((next, round)),
                 Task::Repeat(repeat) => self
@@ -151,6 +172,9 @@ impl<D: Device> Cutter<'_, D> {
 
     fn add_dispatches(&mut self, stage: &Stage) -> Result<bool> {
         let extent = stage.extent();
+        if self.attempt.cursor.unfinished.is_some() {
+            return self.add_resumes(stage).map(|()| false);
+        }
         // New data can change what a user's loops cost.
         let may_differ = !stage.work.even
             && stage.program.has_loops
@@ -171,9 +195,103 @@ impl<D: Device> Cutter<'_, D> {
             let Some(patch) = self.attempt.cursor.sweep.cut(&extent, room, empty) else {
                 return Ok(self.attempt.cursor.sweep.is_done(&extent));
             };
-            self.slice.dispatch(self.splitter, stage, &self.attempt.bind(stage, self.device)?, &patch);
             self.attempt.cursor.done += stage.weight * patch.units() as f64 / extent.units() as f64;
+            let (bound, most, end) = (
+                self.attempt.bind(stage, self.device)?,
+                stage.max_workgroups().unwrap_or(u32::MAX),
+                patch.workgroups.end,
+            );
+            for start in patch.workgroups.clone().step_by(most as usize) {
+                let part = Patch {
+                    workgroups: start..end.min(start.saturating_add(most)),
+                    steps: patch.steps.clone(),
+                };
+                let window = self.starting_window(stage, &part, end);
+                self.slice.dispatch(self.splitter, stage, &bound, &part, window);
+            }
         }
+    }
+
+    /// The window of a dispatch that starts workgroups. The sweep has passed those up to `end`.
+    fn starting_window(&mut self, stage: &Stage, Patch { workgroups, steps }: &Patch, end: u32) -> Window {
+        // A dispatch of the whole stage has no order to keep.
+        let (count, attempt) = (workgroups.len() as u32, &mut *self.attempt);
+        let is_plain = count == stage.window.workgroups();
+        let window = if is_plain { stage.window.plain() } else { stage.window };
+        let Some(pool) = attempt.plan.frame_pool.filter(|_| stage.program.suspension.is_some()) else {
+            // No dispatch that can stall has this ticket.
+            return Window { ticket: u32::MAX, ..window };
+        };
+        attempt.ticket = attempt.ticket % (u32::MAX - 1) + 1;
+        let unfinished = Unfinished {
+            started: workgroups.clone(),
+            count: u32::MAX,
+            end,
+            steps: steps.clone(),
+            is_plain,
+            ..Unfinished::default()
+        };
+        let (cursor, contents) =
+            (Cursor { unfinished: Some(unfinished), ..attempt.cursor.clone() }, &mut self.slice.contents);
+        if let Fueled::Starts(tickets) = contents.fueled.get_or_insert(Fueled::Starts(Vec::new())) {
+            tickets.push(Ticket { number: attempt.ticket, cursor, reads: contents.reads.len() });
+        }
+        fueled_window(
+            Window { ticket: attempt.ticket, tallies: 1, ..window },
+            stage,
+            &pool,
+            count,
+            contents.share,
+        )
+    }
+
+    /// Dispatches the unfinished workgroups again and again, with as many new ones as the pool has room for. Those keep
+    /// the device busy, and one of them may be what the others are waiting for.
+    fn add_resumes(&mut self, stage: &Stage) -> Result<()> {
+        let (bound, attempt) = (self.attempt.bind(stage, self.device)?, &mut *self.attempt);
+        let Cursor { unfinished, sweep, done, .. } = &mut attempt.cursor;
+        let (Some(unfinished), Some(suspension), Some(pool)) =
+            (unfinished, &stage.program.suspension, attempt.plan.frame_pool)
+        else {
+            return Err(Error::internal("a stage that cannot be suspended has unfinished workgroups"));
+        };
+        let (Range { start, end: started_below }, extent) = (unfinished.started.clone(), stage.extent());
+        let room = (start + stage.slots).saturating_sub(unfinished.end);
+        if let Some(more) = (stage.steps == 1).then(|| sweep.cut(&extent, room.into(), true)).flatten() {
+            (unfinished.end, *done) =
+                (more.workgroups.end, *done + stage.weight * more.units() as f64 / extent.units() as f64);
+        }
+        unfinished.started.end = unfinished.end.min(start + stage.slots);
+        unfinished.count += unfinished.started.end - started_below;
+        let end =
+            if unfinished.started.end > started_below { unfinished.started.end } else { unfinished.last };
+        // A slice can be used up by workgroups that wait for later ones, so those get to go first now and then.
+        let takes_turns = unfinished.is_stuck && suspension.may_wait && unfinished.slices % 2 == 1;
+        let middle =
+            start + if takes_turns { (hash(unfinished.slices) % u64::from(end - start)) as u32 } else { 0 };
+        let (share, window) = (
+            self.slice.contents.share / 2.0,
+            if unfinished.is_plain { stage.window.plain() } else { stage.window },
+        );
+        let window =
+            fueled_window(Window { ticket: RESUMING, ..window }, stage, &pool, unfinished.count, share);
+        let count = resumes(suspension, unfinished.count, share);
+        for turn in 1..=count {
+            let (started_below, tallies) =
+                (if turn == 1 { started_below } else { end }, u32::from(turn == count));
+            for workgroups in [middle..end, start..middle].into_iter().filter(|part| !part.is_empty()) {
+                let patch = Patch { workgroups, steps: unfinished.steps.clone() };
+                self.slice.dispatch(
+                    self.splitter,
+                    stage,
+                    &bound,
+                    &patch,
+                    Window { started_below, tallies, ..window },
+                );
+            }
+        }
+        self.slice.contents.fueled = Some(Fueled::Resumes);
+        Ok(())
     }
 
     /// Adds what fits of a transfer from `offset` on, and moves that along.

@@ -75,12 +75,12 @@ impl InFlight {
                 self.describe()
             );
             return Err(Error::new(ErrorKind::Kernel, message).with_hint(
-                "split the loop into steps (and if it has them, allow fewer a dispatch), or update Mesa",
+                "update Mesa; `gpuslice check` names any loop that cannot be suspended before it meets the cap",
             ));
         } else {
             return Ok(());
         };
-        let hint = "the system's watchdog may have killed it without a word; if one workgroup runs long, it needs steps";
+        let hint = "the system's watchdog may have killed it without a word; `gpuslice check` names any loop that cannot be suspended";
         Err(Error::new(ErrorKind::ProofFailed, cause).with_hint(hint))
     }
 }

@@ -177,7 +177,13 @@ impl<D: Device> ScheduledJob<D> {
                 },
                 Phase::Running(attempt) | Phase::Cancelling(attempt) => {
                     let now = device.now();
-                    if self.restore_points.is_due(&self.plan, now) && !splitter.is_off() && !is_cancelled {
+                    if self.restore_points.is_due(
+                        &self.plan,
+                        attempt.pool_in_use().map_or(0, |pool| pool.bytes),
+                        now,
+                    ) && !splitter.is_off()
+                        && !is_cancelled
+                    {
                         attempt.begin_snapshot(&mut self.restore_points);
                     }
                     attempt.queue_periodic_reads(now);

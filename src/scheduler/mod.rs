@@ -26,6 +26,7 @@ mod slice;
 mod snapshots;
 mod state;
 mod submit;
+mod suspension;
 #[cfg(test)]
 mod tests;
 mod uploads;

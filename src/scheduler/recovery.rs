@@ -25,8 +25,11 @@ const REGROWTH_SECONDS: f64 = 3.0;
 const REOPEN_INTERVAL: f64 = 0.5;
 const REOPEN_PATIENCE: f64 = 10.0;
 
-pub(super) fn needs_steps(flight: &InFlight) -> String {
-    format!("one workgroup of {} runs too long: it needs steps, or shorter ones", flight.describe())
+pub(super) fn workgroup_is_too_long(flight: &InFlight) -> String {
+    format!(
+        "one workgroup of {} runs too long; `gpuslice check` names the loops that cannot be suspended",
+        flight.describe()
+    )
 }
 
 impl<D: Device> Scheduler<D> {
@@ -236,7 +239,7 @@ impl<D: Device> Scheduler<D> {
             (watchdog, "turn slicing back on".into())
         } else if ran > SUSPECT_SECONDS && matches!(&flight.parts[..], [only] if only.contents.is_smallest())
         {
-            (watchdog, needs_steps(flight))
+            (watchdog, workgroup_is_too_long(flight))
         } else if cause.kind() == ErrorKind::DeviceLost {
             (
                 "; the system's watchdog or its driver reset the GPU".into(),

@@ -52,9 +52,11 @@ impl RestorePoints {
         !self.buffers.is_empty()
     }
 
-    pub fn is_due(&mut self, plan: &Plan, now: f64) -> bool {
+    /// `pool_bytes` is the size of the pool of frames, if a snapshot would hold that too.
+    pub fn is_due(&mut self, plan: &Plan, pool_bytes: u64, now: f64) -> bool {
         let pace = if plan.sends_restore_points { 2.0 * SNAPSHOT_PACE } else { SNAPSHOT_PACE };
-        now - *self.since.get_or_insert(now) >= LEAST_INTERVAL.max(pace * (self.device_cost + self.host_cost))
+        now - *self.since.get_or_insert(now)
+            >= LEAST_INTERVAL.max(pace * (self.device_cost + self.host_cost + transfer_seconds(pool_bytes)))
     }
 
     pub fn commit(&mut self, point: RestorePoint, now: f64) {

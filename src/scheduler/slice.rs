@@ -7,6 +7,7 @@ use rustc_hash::FxHashMap;
 use super::device::{
     Command, CommandTo, Device, MAX_PASSES, MAX_WINDOWS, SMALL_BYTES, Span, Submission, SubmissionTo,
 };
+use super::suspension::Fueled;
 use crate::channel::Delivery;
 use crate::kernel::{COUNTERS, Program, ROW, WHOLE, Window};
 use crate::plan::{BufferId, Cursor, Stage, TestId};
@@ -51,6 +52,8 @@ pub(super) enum Recipient {
     Test { test: TestId, rounds: u64 },
     /// The stage that is waiting for its grid.
     Grid,
+    /// The attempt, which learns from the pool's control words whether its job has stalled.
+    Control,
 }
 
 /// What a slice holds, kept while it is in flight.
@@ -58,6 +61,11 @@ pub(super) enum Recipient {
 pub(super) struct SliceContents {
     /// The attempt that it is a part of.
     pub attempt: u64,
+    /// How often that attempt had stalled when it was cut. A slice from before the last time has done nothing.
+    pub stalls: u64,
+    pub fueled: Option<Fueled>,
+    /// The part of the budget that it may take.
+    pub share: f64,
     pub load: Load,
     pub programs: Vec<Arc<Program>>,
     pub workgroups: u64,
@@ -93,7 +101,7 @@ impl<D: Device> Slice<D> {
             small_bytes: 0,
             dispatches: 0,
             passes: 0,
-            contents: SliceContents { attempt, load: Load::within(share), ..SliceContents::default() },
+            contents: SliceContents { attempt, share, load: Load::within(share), ..SliceContents::default() },
         }
     }
 
@@ -141,6 +149,11 @@ impl<D: Device> Slice<D> {
         self.commands.push(transfer);
     }
 
+    /// Adds a transfer that comes before all else.
+    pub fn push_first(&mut self, transfer: CommandTo<D>) {
+        self.commands.insert(0, transfer);
+    }
+
     pub fn read(&mut self, from: Span<D::Buffer>, recipient: Recipient) {
         self.contents.reads.push((recipient, from.bytes));
         self.commands.push(Command::Read(from));
@@ -162,24 +175,22 @@ impl<D: Device> Slice<D> {
             return 0;
         }
         let dispatches = (MAX_WINDOWS - 1 - self.windows.len()) as u64;
-        let most = stage.program.max_workgroups().map_or(u64::MAX, |most| dispatches * u64::from(most));
+        let most = stage.max_workgroups().map_or(u64::MAX, |most| dispatches * u64::from(most));
         splitter.room(&self.contents.load, stage.work).min(most)
     }
 
-    pub fn dispatch(&mut self, splitter: &Splitter, stage: &Stage, bound: &D::Bound, patch: &Patch) {
-        let (most, end) = (stage.program.max_workgroups().unwrap_or(u32::MAX), patch.workgroups.end);
-        for start in patch.workgroups.clone().step_by(most as usize) {
-            let workgroups = start..end.min(start.saturating_add(most));
-            self.dispatch_together(splitter, stage, bound, &Patch { workgroups, steps: patch.steps.clone() });
-        }
-    }
-
-    fn dispatch_together(&mut self, splitter: &Splitter, stage: &Stage, bound: &D::Bound, patch: &Patch) {
+    /// `window` has the order of the workgroups, and whatever else is particular to this dispatch.
+    pub fn dispatch(
+        &mut self,
+        splitter: &Splitter,
+        stage: &Stage,
+        bound: &D::Bound,
+        patch: &Patch,
+        mut window: Window,
+    ) {
         self.passes += usize::from(!self.is_in_pass());
         let count = patch.workgroups.len() as u32;
-        // A dispatch of the whole stage has no order to keep.
-        let whole = count == stage.window.workgroups();
-        let mut window = if whole { stage.window.plain() } else { stage.window };
+        let whole = count == window.workgroups() && !window.is_scattered();
         (window.step_begin, window.step_end) = (patch.steps.start, patch.steps.end);
         let programs = &mut self.contents.programs;
         window.kernel =

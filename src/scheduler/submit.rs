@@ -7,11 +7,12 @@ use super::device::{Device, MAX_WINDOWS, Receipt};
 use super::flight::{InFlight, Part};
 use super::health::SUSPECT_SECONDS;
 use super::job::{Phase, ScheduledJob, Submitted};
-use super::recovery::needs_steps;
+use super::recovery::workgroup_is_too_long;
 use super::slice::{Slice, SliceContents};
 use super::state::Scheduler;
-use crate::channel::Proved;
-use crate::kernel::FAULT_RECORDS;
+use super::suspension::{Fueled, adjust_fuel};
+use crate::channel::{Proved, Readback};
+use crate::kernel::{FAULT_RECORDS, QUANTA};
 use crate::monitor::{Activity, Span};
 use crate::{Error, ErrorKind, Fault, Priority, Result};
 
@@ -78,8 +79,7 @@ impl<D: Device> Scheduler<D> {
         }
         // A stage in many dispatches could take more than its share of the windows.
         let cost = |stage: &crate::plan::Stage| {
-            let is_one_dispatch =
-                stage.program.max_workgroups().is_none_or(|most| stage.window.workgroups() <= most);
+            let is_one_dispatch = stage.max_workgroups().is_none_or(|most| stage.window.workgroups() <= most);
             self.splitter.known_cost(stage.work, stage.extent().units()).filter(|_| is_one_dispatch)
         };
         run.plan.stages().map(cost).sum()
@@ -165,10 +165,19 @@ impl<D: Device> Scheduler<D> {
             self.faults.damage(&mut submission);
         }
         let has_unmeasured_cost = jobs.is_empty()
-            || all_contents.iter().any(|contents| self.splitter.has_unmeasured_cost(&contents.load));
+            || all_contents.iter().any(|contents| {
+                !matches!(contents.fueled, Some(Fueled::Resumes))
+                    && self.splitter.has_unmeasured_cost(&contents.load)
+            });
         let has_first_dispatch = self.note_dispatched(&all_contents);
         let part = |(&job, contents): (&u64, SliceContents)| {
-            let (run, expected) = (self.active.get_mut(&job)?, self.splitter.expected(&contents.load));
+            let resumes = matches!(contents.fueled, Some(Fueled::Resumes));
+            let expected = if resumes {
+                contents.share * self.splitter.budget()
+            } else {
+                self.splitter.expected(&contents.load)
+            };
+            let run = self.active.get_mut(&job)?;
             if !matches!(run.phase, Phase::Restoring(_)) {
                 run.submitted = Submitted::ThisPlan;
             }
@@ -236,7 +245,7 @@ impl<D: Device> Scheduler<D> {
     }
 
     pub(super) fn retire(&mut self, receipt: Receipt) {
-        let Some(flight) = self.flights.pop_front() else {
+        let Some(mut flight) = self.flights.pop_front() else {
             return;
         };
         self.last_seen = self.device.now();
@@ -267,27 +276,38 @@ impl<D: Device> Scheduler<D> {
             if let Some(job) = self.killed_for_its_length(&flight, reading.seconds)
                 && error.kind() == ErrorKind::ProofFailed
             {
-                self.end(job, Err(error.clone().with_hint(needs_steps(&flight))));
+                self.end(job, Err(error.clone().with_hint(workgroup_is_too_long(&flight))));
             }
             return self.disprove(&current, reading.seconds, &error);
         }
         self.regain_confidence(reading.seconds);
-        self.learn(&flight, reading.seconds);
+        log::trace!("slice {}: {} took {:.3} ms", flight.serial, flight.describe(), reading.seconds * 1e3);
         self.charge(&current, reading.seconds);
         self.trace(&flight, reading.seconds);
 
         let (charge, mut reads) =
             (reading.seconds.max(flight.effort) / flight.parts.len() as f64, receipt.reads.into_iter());
         let with_reads = |part: Part| (reads.by_ref().take(part.contents.reads.len()).collect(), part);
-        let mut parts: Vec<(Vec<_>, _)> = flight.parts.into_iter().map(with_reads).collect();
+        let mut parts: Vec<(Vec<_>, _)> = flight.parts.drain(..).map(with_reads).collect();
         // A client's jobs end together, so that its thread is woken once.
         parts.sort_by_cached_key(|(_, part)| self.active.get(&part.job).map(|run| run.channel.status.owner));
+        let mut has_stalled = false;
+        for (reads, part) in parts.iter_mut().filter(|(_, part)| current.contains(&part.job)) {
+            has_stalled |=
+                self.check_for_stall(part, reads, (!flight.has_first_dispatch).then_some(reading.seconds));
+        }
+        // A slice that stopped itself says nothing of how long its work takes.
+        if !has_stalled {
+            self.learn(&flight, &parts, reading.seconds);
+        }
         for (reads, Part { job, contents, expected }) in parts {
             let Some(run) = self.active.get_mut(&job).filter(|_| current.contains(&job)) else { continue };
             let (computed, fraction, seen) =
                 (!contents.programs.is_empty(), contents.fraction, self.last_seen);
             run.channel.status.proved(&Proved { submitted, seen, reading, computed, charge, fraction });
-            if fraction > run.furthest {
+            if fraction > run.furthest
+                || contents.restore_point.as_ref().is_some_and(|point| point.unfinished.is_some())
+            {
                 run.failures = 0;
             }
             if let Some((attempt, restore_points, channel)) = run.attempt_mut(contents.attempt) {
@@ -302,14 +322,37 @@ impl<D: Device> Scheduler<D> {
         }
     }
 
-    fn learn(&mut self, flight: &InFlight, seconds: f64) {
-        log::trace!("slice {}: {} took {:.3} ms", flight.serial, flight.describe(), seconds * 1e3);
+    /// Says whether a job's part of a slice stopped itself, resumed workgroups or was skipped. The slice took `seconds`,
+    /// if that tells anything.
+    fn check_for_stall(&mut self, part: &mut Part, reads: &mut Vec<Readback>, seconds: Option<f64>) -> bool {
+        let Some(run) = self.active.get_mut(&part.job) else { return false };
+        let (is_cancelled, contents) = (run.is_cancelled(), &mut part.contents);
+        let Some((attempt, restore_points, channel)) = run.attempt_mut(contents.attempt) else {
+            return false;
+        };
+        let resumes = matches!(contents.fueled, Some(Fueled::Resumes));
+        if let Some(control) = attempt.check_for_stall(contents, reads) {
+            channel.status.suspended(control.suspensions);
+            let fraction = f64::from(control.spent) / f64::from(QUANTA) * contents.share
+                / if resumes { 2.0 } else { 1.0 };
+            let programs = contents.programs.iter().map(Arc::as_ref);
+            seconds.into_iter().for_each(|seconds| {
+                adjust_fuel(programs.clone(), fraction, seconds / self.splitter.budget())
+            });
+            if is_cancelled {
+                attempt.begin_snapshot(restore_points);
+            }
+        }
+        resumes || contents.stalls != attempt.stalls
+    }
+
+    fn learn(&mut self, flight: &InFlight, parts: &[(Vec<Readback>, Part)], seconds: f64) {
         // The process may have been stopped, or the slice may have been slow. Starting small again is right for both.
         if seconds - flight.watched.0 > SUSPECT_SECONDS.max(seconds / 2.0) && !flight.has_first_dispatch {
-            return flight.parts.iter().for_each(|part| self.splitter.forget_about(&part.contents.load));
+            return parts.iter().for_each(|(_, part)| self.splitter.forget_about(&part.contents.load));
         }
-        let [Part { contents, .. }] = &flight.parts[..] else {
-            return self.splitter.record_shared(flight.parts.iter().map(|part| &part.contents.load), seconds);
+        let [(_, Part { contents, .. })] = parts else {
+            return self.splitter.record_shared(parts.iter().map(|(_, part)| &part.contents.load), seconds);
         };
         if self.splitter.record(&contents.load, seconds) && !contents.programs.is_empty() {
             log::warn!(

@@ -4,7 +4,7 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 
 use gpuslice::formats::read_text;
-use gpuslice::{Binding, Kernel, Requirements, printable};
+use gpuslice::{Binding, Kernel, Requirements, UnsuspendedLoop, printable};
 use serde_json::{Value, json};
 
 use crate::failure::{Failure, Outcome, print};
@@ -68,6 +68,9 @@ fn describe(out: &mut dyn Write, (name, outcome): &Checked) -> io::Result<()> {
         let line = format!("@group({group}) @binding({binding}) var<{address_space}> {name}: {type_name}");
         writeln!(out, "  {}", printable(&line))?;
     }
+    for UnsuspendedLoop { line, reason, .. } in &needs.unsuspended_loops {
+        writeln!(out, "  the loop in line {line} cannot be suspended, as {reason}")?;
+    }
     writeln!(
         out,
         "  features: {}",
@@ -92,6 +95,7 @@ fn to_json((name, outcome): &Checked) -> Value {
             "workgroup_size": needs.workgroup_size,
             "bindings": needs.bindings.iter().map(binding).collect::<Value>(),
             "features": needs.features,
+            "unsuspended_loops": needs.unsuspended_loops.iter().map(|own| json!({ "line": own.line, "reason": own.reason })).collect::<Value>(),
         }),
         Err(error) => json!({ "name": name, "error": error_to_json(error) }),
     }

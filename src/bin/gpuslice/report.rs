@@ -24,6 +24,7 @@ pub fn to_json(failure: Option<&Failure>, device: Option<&DeviceInfo>, job: Opti
         "first_partial_ms": job.and_then(|job| job.first_partial).map(milliseconds),
         "recoveries": job.map_or(0, |job| job.recoveries),
         "resumed_fraction": job.map_or(0.0, |job| job.resumed_fraction),
+        "suspensions": job.map_or(0, |job| job.suspensions),
         "peak_device_bytes": job.map_or(0, |job| job.peak_device_bytes),
     })
 }

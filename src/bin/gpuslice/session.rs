@@ -249,6 +249,7 @@ impl Series<'_> {
                 (sum.wall, sum.compute) =
                     (self.started.elapsed(), sum.compute + report.slice_times.iter().sum::<Duration>());
                 (sum.recoveries, sum.partials) = (sum.recoveries + report.recoveries, sum.partials + 1);
+                sum.suspensions += report.suspensions;
                 sum.peak_device_bytes = sum.peak_device_bytes.max(report.peak_device_bytes);
                 sum.first_partial.get_or_insert(self.started.elapsed());
                 (sum.slices, sum.longest_slice) =

@@ -68,6 +68,7 @@ impl Linked {
             match &mut expression {
                 Expression::Compose { ty, .. }
                 | Expression::ZeroValue(ty)
+                | Expression::WorkGroupUniformLoadResult { ty }
                 | Expression::AtomicResult { ty, .. } => self.retype(ty),
                 Expression::Constant(constant) => *constant = constants[constant.index()],
                 Expression::GlobalVariable(global) => *global = self.globals[global.index()],

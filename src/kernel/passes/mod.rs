@@ -11,6 +11,8 @@ mod matrix_stores;
 mod pointer_arguments;
 mod slice;
 mod subgroup_barriers;
+mod suspend;
+mod words;
 mod workgroup_memory;
 
 pub(super) use aliases::merge_aliases;
@@ -21,6 +23,7 @@ pub(super) use large_arrays::{copies_large_values, has_large_arrays, move_large_
 pub(super) use loop_bounds::bound_loops;
 pub(super) use matrix_stores::store_matrices_by_columns;
 pub(super) use pointer_arguments::copy_pointer_arguments;
-pub(super) use slice::{ENTRY, Rewrite};
+pub(super) use slice::{ENTRY, Pooled, Rewrite};
 pub(super) use subgroup_barriers::mend_subgroup_barriers;
+pub(super) use suspend::{Outline, Suspendable, Target};
 pub(super) use workgroup_memory::zero_workgroup_memory;

@@ -7,10 +7,14 @@ use naga::{
 
 use super::builder::{Builder, Value};
 use super::link::link;
+use super::suspend::{Library, Suspendable};
+use crate::kernel::suspension::{QUANTA, RESUMING};
 use crate::kernel::window::{COUNTER_STRIDE, COUNTERS, RECORD_WORDS, ROW, WHOLE};
 use crate::{Error, Result};
 
 const LIBRARY: &str = include_str!("../../../shaders/common/slice.wgsl");
+
+const SUSPEND: &str = include_str!("../../../shaders/common/suspend.wgsl");
 
 /// The name of every rewritten entry point.
 pub(crate) const ENTRY: &str = "gpuslice_main";
@@ -23,7 +27,15 @@ const MAY_RUN: u32 = 3;
 const STEP_BEGIN: u32 = 4;
 const STEP_END: u32 = 5;
 
-pub(in crate::kernel) struct Rewrite {
+/// For a kernel that binds its job's pool of frames.
+pub(in crate::kernel) struct Pooled<'a> {
+    pub binding: u32,
+    /// Without this, it only skips its work if an earlier kernel has stalled the job.
+    pub suspendable: Option<Suspendable<'a>>,
+}
+
+pub(in crate::kernel) struct Rewrite<'a> {
+    pub pooled: Option<Pooled<'a>>,
     /// Free binding numbers in group 0, for the window and the proof.
     pub bindings: [u32; 2],
     pub window_in_storage: bool,
@@ -38,26 +50,58 @@ pub(in crate::kernel) struct Rewrite {
     pub first_fault: Option<Handle<Function>>,
 }
 
-impl Rewrite {
-    /// `module` has one entry point and no overrides.
-    pub fn apply(&self, module: &mut Module) -> Result<()> {
+impl Rewrite<'_> {
+    /// `module` has one entry point and no overrides. Returns the words in a workgroup's frame, if it can be suspended.
+    pub fn apply(&self, module: &mut Module) -> Result<Option<u64>> {
         let steps = self.steps.map(|global| (global, module.global_variables[global].ty));
         let library = self.library(module.entry_points[0].workgroup_size)?;
         let linked = link(module, &library);
+        let global = |name| {
+            library
+                .global_variables
+                .fetch_if(|own| own.name.as_deref() == Some(name))
+                .map(|own| linked.globals[own.index()])
+        };
+        let function = |name| {
+            library
+                .functions
+                .fetch_if(|own| own.name.as_deref() == Some(name))
+                .map(|own| linked.functions[own.index()])
+        };
+        let missing = || Error::internal("the linked WGSL lacks an item that its pass expects");
+        let (global, named) =
+            (|name| global(name).ok_or_else(missing), |name| function(name).ok_or_else(missing));
         if self.window_in_storage {
-            module.global_variables[linked.globals[0]].space =
+            module.global_variables[global("window")?].space =
                 naga::AddressSpace::Storage { access: naga::StorageAccess::LOAD };
         }
-        for (global, binding) in linked.globals.into_iter().zip(self.bindings) {
-            module.global_variables[global].binding = Some(ResourceBinding { group: 0, binding });
+        let pool = self.pooled.as_ref().map(|pooled| ("pool", pooled.binding));
+        for (name, binding) in ["window", "proof"].into_iter().zip(self.bindings).chain(pool) {
+            module.global_variables[global(name)?].binding = Some(ResourceBinding { group: 0, binding });
         }
-        let &[.., enter, report, leave] = linked.functions.as_slice() else {
-            return Err(Error::internal("slice.wgsl must end with `enter`, `report` and `leave`"));
-        };
+        let (enter, report, leave) = (named("enter")?, named("report")?, named("leave")?);
+
         let mut original = std::mem::take(&mut module.entry_points[0].function);
         let wanted = original.arguments.clone();
         original.arguments.iter_mut().for_each(|argument| argument.binding = None);
-        let original = module.functions.append(original, Span::UNDEFINED);
+        let (original, frame_words) =
+            match self.pooled.as_ref().and_then(|pooled| pooled.suspendable.as_ref()) {
+                None => (module.functions.append(original, Span::UNDEFINED), None),
+                Some(suspendable) => {
+                    let library = Library {
+                        pool: global("pool")?,
+                        frame: global("frame")?,
+                        modes: [global("mode")?, global("group_mode")?],
+                        fuels: [global("fuel")?, global("group_fuel")?],
+                        vote: named("vote")?,
+                        broadcast: named("broadcast")?,
+                        save_variables: named("save_variables")?,
+                        restore_variables: named("restore_variables")?,
+                    };
+                    let (rewritten, frame_words) = suspendable.add_to(module, &library);
+                    (rewritten, Some(frame_words))
+                }
+            };
 
         let mut function = Function::default();
         let mut entry =
@@ -80,11 +124,25 @@ impl Rewrite {
             .map(|argument| entry.argument(module, place, argument.ty, &argument.binding))
             .collect();
         let (call, mut body) = (Statement::Call { function: original, arguments, result: None }, entry.body);
-        if self.counts || self.skips_idle_lanes {
-            let may_run = body.member(place, MAY_RUN);
-            body.when(may_run, |inner| inner.push(call));
-        } else {
-            body.push(call);
+        let mut runs = (self.counts || self.skips_idle_lanes).then(|| body.member(place, MAY_RUN));
+        if self.pooled.is_some() {
+            let function = named("begin")?;
+            let has_work = body.given(Expression::CallResult(function));
+            body.push(Statement::Call { function, arguments: vec![slot, index], result: Some(has_work) });
+            runs = Some(runs.map_or(has_work, |may_run| {
+                body.binary(may_run, naga::BinaryOperator::LogicalAnd, has_work)
+            }));
+        }
+        match runs {
+            Some(runs) => body.when(runs, |inner| inner.push(call)),
+            None => body.push(call),
+        }
+        if self.pooled.is_some() {
+            body.push(Statement::Call {
+                function: named("end")?,
+                arguments: vec![slot, index],
+                result: None,
+            });
         }
         if let Some(function) = self.first_fault {
             let fault = body.given(Expression::CallResult(function));
@@ -100,12 +158,25 @@ impl Rewrite {
 
         module.entry_points[0].name = ENTRY.into();
         module.entry_points[0].function = function;
-        Ok(())
+        Ok(frame_words)
     }
 
     fn library(&self, [x, y, z]: [u32; 3]) -> Result<Module> {
+        let pooled = self.pooled.as_ref().map_or(String::new(), |Pooled { suspendable, .. }| {
+            format!(
+                "{SUSPEND}
+                const QUANTA = {QUANTA}u;
+                const RESUMING = {RESUMING}u;
+                const CAN_SUSPEND = {};
+                const IS_COLLECTIVE = {};
+                const FIXED_COST = {}u;",
+                suspendable.is_some(),
+                suspendable.as_ref().is_some_and(|own| own.outline.is_collective()),
+                suspendable.as_ref().map_or(0, Suspendable::fixed_cost),
+            )
+        });
         let text = format!(
-            "{LIBRARY}
+            "{LIBRARY}{pooled}
             const WORKGROUP_SIZE = vec3u({x}, {y}, {z});
             const ROW = {ROW}u;
             const WHOLE = {WHOLE}u;
@@ -175,6 +246,7 @@ mod tests {
     #[test]
     fn the_window_is_laid_out_as_the_shader_reads_it() {
         let rewrite = Rewrite {
+            pooled: None,
             bindings: [0, 1],
             window_in_storage: false,
             counts: false,
@@ -194,6 +266,7 @@ mod tests {
             ("step_end", offset_of!(Window, step_end)),
             ("count", offset_of!(Window, count)),
             ("kernel", offset_of!(Window, kernel)),
+            ("tallies", offset_of!(Window, tallies)),
         ] {
             let member = members.iter().find(|member| member.name.as_deref() == Some(name)).unwrap();
             assert_eq!(member.offset as usize, offset, "{name}");

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::{Arc, OnceLock};
 
-use crate::kernel::{Access, Options, Program, Source};
+use crate::kernel::{Access, Loops, Options, Program, Source};
 use crate::memo::Memo;
 use crate::plan::DeviceContext;
 use crate::util::list;
@@ -34,7 +34,7 @@ const MAX_PROGRAMS: usize = 256;
 pub struct Kernel(Arc<Inner>);
 
 /// The engine, the entry point, the guard, the policy and the bits of the overrides.
-type Variant = (u64, String, bool, OutOfBounds, Vec<(String, u64)>);
+type Variant = (u64, String, (bool, Loops), OutOfBounds, Vec<(String, u64)>);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Author {
@@ -185,7 +185,7 @@ impl Kernel {
         &self,
         context: &DeviceContext,
         entry: Option<&str>,
-        guard: bool,
+        (guard, follows_suspendable): (bool, bool),
         out_of_bounds: OutOfBounds,
         overrides: BTreeMap<String, f64>,
     ) -> Result<Arc<Program>> {
@@ -194,7 +194,13 @@ impl Kernel {
             None => self.looped().map(|(source, entry)| (source, entry.as_str()))?,
         };
         let bits = overrides.iter().map(|(key, value)| (key.clone(), value.to_bits())).collect();
-        let variant = (context.engine, actual.to_owned(), guard, out_of_bounds, bits);
+        let loops = match context.loops {
+            Loops::Suspend { fuel, .. } if self.0.author != Author::BuiltIn => {
+                Loops::Suspend { fuel, follows_suspendable }
+            }
+            _ => Loops::RunWhole,
+        };
+        let variant = (context.engine, actual.to_owned(), (guard, loops), out_of_bounds, bits);
         self.0.programs.get_or_make(variant, || {
             let options = Options {
                 is_trusted: false,
@@ -203,6 +209,7 @@ impl Kernel {
                 overrides,
                 guard,
                 out_of_bounds,
+                loops,
                 built_in: self.0.author == Author::BuiltIn,
                 on_probation: (self.0.author == Author::Client).then_some(self.0.digest),
             };

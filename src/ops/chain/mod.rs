@@ -22,6 +22,6 @@ pub use kernel::{Declaration, EntryPoint, Kernel};
 pub use outputs::{BufferPart, Outputs};
 pub(super) use procedure::Filter;
 pub use procedure::{Call, Instance, Procedure, SavedState};
-pub use requirements::{Binding, Requirements};
+pub use requirements::{Binding, Requirements, UnsuspendedLoop};
 pub use stage::Stage;
 pub use twin::Twin;

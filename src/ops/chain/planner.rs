@@ -18,7 +18,7 @@ use crate::ops::spmv::SparseBuffers;
 use crate::plan::{GridSource, PlanBuilder, ReadbackId, Region, Restore, ReusedBuffer, Stage, TaskId};
 use crate::splitter::Work;
 use crate::util::hash;
-use crate::{Error, Result};
+use crate::{DeviceKind, Error, Result};
 
 /// The most that is read back between rounds.
 const MAX_TESTED_BYTES: u64 = 64 << 10;
@@ -64,6 +64,8 @@ struct Planner<'c, 'a> {
     frames: ReusedBuffer,
     /// The outputs of which rows were delivered early, each with the bytes of those rows and the bytes in one.
     early_rows: Vec<(usize, u64, u64)>,
+    /// Whether a kernel that may have run by now can be suspended.
+    has_suspendable: bool,
 }
 
 /// Final rows come in bands of at least `band` workgroups. Returns where the chain's buffers are, and its readbacks.
@@ -74,7 +76,8 @@ pub(super) fn plan<'a>(
     plan: &mut PlanBuilder<'a>,
 ) -> Result<(Vec<Region>, Readbacks)> {
     chain.check_names()?;
-    let (regions, readbacks, sparse, delivered, tiny, frames, early_rows) = Default::default();
+    let (regions, readbacks, sparse, delivered, tiny, frames, early_rows, has_suspendable) =
+        Default::default();
     let mut planner = Planner {
         context,
         chain,
@@ -87,6 +90,7 @@ pub(super) fn plan<'a>(
         tiny,
         frames,
         early_rows,
+        has_suspendable,
     };
     planner.fill_buffers()?;
     chain.sections.iter().try_for_each(|section| planner.section(section))?;
@@ -133,6 +137,12 @@ impl<'a> Planner<'_, 'a> {
     fn section(&mut self, section: &Section<'a>) -> Result<()> {
         let start = self.plan.here();
         let repeats = section.rounds != 1 || section.until.is_some();
+        // In a second round, the first kernels follow the last.
+        for stage in section.stages.iter().filter(|_| repeats) {
+            if let StageWork::Kernel(kernel, grid) = &stage.work {
+                self.program(kernel, grid, &stage.options)?;
+            }
+        }
         for stage in &section.stages {
             match &stage.work {
                 StageWork::Kernel(kernel, grid) => self.kernel(kernel, grid, &stage.options, repeats)?,
@@ -170,7 +180,7 @@ impl<'a> Planner<'_, 'a> {
         Ok(self.regions[at])
     }
 
-    fn kernel(&mut self, kernel: &Kernel, grid: &Grid, options: &StageOptions, repeats: bool) -> Result<()> {
+    fn program(&mut self, kernel: &Kernel, grid: &Grid, options: &StageOptions) -> Result<Arc<Program>> {
         let (chain, source) = (self.chain, kernel.source());
         let entry = match (grid, &options.entry) {
             (Grid::Loops(_), Some(entry)) => {
@@ -184,11 +194,42 @@ impl<'a> Planner<'_, 'a> {
         let program = kernel.program(
             self.context,
             entry,
-            grid.counts_invocations(),
+            (grid.counts_invocations(), self.has_suspendable),
             options.out_of_bounds,
             overrides,
         )?;
 
+        self.has_suspendable |= program.suspension.is_some();
+        Ok(program)
+    }
+
+    /// The most workgroups of a stage that may be unfinished at once, which its part of the pool has room for.
+    fn slots(&self, program: &Program) -> Result<u32> {
+        let Some(suspension) = &program.suspension else { return Ok(1) };
+        let device = &self.context.device;
+        // Each dispatch that resumes workgroups also starts those that it has no time for, which must not take long.
+        let (most_bytes, most_slots) = match device.kind {
+            DeviceKind::Software => (16 << 20, 256),
+            DeviceKind::Discrete => (256 << 20, 1 << 18),
+            _ => (64 << 20, 1 << 15),
+        };
+        let (bytes, limit) = (suspension.frame_bytes(), device.limits.binding_bytes / 2);
+        if bytes > limit {
+            let message = format!(
+                "a workgroup of `{}` needs {bytes} bytes to be suspended, and this device allows {limit}",
+                program.name
+            );
+            return Err(Error::new(crate::ErrorKind::Kernel, message).with_hint("use a smaller workgroup"));
+        }
+        let room = (self.context.free_memory().saturating_sub(self.plan.temporary_bytes()) / 4)
+            .min(limit)
+            .min(most_bytes);
+        Ok(1 << (room / bytes).clamp(1, program.max_workgroups().unwrap_or(most_slots).into()).ilog2())
+    }
+
+    fn kernel(&mut self, kernel: &Kernel, grid: &Grid, options: &StageOptions, repeats: bool) -> Result<()> {
+        let (chain, program) = (self.chain, self.program(kernel, grid, options)?);
+        let about_source = |error: Error| error.about(&kernel.source().name);
         let shape = grid.shape(program.workgroup_size).map_err(about_source)?;
         self.check_barriers(&program, grid, &shape).map_err(about_source)?;
         let steps = steps(&program, options).map_err(about_source)?;
@@ -213,12 +254,19 @@ impl<'a> Planner<'_, 'a> {
                 bindings.regions.push(self.frames(&program, bytes).map_err(about_source)?);
             }
         }
+        let slots = self.slots(&program).map_err(about_source)?;
+        if program.binds_pool {
+            let frames = if grid.source().is_some() { slots } else { slots.min(shape.window.workgroups()) };
+            bindings.regions.push(
+                self.plan.frame_pool(frames, program.suspension.as_ref().map_or(0, |own| own.frame_bytes())),
+            );
+        }
         let grid_source =
             grid.source().map(|name| self.grid_source(name, grid.counts_invocations())).transpose()?;
         let add = |planner: &mut Self, window| {
             for piece in pieces(window) {
                 let stage = planner.stage(&program, &bindings, piece, options, steps);
-                planner.plan.stage(Stage { grid_source, ..stage });
+                planner.plan.stage(Stage { grid_source, slots, ..stage });
             }
         };
         let Some((name, row_len)) = &options.rows else {
@@ -304,7 +352,11 @@ impl<'a> Planner<'_, 'a> {
             ..Stage::new(
                 Arc::clone(program),
                 bindings.regions.clone(),
-                if options.in_order { window } else { window.scattered() },
+                if options.in_order || program.suspension.as_ref().is_some_and(|own| own.may_wait) {
+                    window
+                } else {
+                    window.scattered()
+                },
                 steps,
                 Work { key, first: 1, even: false },
             )

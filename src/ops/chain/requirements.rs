@@ -14,6 +14,18 @@ pub struct Requirements {
     pub bindings: Vec<Binding>,
     /// The `wgpu::Features` that the device must have, by name.
     pub features: Vec<&'static str>,
+    /// The loops that may run long, and that cannot be suspended. A workgroup must finish these in one submission.
+    pub unsuspended_loops: Vec<UnsuspendedLoop>,
+}
+
+/// A loop that cannot be suspended.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct UnsuspendedLoop {
+    /// The line in which it starts, from 1.
+    pub line: u32,
+    /// Why it cannot.
+    pub reason: &'static str,
 }
 
 /// A buffer that an entry point uses.
@@ -50,7 +62,7 @@ impl Kernel {
     /// ```
     pub fn check(&self, entry: Option<&str>) -> Result<Requirements> {
         let nest = (entry.is_none() && self.entry_points().is_empty()).then(|| self.looped().ok()).flatten();
-        let Needs { workgroup_size, variables, features } = match nest {
+        let Needs { workgroup_size, variables, features, unsuspended } = match nest {
             Some((source, entry)) => source.needs(entry)?,
             None => self.source().needs(self.entry(entry)?)?,
         };
@@ -59,7 +71,10 @@ impl Kernel {
             |variable: &Variable| self.source().variables.iter().any(|own| own.name == variable.name);
         let mut bindings: Vec<_> = variables.into_iter().filter(is_declared).map(Binding::of).collect();
         bindings.sort_by_key(|binding| (binding.group, binding.binding));
-        Ok(Requirements { workgroup_size, bindings, features })
+        let reason = "a subgroup operation or a barrier in it or near it may be reached by only some of the workgroup's invocations";
+        let unsuspended_loops =
+            unsuspended.into_iter().map(|line| UnsuspendedLoop { line, reason }).collect();
+        Ok(Requirements { workgroup_size, bindings, features, unsuspended_loops })
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod chart;
 mod context;
+mod long_loop;
 mod matching;
 mod matmul;
 mod sharing;
@@ -20,8 +21,13 @@ use context::Demo;
 type Part = fn(&Demo, Duration) -> Outcome<(gpuslice::Report, String)>;
 
 /// Each with the share of the time that has gone when it ends. The multiply is last, as `--report` is of that.
-const PARTS: [(Part, f64); 4] =
-    [(sharing::run, 0.08), (matching::run, 0.24), (spmv::run, 0.36), (matmul::run, 1.0)];
+const PARTS: [(Part, f64); 5] = [
+    (long_loop::run, 0.25),
+    (sharing::run, 0.32),
+    (matching::run, 0.44),
+    (spmv::run, 0.54),
+    (matmul::run, 1.0),
+];
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -52,7 +58,9 @@ pub fn run(arguments: &Arguments, session: &Session) -> Outcome {
         device.backend.name()
     ))?;
     let (mut slices, mut speeds) = (Vec::new(), Vec::new());
-    for (part, ends_at) in PARTS {
+    // A CPU runs no WGSL, and without slices the long loop would be killed.
+    let skips_long_loop = arguments.common.no_split || device.kind == DeviceKind::Cpu;
+    for (part, ends_at) in PARTS.into_iter().skip(skips_long_loop.into()) {
         let (report, speed) =
             part(&demo, arguments.seconds.mul_f64(ends_at).saturating_sub(started.elapsed()))?;
         slices.extend(report.slice_times);

@@ -9,7 +9,6 @@
 //! A pointer into a moved variable becomes the number of a word.
 
 mod function;
-mod layout;
 mod moved;
 mod places;
 
@@ -21,10 +20,10 @@ use naga::valid::ModuleInfo;
 use naga::{AddressSpace, ArraySize, Function, Module, ResourceBinding, Span, Statement, Type, TypeInner};
 
 use super::link::link;
+use super::words::{flatten, words};
 use crate::kernel::COUNTERS;
 use crate::kernel::statements::{all_in, typed_functions};
 use crate::{Error, Result};
-use layout::{flatten, words};
 use moved::{Library, MAX_WORDS, Moved, Root, is_large, root_of};
 
 const LIBRARY: &str = include_str!("../../../../shaders/common/large_arrays.wgsl");

@@ -1,8 +1,8 @@
 //! What the rewrites of a module's functions share.
 
-use super::layout::{flatten, words};
 use crate::kernel::operands::root;
 use crate::kernel::passes::builder::Value;
+use crate::kernel::passes::words::{flatten, words};
 use naga::proc::TypeResolution;
 use naga::{AddressSpace, Expression, Function, GlobalVariable, Handle, LocalVariable, Module};
 use std::collections::HashMap;

@@ -1,16 +1,14 @@
 //! Finds, reads and writes values in the buffers of frames and of tables.
 
-use naga::BinaryOperator::{Add, Equal, InclusiveOr, Multiply, NotEqual, ShiftLeft, ShiftRight};
+use naga::BinaryOperator::{Add, Equal, Multiply};
 use naga::proc::TypeResolution;
-use naga::{
-    Arena, Binding, BuiltIn, Expression, LocalVariable, Scalar, ScalarKind, Span, Statement, TypeInner,
-};
+use naga::{Arena, Binding, BuiltIn, Expression, LocalVariable, Scalar, Span, Statement, TypeInner};
 
 use super::function::{Context, Rewriter};
-use super::layout::{parts, words};
 use super::moved::Place;
 use super::{Library, Root, is_large};
 use crate::kernel::passes::builder::{Builder, Value};
+use crate::kernel::passes::words::{from_words, parts, to_words, words};
 
 impl<'a> Rewriter<'a> {
     /// The type of a value, or of what a pointer leads to.
@@ -219,25 +217,7 @@ impl<'a> Rewriter<'a> {
                 .expect("only a matrix's column has no handle, and that has been added");
             return to.emit(Expression::Compose { ty, components });
         };
-        let mut next = |to: &mut Builder| {
-            let pointer = self.next_word(place, offset, to);
-            to.load(pointer)
-        };
-        let word = next(to);
-        match scalar.width {
-            _ if scalar == Scalar::BOOL => to.with_constant(word, NotEqual, 0),
-            8 => {
-                let [low, high] = [word, next(to)].map(|half| to.convert(half, Scalar::U64));
-                let high = to.with_constant(high, ShiftLeft, 32);
-                let bits = to.binary(low, InclusiveOr, high);
-                to.bitcast(bits, scalar.kind)
-            }
-            4 => to.bitcast(word, scalar.kind),
-            _ => {
-                let widened = to.bitcast(word, scalar.kind);
-                to.convert(widened, scalar)
-            }
-        }
+        from_words(scalar, |to| self.next_word(place, offset, to), to)
     }
 
     pub(super) fn store(&mut self, word: Value, value: Value, to: &mut Builder) {
@@ -264,21 +244,7 @@ impl<'a> Rewriter<'a> {
             }
             return;
         };
-        let words = match scalar.width {
-            _ if scalar == Scalar::BOOL => vec![to.convert(value, Scalar::U32)],
-            8 => {
-                let bits = to.bitcast(value, ScalarKind::Uint);
-                [bits, to.with_constant(bits, ShiftRight, 32)]
-                    .map(|half| to.convert(half, Scalar::U32))
-                    .into()
-            }
-            4 => vec![to.bitcast(value, ScalarKind::Uint)],
-            _ => {
-                let widened = to.convert(value, Scalar { width: 4, ..scalar });
-                vec![to.bitcast(widened, ScalarKind::Uint)]
-            }
-        };
-        for word in words {
+        for word in to_words(value, scalar, to) {
             let pointer = self.next_word(place, offset, to);
             to.store(pointer, word);
         }

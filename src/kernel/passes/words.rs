@@ -1,7 +1,10 @@
 //! Values as runs of words, one for each scalar, or two for one of 64 bits.
 
-use naga::proc::TypeResolution;
-use naga::{Arena, ArraySize, Expression, Handle, Literal, Module, TypeInner};
+use naga::BinaryOperator::{InclusiveOr, NotEqual, ShiftLeft, ShiftRight};
+use naga::proc::{IndexableLength, TypeResolution};
+use naga::{Arena, Expression, Handle, Literal, Module, Scalar, ScalarKind, TypeInner};
+
+use super::builder::{Builder, Value};
 
 /// A type's parts in order, each with how often it repeats. A scalar has none.
 pub(super) fn parts(module: &Module, ty: &TypeResolution) -> Vec<(TypeResolution, u32)> {
@@ -11,9 +14,10 @@ pub(super) fn parts(module: &Module, ty: &TypeResolution) -> Vec<(TypeResolution
         TypeInner::Matrix { columns, rows, scalar } => {
             vec![(Value(TypeInner::Vector { size: rows, scalar }), columns as u32)]
         }
-        TypeInner::Array { base, size: ArraySize::Constant(length), .. } => {
-            vec![(Handle(base), length.get())]
-        }
+        TypeInner::Array { base, size, .. } => match size.resolve(module.to_ctx()) {
+            Ok(IndexableLength::Known(length)) => vec![(Handle(base), length)],
+            _ => Vec::new(),
+        },
         TypeInner::Struct { ref members, .. } => {
             members.iter().map(|member| (Handle(member.ty), 1)).collect()
         }
@@ -24,7 +28,9 @@ pub(super) fn parts(module: &Module, ty: &TypeResolution) -> Vec<(TypeResolution
 /// `None` unless it is made of scalars. The limits on a kernel's data keep it from overflowing.
 pub(super) fn words(module: &Module, ty: &TypeResolution) -> Option<u32> {
     match (ty.inner_with(&module.types), parts(module, ty)) {
-        (&TypeInner::Scalar(scalar), _) => Some(u32::from(scalar.width).div_ceil(4)),
+        (&TypeInner::Scalar(scalar) | &TypeInner::Atomic(scalar), _) => {
+            Some(u32::from(scalar.width).div_ceil(4))
+        }
         (_, parts) if parts.is_empty() => None,
         (_, parts) => parts.iter().map(|(part, count)| Some(words(module, part)? * count)).sum(),
     }
@@ -64,4 +70,46 @@ pub(super) fn flatten(
         _ => return None,
     }
     Some(())
+}
+
+/// A scalar from the words that `pointer` gives the pointers to, one after another.
+pub(super) fn from_words(
+    scalar: Scalar,
+    mut pointer: impl FnMut(&mut Builder) -> Value,
+    to: &mut Builder,
+) -> Value {
+    let mut next = |to: &mut Builder| {
+        let pointer = pointer(to);
+        to.load(pointer)
+    };
+    let word = next(to);
+    match scalar.width {
+        _ if scalar == Scalar::BOOL => to.with_constant(word, NotEqual, 0),
+        8 => {
+            let [low, high] = [word, next(to)].map(|half| to.convert(half, Scalar::U64));
+            let high = to.with_constant(high, ShiftLeft, 32);
+            let bits = to.binary(low, InclusiveOr, high);
+            to.bitcast(bits, scalar.kind)
+        }
+        4 => to.bitcast(word, scalar.kind),
+        _ => {
+            let widened = to.bitcast(word, scalar.kind);
+            to.convert(widened, scalar)
+        }
+    }
+}
+
+pub(super) fn to_words(value: Value, scalar: Scalar, to: &mut Builder) -> Vec<Value> {
+    match scalar.width {
+        _ if scalar == Scalar::BOOL => vec![to.convert(value, Scalar::U32)],
+        8 => {
+            let bits = to.bitcast(value, ScalarKind::Uint);
+            [bits, to.with_constant(bits, ShiftRight, 32)].map(|half| to.convert(half, Scalar::U32)).into()
+        }
+        4 => vec![to.bitcast(value, ScalarKind::Uint)],
+        _ => {
+            let widened = to.convert(value, Scalar { width: 4, ..scalar });
+            vec![to.bitcast(widened, ScalarKind::Uint)]
+        }
+    }
 }
