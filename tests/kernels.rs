@@ -174,6 +174,12 @@ fn a_long_loop_is_right_with_steps_and_without() {
         assert_eq!(run(engine, kernel.count([20]).entry("stepped").steps(100_000)).unwrap(), expected);
     }
     assert_eq!(run(engine(), kernel.count([20]).entry("whole")).unwrap(), expected);
+    // Without slices nothing is suspended, so the loop meets old lavapipe's cap.
+    let unsliced = run(&Engine::builder().no_split(true).build().unwrap(), kernel.count([20]).entry("whole"));
+    match engine().device().driver.contains("llvmpipe Mesa 22.") {
+        true => assert!(unsliced.unwrap_err().message().contains("65,535")),
+        false => assert_eq!(unsliced.unwrap(), expected),
+    }
 }
 
 #[test]

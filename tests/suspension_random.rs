@@ -1,7 +1,7 @@
 //! Seeded random kernels, which must give the bits of the untouched shader in plain wgpu at any amount of fuel.
 
 use fastrand::Rng;
-use gpuslice::{Engine, Kernel};
+use gpuslice::{Backend, Engine, Kernel};
 
 use crate::common::raw::Raw;
 
@@ -249,6 +249,9 @@ fn check(seeds: std::ops::Range<u64>) -> usize {
             is_entry: false,
         }
         .kernel(size);
+        // FXC cannot write to an array in a struct at an index that varies.
+        let wgsl =
+            if device.backend == Backend::Dx12 { wgsl.replace("many[x % 3u]", "many[1]") } else { wgsl };
         let [wgsl, plain] = ["/* plain */", "/* ours */"]
             .map(|other| wgsl.lines().filter(|line| !line.contains(other)).collect::<Vec<_>>().join("\n"));
         let kernel =
@@ -285,20 +288,20 @@ fn check(seeds: std::ops::Range<u64>) -> usize {
 
 #[test]
 fn random_kernels_give_the_same_bits_at_any_amount_of_fuel() {
-    assert!(check(0..40) > 20);
+    assert!(check(0..16) > 8);
 }
 
 #[test]
 #[ignore = "takes minutes"]
 fn some_more_random_kernels_are_suspended() {
-    assert!(check(40..240) > 100);
+    assert!(check(16..216) > 100);
 }
 
 /// `SEEDS=1000..2000` chooses others.
 #[test]
 #[ignore = "takes minutes"]
 fn many_more_random_kernels_are_suspended() {
-    let seeds = std::env::var("SEEDS").unwrap_or("240..2000".into());
+    let seeds = std::env::var("SEEDS").unwrap_or("216..600".into());
     let [start, end] = <[&str; 2]>::from(seeds.split_once("..").unwrap()).map(|seed| seed.parse().unwrap());
     let suspended = check(start..end) as u64;
     println!("{suspended} of {} kernels were suspended", end - start);

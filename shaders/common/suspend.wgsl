@@ -98,7 +98,8 @@ fn choose_action(place: u32) -> u32 {
 // Returns whether this invocation runs the kernel.
 fn begin(slot: vec3u, index: u32) -> bool {
     let place = place_of(slot);
-    is_first_invocation = index == 0u;
+    // FXC must not know that a lone invocation is the first. It would then see through a broadcast, and refuse the next barrier.
+    is_first_invocation = index == window.one - 1u;
     var chosen = NOTHING;
     if is_first_invocation {
         chosen = choose_action(place);

@@ -9,6 +9,7 @@ mod flow;
 #[cfg(any(windows, test))]
 mod hlsl;
 mod limits;
+mod loops;
 mod mistakes;
 mod operands;
 mod passes;
@@ -30,7 +31,8 @@ pub(crate) use entry::Needs;
 pub(crate) use hlsl::explain_hlsl_error;
 #[cfg(all(windows, test))]
 pub(crate) use hlsl::to_hlsl;
-pub(crate) use program::{Loops, Options, Program};
+pub(crate) use loops::Loops;
+pub(crate) use program::{Options, Program};
 pub(crate) use reflect::{Access, Variable};
 pub(crate) use source::{Source, compiler_thread};
 pub use value::Value;

@@ -8,29 +8,19 @@ use naga::{Module, Statement};
 
 use super::flow::{Findings, examine};
 use super::limits::check_device;
-use super::passes::{
-    self, BoundsChecks, Checked, ENTRY, LargeArrays, Outline, Pooled, Rewrite, Suspendable, Target,
-};
+use super::loops::{Loops, Means, stays_under_the_cap};
+use super::passes::{self, BoundsChecks, Checked, ENTRY, LargeArrays, Outline, Pooled, Rewrite, Suspendable};
 use super::reflect::{Access, Variable, variables};
 use super::sites::Site;
 use super::source::{STEPS, Source, free_bindings, on_large_stack};
 use super::statements::{all_in, contains, typed_functions};
-use super::suspension::{CAPPED_ITERATION_COST, CAPPED_SPARE_ITERATIONS, Suspension, WORKGROUP_BYTES};
+use super::suspension::Suspension;
 use super::text::Text;
 use crate::util::unique_id;
 use crate::{Backend, DeviceInfo, Error, OutOfBounds, Result};
 
 /// The widest vectors in which lavapipe runs the invocations along x.
 const MOST_LANES: u32 = 16;
-
-/// What becomes of a kernel's long loops.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-pub(crate) enum Loops {
-    #[default]
-    RunWhole,
-    /// Tests can give an amount of `fuel`. If it `follows_suspendable` kernels, it skips its work when one of those has stalled the job.
-    Suspend { fuel: Option<u32>, follows_suspendable: bool },
-}
 
 /// Which entry point of a source to run, and how.
 #[derive(Clone, Debug, Default)]
@@ -164,39 +154,17 @@ impl Program {
                 || source.validate(&module, capabilities - Capabilities::FLOAT64).is_ok()
         };
         let can_save_values = is_a_users && can_save_values();
-        let has_room_for_pool = spare_bindings > usize::from(window_in_storage)
-            && workgroup_bytes(&module) + u64::from(WORKGROUP_BYTES) <= device.limits.workgroup_bytes.into();
-        let target = Target {
-            iteration_cost: if device.may_cap_loops() { CAPPED_ITERATION_COST } else { 0 },
-            needs_uniform_conditions: device.may_use_fxc(),
+        let means = Means::new(
+            &module,
+            device,
+            spare_bindings > usize::from(window_in_storage),
+            can_save_values,
+            counts,
+        );
+        let (suspends, has_unfueled_loops) = match has_loops && options.loops != Loops::RunWhole {
+            true => means.judge(source, &module, &info),
+            false => (false, has_loops),
         };
-        let (mut suspends, mut has_unfueled_loops) = (false, has_loops);
-        if has_loops && options.loops != Loops::RunWhole {
-            let outline = Outline::new(&module, &info, target);
-            let obstacle = match () {
-                () if !outline.has_long_loops() => None,
-                () if !has_room_for_pool => {
-                    Some("the device has no storage binding or no workgroup memory left for that")
-                }
-                () if !can_save_values => Some("it uses f64 on a device without 64-bit integers"),
-                () if counts && outline.is_collective() => {
-                    Some("it has subgroup operations, and its grid is a count")
-                }
-                () => None,
-            };
-            suspends = obstacle.is_none() && outline.can_suspend();
-            has_unfueled_loops = obstacle.is_some() || !outline.unsuspended.is_empty();
-            match obstacle {
-                Some(cause) => log::warn!(
-                    "{}: the loops of `{}` cannot be suspended, as {cause}",
-                    source.name,
-                    options.name
-                ),
-                None => outline.unsuspended.iter().for_each(|&span| {
-                    log::info!("{}:{}: this loop cannot be suspended", source.name, source.text.line(span))
-                }),
-            }
-        }
         if bounds_own_loops && has_unfueled_loops {
             passes::bound_loops(&mut module, &info);
             info = validate(&module)?;
@@ -213,10 +181,10 @@ impl Program {
         let checked = suspends.then(|| Ok::<_, Error>((module.clone(), validate(&module)?))).transpose()?;
         let outline = checked
             .as_ref()
-            .map(|(module, info)| Outline::new(module, info, target))
+            .map(|(module, info)| Outline::new(module, info, means.target))
             .filter(Outline::can_suspend);
         let follows_suspendable = matches!(options.loops, Loops::Suspend { follows_suspendable: true, .. });
-        let binds_pool = outline.is_some() || follows_suspendable && has_room_for_pool;
+        let binds_pool = outline.is_some() || follows_suspendable && means.has_room_for_pool;
         spare_bindings -= usize::from(binds_pool);
         let [window, proof, tables, frames, pool] = free_bindings(&module);
         let frames = device.compiles_in_first_dispatch().then_some(frames);
@@ -233,9 +201,7 @@ impl Program {
                 "the kernel copies a large array, which on this device takes one more storage binding",
             ));
         }
-        let is_fueled = outline.as_ref().is_some_and(|outline| {
-            outline.unsuspended.is_empty() && outline.fixed_iterations() <= CAPPED_SPARE_ITERATIONS
-        });
+        let is_fueled = outline.as_ref().is_some_and(|outline| stays_under_the_cap(&module, outline));
         let check_loops = device.may_cap_loops() && (has_loops && !is_fueled || moves_arrays);
         let has_idle_lanes = !module.entry_points[0].workgroup_size[0].is_multiple_of(MOST_LANES);
         let skips_idle_lanes = is_a_users
@@ -247,7 +213,7 @@ impl Program {
         let suspendable = checked
             .as_ref()
             .zip(outline.as_ref())
-            .map(|((module, info), outline)| Suspendable { module, info, outline, target });
+            .map(|((module, info), outline)| Suspendable { module, info, outline, target: means.target });
         let frame_words = Rewrite {
             pooled: binds_pool.then_some(Pooled { binding: pool, suspendable }),
             bindings: hidden,
@@ -280,6 +246,9 @@ impl Program {
             Suspension::new(device, invocations, u32::try_from(words).unwrap_or(u32::MAX), may_wait, fuel)
         });
 
+        if suspension.is_some() && device.may_use_fxc() {
+            passes::replace_switches(&mut module);
+        }
         adapt_to_backend(&mut module, device, is_a_users, has_barriers, validate)?;
         Ok(Self {
             id: unique_id(),
@@ -308,17 +277,6 @@ impl Program {
             may_be_cut_short: check_loops && is_a_users,
         })
     }
-}
-
-/// Each variable is counted as if it were padded to 16 bytes.
-fn workgroup_bytes(module: &Module) -> u64 {
-    let shared =
-        module.global_variables.iter().filter(|(_, global)| global.space == naga::AddressSpace::WorkGroup);
-    shared
-        .map(|(_, global)| {
-            u64::from(module.types[global.ty].inner.size(module.to_ctx())).next_multiple_of(16)
-        })
-        .sum()
 }
 
 fn uses_atomic_results(module: &Module, info: &ModuleInfo) -> bool {

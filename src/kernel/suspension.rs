@@ -17,7 +17,7 @@ pub(super) const WORKGROUP_BYTES: u32 = 48;
 /// fuel must last for no more than a sixteenth of it.
 pub(super) const CAPPED_ITERATION_COST: u64 = 32;
 const CAPPED_FUEL: u32 = 3000 * CAPPED_ITERATION_COST as u32;
-/// The most iterations of short loops, and the most words in an invocation's frame, that fit beside those.
+/// The most iterations of short loops and of the loops that copy a frame, together, that fit beside those.
 pub(super) const CAPPED_SPARE_ITERATIONS: u64 = 1000;
 
 /// The first words of a pool of frames.

@@ -114,7 +114,12 @@ fn compile(choose: fn(Vec<Arc<Program>>) -> Vec<Arc<Program>>) {
     let one = |(compiler, name, hlsl): &(Compiler, String, String)| {
         let began = Instant::now();
         let outcome = if *compiler == Compiler::Fxc { fxc(hlsl) } else { dxc(hlsl) };
-        (*compiler, name.clone(), began.elapsed(), outcome)
+        let kept = |error| {
+            let path = format!("target/refused-{:x}.hlsl", crate::util::hash(hlsl));
+            std::fs::write(&path, hlsl)
+                .map_or_else(|failure| failure.to_string(), |()| format!("{error}; see {path}"))
+        };
+        (*compiler, name.clone(), began.elapsed(), outcome.map_err(kept))
     };
     let compile_share = |first: usize| {
         (first..shaders.len()).step_by(cores()).map(|at| (at, one(&shaders[at]))).collect::<Vec<_>>()

@@ -159,7 +159,13 @@ impl Session {
         let bar = progress_bar(shown.is_some());
         while !job.ends_within(REDRAW) {
             let progress = job.progress();
-            bar.set_message(shown.map(|amount| describe(&progress, amount)).unwrap_or_default());
+            let mut message = shown.map(|amount| describe(&progress, amount)).unwrap_or_default();
+            // The share that is done stands still while the workgroups are in long loops.
+            if let Some(count @ 1..) = shown.map(|_| job.report().suspensions) {
+                message +=
+                    &format!("; running for {}, loops suspended {count} times", time(progress.elapsed));
+            }
+            bar.set_message(message);
             bar.set_position((progress.fraction * BAR_STEPS) as u64);
             tick(&job, &bar);
         }

@@ -12,6 +12,7 @@ mod pointer_arguments;
 mod slice;
 mod subgroup_barriers;
 mod suspend;
+mod switches;
 mod words;
 mod workgroup_memory;
 
@@ -26,4 +27,5 @@ pub(super) use pointer_arguments::copy_pointer_arguments;
 pub(super) use slice::{ENTRY, Pooled, Rewrite};
 pub(super) use subgroup_barriers::mend_subgroup_barriers;
 pub(super) use suspend::{Outline, Suspendable, Target};
+pub(super) use switches::replace_switches;
 pub(super) use workgroup_memory::zero_workgroup_memory;

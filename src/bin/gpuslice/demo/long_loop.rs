@@ -6,6 +6,7 @@ use gpuslice::{Kernel, Report};
 
 use super::Demo;
 use crate::failure::{Failure, Outcome};
+use crate::session::Amount;
 use crate::units::time;
 
 const WGSL: &str = "
@@ -15,7 +16,7 @@ const WGSL: &str = "
     fn main(@builtin(global_invocation_id) id: vec3u) {
         var value = id.x;
         for (var turn = 0u; turn < thousands; turn++) {
-            for (var inner = 0u; inner < 1024u * arrayLength(&values) / 64u; inner++) {
+            for (var inner = 0u; inner < 1024u; inner++) {
                 value = value * 1664525u + 1013904223u;
             }
         }
@@ -40,19 +41,19 @@ fn expected(mut value: u32, iterations: u64) -> u32 {
 
 pub fn run(demo: &Demo, allowed: Duration) -> Outcome<(Report, String)> {
     let (started, kernel) = (Instant::now(), Kernel::new("long_loop.wgsl", WGSL)?);
-    let run = |thousands: u32| {
+    let run = |thousands: u32, amount| {
         let chain = demo.engine.chain().output::<u32>("values", 64).set("thousands", thousands);
-        demo.session.watch(chain.stage(kernel.workgroups([1])).spawn()?, None, |_, _| ())
+        demo.session.watch(chain.stage(kernel.workgroups([1])).spawn()?, amount, |_, _| ())
     };
     // The first run compiles the kernel.
-    run(1)?;
-    let each = run(TRIAL_THOUSANDS)?.1.wall.as_secs_f64() / f64::from(TRIAL_THOUSANDS);
+    run(1, None)?;
+    let each = run(TRIAL_THOUSANDS, None)?.1.wall.as_secs_f64() / f64::from(TRIAL_THOUSANDS);
     let left = allowed.saturating_sub(started.elapsed()).as_secs_f64();
     let thousands = ((JOB_SHARE * left / each) as u32).max(TRIAL_THOUSANDS);
 
     let iterations = 1024 * u64::from(thousands);
     demo.say(format_args!("Running an ordinary kernel, whose one workgroup loops {iterations} times."))?;
-    let (mut outputs, report) = run(thousands)?;
+    let (mut outputs, report) = run(thousands, Some(Amount(1.0, "workgroups")))?;
     if !outputs.take::<u32>("values")?.into_iter().eq((0..64).map(|value| expected(value, iterations))) {
         return Err(Failure::wrong_result("the demo's long loop gave a wrong result".into()));
     }
