@@ -74,6 +74,11 @@ fn a_reduction_with_barriers_an_early_return_and_built_ins_in_a_struct() {
 }
 
 #[test]
+fn a_return_from_a_switch_in_a_loop() {
+    assert_unchanged("switch_return", &[("main", [10, 1, 1])], &[&[("values", words(80))]]);
+}
+
+#[test]
 fn a_prefix_sum_in_three_stages() {
     let (entries, values) =
         ([("blocks", [200, 1, 1]), ("offsets", [1, 1, 1]), ("add", [200, 1, 1])], words(200 * 64));

@@ -184,7 +184,7 @@ impl Writer {
         let count = if self.rng.u32(..6) == 0 { "2u".into() } else { count };
         self.values.push(turn.clone());
         let body = self.block(Place { can_break: true, can_continue: true, ..inner });
-        let text = match self.rng.u32(..4) {
+        let text = match self.rng.u32(..6) {
             0 => format!("var {turn} = 0u; while {turn} < {limit} {{ {turn}++; {body} }}"),
             1 => {
                 let last = self.block(Place {
@@ -196,6 +196,10 @@ impl Writer {
                     "var {turn} = 0u; loop {{ {body} continuing {{ {last} {turn}++; break if {turn} >= {limit}; }} }}"
                 )
             }
+            2 => format!("for (var {turn} = 0u; {turn} < {limit} && same % 8u != 7u; {turn}++) {{ {body} }}"),
+            3 => format!(
+                "for (var at = -1; at < i32({limit}) - 1; at++) {{ let {turn} = u32(at + 1); {body} }}"
+            ),
             _ => format!("for (var {turn} = 0u; {turn} < {limit}; {turn}++) {{ {body} }}"),
         };
         self.values.pop();
@@ -235,7 +239,8 @@ impl Writer {
 fn check(seeds: std::ops::Range<u64>) -> usize {
     let engines = [1, 60, 400, u32::MAX].map(|fuel| (fuel, Engine::builder().fuel(fuel).build().unwrap()));
     let device = engines[0].1.device();
-    let raw = Raw::open(device).unwrap();
+    // The process crashes on NVIDIA's driver if this device is dropped.
+    let raw = std::mem::ManuallyDrop::new(Raw::open(device).unwrap());
     let is_suspended = |&seed: &u64| {
         let mut rng = Rng::with_seed(seed);
         let size = [16, 16, 5, 64][rng.usize(..4)];
@@ -258,11 +263,13 @@ fn check(seeds: std::ops::Range<u64>) -> usize {
             Kernel::new("random.wgsl", &wgsl).unwrap_or_else(|error| panic!("seed {seed}: {error}\n{wgsl}"));
         let [limits, out, counts] =
             [&LIMITS[..], &vec![0; WORKGROUPS * size], &[0; 4]].map(|values| raw.upload(values));
+
         raw.run(&[&raw.prepare(&plain, "main", &[&[&limits, &out, &counts]], [WORKGROUPS as u32, 1, 1])], 1)
             .unwrap();
         let expected = [out, counts].map(|buffer| raw.download::<u32>(&buffer).unwrap());
         let suspensions = [0, 1 + seed as usize % 3].map(|at| {
             let (fuel, engine) = &engines[at];
+
             let chain = engine
                 .chain()
                 .input("limits", LIMITS.to_vec())
@@ -294,7 +301,10 @@ fn random_kernels_give_the_same_bits_at_any_amount_of_fuel() {
 #[test]
 #[ignore = "takes minutes"]
 fn some_more_random_kernels_are_suspended() {
-    assert!(check(16..216) > 100);
+    let halves = std::thread::scope(|scope| {
+        [16..116, 116..216].map(|seeds| scope.spawn(|| check(seeds))).map(|half| half.join().unwrap())
+    });
+    assert!(halves.iter().all(|&suspended| suspended > 50));
 }
 
 /// `SEEDS=1000..2000` chooses others.

@@ -308,9 +308,7 @@ fn adapt_to_backend(
     if device.backend == Backend::Dx12 {
         let info = validate(module)?;
         passes::store_matrices_by_columns(module, &info);
-        if has_barriers {
-            passes::remove_early_returns(module);
-        }
+        passes::remove_early_returns(module, has_barriers);
     }
     validate(module).map(drop)
 }

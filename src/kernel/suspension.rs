@@ -60,7 +60,7 @@ impl Suspension {
     ) -> Self {
         let (usual, side_by_side, dispatches) = match device.kind {
             DeviceKind::Software => ((4 << 20) / invocations.max(8), crate::util::cores() as u32, 8),
-            DeviceKind::Discrete => (200_000, (32 << 10) / invocations.max(32), 32),
+            DeviceKind::Discrete => (400_000, (32 << 10) / invocations.max(32), 32),
             _ => (200_000, (4 << 10) / invocations.max(32), 16),
         };
         let usual = if device.may_cap_loops() { usual.min(CAPPED_FUEL) } else { usual };

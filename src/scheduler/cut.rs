@@ -275,7 +275,7 @@ impl<D: Device> Cutter<'_, D> {
         );
         let window =
             fueled_window(Window { ticket: RESUMING, ..window }, stage, &pool, unfinished.count, share);
-        let count = resumes(suspension, unfinished.count, share);
+        let count = resumes(suspension, unfinished, share);
         for turn in 1..=count {
             let (started_below, tallies) =
                 (if turn == 1 { started_below } else { end }, u32::from(turn == count));

@@ -12,6 +12,8 @@ use crate::plan::{Cursor, FramePool, Stage, Unfinished};
 
 /// The most dispatches that resume the same workgroups in one slice.
 const MAX_RESUMES: u64 = 256;
+/// The same while workgroups keep finishing, so that more dispatches might find nothing to do.
+const FEW_RESUMES: u64 = 3;
 
 /// A dispatch that could stall its job, and what the host goes back to if it does.
 pub(super) struct Ticket {
@@ -50,11 +52,11 @@ pub(super) fn fueled_window(
     }
 }
 
-/// How many dispatches of so many `active` workgroups use up a `share` of twice the budget.
-pub(super) fn resumes(suspension: &Suspension, active: u32, share: f64) -> u64 {
+/// How many dispatches of the `unfinished` workgroups use up a `share` of twice the budget.
+pub(super) fn resumes(suspension: &Suspension, unfinished: &Unfinished, share: f64) -> u64 {
+    let (active, most) = (unfinished.count, if unfinished.is_stuck { MAX_RESUMES } else { FEW_RESUMES });
     let each = f64::from(suspension.fuel) * (f64::from(active) / f64::from(suspension.side_by_side)).max(1.0);
-    ((share * suspension.slice_fuel.load(Ordering::Relaxed) as f64 / each).ceil() as u64)
-        .clamp(1, MAX_RESUMES)
+    ((share * suspension.slice_fuel.load(Ordering::Relaxed) as f64 / each).ceil() as u64).clamp(1, most)
 }
 
 /// Corrects the fuel for a slice of each of these kernels, after one that used a `fraction` of it in a `multiple` of the budget.

@@ -1,7 +1,8 @@
 //! Leaves each function one `return`, at its end.
 //!
 //! FXC takes whatever follows an early `return` in a called function for non-uniform, even under a uniform
-//! condition, and then refuses any barrier that depends on it. It follows a flag correctly.
+//! condition, and then refuses any barrier that depends on it. It also runs on after a `return` from a `switch` in a loop, and so
+//! gives wrong results. It follows a flag correctly.
 
 use naga::{
     Block, Expression, Function, Handle, Literal, LocalVariable, Module, Scalar, Span, Statement, Type,
@@ -9,13 +10,13 @@ use naga::{
 };
 
 use super::builder::{Builder, Value};
-use crate::kernel::statements::{for_each_in, functions, inner_blocks};
+use crate::kernel::statements::{all_in, blocks_in, for_each_in, functions, inner_blocks};
 
 /// Each early `return` nests the rest of its block in one more `if`, and FXC allows 64 levels. A function with more
-/// than this, such as a table written as a run of `if`s, is left as it is.
+/// than this, such as a table written as a run of `if`s, is left as it is, unless it returns from a `switch`.
 const MAX_RETURNS: usize = 24;
 
-pub(in crate::kernel) fn remove_early_returns(module: &mut Module) {
+pub(in crate::kernel) fn remove_early_returns(module: &mut Module, has_barriers: bool) {
     let flag =
         module.types.insert(Type { name: None, inner: TypeInner::Scalar(Scalar::BOOL) }, Span::UNDEFINED);
     for function in functions(module) {
@@ -23,7 +24,15 @@ pub(in crate::kernel) fn remove_early_returns(module: &mut Module) {
         let mut count = 0;
         for_each_in(&mut function.body, |statement| count += usize::from(is_return(statement)));
         let early = count - usize::from(function.body.last().is_some_and(is_return));
-        if (1..=MAX_RETURNS).contains(&early) {
+        let has_inside = |statement: &Statement, is_wanted: &dyn Fn(&Statement) -> bool| {
+            blocks_in(statement).into_iter().any(|block| all_in(block).any(is_wanted))
+        };
+        let is_a_switch_that_returns =
+            |own: &Statement| matches!(own, Statement::Switch { .. }) && has_inside(own, &is_return);
+        // The loop may be in a caller, as FXC inlines every call.
+        if has_barriers && (1..=MAX_RETURNS).contains(&early)
+            || all_in(&function.body).any(is_a_switch_that_returns)
+        {
             rewrite(function, flag);
         }
     }

@@ -5,10 +5,15 @@ use std::collections::HashMap;
 use std::ops::Add;
 
 use naga::valid::FunctionInfo;
-use naga::{AddressSpace, BinaryOperator, Block, Expression, Function, Module, Statement, TypeInner};
+use naga::{
+    AddressSpace, BinaryOperator, Block, Expression, Function, Handle, Literal, LocalVariable, Module,
+    Statement, TypeInner,
+};
 
+use crate::kernel::operands::root;
+use crate::kernel::passes::builder::Value;
 use crate::kernel::ranges::Ranges;
-use crate::kernel::statements::blocks_in;
+use crate::kernel::statements::{all_in, blocks_in};
 
 /// A loop whose iterations are known, and cost no more than this together, needs no fuel.
 const SHORT_LOOP: u64 = 1 << 14;
@@ -56,6 +61,17 @@ impl Add for Facts {
     }
 }
 
+#[derive(Clone, Copy)]
+pub(super) struct Counter {
+    pub local: Handle<LocalVariable>,
+    pub is_signed: bool,
+    /// The comparison, its two sides, and the place in the body of the branch on it.
+    pub condition: Value,
+    pub value: Value,
+    pub bound: Value,
+    pub test: usize,
+}
+
 pub(super) struct Costs<'a> {
     module: &'a Module,
     function: &'a Function,
@@ -101,6 +117,64 @@ impl<'a> Costs<'a> {
         count.is_none().then_some(iteration)
     }
 
+    /// The variable of a loop that starts with the test `counter < bound` or `counter < bound && more`, and changes it only by a final `counter++`.
+    pub fn counter(&self, body: &Block, continuing: &Block) -> Option<Counter> {
+        let (expressions, (at, condition, reject)) = (&self.function.expressions, first_branch(body)?);
+        // `&&` becomes a branch that sets a flag either way, and a second branch on that flag, which has no other use.
+        let leaves = match (&reject[..], first_branch(&body[at + 1..])) {
+            (&[Statement::Store { pointer, value }], Some((_, flag, reject))) => {
+                matches!(expressions[pointer], Expression::LocalVariable(own) if self.function.local_variables[own].name.is_none())
+                    && self.info[pointer].ref_count == 3
+                    && expressions[value] == Expression::Literal(Literal::Bool(false))
+                    && expressions[flag] == Expression::Load { pointer }
+                    && matches!(&body[at + 1], Statement::Emit(values) if values.clone().any(|value| value == flag))
+                    && matches!(reject[..], [Statement::Break])
+            }
+            (reject, _) => matches!(reject, [Statement::Break]),
+        };
+        let test = leaves.then_some(&body[..at])?;
+        let loaded_in = |statements: &[Statement], value: Value| {
+            let emits = |own: &Statement| matches!(own, Statement::Emit(values) if values.clone().any(|other| other == value));
+            let Expression::Load { pointer } = expressions[value] else { return None };
+            let Expression::LocalVariable(local) = expressions[pointer] else { return None };
+            statements.iter().any(emits).then_some(local)
+        };
+        let Expression::Binary { op: BinaryOperator::Less, left, right: bound } = expressions[condition]
+        else {
+            return None;
+        };
+        let local = loaded_in(test, left)?;
+        let is_counter =
+            |&pointer: &Value| expressions[root(expressions, pointer)] == Expression::LocalVariable(local);
+        let changes = |statement: &&Statement| match statement {
+            Statement::Store { pointer, .. } => is_counter(pointer),
+            Statement::Call { arguments, .. } => arguments.iter().any(is_counter),
+            _ => false,
+        };
+        let Statement::Store { value, .. } = continuing.iter().find(changes)? else { return None };
+        let Expression::Binary { op: BinaryOperator::Add, left: old, right: step } = expressions[*value]
+        else {
+            return None;
+        };
+        let is_signed = match expressions[step] {
+            Expression::Literal(Literal::U32(1)) => false,
+            Expression::Literal(Literal::I32(1)) => true,
+            _ => return None,
+        };
+        let counts = loaded_in(continuing, old) == Some(local)
+            && all_in(body).chain(all_in(continuing)).filter(changes).count() == 1;
+        // A `return` would skip the payment for the iterations.
+        let returns = all_in(body).any(|statement| matches!(statement, Statement::Return { .. }));
+        (counts && !returns && self.info[condition].ref_count == 1).then_some(Counter {
+            local,
+            is_signed,
+            condition,
+            value: left,
+            bound,
+            test: test.len(),
+        })
+    }
+
     /// One iteration, and how many there are if the loop is short.
     fn iteration(&self, body: &Block, continuing: &Block) -> (Facts, Option<u64>) {
         let one = self.of_all(body) + self.of_all(continuing) + Facts { iterations: 1, ..Facts::costing(2) };
@@ -108,7 +182,7 @@ impl<'a> Costs<'a> {
         (one, count.filter(|count| count.saturating_mul(one.cost) <= SHORT_LOOP))
     }
 
-    fn access(&self, pointer: naga::Handle<Expression>) -> Facts {
+    fn access(&self, pointer: Value) -> Facts {
         let pointer = self.info[pointer].ty.inner_with(&self.module.types);
         let is_atomic = pointer.is_atomic_pointer(&self.module.types);
         match *pointer {
@@ -168,4 +242,11 @@ impl<'a> Costs<'a> {
                 .fold(Facts::costing(1), Add::add),
         }
     }
+}
+
+/// The place, the condition and the `else` of an `if` that has only expressions before it.
+fn first_branch(statements: &[Statement]) -> Option<(usize, Value, &Block)> {
+    let at = statements.iter().position(|statement| !matches!(statement, Statement::Emit(_)))?;
+    let Statement::If { condition, reject, .. } = &statements[at] else { return None };
+    Some((at, *condition, reject))
 }

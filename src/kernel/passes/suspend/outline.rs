@@ -10,7 +10,7 @@ use std::ops::Range;
 use naga::valid::ModuleInfo;
 use naga::{Block, Expression, Function, Handle, Module, Span, Statement, SwitchCase};
 
-use super::costs::{Costs, Facts};
+use super::costs::{Costs, Counter, Facts};
 use super::divergence::divergent_statements;
 use crate::kernel::statements::{blocks_in, typed_functions};
 
@@ -65,6 +65,13 @@ pub(super) enum Node<'a> {
         body: Vec<Item<'a>>,
         continuing: Vec<Item<'a>>,
         break_if: Option<Value>,
+    },
+    /// A long loop with a counter, and with no site inside. It has the cost of an iteration.
+    Counted {
+        counter: Counter,
+        cost: u32,
+        body: &'a Block,
+        continuing: &'a Block,
     },
     /// A call of a function that is rewritten.
     Call(&'a Statement),
@@ -311,12 +318,20 @@ impl<'a> Builder<'a, '_> {
                         .saturating_add(iteration.iterations.saturating_mul(self.target.iteration_cost));
                     (self.site(), cost.min(1 << 24) as u32)
                 });
-                let (body, continuing) =
+                let (body_items, last_items) =
                     (self.block(body, level, false), self.block(continuing, level, false));
                 if is_divergent {
                     return plain(statement);
                 }
-                Node::Loop { head, body, continuing, break_if: *break_if }
+                let is_plain = matches!(level, Level::Invocation(_))
+                    && break_if.is_none()
+                    && body_items.iter().chain(&last_items).all(|item| item.plain().is_some());
+                match head.zip(self.costs.counter(body, continuing)).filter(|_| is_plain) {
+                    Some(((_, cost), counter)) => Node::Counted { counter, cost, body, continuing },
+                    None => {
+                        Node::Loop { head, body: body_items, continuing: last_items, break_if: *break_if }
+                    }
+                }
             }
             Statement::Call { function, .. } => {
                 let callee = &self.outline.functions[function.index()];

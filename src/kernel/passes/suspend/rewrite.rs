@@ -7,10 +7,15 @@
 use std::collections::BTreeSet;
 use std::ops::Range;
 
-use naga::BinaryOperator::{Equal, Less, LessEqual, LogicalOr, NotEqual, Subtract};
+use naga::BinaryOperator::{
+    Add, Divide, Equal, Less, LessEqual, LogicalAnd, LogicalOr, Multiply, NotEqual, Subtract,
+};
 use naga::valid::FunctionInfo;
-use naga::{Block, Expression, Function, Handle, Literal, Scalar, Statement, SwitchCase, SwitchValue};
+use naga::{
+    Block, Expression, Function, Handle, Literal, MathFunction, Scalar, Statement, SwitchCase, SwitchValue,
+};
 
+use super::costs::Counter;
 use super::frames::{Frames, Transfer};
 use super::liveness::Variable;
 use super::outline::{FunctionOutline, Item, Node, Target};
@@ -292,6 +297,9 @@ impl<'a> Rewriter<'a> {
             Node::Loop { head, body, continuing, break_if } => {
                 self.a_loop(*head, [body, continuing], *break_if, level, to)
             }
+            Node::Counted { counter, cost, body, continuing } => {
+                self.counted_loop((first_site, *cost), *counter, [body, continuing], to)
+            }
             Node::Call(statement) => self.a_call(statement, first_site, level, to),
             Node::Stretch { items, vote, ends_function } => self.stretch(items, *vote, *ends_function, to),
         }
@@ -352,13 +360,7 @@ impl<'a> Rewriter<'a> {
             own.when_running(level, to, |own, to| own.values.write(variable, to.number(value), to));
         };
         set_has_iterated(self, 0, to);
-        if let Some((site, _)) = head {
-            let is_here = self.site_is(level, site, to);
-            self.when(is_here, to, |own, to| {
-                own.set_mode(level, 0, to);
-                own.go_to(level, 0, to);
-            });
-        }
+        head.into_iter().for_each(|(site, _)| self.resume_at(site, level, to));
         self.values.liveness.enter(true);
         let (scope, is_guarded) = (self.values.begin_scope(), has_iterated.is_some() || is_broken_up(body));
         let new_body = to.nested(|to| {
@@ -402,6 +404,89 @@ impl<'a> Rewriter<'a> {
         self.values.end_scope(scope);
         self.values.liveness.leave();
         to.push(Statement::Loop { body: new_body, continuing, break_if });
+    }
+
+    fn resume_at(&mut self, site: u32, level: Level, to: &mut Builder) {
+        let is_here = self.site_is(level, site, to);
+        self.when(is_here, to, |own, to| {
+            own.set_mode(level, 0, to);
+            own.go_to(level, 0, to);
+        });
+    }
+
+    /// The fuel lowers the loop's bound, and is paid afterwards. So an iteration costs nothing more, and a driver can unroll it.
+    fn counted_loop(
+        &mut self,
+        (site, cost): (u32, u32),
+        counter: Counter,
+        [body, continuing]: [&Block; 2],
+        to: &mut Builder,
+    ) {
+        let (level, variable) = (Level::Invocation, Variable::Local(counter.local));
+        let (scalar, highest) =
+            if counter.is_signed { (Scalar::I32, i32::MAX as u32) } else { (Scalar::U32, u32::MAX) };
+        let least = |arg, other, to: &mut Builder| {
+            to.emit(Expression::Math {
+                fun: MathFunction::Min,
+                arg,
+                arg1: Some(other),
+                arg2: None,
+                arg3: None,
+            })
+        };
+        let bits = |expr, scalar: Scalar, to: &mut Builder| {
+            to.emit(Expression::As { expr, kind: scalar.kind, convert: None })
+        };
+        self.resume_at(site, level, to);
+        let (tank, zero) =
+            (self.frames.library.fuels[level as usize], to.given(Expression::Literal(Literal::I32(0))));
+        let tank = to.given(Expression::GlobalVariable(tank));
+        let fuel = to.load(tank);
+        let left = to.emit(Expression::Math {
+            fun: MathFunction::Max,
+            arg: fuel,
+            arg1: Some(zero),
+            arg2: None,
+            arg3: None,
+        });
+        let left = bits(left, Scalar::U32, to);
+        let rounded_up = to.with_constant(left, Add, cost - 1);
+        let iterations = to.with_constant(rounded_up, Divide, cost);
+        let (start, highest) = (self.values.read(variable, to), to.number(highest));
+        let start = bits(start, Scalar::U32, to);
+        let room = to.binary(highest, Subtract, start);
+        let iterations = least(iterations, room, to);
+        let stop = to.binary(start, Add, iterations);
+        let stop = bits(stop, scalar, to);
+
+        self.values.liveness.enter(true);
+        let scope = self.values.begin_scope();
+        let new_body = to.nested(|to| {
+            self.mark_site();
+            body[..counter.test].iter().for_each(|statement| self.values.copy(statement, to));
+            let [value, bound] = [counter.value, counter.bound].map(|side| self.values.get(side, to));
+            let lowered = least(bound, stop, to);
+            let condition = to.binary(value, Less, lowered);
+            self.values.define(counter.condition, condition, to);
+            body[counter.test..].iter().for_each(|statement| self.values.copy(statement, to));
+        });
+        let (continuing, break_if) = self.values.continuing(continuing.iter(), None, to);
+        self.values.end_scope(scope);
+        self.values.liveness.leave();
+        to.push(Statement::Loop { body: new_body, continuing, break_if });
+
+        let end = self.values.read(variable, to);
+        let end = bits(end, Scalar::U32, to);
+        let iterations = to.binary(end, Subtract, start);
+        let used = to.with_constant(iterations, Multiply, cost);
+        let used = bits(used, Scalar::I32, to);
+        let left = to.binary(fuel, Subtract, used);
+        to.store(tank, left);
+        // No iteration starts with the counter at `stop`, so only the test can have ended the loop there.
+        let stop = bits(stop, Scalar::U32, to);
+        let (has_stopped, could_go_on) = (to.binary(end, Equal, stop), to.binary(end, NotEqual, highest));
+        let is_dry = to.binary(has_stopped, LogicalAnd, could_go_on);
+        self.when(is_dry, to, |own, to| own.unwind_from(level, site, to));
     }
 
     /// An invocation that resumes has fuel again, so it always gets through an iteration.
