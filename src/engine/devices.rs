@@ -17,7 +17,7 @@ use crate::scheduler::SharedScheduler;
 use crate::util::{CLOSE_TIMEOUT, lock};
 use crate::{DeviceInfo, Error, ErrorKind, Result};
 
-/// What starting a job does when the engine has as many as [`EngineBuilder::queue_limit`] allows.
+/// What starting a job does when the engine has as many as [`queue_limit`](crate::EngineBuilder::queue_limit) allows.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum WhenFull {

@@ -93,6 +93,10 @@ impl Read for &Reader {
 }
 
 /// What is left to do for a request that has been read.
+#[allow(
+    clippy::large_enum_variant,
+    reason = "only one exists at a time, and a box would cost each call an allocation"
+)]
 enum Next {
     Answer(Done),
     Make(Request, Operands),

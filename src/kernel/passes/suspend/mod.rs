@@ -45,7 +45,7 @@ impl Suspendable<'_> {
         for ((original, info), outline) in
             typed_functions(self.module, self.info).zip(&self.outline.functions)
         {
-            if !outline.has_sites && !(self.target.needs_uniform_conditions && outline.facts.has_barrier) {
+            if !(outline.has_sites || self.target.needs_uniform_conditions && outline.facts.has_barrier) {
                 rewritten.push(None);
                 continue;
             }
