@@ -63,5 +63,7 @@ fn every_shader_with_an_entry_point_is_listed() {
             found.insert(path.with_extension(""));
         }
     }
+    // The example operation of CONTRIBUTING.md is built only for tests.
+    found.remove(&root.join("example"));
     assert_eq!(found, PLAIN.iter().chain(&COOPERATIVE).map(|(shader, _)| root.join(shader)).collect());
 }

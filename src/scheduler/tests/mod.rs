@@ -349,7 +349,7 @@ fn only_the_job_whose_smallest_slice_is_killed_fails() {
     plan.stage(Stage::new(Arc::clone(&KERNEL), Vec::new(), window, 1, work));
     let error = rig.run(plan).unwrap_err();
     assert!(
-        error.message().contains("the culprit") && error.hint().unwrap().contains("needs steps"),
+        error.message().contains("the culprit") && error.hint().unwrap().contains("runs too long"),
         "{error}"
     );
     assert_eq!(rig.jobs[innocent].outcome, Some(Ok(())));
