@@ -119,8 +119,10 @@ fn a_device_that_is_lost_again_and_again_ends_the_command_after_three_losses() {
 #[test]
 #[ignore = "needs ../shared"]
 fn a_budget_above_the_watchdog_is_killed_once_and_shrinks() {
+    // A slice of a kernel that can be suspended would stop itself. The subgroup operation prevents that.
+    let unsuspended = common::kernel_text("uneven").replace("(value >> 13u)", "subgroupAdd(value >> 13u)");
     let folder = Folder::new()
-        .with("k.wgsl", common::kernel_text("uneven"))
+        .with("k.wgsl", unsuspended)
         .with_matrix("short.npy", &random(700, 2000, 1))
         .with_matrix("long.npy", &random(700, 64_000, 1));
     let matmul = |a| format!("matmul {a} {a} --transpose-b -o c.npy");

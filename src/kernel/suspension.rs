@@ -43,7 +43,7 @@ pub(crate) struct Suspension {
     pub fuel: u32,
     /// About how many workgroups run side by side without slowing each other.
     pub side_by_side: u32,
-    /// The fuel that so many workgroups may each use in a slice. The scheduler keeps it at twice what fits in its budget.
+    /// The fuel that so many workgroups may each use in a slice. The scheduler keeps it at twice what fits in the usual budget.
     pub slice_fuel: AtomicU64,
     /// Whether a workgroup may wait for an earlier one, so that they must start in plain order.
     pub may_wait: bool,

@@ -241,7 +241,7 @@ impl<D: Device> Cutter<'_, D> {
             stage,
             &pool,
             count,
-            contents.share,
+            contents.share * self.splitter.budget(),
         )
     }
 
@@ -269,13 +269,13 @@ impl<D: Device> Cutter<'_, D> {
         let takes_turns = unfinished.is_stuck && suspension.may_wait && unfinished.slices % 2 == 1;
         let middle =
             start + if takes_turns { (hash(unfinished.slices) % u64::from(end - start)) as u32 } else { 0 };
-        let (share, window) = (
-            self.slice.contents.share / 2.0,
+        let (seconds, window) = (
+            self.slice.contents.share * self.splitter.budget() / 2.0,
             if unfinished.is_plain { stage.window.plain() } else { stage.window },
         );
         let window =
-            fueled_window(Window { ticket: RESUMING, ..window }, stage, &pool, unfinished.count, share);
-        let count = resumes(suspension, unfinished, share);
+            fueled_window(Window { ticket: RESUMING, ..window }, stage, &pool, unfinished.count, seconds);
+        let count = resumes(suspension, unfinished, seconds);
         for turn in 1..=count {
             let (started_below, tallies) =
                 (if turn == 1 { started_below } else { end }, u32::from(turn == count));

@@ -10,6 +10,8 @@ use std::sync::atomic::Ordering;
 use crate::kernel::{Control, Program, QUANTA, Suspension, Window};
 use crate::plan::{Cursor, FramePool, Stage, Unfinished};
 
+/// The budget that a kernel's `slice_fuel` is for. Another budget gets fuel in proportion.
+const FUEL_SECONDS: f64 = 0.012;
 /// The most dispatches that resume the same workgroups in one slice.
 const MAX_RESUMES: u64 = 256;
 /// The same while workgroups keep finishing, so that more dispatches might find nothing to do.
@@ -30,16 +32,16 @@ pub(super) enum Fueled {
 }
 
 /// The window of a stage that binds the pool, for a dispatch in which so many workgroups are `active`. The dispatch
-/// may take a `share` of twice the budget.
+/// stops itself after about twice so many `seconds`.
 pub(super) fn fueled_window(
     window: Window,
     stage: &Stage,
     pool: &FramePool,
     active: u32,
-    share: f64,
+    seconds: f64,
 ) -> Window {
     let Some(suspension) = &stage.program.suspension else { return window };
-    let total = share
+    let total = seconds / FUEL_SECONDS
         * suspension.slice_fuel.load(Ordering::Relaxed) as f64
         * f64::from(active.clamp(1, suspension.side_by_side));
     Window {
@@ -52,11 +54,12 @@ pub(super) fn fueled_window(
     }
 }
 
-/// How many dispatches of the `unfinished` workgroups use up a `share` of twice the budget.
-pub(super) fn resumes(suspension: &Suspension, unfinished: &Unfinished, share: f64) -> u64 {
+/// How many dispatches of the `unfinished` workgroups take about twice so many `seconds`.
+pub(super) fn resumes(suspension: &Suspension, unfinished: &Unfinished, seconds: f64) -> u64 {
     let (active, most) = (unfinished.count, if unfinished.is_stuck { MAX_RESUMES } else { FEW_RESUMES });
     let each = f64::from(suspension.fuel) * (f64::from(active) / f64::from(suspension.side_by_side)).max(1.0);
-    ((share * suspension.slice_fuel.load(Ordering::Relaxed) as f64 / each).ceil() as u64).clamp(1, most)
+    ((seconds / FUEL_SECONDS * suspension.slice_fuel.load(Ordering::Relaxed) as f64 / each).ceil() as u64)
+        .clamp(1, most)
 }
 
 /// Corrects the fuel for a slice of each of these kernels, after one that used a `fraction` of it in a `multiple` of the budget.
