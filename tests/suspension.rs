@@ -55,12 +55,46 @@ fn a_long_loop_with_barriers_and_workgroup_memory_is_right_by_default() {
 
 #[test]
 fn a_workgroup_can_wait_for_an_earlier_one_or_a_later_one() {
-    for (count, turns) in [(8, u32::MAX), (3000, u32::MAX), (8, 1), (40, 1)] {
+    for (count, turns) in [(8, u32::MAX), (3000, u32::MAX), (8, 1), (40, 1), (300, 1)] {
         let chain = engine().chain().output::<u32>("done", count as usize).set("turns", turns);
         let mut outputs =
             chain.stage(kernel("suspended").workgroups([count as usize]).entry("waiting")).run().unwrap();
         let expected = (0..count).map(|at| if turns == 1 { count - at } else { at + 1 });
         assert!(outputs.take::<u32>("done").unwrap().into_iter().eq(expected), "{count} workgroups");
+    }
+}
+
+#[test]
+fn loops_with_subgroup_operations_are_suspended_a_subgroup_at_a_time() {
+    let kernel = kernel("suspended_subgroups");
+    for (engine, turns) in [(engine().clone(), 200_000), (Engine::builder().fuel(1).build().unwrap(), 20)] {
+        for (stage, len) in [
+            (kernel.workgroups([2]).entry("voting"), 101),
+            (kernel.count([101]).entry("voting"), 101),
+            (kernel.count([101]).entry("unproved"), 101),
+            (kernel.workgroups([2]).entry("before_a_barrier"), 128),
+        ] {
+            let (values, report) = finish(chain(&engine, len, turns).stage(stage));
+            assert_eq!(values, Vec::from_iter(turns..turns + len as u32));
+            assert!(report.suspensions > 10, "{report:?}");
+        }
+    }
+}
+
+#[test]
+fn a_counter_near_the_ends_of_its_type_keeps_its_count() {
+    let wgsl = "@group(0) @binding(0) var<uniform> turns: u32;
+        @group(0) @binding(1) var<storage, read_write> values: array<u32>;
+        @compute @workgroup_size(1) fn main() {
+            for (var at = 0xffffffffu - turns; at < 0xffffffffu; at++) { values[0]++; }
+            for (var at = 0x7fffffffi - i32(turns); at < 0x7fffffffi; at++) { values[1]++; }
+            for (var at = -i32(turns) / 2; at < i32(turns) / 2; at++) { values[2]++; }
+            for (var at = 0xffffffffu; at < turns; at++) { values[3]++; }
+        }";
+    let kernel = Kernel::new("ends.wgsl", wgsl).unwrap();
+    for fuel in [1, 300, u32::MAX] {
+        let engine = Engine::builder().fuel(fuel).build().unwrap();
+        assert_eq!(finish(chain(&engine, 4, 50).stage(kernel.workgroups([1]))).0, [50, 50, 50, 0]);
     }
 }
 
@@ -181,11 +215,9 @@ fn a_checkpoint_from_a_paced_device_resumes_in_the_middle_of_a_workgroup() {
     let folder = tempfile::tempdir().unwrap();
     let settings = || Engine::builder().fuel(2000);
     let long = |engine: &Engine| {
-        chain(engine, 8, 1_000_000)
-            .stage(alone(8))
-            .checkpoint(gpuslice::Checkpoint::new(folder.path()).keep())
+        chain(engine, 8, 200_000).stage(alone(8)).checkpoint(gpuslice::Checkpoint::new(folder.path()).keep())
     };
-    let whole = finish(chain(&settings().build().unwrap(), 8, 1_000_000).stage(alone(8))).1.suspensions;
+    let whole = finish(chain(&settings().build().unwrap(), 8, 200_000).stage(alone(8))).1.suspensions;
 
     let gpu = crate::common::app::paced(settings());
     let job = long(gpu.engine()).spawn().unwrap();
@@ -198,7 +230,7 @@ fn a_checkpoint_from_a_paced_device_resumes_in_the_middle_of_a_workgroup() {
     assert_eq!(job.wait().unwrap_err().kind(), ErrorKind::Cancelled);
 
     let (values, report) = finish(long(gpu.engine()));
-    assert_eq!(values, expected(8, 1_000_000, 1));
+    assert_eq!(values, expected(8, 200_000, 1));
     assert!((1..whole * 3 / 4).contains(&report.suspensions), "{} of {whole}", report.suspensions);
 }
 
@@ -212,5 +244,31 @@ fn a_check_names_the_loops_that_cannot_be_suspended() {
     let loops = Kernel::new("k.wgsl", wgsl).unwrap().check(None).unwrap().unsuspended_loops;
     assert_eq!(loops.iter().map(|own| own.line).collect::<Vec<_>>(), [4]);
     assert!(loops[0].reason.contains("subgroup"));
-    assert_eq!(kernel("suspended").check(Some("together")).unwrap().unsuspended_loops, []);
+    for (file, entry) in [
+        ("suspended", "together"),
+        ("suspended_subgroups", "voting"),
+        ("suspended_subgroups", "before_a_barrier"),
+    ] {
+        assert_eq!(kernel(file).check(Some(entry)).unwrap().unsuspended_loops, []);
+    }
+}
+
+#[test]
+fn a_check_names_the_loops_that_some_devices_have_no_means_to_suspend() {
+    let reasons = |buffers: usize, words: usize, scalar: &str| {
+        let declared: String = (0..buffers)
+            .map(|at| format!("@group(0) @binding({at}) var<storage, read_write> b{at}: u32;"))
+            .collect();
+        let used: String = (0..buffers).map(|at| format!("tile[{at}] = b{at};")).collect();
+        let wgsl = format!(
+            "{declared} var<workgroup> tile: array<u32, {words}>;
+            @compute @workgroup_size(1) fn main() {{ {used} while {scalar}(b0) > 1 {{ b0 = tile[b0]; }} }}"
+        );
+        let loops = Kernel::new("k.wgsl", &wgsl).unwrap().check(None).unwrap().unsuspended_loops;
+        loops.iter().map(|own| format!("{}: {}", own.line, own.reason)).collect::<String>()
+    };
+    assert_eq!(reasons(6, 8000, "f32"), "");
+    assert!(reasons(7, 8000, "f32").starts_with("2: that takes one more storage binding"));
+    assert!(reasons(1, 8192, "f32").contains("48 more bytes of workgroup memory"));
+    assert!(reasons(1, 8, "f64").contains("64-bit integers"));
 }

@@ -34,6 +34,8 @@ struct Place {
     depth: u32,
     /// Whether the whole workgroup comes here together, and must leave together.
     is_uniform: bool,
+    /// The same for a subgroup.
+    is_subgroup_uniform: bool,
     can_break: bool,
     can_continue: bool,
     can_return: bool,
@@ -42,8 +44,8 @@ struct Place {
 struct Writer {
     rng: Rng,
     has_subgroups: bool,
-    /// Each function so far, and whether it has barriers.
-    functions: Vec<(String, bool)>,
+    /// Each function so far, and the kind of place that its body is.
+    functions: Vec<(String, Place)>,
     /// The values in scope.
     values: Vec<String>,
     names: u32,
@@ -80,12 +82,16 @@ impl Writer {
     }
 
     /// A value from 0 to 3.
-    fn small(&mut self, is_uniform: bool) -> String {
-        if is_uniform {
-            format!("limits[(same + {}u) % 4u]", self.rng.u32(..4))
-        } else {
-            format!("limits[{} % 4u]", self.value())
-        }
+    fn small(&mut self, place: Place) -> String {
+        let index = match place {
+            Place { is_uniform: true, .. } => "same".into(),
+            // Only the first is plainly the same in a whole subgroup.
+            Place { is_subgroup_uniform: true, .. } => {
+                self.pick(&["subgroupMax(x)", "subgroupMax(x)", "id / 64u"]).into()
+            }
+            _ => self.value(),
+        };
+        format!("limits[({index} + {}u) % 4u]", self.rng.u32(..4))
     }
 
     fn block(&mut self, place: Place) -> String {
@@ -96,12 +102,16 @@ impl Writer {
     }
 
     fn statement(&mut self, mut place: Place) -> String {
-        if place.is_uniform && self.rng.u32(..5) < 2 {
-            place = Place { depth: place.depth, ..Place::default() };
+        if (place.is_uniform || place.is_subgroup_uniform) && self.rng.u32(..5) < 2 {
+            let is_subgroup_uniform = place.is_uniform && self.has_subgroups && self.rng.bool();
+            place = Place { depth: place.depth, is_subgroup_uniform, ..Place::default() };
         }
         let inner = Place { depth: place.depth.saturating_sub(1), ..place };
         match self.rng.u32(..if place.depth == 0 { 6 } else { 14 }) {
             0..3 if place.is_uniform => self.collective(),
+            0..2 if place.is_subgroup_uniform => {
+                self.pick(&["y += subgroupAdd(x);", "x ^= subgroupExclusiveAdd(y);"]).into()
+            }
             0..3 => self.assignment(),
             3 => {
                 let (name, value) = (self.name(), self.value());
@@ -112,12 +122,12 @@ impl Writer {
             5 | 6 => self.call(place),
             7 | 8 => format!(
                 "if {} < 2u {{ {} }} else {{ {} }}",
-                self.small(place.is_uniform),
+                self.small(place),
                 self.block(inner),
                 self.block(inner)
             ),
             9 => {
-                let (selector, inner) = (self.small(place.is_uniform), Place { can_break: true, ..inner });
+                let (selector, inner) = (self.small(place), Place { can_break: true, ..inner });
                 let [first, second, rest] = [(); 3].map(|()| self.block(inner));
                 format!(
                     "switch i32({selector}) - 1 {{ case -1, 2 {{ {first} }} default {{ {rest} }} case 0 {{ {second} }} }}"
@@ -162,15 +172,17 @@ impl Writer {
         if ways.is_empty() {
             return self.assignment();
         }
-        format!("if {} == 1u {{ {} }}", self.small(place.is_uniform), self.pick(&ways))
+        format!("if {} == 1u {{ {} }}", self.small(place), self.pick(&ways))
     }
 
     fn call(&mut self, place: Place) -> String {
-        let callable = self.functions.iter().filter(|(_, has_barriers)| place.is_uniform || !has_barriers);
-        let Some((name, has_barriers)) = self.rng.choice(callable.cloned().collect::<Vec<_>>()) else {
+        let callable = self.functions.iter().filter(|(_, body)| {
+            place.is_uniform || !body.is_uniform && (place.is_subgroup_uniform || !body.is_subgroup_uniform)
+        });
+        let Some((name, body)) = self.rng.choice(callable.cloned().collect::<Vec<_>>()) else {
             return self.assignment();
         };
-        let seed = if has_barriers { "same".into() } else { self.value() };
+        let seed = if body.is_uniform { "same".into() } else { self.value() };
         let (before, pointer) = (self.value(), self.pick(&["&y", "&pair.one", "&list[x % 4u]"]));
         // Plain wgpu panics at a pointer to a part of a variable, so there the part is copied.
         format!(
@@ -180,7 +192,7 @@ impl Writer {
     }
 
     fn a_loop(&mut self, inner: Place) -> String {
-        let (turn, limit, count) = (self.name(), self.name(), self.small(inner.is_uniform));
+        let (turn, limit, count) = (self.name(), self.name(), self.small(inner));
         let count = if self.rng.u32(..6) == 0 { "2u".into() } else { count };
         self.values.push(turn.clone());
         let body = self.block(Place { can_break: true, can_continue: true, ..inner });
@@ -190,13 +202,17 @@ impl Writer {
                 let last = self.block(Place {
                     depth: inner.depth.min(1),
                     is_uniform: inner.is_uniform,
+                    is_subgroup_uniform: inner.is_subgroup_uniform,
                     ..Place::default()
                 });
                 format!(
                     "var {turn} = 0u; loop {{ {body} continuing {{ {last} {turn}++; break if {turn} >= {limit}; }} }}"
                 )
             }
-            2 => format!("for (var {turn} = 0u; {turn} < {limit} && same % 8u != 7u; {turn}++) {{ {body} }}"),
+            2 => format!(
+                "for (var {turn} = 0u; {turn} < {limit} && {} != 3u; {turn}++) {{ {body} }}",
+                self.small(inner)
+            ),
             3 => format!(
                 "for (var at = -1; at < i32({limit}) - 1; at++) {{ let {turn} = u32(at + 1); {body} }}"
             ),
@@ -211,18 +227,24 @@ impl Writer {
         for _ in 0..self.rng.u32(..3) {
             let (name, is_uniform) = (self.name(), has_barriers && self.rng.bool());
             self.values = vec!["*shared_value".into()];
-            let (body, value) = (
-                self.block(Place { depth: 2, is_uniform, can_return: true, ..Place::default() }),
-                self.value(),
-            );
+            let is_subgroup_uniform = self.has_subgroups && self.rng.bool();
+            let place =
+                Place { depth: 2, is_uniform, is_subgroup_uniform, can_return: true, ..Place::default() };
+            let (body, value) = (self.block(place), self.value());
             text += &format!(
                 "fn {name}(seed: u32, shared_value: ptr<function, u32>) -> u32 {{ {LOCALS} *shared_value += 1u;
                 {body} *shared_value ^= {value}; return {DIGEST}; }}\n"
             );
-            self.functions.push((name, is_uniform));
+            self.functions.push((name, place));
         }
         (self.values, self.is_entry) = (Vec::new(), true);
-        let place = Place { depth: 2, is_uniform: has_barriers, can_return: true, ..Place::default() };
+        let place = Place {
+            depth: 2,
+            is_uniform: has_barriers,
+            is_subgroup_uniform: self.has_subgroups,
+            can_return: true,
+            ..Place::default()
+        };
         let (first, a_loop) = (self.block(place), self.a_loop(place));
         let sum = if has_barriers { "workgroupBarrier(); x += atomicLoad(&total);" } else { "" };
         format!(
@@ -242,6 +264,7 @@ fn check(seeds: std::ops::Range<u64>) -> usize {
     // The process crashes on NVIDIA's driver if this device is dropped.
     let raw = std::mem::ManuallyDrop::new(Raw::open(device).unwrap());
     let is_suspended = |&seed: &u64| {
+        println!("seed {seed}");
         let mut rng = Rng::with_seed(seed);
         let size = [16, 16, 5, 64][rng.usize(..4)];
         let has_subgroups = device.features.contains(&"subgroups") && size % 16 == 0;

@@ -4,6 +4,8 @@
 // An invocation has some fuel for each dispatch. When that runs out, it saves its state in its workgroup's frame, and the
 // dispatch stalls the job: its workgroups that have not started are deferred, and its later dispatches do nothing. The host
 // then dispatches the unfinished workgroups again until they are done.
+//
+// The host defines the other constants, `any_in_subgroup` and `active_in_subgroup`.
 
 struct Pool {
     control: array<atomic<u32>, 16>,
@@ -30,23 +32,27 @@ const START = 1u;
 const RESUME = 2u;
 const WAIT = 4u;
 
-// What an invocation or a workgroup is doing, if it is not simply running.
-const REWINDING = 1u;
-const UNWINDING = 2u;
+// In a frame, in place of REWINDING, this marks an invocation that has ended.
 const FINISHED = 3u;
 
+// 0 while an invocation runs, and otherwise REWINDING or UNWINDING.
 var<private> mode: u32;
 var<private> fuel: i32;
 // The same for the code around barriers. These two are equal in all of a workgroup's invocations.
 var<private> group_mode: u32;
 var<private> group_fuel: i32;
-// This invocation's first word in the pool.
-var<private> frame: u32;
-var<private> action: u32;
+var<private> invocation_index: u32;
 
-var<workgroup> shared_word: u32;
-var<workgroup> has_run_dry: u32;
-var<workgroup> most_used: atomic<u32>;
+// What is needed only at the start and at the end waits in workgroup memory, and leaves the registers to the kernel.
+var<workgroup> frame: u32;
+var<workgroup> group: Group;
+
+struct Group {
+    action: u32,
+    word: u32,
+    has_run_dry: u32,
+    most_used: atomic<u32>,
+}
 
 // The host writes the bodies of these two, which copy private and workgroup variables.
 fn save_variables(index: u32) {}
@@ -55,9 +61,20 @@ fn restore_variables(index: u32) {}
 // Whether any invocation has run dry. Once one has, the workgroup unwinds, so nothing needs to clear the flag.
 fn vote() -> bool {
     if mode == UNWINDING {
-        has_run_dry = 1u;
+        group.has_run_dry = 1u;
     }
-    return workgroupUniformLoad(&has_run_dry) != 0u;
+    return workgroupUniformLoad(&group.has_run_dry) != 0u;
+}
+
+// How many of the subgroup's invocations run the kernel in this dispatch.
+var<private> subgroup_invocations: u32;
+
+fn count_subgroup() {
+    subgroup_invocations = active_in_subgroup();
+}
+
+fn any_in_whole_subgroup(condition: bool) -> bool {
+    return any_in_subgroup(condition) & (active_in_subgroup() == subgroup_invocations);
 }
 
 var<private> is_first_invocation: bool;
@@ -65,9 +82,9 @@ var<private> is_first_invocation: bool;
 // The first invocation's value, in a form that a compiler knows to be uniform.
 fn broadcast(value: u32) -> u32 {
     if is_first_invocation {
-        shared_word = value;
+        group.word = value;
     }
-    return workgroupUniformLoad(&shared_word);
+    return workgroupUniformLoad(&group.word);
 }
 
 fn place_of(slot: vec3u) -> u32 {
@@ -100,25 +117,25 @@ fn begin(slot: vec3u, index: u32) -> bool {
     let place = place_of(slot);
     // FXC must not know that a lone invocation is the first. It would then see through a broadcast, and refuse the next barrier.
     is_first_invocation = index == window.one - 1u;
-    var chosen = NOTHING;
+    invocation_index = index;
     if is_first_invocation {
-        chosen = choose_action(place);
-        has_run_dry = 0u;
-        atomicStore(&most_used, 0u);
+        group.action = choose_action(place);
+        frame = window.frames_at + (place & window.slot_mask) * window.frame_words;
+        group.has_run_dry = 0u;
+        atomicStore(&group.most_used, 0u);
     }
-    action = broadcast(chosen);
+    let action = workgroupUniformLoad(&group.action);
     var runs = action == START || action == RESUME;
     if CAN_SUSPEND {
         fuel = i32(window.fuel);
         group_fuel = fuel;
-        frame = window.frames_at + (place & window.slot_mask) * window.frame_words + index;
         if action == RESUME {
             restore_variables(index);
             workgroupBarrier();
-            if IS_COLLECTIVE {
+            if HAS_BARRIERS {
                 group_mode = REWINDING;
             } else {
-                mode = pool.words[frame];
+                mode = pool.words[frame + index];
                 runs = mode != FINISHED;
             }
         }
@@ -129,7 +146,7 @@ fn begin(slot: vec3u, index: u32) -> bool {
 // A workgroup rarely uses a whole quantum. Rounding at random keeps the sum right, with few atomics.
 fn charge(place: u32) {
     let dither = ((place + window.ticket) * 0x9e3779b1u) % window.quantum;
-    let quanta = min((atomicLoad(&most_used) + FIXED_COST + dither) / window.quantum, QUANTA);
+    let quanta = min((atomicLoad(&group.most_used) + FIXED_COST + dither) / window.quantum, QUANTA);
     if quanta > 0u && atomicAdd(&pool.control[SPENT], quanta) + quanta >= QUANTA && window.ticket != RESUMING {
         atomicStore(&pool.control[STALLED_AT], window.ticket);
     }
@@ -151,14 +168,15 @@ fn record(place: u32, status: u32) {
 
 fn end(slot: vec3u, index: u32) {
     if CAN_SUSPEND {
+        let action = workgroupUniformLoad(&group.action);
         var status = action & ~WAIT;
         if action == START || action == RESUME {
-            atomicMax(&most_used, 2u * window.fuel - u32(fuel + group_fuel));
+            atomicMax(&group.most_used, u32(max(2 * i32(window.fuel) - fuel - group_fuel, 0)));
             status = NOTHING;
             if vote() || group_mode == UNWINDING {
                 status = RESUME;
                 save_variables(index);
-                pool.words[frame] = select(FINISHED, REWINDING, mode == UNWINDING);
+                pool.words[frame + index] = select(FINISHED, REWINDING, mode == UNWINDING);
                 if is_first_invocation {
                     atomicAdd(&pool.control[SUSPENSIONS], 1u);
                 }

@@ -7,8 +7,9 @@ use naga::compact::{KeepUnused, compact};
 use naga::valid::Capabilities;
 use naga::{AddressSpace, Module, ShaderStage, TypeInner};
 
+use super::Access;
 use super::limits::{check_binding_numbers, check_device, check_size};
-use super::passes::{Outline, Target};
+use super::loops::Means;
 use super::reflect::{Variable, variables};
 use super::source::{Source, on_large_stack};
 use crate::{DeviceInfo, DeviceKind, Error, Limits, Result};
@@ -31,8 +32,8 @@ pub(crate) struct Needs {
     pub workgroup_size: [Option<u32>; 3],
     pub variables: Vec<Variable>,
     pub features: Vec<&'static str>,
-    /// The lines of the long loops that cannot be suspended.
-    pub unsuspended: Vec<u32>,
+    /// The lines of the long loops that cannot be suspended, each with the reason.
+    pub unsuspended: Vec<(u32, &'static str)>,
 }
 
 /// The highest limits that are common among desktop GPUs.
@@ -85,15 +86,14 @@ impl Source {
                 error.about(format_args!("{} needs a feature that gpuslice does not offer", self.name))
             };
             let info = self.validate(&module, most).map_err(unknown)?;
+            let features = FEATURES.iter().filter(|(_, own)| self.validate(&module, most - *own).is_err());
+            let features: Vec<_> = features.map(|(name, _)| *name).collect();
+            let lacks_integers = features.contains(&"SHADER_F64") && !features.contains(&"SHADER_INT64");
+            let storage = variables(&module).iter().filter(|own| own.access != Access::Uniform).count();
             let unsuspended_in = |module: &Module, info| {
-                Outline::new(module, &info, Target::default())
-                    .unsuspended
-                    .iter()
-                    .map(|&span| self.text.line(span))
-                    .collect()
+                Means::at_worst(module, storage, lacks_integers).judge(&self.text, module, &info).1
             };
             let mut unsuspended = unsuspended_in(&module, info);
-            let features = FEATURES.iter().filter(|(_, own)| self.validate(&module, most - *own).is_err());
             let open = &module.entry_points[0];
             let is_open =
                 |axis: usize| open.workgroup_size_overrides.is_some_and(|sides| sides[axis].is_some());
@@ -106,12 +106,7 @@ impl Source {
                 workgroup_size = module.entry_points[0].workgroup_size.map(Some);
                 unsuspended = unsuspended_in(&module, self.validate(&module, most)?);
             }
-            Ok(Needs {
-                workgroup_size,
-                variables: variables(&module),
-                features: features.map(|(name, _)| *name).collect(),
-                unsuspended,
-            })
+            Ok(Needs { workgroup_size, variables: variables(&module), features, unsuspended })
         })
     }
 

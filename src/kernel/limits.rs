@@ -117,12 +117,6 @@ pub(super) fn check_binding_numbers(variables: &[Variable]) -> Result<()> {
 pub(super) fn check_device(module: &Module, variables: &[Variable], device: &DeviceInfo) -> Result<()> {
     let limits = &device.limits;
     let size = module.entry_points[0].workgroup_size.map(u64::from);
-    let workgroup_bytes = (module.global_variables.iter())
-        .filter(|(_, global)| global.space == AddressSpace::WorkGroup)
-        .map(|(_, global)| {
-            u64::from(module.types[global.ty].inner.size(module.to_ctx())).next_multiple_of(16)
-        })
-        .sum();
     let uniforms = variables.iter().filter(|variable| variable.access == Access::Uniform).count() as u64;
     let groups = variables.iter().map(|variable| u64::from(variable.group) + 1).max().unwrap_or(0);
     let checks = [
@@ -130,7 +124,7 @@ pub(super) fn check_device(module: &Module, variables: &[Variable], device: &Dev
         (size[1], limits.workgroup_size[1], "invocations a workgroup in y"),
         (size[2], limits.workgroup_size[2], "invocations a workgroup in z"),
         (size.iter().product(), limits.workgroup_invocations, "invocations a workgroup"),
-        (workgroup_bytes, limits.workgroup_bytes, "bytes of workgroup memory"),
+        (workgroup_bytes(module), limits.workgroup_bytes, "bytes of workgroup memory"),
         (groups, limits.bind_groups, "bind groups"),
         (
             variables.len() as u64 - uniforms + 1,
@@ -160,4 +154,21 @@ pub(super) fn check_device(module: &Module, variables: &[Variable], device: &Dev
         )),
         None => Ok(()),
     }
+}
+
+pub(super) fn workgroup_bytes(module: &Module) -> u64 {
+    bytes(module, globals_in(module, AddressSpace::WorkGroup))
+}
+
+pub(super) fn globals_in(module: &Module, space: AddressSpace) -> impl Iterator<Item = Handle<Type>> {
+    module
+        .global_variables
+        .iter()
+        .filter(move |(_, global)| global.space == space)
+        .map(|(_, global)| global.ty)
+}
+
+/// Each variable is counted as if it were padded to 16 bytes.
+pub(super) fn bytes(module: &Module, types: impl Iterator<Item = Handle<Type>>) -> u64 {
+    types.map(|ty| u64::from(module.types[ty].inner.size(module.to_ctx())).next_multiple_of(16)).sum()
 }

@@ -1,12 +1,14 @@
 //! Decides whether a kernel's long loops are suspended on a device.
 
 use naga::valid::ModuleInfo;
-use naga::{AddressSpace, Handle, Module, Type};
+use naga::{AddressSpace, Module};
 
+use super::limits::{bytes, globals_in, workgroup_bytes};
 use super::passes::{Outline, Target};
-use super::source::Source;
 use super::suspension::{CAPPED_ITERATION_COST, CAPPED_SPARE_ITERATIONS, WORKGROUP_BYTES};
+use super::text::Text;
 use crate::DeviceInfo;
+use crate::DeviceKind;
 
 /// What becomes of a kernel's long loops.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -22,50 +24,51 @@ pub(crate) enum Loops {
 pub(super) struct Means {
     pub target: Target,
     pub has_room_for_pool: bool,
-    can_save_values: bool,
-    /// Whether invocations past a count are kept from running.
-    counts: bool,
+    /// Why none of its loops can be suspended.
+    obstacle: Option<&'static str>,
 }
 
 impl Means {
-    pub fn new(
-        module: &Module,
-        device: &DeviceInfo,
-        has_spare_binding: bool,
-        can_save_values: bool,
-        counts: bool,
-    ) -> Self {
-        let shared_bytes =
-            bytes(module, globals_in(module, AddressSpace::WorkGroup)) + u64::from(WORKGROUP_BYTES);
+    pub fn new(module: &Module, device: &DeviceInfo, has_spare_binding: bool, can_save_values: bool) -> Self {
+        let has_spare_memory =
+            workgroup_bytes(module) + u64::from(WORKGROUP_BYTES) <= device.limits.workgroup_bytes.into();
         let target = Target {
             iteration_cost: if device.may_cap_loops() { CAPPED_ITERATION_COST } else { 0 },
             needs_uniform_conditions: device.may_use_fxc(),
         };
-        let has_room_for_pool = has_spare_binding && shared_bytes <= device.limits.workgroup_bytes.into();
-        Self { target, has_room_for_pool, can_save_values, counts }
+        let obstacles = [
+            (has_spare_binding, "that takes one more storage binding, which some devices do not have"),
+            (
+                has_spare_memory,
+                "that takes 48 more bytes of workgroup memory, which some devices do not have",
+            ),
+            (can_save_values, "saving an f64 takes 64-bit integers, which some devices do not have"),
+        ];
+        let obstacle = obstacles.into_iter().find(|(has, _)| !has).map(|(_, reason)| reason);
+        Self { target, has_room_for_pool: has_spare_binding && has_spare_memory, obstacle }
     }
 
-    /// Returns whether some loop can be suspended, and whether some long one cannot. It logs why not.
-    pub fn judge(&self, source: &Source, module: &Module, info: &ModuleInfo) -> (bool, bool) {
+    /// On the least device with common limits that can run the kernel at all.
+    pub fn at_worst(module: &Module, storage_bindings: usize, uses_f64: bool) -> Self {
+        let mut device = DeviceInfo::baseline(DeviceKind::Discrete);
+        let usual = u64::from(device.limits.workgroup_bytes);
+        device.limits.workgroup_bytes = workgroup_bytes(module).max(1).next_multiple_of(usual) as u32;
+        // The proof takes one binding.
+        Self::new(module, &device, storage_bindings + 1 != device.limits.storage_bindings as usize, !uses_f64)
+    }
+
+    /// Returns whether some loop can be suspended, and the line of each long one that cannot, with the reason.
+    pub fn judge(&self, text: &Text, module: &Module, info: &ModuleInfo) -> (bool, Vec<(u32, &'static str)>) {
         let outline = Outline::new(module, info, self.target);
-        let obstacle = match () {
-            () if !outline.has_long_loops() => return (false, false),
-            () if !self.has_room_for_pool => {
-                "the device has no storage binding or no workgroup memory left for that"
+        match self.obstacle {
+            Some(reason) => {
+                (false, outline.long_loops().iter().map(|&span| (text.line(span), reason)).collect())
             }
-            () if !self.can_save_values => "the kernel uses f64 on a device without 64-bit integers",
-            () if self.counts && outline.is_collective() => {
-                "the kernel has subgroup operations, and its grid is a count"
-            }
-            () => {
-                for &span in &outline.unsuspended {
-                    log::info!("{}:{}: this loop cannot be suspended", source.name, source.text.line(span));
-                }
-                return (outline.can_suspend(), !outline.unsuspended.is_empty());
-            }
-        };
-        log::warn!("{}: no loop can be suspended, as {obstacle}", source.name);
-        (false, true)
+            None => (
+                outline.can_suspend(),
+                outline.unsuspended.iter().map(|&(span, reason)| (text.line(span), reason)).collect(),
+            ),
+        }
     }
 }
 
@@ -78,17 +81,4 @@ pub(super) fn stays_under_the_cap(module: &Module, outline: &Outline) -> bool {
         globals_in(module, AddressSpace::Private).chain(globals_in(module, AddressSpace::WorkGroup));
     let copied_words = bytes(module, locals.chain(globals)) / 4;
     outline.unsuspended.is_empty() && outline.fixed_iterations() + copied_words <= CAPPED_SPARE_ITERATIONS
-}
-
-fn globals_in(module: &Module, space: AddressSpace) -> impl Iterator<Item = Handle<Type>> {
-    module
-        .global_variables
-        .iter()
-        .filter(move |(_, global)| global.space == space)
-        .map(|(_, global)| global.ty)
-}
-
-/// Each variable is counted as if it were padded to 16 bytes.
-fn bytes(module: &Module, types: impl Iterator<Item = Handle<Type>>) -> u64 {
-    types.map(|ty| u64::from(module.types[ty].inner.size(module.to_ctx())).next_multiple_of(16)).sum()
 }

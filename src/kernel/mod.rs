@@ -1,6 +1,6 @@
 //! WGSL in: parse it, check it, reflect its bindings, and rewrite it to run in slices.
 
-pub(crate) use suspension::{Control, QUANTA, RESUMING, Suspension};
+mod build;
 mod constants;
 mod diagnostics;
 mod entry;
@@ -35,6 +35,7 @@ pub(crate) use loops::Loops;
 pub(crate) use program::{Options, Program};
 pub(crate) use reflect::{Access, Variable};
 pub(crate) use source::{Source, compiler_thread};
+pub(crate) use suspension::{Control, QUANTA, RESUMING, Suspension};
 pub use value::Value;
 #[cfg(feature = "formats")]
 pub(crate) use value::{Number, scalar_name};

@@ -7,7 +7,7 @@ use std::collections::HashMap;
 
 use naga::valid::FunctionInfo;
 use naga::{
-    BinaryOperator, Binding, Block, BuiltIn, Expression, Function, Handle, Literal, LocalVariable,
+    Arena, BinaryOperator, Binding, Block, BuiltIn, Expression, Function, Handle, Literal, LocalVariable,
     MathFunction, Module, Scalar, Statement, TypeInner,
 };
 
@@ -50,12 +50,30 @@ fn constant(module: &Module, expression: &Expression) -> Option<Range> {
     }
 }
 
+/// The place, the condition and the two arms of an `if` that has only expressions before it.
+pub(super) fn first_branch(statements: &[Statement]) -> Option<(usize, Value, [&Block; 2])> {
+    let at = statements.iter().position(|statement| !matches!(statement, Statement::Emit(_)))?;
+    let Statement::If { condition, accept, reject } = &statements[at] else { return None };
+    Some((at, *condition, [accept, reject]))
+}
+
 /// The condition under which a `for` or a `while` loop goes on, and the statements before and after its test.
 pub(super) fn test_of(body: &Block) -> Option<(Value, &[Statement], &[Statement])> {
-    let at = body.iter().position(|statement| !matches!(statement, Statement::Emit(_)))?;
-    let Statement::If { condition, accept, reject } = &body[at] else { return None };
+    let (at, condition, [accept, reject]) = first_branch(body)?;
     (accept.is_empty() && matches!(reject[..], [Statement::Break]))
-        .then(|| (*condition, &body[..at], &body[at + 1..]))
+        .then(|| (condition, &body[..at], &body[at + 1..]))
+}
+
+/// The variable that one of these statements loads `value` from. A value that was loaded anywhere else may be out of date.
+pub(super) fn loaded_in(
+    expressions: &Arena<Expression>,
+    statements: &[Statement],
+    value: Value,
+) -> Option<Local> {
+    let emits = |own: &Statement| matches!(own, Statement::Emit(values) if values.index_range().contains(&(value.index() as u32)));
+    let Expression::Load { pointer } = expressions[value] else { return None };
+    let Expression::LocalVariable(local) = expressions[pointer] else { return None };
+    statements.iter().any(emits).then_some(local)
 }
 
 impl<'a> Ranges<'a> {
@@ -182,12 +200,6 @@ impl<'a> Ranges<'a> {
     /// The variable that a loop compares with a bound and then counts up, and its range after the comparison.
     fn counter(&self, condition: Value, test: &[Statement], continuing: &Block) -> Option<(Local, Range)> {
         let expressions = &self.function.expressions;
-        // A value that was loaded anywhere else may be out of date.
-        let loaded_in = |statements: &[Statement], value: Value| {
-            let emits = |statement: &Statement| matches!(statement, Statement::Emit(values) if values.index_range().contains(&(value.index() as u32)));
-            let Expression::Load { pointer } = expressions[value] else { return None };
-            self.local(pointer).filter(|_| statements.iter().any(emits))
-        };
         let Expression::Binary { op, left, right } = expressions[condition] else { return None };
         let bound = self.of(right).or(self.of_type(right))?.1;
         let most = match op {
@@ -195,13 +207,15 @@ impl<'a> Ranges<'a> {
             BinaryOperator::LessEqual => bound,
             _ => return None,
         };
-        let counter = loaded_in(test, left).filter(|counter| self.stores_left.get(counter) == Some(&1))?;
+        let counter =
+            loaded_in(expressions, test, left).filter(|counter| self.stores_left.get(counter) == Some(&1))?;
         let step = continuing.iter().find_map(|statement| {
             let Statement::Store { pointer, value } = *statement else { return None };
             let Expression::Binary { op: BinaryOperator::Add, left, right } = expressions[value] else {
                 return None;
             };
-            let counts = self.local(pointer) == Some(counter) && loaded_in(continuing, left) == Some(counter);
+            let counts = self.local(pointer) == Some(counter)
+                && loaded_in(expressions, continuing, left) == Some(counter);
             self.of(right).filter(|_| counts)
         })?;
         let (low, high) = self.of_type(left)?;

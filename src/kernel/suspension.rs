@@ -59,7 +59,7 @@ impl Suspension {
         fuel: Option<u32>,
     ) -> Self {
         let (usual, side_by_side, dispatches) = match device.kind {
-            DeviceKind::Software => ((4 << 20) / invocations.max(8), crate::util::cores() as u32, 8),
+            DeviceKind::Software => ((16 << 20) / invocations.max(32), crate::util::cores() as u32, 8),
             DeviceKind::Discrete => (400_000, (32 << 10) / invocations.max(32), 32),
             _ => (200_000, (4 << 10) / invocations.max(32), 16),
         };

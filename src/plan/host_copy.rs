@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex, OnceLock, Weak};
 
 use crate::Result;
-use crate::util::{lock, place, zeroed};
+use crate::util::{COPY_SHARE, cores, in_parallel, lock, zeroed};
 
 /// The memory of the last copy that was dropped. Touching fresh pages takes longer than an upload, so the next
 /// copy of the same size reuses it. An idle engine frees it.
@@ -21,7 +21,11 @@ impl SpareHostMemory {
         let mut memory = spare.map_or_else(|| zeroed(bytes.len()), Ok)?;
         let copy = Arc::new(HostCopy { bytes: OnceLock::new(), spare: Arc::downgrade(&self.0) });
         Ok((Arc::clone(&copy), move || {
-            place(&mut memory, 0, bytes);
+            // `memcpy` writes a large piece past the cache, which leaves more of the bandwidth to the upload beside it.
+            let share = bytes.len().div_ceil(cores().div_ceil(2).min(8)).max(COPY_SHARE);
+            in_parallel(memory.chunks_mut(share).zip(bytes.chunks(share)), |(to, from)| {
+                to.copy_from_slice(from)
+            });
             copy.bytes.get_or_init(|| memory);
         }))
     }

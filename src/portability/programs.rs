@@ -31,7 +31,8 @@ pub(super) fn built_in(device: &DeviceInfo) -> Vec<Arc<Program>> {
     let body = "@group(0) @binding(0) var<storage, read_write> x: array<u32>;
         fn body(index: vec4u, count: vec4u) { x[index.x] = count.y + steps.end; }";
     let (nest, entry) = Source::parse("nest", body).unwrap().with_loops().unwrap();
-    let options = Options { name: "body".into(), entry, guard: true, ..Options::default() };
+    let options =
+        Options { name: "body".into(), entry, is_loop_nest: true, guard: true, ..Options::default() };
     programs.push(Arc::new(Program::build(&nest, &options, device).unwrap()));
     programs.sort_by(|one, other| one.name.cmp(&other.name));
     programs

@@ -82,13 +82,7 @@ impl<D: Device> Scheduler<D> {
             Event::Wake => {}
             Event::Close => {
                 self.is_closed = true;
-                self.residents
-                    .stored
-                    .keys()
-                    .copied()
-                    .collect::<Vec<_>>()
-                    .into_iter()
-                    .for_each(|id| self.cancel_snapshot(id));
+                self.residents.ids().into_iter().for_each(|id| self.cancel_snapshot(id));
             }
         }
     }

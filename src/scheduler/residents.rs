@@ -93,6 +93,10 @@ impl<D: Device> Residents<D> {
         self.stored.values().filter(|stored| stored.memory.is_some()).map(|stored| stored.bytes).sum()
     }
 
+    pub fn ids(&self) -> Vec<u64> {
+        self.stored.keys().copied().collect()
+    }
+
     pub fn has_memory(&self, id: u64) -> bool {
         self.stored.get(&id).is_some_and(|stored| stored.memory.is_some())
     }

@@ -39,13 +39,7 @@ impl<D: Device> Scheduler<D> {
     /// Frees the whole log, if it has grown too large.
     pub(super) fn bound_history(&mut self) {
         if self.residents.is_history_full() {
-            self.residents
-                .stored
-                .keys()
-                .copied()
-                .collect::<Vec<_>>()
-                .into_iter()
-                .for_each(|id| self.snapshot(id));
+            self.residents.ids().into_iter().for_each(|id| self.snapshot(id));
         }
     }
 

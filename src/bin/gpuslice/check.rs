@@ -69,7 +69,7 @@ fn describe(out: &mut dyn Write, (name, outcome): &Checked) -> io::Result<()> {
         writeln!(out, "  {}", printable(&line))?;
     }
     for UnsuspendedLoop { line, reason, .. } in &needs.unsuspended_loops {
-        writeln!(out, "  the loop in line {line} cannot be suspended, as {reason}")?;
+        writeln!(out, "  the loop in line {line} cannot always be suspended, as {reason}")?;
     }
     writeln!(
         out,

@@ -65,6 +65,17 @@ impl<'a> Builder<'a> {
         self.emit(Expression::As { expr, kind, convert: None })
     }
 
+    pub fn math(&mut self, fun: naga::MathFunction, arg: Value, other: Value) -> Value {
+        self.emit(Expression::Math { fun, arg, arg1: Some(other), arg2: None, arg3: None })
+    }
+
+    /// A call of a function that has a result.
+    pub fn call(&mut self, function: Handle<naga::Function>, arguments: Vec<Value>) -> Value {
+        let result = self.given(Expression::CallResult(function));
+        self.push(Statement::Call { function, arguments, result: Some(result) });
+        result
+    }
+
     pub fn not(&mut self, expr: Value) -> Value {
         self.emit(Expression::Unary { op: naga::UnaryOperator::LogicalNot, expr })
     }

@@ -69,6 +69,7 @@ impl Linked {
                 Expression::Compose { ty, .. }
                 | Expression::ZeroValue(ty)
                 | Expression::WorkGroupUniformLoadResult { ty }
+                | Expression::SubgroupOperationResult { ty }
                 | Expression::AtomicResult { ty, .. } => self.retype(ty),
                 Expression::Constant(constant) => *constant = constants[constant.index()],
                 Expression::GlobalVariable(global) => *global = self.globals[global.index()],

@@ -1,4 +1,4 @@
-//! The rewrites of a kernel's naga module, one in each file. `Program::build` says which run, and in what order.
+//! The rewrites of a kernel's naga module, one in each file. `build.rs` says which run, and in what order.
 
 mod aliases;
 mod bounds;

@@ -7,14 +7,11 @@ use naga::{
 
 use super::builder::{Builder, Value};
 use super::link::link;
-use super::suspend::{Library, Suspendable};
-use crate::kernel::suspension::{QUANTA, RESUMING};
+use super::suspend::{self, Library, Suspendable};
 use crate::kernel::window::{COUNTER_STRIDE, COUNTERS, RECORD_WORDS, ROW, WHOLE};
 use crate::{Error, Result};
 
 const LIBRARY: &str = include_str!("../../../shaders/common/slice.wgsl");
-
-const SUSPEND: &str = include_str!("../../../shaders/common/suspend.wgsl");
 
 /// The name of every rewritten entry point.
 pub(crate) const ENTRY: &str = "gpuslice_main";
@@ -88,16 +85,7 @@ impl Rewrite<'_> {
             match self.pooled.as_ref().and_then(|pooled| pooled.suspendable.as_ref()) {
                 None => (module.functions.append(original, Span::UNDEFINED), None),
                 Some(suspendable) => {
-                    let library = Library {
-                        pool: global("pool")?,
-                        frame: global("frame")?,
-                        modes: [global("mode")?, global("group_mode")?],
-                        fuels: [global("fuel")?, global("group_fuel")?],
-                        vote: named("vote")?,
-                        broadcast: named("broadcast")?,
-                        save_variables: named("save_variables")?,
-                        restore_variables: named("restore_variables")?,
-                    };
+                    let library = Library::find(global, named)?;
                     let (rewritten, frame_words) = suspendable.add_to(module, &library);
                     (rewritten, Some(frame_words))
                 }
@@ -111,8 +99,7 @@ impl Rewrite<'_> {
         let local = entry.built_in(BuiltIn::LocalInvocationId, vec3u);
         let index = entry.built_in(BuiltIn::LocalInvocationIndex, u32);
         let body = &mut entry.body;
-        let place = body.given(Expression::CallResult(enter));
-        body.push(Statement::Call { function: enter, arguments: vec![slot, local], result: Some(place) });
+        let place = body.call(enter, vec![slot, local]);
         if let Some((global, ty)) = steps {
             let pointer = body.given(Expression::GlobalVariable(global));
             let components = vec![body.member(place, STEP_BEGIN), body.member(place, STEP_END)];
@@ -125,17 +112,21 @@ impl Rewrite<'_> {
             .collect();
         let (call, mut body) = (Statement::Call { function: original, arguments, result: None }, entry.body);
         let mut runs = (self.counts || self.skips_idle_lanes).then(|| body.member(place, MAY_RUN));
+        let mut calls = vec![call];
         if self.pooled.is_some() {
-            let function = named("begin")?;
-            let has_work = body.given(Expression::CallResult(function));
-            body.push(Statement::Call { function, arguments: vec![slot, index], result: Some(has_work) });
+            let has_work = body.call(named("begin")?, vec![slot, index]);
             runs = Some(runs.map_or(has_work, |may_run| {
                 body.binary(may_run, naga::BinaryOperator::LogicalAnd, has_work)
             }));
+            calls.insert(
+                0,
+                Statement::Call { function: named("count_subgroup")?, arguments: Vec::new(), result: None },
+            );
         }
+        let run = |body: &mut Builder| calls.into_iter().for_each(|call| body.push(call));
         match runs {
-            Some(runs) => body.when(runs, |inner| inner.push(call)),
-            None => body.push(call),
+            Some(runs) => body.when(runs, run),
+            None => run(&mut body),
         }
         if self.pooled.is_some() {
             body.push(Statement::Call {
@@ -145,8 +136,7 @@ impl Rewrite<'_> {
             });
         }
         if let Some(function) = self.first_fault {
-            let fault = body.given(Expression::CallResult(function));
-            body.push(Statement::Call { function, arguments: Vec::new(), result: Some(fault) });
+            let fault = body.call(function, Vec::new());
             body.push(Statement::Call {
                 function: report,
                 arguments: vec![slot, local, fault],
@@ -162,19 +152,8 @@ impl Rewrite<'_> {
     }
 
     fn library(&self, [x, y, z]: [u32; 3]) -> Result<Module> {
-        let pooled = self.pooled.as_ref().map_or(String::new(), |Pooled { suspendable, .. }| {
-            format!(
-                "{SUSPEND}
-                const QUANTA = {QUANTA}u;
-                const RESUMING = {RESUMING}u;
-                const CAN_SUSPEND = {};
-                const IS_COLLECTIVE = {};
-                const FIXED_COST = {}u;",
-                suspendable.is_some(),
-                suspendable.as_ref().is_some_and(|own| own.outline.is_collective()),
-                suspendable.as_ref().map_or(0, Suspendable::fixed_cost),
-            )
-        });
+        let pooled =
+            self.pooled.as_ref().map_or(String::new(), |own| suspend::library(own.suspendable.as_ref()));
         let text = format!(
             "{LIBRARY}{pooled}
             const WORKGROUP_SIZE = vec3u({x}, {y}, {z});

@@ -207,6 +207,7 @@ impl Kernel {
                 name: entry.unwrap_or("body").into(),
                 entry: actual.into(),
                 overrides,
+                is_loop_nest: entry.is_none(),
                 guard,
                 out_of_bounds,
                 loops,

@@ -213,6 +213,8 @@ impl<'a> Planner<'_, 'a> {
             DeviceKind::Discrete => (256 << 20, 1 << 18),
             _ => (64 << 20, 1 << 15),
         };
+        // A workgroup can wait only for one that has a slot.
+        let most_slots = if suspension.may_wait { most_slots.max(4096) } else { most_slots };
         let (bytes, limit) = (suspension.frame_bytes(), device.limits.binding_bytes / 2);
         if bytes > limit {
             let message = format!(

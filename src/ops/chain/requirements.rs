@@ -14,7 +14,7 @@ pub struct Requirements {
     pub bindings: Vec<Binding>,
     /// The `wgpu::Features` that the device must have, by name.
     pub features: Vec<&'static str>,
-    /// The loops that may run long, and that cannot be suspended. A workgroup must finish these in one submission.
+    /// The loops that may run long, and that cannot always be suspended. A workgroup may have to finish these in one submission.
     pub unsuspended_loops: Vec<UnsuspendedLoop>,
 }
 
@@ -71,9 +71,8 @@ impl Kernel {
             |variable: &Variable| self.source().variables.iter().any(|own| own.name == variable.name);
         let mut bindings: Vec<_> = variables.into_iter().filter(is_declared).map(Binding::of).collect();
         bindings.sort_by_key(|binding| (binding.group, binding.binding));
-        let reason = "a subgroup operation or a barrier in it or near it may be reached by only some of the workgroup's invocations";
         let unsuspended_loops =
-            unsuspended.into_iter().map(|line| UnsuspendedLoop { line, reason }).collect();
+            unsuspended.into_iter().map(|(line, reason)| UnsuspendedLoop { line, reason }).collect();
         Ok(Requirements { workgroup_size, bindings, features, unsuspended_loops })
     }
 }

@@ -12,7 +12,7 @@ use naga::{
 
 use crate::kernel::operands::root;
 use crate::kernel::passes::builder::Value;
-use crate::kernel::ranges::Ranges;
+use crate::kernel::ranges::{Ranges, first_branch, loaded_in};
 use crate::kernel::statements::{all_in, blocks_in};
 
 /// A loop whose iterations are known, and cost no more than this together, needs no fuel.
@@ -36,11 +36,6 @@ pub(super) struct Facts {
 }
 
 impl Facts {
-    /// Whether it involves other invocations.
-    pub fn is_collective(self) -> bool {
-        self.has_barrier || self.has_subgroup_operation
-    }
-
     fn costing(cost: u64) -> Self {
         Self { cost, ..Self::default() }
     }
@@ -119,31 +114,27 @@ impl<'a> Costs<'a> {
 
     /// The variable of a loop that starts with the test `counter < bound` or `counter < bound && more`, and changes it only by a final `counter++`.
     pub fn counter(&self, body: &Block, continuing: &Block) -> Option<Counter> {
-        let (expressions, (at, condition, reject)) = (&self.function.expressions, first_branch(body)?);
+        let (expressions, (at, condition, [_, reject])) = (&self.function.expressions, first_branch(body)?);
         // `&&` becomes a branch that sets a flag either way, and a second branch on that flag, which has no other use.
         let leaves = match (&reject[..], first_branch(&body[at + 1..])) {
-            (&[Statement::Store { pointer, value }], Some((_, flag, reject))) => {
-                matches!(expressions[pointer], Expression::LocalVariable(own) if self.function.local_variables[own].name.is_none())
-                    && self.info[pointer].ref_count == 3
+            (&[Statement::Store { pointer, value }], Some((_, flag, [_, reject]))) => {
+                let is_flag = |value: Value| expressions[value] == expressions[pointer];
+                let uses = expressions.iter().filter(|(value, _)| is_flag(*value));
+                matches!(expressions[pointer], Expression::LocalVariable(_))
+                    && uses.map(|(value, _)| self.info[value].ref_count).sum::<usize>() == 3
                     && expressions[value] == Expression::Literal(Literal::Bool(false))
-                    && expressions[flag] == Expression::Load { pointer }
+                    && matches!(expressions[flag], Expression::Load { pointer } if is_flag(pointer))
                     && matches!(&body[at + 1], Statement::Emit(values) if values.clone().any(|value| value == flag))
                     && matches!(reject[..], [Statement::Break])
             }
             (reject, _) => matches!(reject, [Statement::Break]),
         };
         let test = leaves.then_some(&body[..at])?;
-        let loaded_in = |statements: &[Statement], value: Value| {
-            let emits = |own: &Statement| matches!(own, Statement::Emit(values) if values.clone().any(|other| other == value));
-            let Expression::Load { pointer } = expressions[value] else { return None };
-            let Expression::LocalVariable(local) = expressions[pointer] else { return None };
-            statements.iter().any(emits).then_some(local)
-        };
         let Expression::Binary { op: BinaryOperator::Less, left, right: bound } = expressions[condition]
         else {
             return None;
         };
-        let local = loaded_in(test, left)?;
+        let local = loaded_in(expressions, test, left)?;
         let is_counter =
             |&pointer: &Value| expressions[root(expressions, pointer)] == Expression::LocalVariable(local);
         let changes = |statement: &&Statement| match statement {
@@ -161,7 +152,7 @@ impl<'a> Costs<'a> {
             Expression::Literal(Literal::I32(1)) => true,
             _ => return None,
         };
-        let counts = loaded_in(continuing, old) == Some(local)
+        let counts = loaded_in(expressions, continuing, old) == Some(local)
             && all_in(body).chain(all_in(continuing)).filter(changes).count() == 1;
         // A `return` would skip the payment for the iterations.
         let returns = all_in(body).any(|statement| matches!(statement, Statement::Return { .. }));
@@ -242,11 +233,4 @@ impl<'a> Costs<'a> {
                 .fold(Facts::costing(1), Add::add),
         }
     }
-}
-
-/// The place, the condition and the `else` of an `if` that has only expressions before it.
-fn first_branch(statements: &[Statement]) -> Option<(usize, Value, &Block)> {
-    let at = statements.iter().position(|statement| !matches!(statement, Statement::Emit(_)))?;
-    let Statement::If { condition, reject, .. } = &statements[at] else { return None };
-    Some((at, *condition, reject))
 }

@@ -1,4 +1,4 @@
-//! Finds the statements that only some of a workgroup's invocations may reach.
+//! Finds the statements that only some of the invocations of a workgroup, or of a subgroup, may reach.
 //!
 //! The pass adds barriers, which all invocations must reach. Wherever the kernel has a barrier of its own, a valid kernel
 //! is uniform, even if it branches on what it has read. Elsewhere a value is uniform only if that can be proved.
@@ -6,8 +6,8 @@
 use std::collections::HashSet;
 
 use naga::{
-    AddressSpace, Binding, Block, BuiltIn, Expression, Function, Handle, Module, Statement, StorageAccess,
-    TypeInner,
+    AddressSpace, Binding, Block, BuiltIn, CollectiveOperation, Expression, Function, GatherMode, Handle,
+    Module, Statement, StorageAccess, TypeInner,
 };
 
 use super::costs::Costs;
@@ -23,7 +23,18 @@ struct Exits {
     returns: bool,
 }
 
+/// The invocations that must come to a statement together.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Scope {
+    Workgroup,
+    /// Those that have returned from the entry point do not count.
+    Subgroup {
+        is_entry: bool,
+    },
+}
+
 struct Analysis<'a> {
+    scope: Scope,
     module: &'a Module,
     function: &'a Function,
     costs: &'a Costs<'a>,
@@ -38,10 +49,11 @@ pub(super) fn divergent_statements(
     module: &Module,
     function: &Function,
     costs: &Costs,
+    scope: Scope,
 ) -> HashSet<*const Statement> {
     let analyse = |is_strict| {
         let (varying, divergent) = Default::default();
-        let mut analysis = Analysis { module, function, costs, is_strict, varying, divergent };
+        let mut analysis = Analysis { scope, module, function, costs, is_strict, varying, divergent };
         let mut known = None;
         while known.replace(analysis.size()) != Some(analysis.size()) {
             analysis.block(&function.body, false, false);
@@ -59,6 +71,7 @@ impl Analysis<'_> {
     fn is_an_id(&self, binding: &Option<Binding>) -> bool {
         use BuiltIn::{NumSubgroups, NumWorkGroups, SubgroupSize, WorkGroupId, WorkGroupSize};
         matches!(binding, Some(Binding::BuiltIn(own)) if ![NumSubgroups, NumWorkGroups, SubgroupSize, WorkGroupId, WorkGroupSize].contains(own))
+            && (self.scope == Scope::Workgroup || *binding != Some(Binding::BuiltIn(BuiltIn::SubgroupId)))
     }
 
     fn varies(&self, value: Value) -> bool {
@@ -73,10 +86,12 @@ impl Analysis<'_> {
                     && ![AddressSpace::Uniform, AddressSpace::Storage { access: StorageAccess::LOAD }]
                         .contains(&space)
             }
-            Expression::CallResult(_)
-            | Expression::AtomicResult { .. }
-            | Expression::SubgroupBallotResult
-            | Expression::SubgroupOperationResult { .. } => self.is_strict,
+            Expression::CallResult(_) | Expression::AtomicResult { .. } => self.is_strict,
+            Expression::SubgroupBallotResult | Expression::SubgroupOperationResult { .. }
+                if self.scope == Scope::Workgroup =>
+            {
+                self.is_strict
+            }
             _ => {
                 self.varying.contains(&value)
                     || self.variable(value).is_some_and(|local| self.varying.contains(&local))
@@ -151,7 +166,19 @@ impl Analysis<'_> {
             }
             Statement::Break => return Exits { breaks: is_divergent, ..none },
             Statement::Continue => return Exits { continues: is_divergent, ..none },
-            Statement::Return { .. } => return Exits { returns: is_divergent, ..none },
+            Statement::Return { .. } if self.scope != (Scope::Subgroup { is_entry: true }) => {
+                return Exits { returns: is_divergent, ..none };
+            }
+            Statement::SubgroupCollectiveOperation { collective_op: CollectiveOperation::Reduce, .. }
+            | Statement::SubgroupGather {
+                mode: GatherMode::BroadcastFirst | GatherMode::Broadcast(_), ..
+            } => {}
+            Statement::SubgroupCollectiveOperation { result, .. }
+            | Statement::SubgroupGather { result, .. }
+                if self.is_strict =>
+            {
+                _ = self.varying.insert(result)
+            }
             Statement::Block(ref inner) => return self.block(inner, is_divergent, barrier_follows),
             Statement::If { condition, ref accept, ref reject } => {
                 let splits = splits_on(self, condition);

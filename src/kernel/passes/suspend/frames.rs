@@ -7,23 +7,52 @@ use naga::{
     TypeInner,
 };
 
+use crate::Result;
 use crate::kernel::passes::builder::{Builder, Value};
 use crate::kernel::passes::words::{from_words, parts, to_words, words};
 
 /// A larger array is copied in a loop. Its indices then vary, which would keep a smaller one out of registers.
 const UNROLLED_WORDS: u32 = 64;
 
+/// What an invocation or a workgroup is doing, if it is not simply running.
+pub(super) const REWINDING: u32 = 1;
+pub(super) const UNWINDING: u32 = 2;
+
 /// The items of `suspend.wgsl`.
 pub(in crate::kernel::passes) struct Library {
     pub pool: Handle<GlobalVariable>,
     pub frame: Handle<GlobalVariable>,
+    pub invocation_index: Handle<GlobalVariable>,
     /// For an invocation, and for the workgroup.
     pub modes: [Handle<GlobalVariable>; 2],
     pub fuels: [Handle<GlobalVariable>; 2],
     pub vote: Handle<Function>,
     pub broadcast: Handle<Function>,
+    pub any_in_subgroup: Handle<Function>,
+    pub any_in_whole_subgroup: Handle<Function>,
     pub save_variables: Handle<Function>,
     pub restore_variables: Handle<Function>,
+}
+
+impl Library {
+    pub fn find(
+        global: impl Fn(&'static str) -> Result<Handle<GlobalVariable>>,
+        function: impl Fn(&'static str) -> Result<Handle<Function>>,
+    ) -> Result<Self> {
+        Ok(Self {
+            pool: global("pool")?,
+            frame: global("frame")?,
+            invocation_index: global("invocation_index")?,
+            modes: [global("mode")?, global("group_mode")?],
+            fuels: [global("fuel")?, global("group_fuel")?],
+            vote: function("vote")?,
+            broadcast: function("broadcast")?,
+            any_in_subgroup: function("any_in_subgroup")?,
+            any_in_whole_subgroup: function("any_in_whole_subgroup")?,
+            save_variables: function("save_variables")?,
+            restore_variables: function("restore_variables")?,
+        })
+    }
 }
 
 pub(super) struct Frames<'a> {
@@ -53,9 +82,12 @@ impl Frames<'_> {
 
     /// The index in the pool of one of this invocation's words.
     pub fn own_word(&self, offset: u32, to: &mut Builder) -> Value {
-        let frame = to.given(Expression::GlobalVariable(self.library.frame));
-        let frame = to.load(frame);
-        to.with_constant(frame, Add, offset * self.invocations)
+        let [frame, index] = [self.library.frame, self.library.invocation_index].map(|global| {
+            let pointer = to.given(Expression::GlobalVariable(global));
+            to.load(pointer)
+        });
+        let first = to.binary(frame, Add, index);
+        to.with_constant(first, Add, offset * self.invocations)
     }
 
     pub fn pointer_to(&self, index: Value, to: &mut Builder) -> Value {

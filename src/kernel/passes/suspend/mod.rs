@@ -1,6 +1,6 @@
 //! Lets an invocation stop in the middle of a long loop, save its state, and go on in a later dispatch.
 //!
-//! `outline.rs` decides where, `rewrite.rs` writes each function's new form, and `shaders/common/suspend.wgsl` is what runs
+//! `sites.rs` decides where, `rewrite/` writes each function's new form, and `shaders/common/suspend.wgsl` is what runs
 //! before and after the kernel. The original functions stay, for calls from code that cannot be suspended.
 
 mod costs;
@@ -9,6 +9,7 @@ mod frames;
 mod liveness;
 mod outline;
 mod rewrite;
+mod sites;
 mod values;
 
 use naga::BinaryOperator::{Add, Subtract};
@@ -18,8 +19,9 @@ use naga::{AddressSpace, Expression, Function, Handle, Module, Span, Type};
 
 use super::builder::Builder;
 use crate::kernel::statements::typed_functions;
+use crate::kernel::suspension::{QUANTA, RESUMING};
 pub(super) use frames::Library;
-use frames::{Frames, Transfer};
+use frames::{Frames, REWINDING, Transfer, UNWINDING};
 pub(in crate::kernel) use outline::{Outline, Target};
 use rewrite::{Found, Rewriter};
 
@@ -31,12 +33,27 @@ pub(in crate::kernel) struct Suspendable<'a> {
     pub target: Target,
 }
 
-impl Suspendable<'_> {
-    /// The cost of an invocation outside its long loops.
-    pub(super) fn fixed_cost(&self) -> u64 {
-        self.outline.entry().facts.cost.min(1 << 24)
-    }
+const LIBRARY: &str = include_str!("../../../../shaders/common/suspend.wgsl");
 
+/// The WGSL that runs around a kernel. One that is not `suspendable` only skips its work once its job has stalled.
+pub(super) fn library(suspendable: Option<&Suspendable>) -> String {
+    let facts = suspendable.map(|own| own.outline.entry().facts).unwrap_or_default();
+    let [any, count] = if facts.has_subgroup_operation {
+        ["subgroupAny(condition)", "subgroupAdd(1u)"]
+    } else {
+        ["condition", "1u"]
+    };
+    format!(
+        "{LIBRARY}
+        const QUANTA = {QUANTA}u; const RESUMING = {RESUMING}u; const REWINDING = {REWINDING}u; const UNWINDING = {UNWINDING}u;
+        const CAN_SUSPEND = {}; const HAS_BARRIERS = {}; const FIXED_COST = {}u;
+        fn any_in_subgroup(condition: bool) -> bool {{ return {any}; }}
+        fn active_in_subgroup() -> u32 {{ return {count}; }}",
+        suspendable.is_some(), facts.has_barrier, facts.cost.min(1 << 24),
+    )
+}
+
+impl Suspendable<'_> {
     /// Adds the rewritten functions to `module`. Returns that of the entry point, and the words in a workgroup's frame.
     pub(super) fn add_to(&self, module: &mut Module, library: &Library) -> (Handle<Function>, u64) {
         let invocations = module.entry_points[0].workgroup_size.iter().product();
@@ -105,5 +122,49 @@ impl Suspendable<'_> {
         }
         function.body = std::mem::take(&mut to.block);
         u64::from(word) * u64::from(frames.invocations) + u64::from(shared_words)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use naga::{BinaryOperator, Expression, Statement};
+
+    use crate::kernel::statements::all_in;
+    use crate::kernel::{Loops, Options, Program, Source};
+    use crate::{DeviceInfo, DeviceKind};
+
+    #[test]
+    fn an_escape_time_loop_gains_no_work_in_its_iterations() {
+        let source =
+            Source::parse("mandelbrot.wgsl", include_str!("../../../../benches/kernels/mandelbrot.wgsl"))
+                .unwrap();
+        let loops = Loops::Suspend { fuel: None, follows_suspendable: false };
+        let options = Options { entry: "main".into(), loops, ..Options::default() };
+        let program = Program::build(&source, &options, &DeviceInfo::baseline(DeviceKind::Discrete)).unwrap();
+        let mut functions = program.module.functions.iter().map(|(_, function)| function);
+        let main = functions.rfind(|function| function.name.as_deref() == Some("main")).unwrap();
+        let Some(Statement::Loop { body, .. }) =
+            all_in(&main.body).find(|own| matches!(own, Statement::Loop { .. }))
+        else {
+            panic!("no loop")
+        };
+        for statement in all_in(body) {
+            match statement {
+                Statement::Store { pointer, .. } => {
+                    assert!(matches!(main.expressions[*pointer], Expression::LocalVariable(_)))
+                }
+                Statement::Emit(values) => {
+                    let divides = |value| {
+                        matches!(
+                            main.expressions[value],
+                            Expression::Binary { op: BinaryOperator::Divide, .. }
+                        )
+                    };
+                    assert!(!values.clone().any(divides));
+                }
+                _ => {}
+            }
+        }
+        assert!(program.suspension.is_some());
     }
 }

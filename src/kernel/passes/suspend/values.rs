@@ -14,7 +14,7 @@ use naga::{
 use super::liveness::{Liveness, Variable};
 use crate::kernel::operands::{listed, of_expression, of_statement, root};
 use crate::kernel::passes::builder::{Builder, Value};
-use crate::kernel::statements::inner_blocks;
+use crate::kernel::statements::{all_in, inner_blocks};
 
 pub(super) struct Values<'a> {
     module: &'a Module,
@@ -146,7 +146,7 @@ impl<'a> Values<'a> {
 
     /// The copy of an operand.
     pub fn get(&mut self, value: Value, to: &mut Builder) -> Value {
-        let is_pointer = self.info[value].ty.inner_with(&self.module.types).pointer_space().is_some();
+        let is_pointer = self.is_pointer(value);
         if let (true, &Expression::LocalVariable(local)) =
             (is_pointer, &self.original.expressions[root(&self.original.expressions, value)])
         {
@@ -178,6 +178,30 @@ impl<'a> Values<'a> {
         }
     }
 
+    /// Computes again, ahead of a loop, what it needs from earlier runs. A driver may not move that out of the loop itself.
+    fn hoist(&mut self, blocks: [&Block; 2], to: &mut Builder) {
+        let (mut emitted, mut used, expressions) = (BTreeSet::new(), Vec::new(), &self.original.expressions);
+        for statement in blocks.into_iter().flat_map(all_in) {
+            match statement {
+                Statement::Emit(values) => emitted.extend(values.clone()),
+                Statement::If { condition: value, .. } | Statement::Switch { selector: value, .. } => {
+                    used.push(*value)
+                }
+                Statement::Loop { .. } | Statement::Block(_) => {}
+                other => used.extend(of_statement(&mut other.clone()).0.into_iter().map(|operand| *operand)),
+            }
+        }
+        for value in emitted.iter().flat_map(|&value| listed(&expressions[value])).chain(used) {
+            if self.is_stable[value.index()] && !self.is_pointer(value) && !emitted.contains(&value) {
+                self.get(value, to);
+            }
+        }
+    }
+
+    fn is_pointer(&self, value: Value) -> bool {
+        self.info[value].ty.inner_with(&self.module.types).pointer_space().is_some()
+    }
+
     /// A copy of a statement without its inner blocks, and the result that must be defined once that has been pushed.
     pub fn with_operands(
         &mut self,
@@ -206,14 +230,9 @@ impl<'a> Values<'a> {
                 }
             }
             Statement::Loop { ref body, ref continuing, break_if } => {
-                self.liveness.enter(true);
-                let copy = self.scoped(|values| {
-                    let body = to.nested(|to| body.iter().for_each(|inner| values.copy(inner, to)));
-                    let (continuing, break_if) = values.continuing(continuing.iter(), break_if, to);
-                    Statement::Loop { body, continuing, break_if }
-                });
-                self.liveness.leave();
-                return to.push(copy);
+                let scope = self.begin_loop([body, continuing], to);
+                let body = to.nested(|to| body.iter().for_each(|inner| self.copy(inner, to)));
+                return self.end_loop(scope, body, continuing.iter(), break_if, to);
             }
             _ => {}
         }
@@ -228,19 +247,33 @@ impl<'a> Values<'a> {
         result.into_iter().for_each(|(value, copy)| self.define(value, copy, to));
     }
 
-    /// A `continue` can skip a part of the body, so whatever that part has computed again is not valid here.
-    pub fn continuing<'s>(
+    /// Returns the scope that `end_loop` takes.
+    pub fn begin_loop(&mut self, original: [&Block; 2], to: &mut Builder) -> usize {
+        self.hoist(original, to);
+        self.liveness.enter(true);
+        self.begin_scope()
+    }
+
+    /// Adds a loop with a new `body`, and a copy of the original's `continuing` block.
+    pub fn end_loop<'s>(
         &mut self,
-        statements: impl Iterator<Item = &'s Statement>,
+        scope: usize,
+        body: Block,
+        continuing: impl Iterator<Item = &'s Statement>,
         break_if: Option<Value>,
         to: &mut Builder,
-    ) -> (Block, Option<Value>) {
-        let (is_stable, mut last) = (&self.is_stable, None);
-        self.copies.retain(|value, _| !is_stable[value.index()]);
-        let block = to.nested(|to| {
-            statements.for_each(|statement| self.copy(statement, to));
+    ) {
+        // A `continue` can skip a part of the body, so whatever that part has computed again is not valid here.
+        for value in self.scope[scope..].iter().filter(|value| self.is_stable[value.index()]) {
+            self.copies.remove(value);
+        }
+        let mut last = None;
+        let continuing = to.nested(|to| {
+            continuing.for_each(|statement| self.copy(statement, to));
             last = break_if.map(|condition| self.get(condition, to));
         });
-        (block, last)
+        self.end_scope(scope);
+        self.liveness.leave();
+        to.push(Statement::Loop { body, continuing, break_if: last });
     }
 }

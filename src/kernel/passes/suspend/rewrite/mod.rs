@@ -4,27 +4,22 @@
 //! suspension, and on the way back to the site with that number. So no side effect is repeated, and no new `return` is
 //! needed, which FXC would take for non-uniform. A function with barriers has a second such variable for the workgroup.
 
+mod loops;
+mod votes;
+
 use std::collections::BTreeSet;
 use std::ops::Range;
 
-use naga::BinaryOperator::{
-    Add, Divide, Equal, Less, LessEqual, LogicalAnd, LogicalOr, Multiply, NotEqual, Subtract,
-};
+use naga::BinaryOperator::{Equal, Less, LogicalOr, NotEqual, Subtract};
 use naga::valid::FunctionInfo;
-use naga::{
-    Block, Expression, Function, Handle, Literal, MathFunction, Scalar, Statement, SwitchCase, SwitchValue,
-};
+use naga::{Block, Expression, Function, Handle, Scalar, Statement, SwitchCase, SwitchValue};
 
-use super::costs::Counter;
-use super::frames::{Frames, Transfer};
+use super::frames::{Frames, REWINDING, Transfer, UNWINDING};
 use super::liveness::Variable;
 use super::outline::{FunctionOutline, Item, Node, Target};
 use super::values::Values;
 use crate::kernel::passes::builder::{Builder, Value};
 
-/// The modes of `suspend.wgsl`.
-const REWINDING: u32 = 1;
-const UNWINDING: u32 = 2;
 /// In place of a site, skips everything.
 const SKIP: u32 = u32::MAX;
 
@@ -97,7 +92,7 @@ impl<'a> Rewriter<'a> {
             loop_flags,
         };
 
-        let level = if outline.facts.is_collective() { Level::Workgroup } else { Level::Invocation };
+        let level = if outline.facts.has_barrier { Level::Workgroup } else { Level::Invocation };
         // The variables are saved and restored in one place each, as a copy for each site takes far longer to compile.
         let mut saved: Vec<_> =
             live.into_iter().filter(|variable| !matches!(variable, Variable::Added(_))).collect();
@@ -174,6 +169,14 @@ impl<'a> Rewriter<'a> {
         to.store(pointer, mode);
     }
 
+    fn resume_at(&mut self, site: u32, level: Level, to: &mut Builder) {
+        let is_here = self.site_is(level, site, to);
+        self.when(is_here, to, |own, to| {
+            own.set_mode(level, 0, to);
+            own.go_to(level, 0, to);
+        });
+    }
+
     fn site_word(&self, level: Level, to: &mut Builder) -> Value {
         let index = self.frames.own_word(self.first_word + level as u32, to);
         self.frames.pointer_to(index, to)
@@ -192,14 +195,8 @@ impl<'a> Rewriter<'a> {
         self.go_to(level, SKIP, to);
     }
 
-    fn call(function: Handle<Function>, arguments: Vec<Value>, to: &mut Builder) -> Value {
-        let result = to.given(Expression::CallResult(function));
-        to.push(Statement::Call { function, arguments, result: Some(result) });
-        result
-    }
-
     fn broadcast(&self, value: Value, to: &mut Builder) -> Value {
-        Self::call(self.frames.library.broadcast, vec![value], to)
+        to.call(self.frames.library.broadcast, vec![value])
     }
 
     /// A condition that is the same in all invocations, in a form in which the compiler knows that.
@@ -294,12 +291,11 @@ impl<'a> Rewriter<'a> {
                 to.push(Statement::If { condition, accept, reject });
             }
             Node::Switch { selector, cases } => self.switch(*selector, cases, level, to),
-            Node::Loop { head, body, continuing, break_if } => {
-                self.a_loop(*head, [body, continuing], *break_if, level, to)
+            Node::Loop { head, original, body, continuing, break_if } => {
+                self.a_loop((*head, *original), [body, continuing], *break_if, level, to)
             }
-            Node::Counted { counter, cost, body, continuing } => {
-                self.counted_loop((first_site, *cost), *counter, [body, continuing], to)
-            }
+            Node::Counted { head, counter, original } => self.counted_loop(*head, *counter, *original, to),
+            Node::SubgroupVote { item, vote } => self.subgroup_vote(item, *vote, to),
             Node::Call(statement) => self.a_call(statement, first_site, level, to),
             Node::Stretch { items, vote, ends_function } => self.stretch(items, *vote, *ends_function, to),
         }
@@ -340,170 +336,6 @@ impl<'a> Rewriter<'a> {
         to.push(Statement::Switch { selector, cases });
     }
 
-    fn a_loop(
-        &mut self,
-        head: Option<(u32, u32)>,
-        [body, continuing]: [&[Item]; 2],
-        break_if: Option<Value>,
-        level: Level,
-        to: &mut Builder,
-    ) {
-        // Nothing may leave a `continuing` block, so one that is broken up moves to the start of the next iteration.
-        let is_broken_up = |items: &[Item]| items.iter().any(|item| item.plain().is_none());
-        let has_condition =
-            level == Level::Workgroup && self.target.needs_uniform_conditions && break_if.is_some();
-        let has_iterated =
-            (is_broken_up(continuing) || has_condition).then(|| self.values.add_variable(self.frames.u32()));
-        self.loop_flags.extend(has_iterated);
-        let set_has_iterated = |own: &mut Self, value: u32, to: &mut Builder| {
-            let Some(variable) = has_iterated else { return };
-            own.when_running(level, to, |own, to| own.values.write(variable, to.number(value), to));
-        };
-        set_has_iterated(self, 0, to);
-        head.into_iter().for_each(|(site, _)| self.resume_at(site, level, to));
-        self.values.liveness.enter(true);
-        let (scope, is_guarded) = (self.values.begin_scope(), has_iterated.is_some() || is_broken_up(body));
-        let new_body = to.nested(|to| {
-            match head {
-                Some(head) if is_guarded => {
-                    self.when_running(level, to, |own, to| own.burn_fuel(head, level, to))
-                }
-                Some(head) => self.burn_fuel(head, level, to),
-                None => {}
-            }
-            if let Some(variable) = has_iterated {
-                let flag = self.values.read(variable, to);
-                let flag = to.with_constant(flag, NotEqual, 0);
-                let enters = self.branch(level, flag, continuing, to);
-                self.when(enters, to, |own, to| {
-                    own.items(continuing, level, to);
-                    own.when_running(level, to, |own, to| {
-                        let Some(condition) = break_if.map(|condition| own.values.get(condition, to)) else {
-                            return;
-                        };
-                        let condition = own.uniform(level, condition, to);
-                        to.when(condition, |to| to.push(Statement::Break));
-                    });
-                });
-                set_has_iterated(self, 1, to);
-            }
-            match has_iterated.is_some() && !is_broken_up(body) {
-                true => self.when_running(level, to, |own, to| own.items(body, level, to)),
-                false => self.items(body, level, to),
-            }
-            if is_guarded {
-                let is_running = self.site_is(level, 0, to);
-                let has_stopped = to.not(is_running);
-                to.when(has_stopped, |to| to.push(Statement::Break));
-            }
-        });
-        let (continuing, break_if) = match has_iterated {
-            Some(_) => (Block::new(), None),
-            None => self.values.continuing(continuing.iter().filter_map(Item::plain), break_if, to),
-        };
-        self.values.end_scope(scope);
-        self.values.liveness.leave();
-        to.push(Statement::Loop { body: new_body, continuing, break_if });
-    }
-
-    fn resume_at(&mut self, site: u32, level: Level, to: &mut Builder) {
-        let is_here = self.site_is(level, site, to);
-        self.when(is_here, to, |own, to| {
-            own.set_mode(level, 0, to);
-            own.go_to(level, 0, to);
-        });
-    }
-
-    /// The fuel lowers the loop's bound, and is paid afterwards. So an iteration costs nothing more, and a driver can unroll it.
-    fn counted_loop(
-        &mut self,
-        (site, cost): (u32, u32),
-        counter: Counter,
-        [body, continuing]: [&Block; 2],
-        to: &mut Builder,
-    ) {
-        let (level, variable) = (Level::Invocation, Variable::Local(counter.local));
-        let (scalar, highest) =
-            if counter.is_signed { (Scalar::I32, i32::MAX as u32) } else { (Scalar::U32, u32::MAX) };
-        let least = |arg, other, to: &mut Builder| {
-            to.emit(Expression::Math {
-                fun: MathFunction::Min,
-                arg,
-                arg1: Some(other),
-                arg2: None,
-                arg3: None,
-            })
-        };
-        let bits = |expr, scalar: Scalar, to: &mut Builder| {
-            to.emit(Expression::As { expr, kind: scalar.kind, convert: None })
-        };
-        self.resume_at(site, level, to);
-        let (tank, zero) =
-            (self.frames.library.fuels[level as usize], to.given(Expression::Literal(Literal::I32(0))));
-        let tank = to.given(Expression::GlobalVariable(tank));
-        let fuel = to.load(tank);
-        let left = to.emit(Expression::Math {
-            fun: MathFunction::Max,
-            arg: fuel,
-            arg1: Some(zero),
-            arg2: None,
-            arg3: None,
-        });
-        let left = bits(left, Scalar::U32, to);
-        let rounded_up = to.with_constant(left, Add, cost - 1);
-        let iterations = to.with_constant(rounded_up, Divide, cost);
-        let (start, highest) = (self.values.read(variable, to), to.number(highest));
-        let start = bits(start, Scalar::U32, to);
-        let room = to.binary(highest, Subtract, start);
-        let iterations = least(iterations, room, to);
-        let stop = to.binary(start, Add, iterations);
-        let stop = bits(stop, scalar, to);
-
-        self.values.liveness.enter(true);
-        let scope = self.values.begin_scope();
-        let new_body = to.nested(|to| {
-            self.mark_site();
-            body[..counter.test].iter().for_each(|statement| self.values.copy(statement, to));
-            let [value, bound] = [counter.value, counter.bound].map(|side| self.values.get(side, to));
-            let lowered = least(bound, stop, to);
-            let condition = to.binary(value, Less, lowered);
-            self.values.define(counter.condition, condition, to);
-            body[counter.test..].iter().for_each(|statement| self.values.copy(statement, to));
-        });
-        let (continuing, break_if) = self.values.continuing(continuing.iter(), None, to);
-        self.values.end_scope(scope);
-        self.values.liveness.leave();
-        to.push(Statement::Loop { body: new_body, continuing, break_if });
-
-        let end = self.values.read(variable, to);
-        let end = bits(end, Scalar::U32, to);
-        let iterations = to.binary(end, Subtract, start);
-        let used = to.with_constant(iterations, Multiply, cost);
-        let used = bits(used, Scalar::I32, to);
-        let left = to.binary(fuel, Subtract, used);
-        to.store(tank, left);
-        // No iteration starts with the counter at `stop`, so only the test can have ended the loop there.
-        let stop = bits(stop, Scalar::U32, to);
-        let (has_stopped, could_go_on) = (to.binary(end, Equal, stop), to.binary(end, NotEqual, highest));
-        let is_dry = to.binary(has_stopped, LogicalAnd, could_go_on);
-        self.when(is_dry, to, |own, to| own.unwind_from(level, site, to));
-    }
-
-    /// An invocation that resumes has fuel again, so it always gets through an iteration.
-    fn burn_fuel(&mut self, (site, cost): (u32, u32), level: Level, to: &mut Builder) {
-        self.mark_site();
-        let tank = to.given(Expression::GlobalVariable(self.frames.library.fuels[level as usize]));
-        let [zero, cost] = [0, cost as i32].map(|number| to.given(Expression::Literal(Literal::I32(number))));
-        let fuel = to.load(tank);
-        let is_dry = to.binary(fuel, LessEqual, zero);
-        self.when(is_dry, to, |own, to| {
-            own.unwind_from(level, site, to);
-            to.push(Statement::Break);
-        });
-        let left = to.binary(fuel, Subtract, cost);
-        to.store(tank, left);
-    }
-
     fn a_call(&mut self, statement: &Statement, site: u32, level: Level, to: &mut Builder) {
         let is_rewinding = self.site_is(level, site, to);
         self.when(is_rewinding, to, |own, to| {
@@ -526,70 +358,5 @@ impl<'a> Rewriter<'a> {
             own.unwind_from(level, site, to);
         });
         result.into_iter().for_each(|(value, copy)| self.values.define(value, copy, to));
-    }
-
-    fn defer_exit(&mut self, statement: &Statement, to: &mut Builder) {
-        if let (&Statement::Return { value: Some(value) }, Some(result)) = (statement, self.result) {
-            let value = self.values.get(value, to);
-            self.set(result, value, to);
-        }
-        let is_same = |other: &Statement| std::mem::discriminant(other) == std::mem::discriminant(statement);
-        let known = self.exits.iter().position(is_same).unwrap_or_else(|| {
-            self.exits.push(statement.clone());
-            self.exits.len() - 1
-        });
-        let code = to.number(known as u32 + 1);
-        self.set(self.exit, code, to);
-        self.go_to(Level::Invocation, SKIP, to);
-    }
-
-    /// If any invocation runs dry, those that have come to the end of the stretch resume there.
-    fn stretch(&mut self, items: &[Item], vote: Option<u32>, ends_function: bool, to: &mut Builder) {
-        use Level::{Invocation, Workgroup};
-        self.when_running(Workgroup, to, |own, to| own.set(own.exit, to.number(0), to));
-        if let Some(site) = vote {
-            let is_here = self.site_is(Workgroup, site, to);
-            self.when(is_here, to, |own, to| {
-                own.set_mode(Workgroup, 0, to);
-                own.go_to(Workgroup, 0, to);
-                let saved = own.saved_site(Invocation, to);
-                own.set(own.sites[Invocation as usize], saved, to);
-                let is_inside = to.with_constant(saved, NotEqual, SKIP);
-                to.when(is_inside, |to| own.set_mode(Invocation, REWINDING, to));
-            });
-        }
-        self.items(items, Invocation, to);
-        self.go_to(Invocation, 0, to);
-        if let Some(site) = vote {
-            self.mark_site();
-            let has_any_run_dry = Self::call(self.frames.library.vote, Vec::new(), to);
-            self.when(has_any_run_dry, to, |own, to| {
-                let is_dry = own.mode_is(Invocation, UNWINDING, to);
-                let is_through = to.not(is_dry);
-                own.when(is_through, to, |own, to| {
-                    let (pointer, skip) = (own.site_word(Invocation, to), to.number(SKIP));
-                    to.store(pointer, skip);
-                });
-                own.unwind_from(Workgroup, site, to);
-            });
-        }
-        let exits = std::mem::take(&mut self.exits);
-        if !exits.is_empty() {
-            self.when_running(Workgroup, to, |own, to| own.take_exit(exits, ends_function, to));
-        }
-    }
-
-    fn take_exit(&mut self, exits: Vec<Statement>, ends_function: bool, to: &mut Builder) {
-        let mut taken = self.get(self.exit, to);
-        if self.target.needs_uniform_conditions && !ends_function {
-            taken = self.broadcast(taken, to);
-        }
-        for (code, mut exit) in (1..).zip(exits) {
-            if let (Statement::Return { value }, Some(result)) = (&mut exit, self.result) {
-                *value = Some(self.get(result, to));
-            }
-            let is_taken = to.with_constant(taken, Equal, code);
-            to.when(is_taken, |to| to.push(exit));
-        }
     }
 }
