@@ -202,3 +202,15 @@ fn the_stage_that_went_wrong_is_named_and_no_later_round_runs() {
     let error = chain.repeat(u64::MAX, stages).run().unwrap_err();
     assert!(error.message().contains("k.wgsl:5: wrote y[8]"), "{error}");
 }
+
+#[test]
+fn a_loop_over_a_whole_array_vouches_only_for_its_own_counter_in_that_array() {
+    let over =
+        |array, index| format!("for (var k = 0u; k < arrayLength(&{array}); k++) {{ y[i] += {index}; }}");
+    assert_eq!(run("", &over("x", "x[k]"), OutOfBounds::Error).unwrap(), [21; 8]);
+    assert_fails("", &over("y", "x[k]"), "read x[6]");
+    assert_fails("", &over("x", "x[k + 1]"), "read x[6]");
+    assert_fails("", &over("x", "x[k]").replace('<', "<="), "read x[6]");
+    assert_fails("", &over("x", "x[k]").replace("{ y", "{ k += 6; y"), "read x[6]");
+    assert_fails("", "var k = 0u; for (; k < arrayLength(&x); k++) {} y[i] = x[k];", "read x[6]");
+}

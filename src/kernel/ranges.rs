@@ -7,8 +7,8 @@ use std::collections::HashMap;
 
 use naga::valid::FunctionInfo;
 use naga::{
-    Arena, BinaryOperator, Binding, Block, BuiltIn, Expression, Function, Handle, Literal, LocalVariable,
-    MathFunction, Module, Scalar, Statement, TypeInner,
+    Arena, BinaryOperator, Binding, Block, BuiltIn, Expression, Function, GlobalVariable, Handle, Literal,
+    LocalVariable, MathFunction, Module, Scalar, Statement, TypeInner,
 };
 
 use super::operands::root;
@@ -30,6 +30,9 @@ pub(super) struct Ranges<'a> {
     stored: HashMap<Local, Option<Range>>,
     /// The counters of the loops that the walk is in.
     counters: HashMap<Local, Range>,
+    /// Those of them that are below the length of a buffer's array, and the values that have been loaded from such counters.
+    counted_buffers: HashMap<Local, Handle<GlobalVariable>>,
+    indexed_buffers: HashMap<Value, Handle<GlobalVariable>>,
     /// The most turns of each loop that has a counter, by the condition that ends it.
     turns: HashMap<Value, i64>,
 }
@@ -79,7 +82,19 @@ pub(super) fn loaded_in(
 impl<'a> Ranges<'a> {
     pub fn new(module: &'a Module, function: &'a Function, info: &'a FunctionInfo) -> Self {
         let (known, stores_left, stored, counters, turns) = Default::default();
-        let mut ranges = Self { module, function, info, known, stores_left, stored, counters, turns };
+        let (counted_buffers, indexed_buffers) = Default::default();
+        let mut ranges = Self {
+            counted_buffers,
+            indexed_buffers,
+            module,
+            function,
+            info,
+            known,
+            stores_left,
+            stored,
+            counters,
+            turns,
+        };
         for statement in all_in(&function.body) {
             for local in ranges.changed_by(statement) {
                 *ranges.stores_left.entry(local).or_default() += 1;
@@ -96,6 +111,21 @@ impl<'a> Ranges<'a> {
 
     pub fn is_below(&self, index: Value, length: u32) -> bool {
         self.of(index).is_some_and(|(least, most)| least >= 0 && most < length.into())
+    }
+
+    /// Whether an index is the counter of a loop over all of a runtime-sized array.
+    pub fn is_within(&self, index: Value, array: Value) -> bool {
+        self.indexed_buffers.get(&index).is_some_and(|&buffer| self.buffer(array) == Some(buffer))
+    }
+
+    /// A buffer has at most one runtime-sized array, so it stands for that.
+    fn buffer(&self, array: Value) -> Option<Handle<GlobalVariable>> {
+        let expressions = &self.function.expressions;
+        if let Expression::GlobalVariable(buffer) = expressions[root(expressions, array)] {
+            Some(buffer)
+        } else {
+            None
+        }
     }
 
     /// The most turns of the loop with this body, if its counter shows that.
@@ -169,6 +199,12 @@ impl<'a> Ranges<'a> {
                         };
                         let range = self.compute(value).filter(fits);
                         self.known.extend(range.map(|range| (value, range)));
+                        if let Expression::Load { pointer } = self.function.expressions[value]
+                            && let Some(&buffer) =
+                                self.local(pointer).and_then(|local| self.counted_buffers.get(&local))
+                        {
+                            self.indexed_buffers.insert(value, buffer);
+                        }
                     }
                 }
                 Statement::Block(inner) => self.walk(inner),
@@ -193,8 +229,15 @@ impl<'a> Ranges<'a> {
         };
         self.turns.insert(condition, range.1 - range.0 + 1);
         self.counters.insert(counter, range);
+        if let Expression::Binary { op: BinaryOperator::Less, right, .. } =
+            self.function.expressions[condition]
+            && let Expression::ArrayLength(array) = self.function.expressions[right]
+        {
+            self.counted_buffers.extend(self.buffer(array).map(|buffer| (counter, buffer)));
+        }
         self.walk(after);
         self.counters.remove(&counter);
+        self.counted_buffers.remove(&counter);
     }
 
     /// The variable that a loop compares with a bound and then counts up, and its range after the comparison.

@@ -158,10 +158,10 @@ impl<'a> Copier<'a> {
             (&Expression::Access { index, .. }, Ok(IndexableLength::Known(length))) => {
                 !self.ranges.is_below(index, length)
             }
-            (
-                Expression::Access { .. } | Expression::AccessIndex { index: 1.., .. },
-                Ok(IndexableLength::Dynamic),
-            ) => true,
+            (&Expression::Access { index, .. }, Ok(IndexableLength::Dynamic)) => {
+                !self.ranges.is_within(index, base)
+            }
+            (Expression::AccessIndex { index: 1.., .. }, Ok(IndexableLength::Dynamic)) => true,
             _ => false,
         }
     }
