@@ -34,12 +34,15 @@
 //! | `stream` | `Stream`: a procedure behind an audio callback |
 //! | `server` | `Server`, and `Engine::connect` for its clients |
 //! | `formats` | the module `formats`: arrays, matrices and sound in files |
-//! | `cli`, the default | the `gpuslice` command, with `cpu`, `server` and `formats` |
+//! | `naga-oil`, `wesl`, both defaults | those two preprocessors, for `Composer` |
+//! | `cli`, a default | the `gpuslice` command, with `cpu`, `server` and `formats` |
 
 mod channel;
 mod checkpoint;
 #[cfg(feature = "server")]
 mod client;
+#[cfg(feature = "formats")]
+mod compose;
 mod cpu;
 mod data;
 mod device;
@@ -66,13 +69,16 @@ mod server;
 mod splitter;
 #[cfg(feature = "stream")]
 mod stream;
+mod texture;
 mod util;
 #[cfg(feature = "wgpu30")]
 pub mod wgpu30;
 
 pub use channel::{Priority, Progress, Report, Timing};
 pub use checkpoint::Checkpoint;
-pub use data::{Buffer, Data, Matrix, MatrixView, MatrixViewMut};
+#[cfg(feature = "formats")]
+pub use compose::Composer;
+pub use data::{Buffer, Data, Matrix, MatrixView, MatrixViewMut, Sampler, Texture};
 pub use device::{Backend, DeviceChoice, DeviceInfo, DeviceKind, Limits, Watchdog};
 pub use engine::{Engine, EngineBuilder, WhenFull, devices};
 #[doc(hidden)]
@@ -86,13 +92,18 @@ pub use monitor::{Load, Trace};
 pub use ops::{
     Binding, BufferPart, Burn, Call, Chain, Component, Declaration, Descriptors, EntryPoint, Instance,
     Kernel, Match, MatchPart, Matches, Matmul, MatrixPart, Metric, Nearest, Outputs, Precision, Procedure,
-    Requirements, SavedState, SparseMatrix, Spmv, SpmvKernel, Stage, Twin, UnsuspendedLoop,
+    Requirements, SavedState, SparseMatrix, Spmv, SpmvKernel, Stage, TextureDeclaration, Twin,
+    UnsuspendedLoop,
 };
 pub use out_of_bounds::{AccessKind, OutOfBounds, OutOfBoundsAccess};
 #[cfg(feature = "server")]
 pub use server::{Server, ServerBuilder};
 #[cfg(feature = "stream")]
 pub use stream::{LateBlocks, Stream, StreamBuilder};
+pub use texture::{
+    AddressMode, CompareFunction, FilterMode, SamplerDescriptor, TextureDescriptor, TextureDimension,
+    TextureFormat,
+};
 
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]

@@ -62,9 +62,9 @@ pub struct OutOfBoundsAccess {
     pub index: i64,
     /// The number of elements that there are.
     pub length: u32,
-    /// The name that the kernel was given.
+    /// The name that the kernel was given, or that of a file which it imports.
     pub file: String,
-    /// The line, from 1.
+    /// The line, from 1. It is 0 in a module that came without its source.
     pub line: u32,
     /// The column in characters, from 1.
     pub column: u32,

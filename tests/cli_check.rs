@@ -10,11 +10,14 @@ struct List { head: vec4u, items: array<u32> }
 @group(1) @binding(0) var<storage, read_write> list: List;
 @group(0) @binding(2) var<uniform> scale: f16;
 @group(0) @binding(3) var photo: texture_2d<f32>;
+@group(0) @binding(4) var video: texture_external;
+var<immediate> push: vec2u;
 override width = 8;
 override height: u32;
 @compute @workgroup_size(width, 2) fn plain() { list.items[0] = 1; }
 @compute @workgroup_size(4, height) fn fancy() { list.items[0] = subgroupAdd(u32(scale)); }
-@compute @workgroup_size(1) fn textured() { list.head.x = textureDimensions(photo).x; }
+@compute @workgroup_size(1) fn textured() { list.head.x = textureDimensions(photo).x + push.x; }
+@compute @workgroup_size(1) fn filmed() { list.head.x = textureDimensions(video).x; }
 @fragment fn paint() -> @location(0) vec4f { return vec4f(); }";
 
 /// Runs it with a choice of device that no machine has.
@@ -35,17 +38,22 @@ fancy: workgroup size 4 x (override) x 1
   @group(0) @binding(2) var<uniform> scale: f16
   @group(1) @binding(0) var<storage, read_write> list: List
   features: SHADER_F16, SUBGROUP
-textured: cannot run
+textured: workgroup size 1 x 1 x 1
+  @group(0) @binding(3) var photo: texture_2d<f32>
+  @group(1) @binding(0) var<storage, read_write> list: List
+  var<immediate> push: vec2<u32>
+  features: none
+filmed: cannot run
 ";
     assert_eq!((output.status.code(), stdout(&output).as_str()), (Some(2), expected));
-    assert!(stderr(&output).contains("line 5: `photo` is a texture"), "{}", stderr(&output));
+    assert!(stderr(&output).contains("k.wgsl:6: `video` is an external texture"), "{}", stderr(&output));
 }
 
 #[test]
 fn json_has_the_same_facts() {
     let output = check(KERNELS, "--entry plain --json");
     let list = json!({ "name": "list", "group": 1, "binding": 0, "address_space": "storage, read_write", "type": "List", "min_bytes": 32 });
-    let entry = json!({ "name": "plain", "workgroup_size": [8, 2, 1], "bindings": [list], "features": [], "unsuspended_loops": [] });
+    let entry = json!({ "name": "plain", "workgroup_size": [8, 2, 1], "bindings": [list], "immediates": null, "features": [], "unsuspended_loops": [] });
     let expected = json!({ "file": "k.wgsl", "ok": true, "error": null, "entry_points": [entry] });
     assert_eq!(
         (output.status.code(), serde_json::from_slice::<Value>(&output.stdout).unwrap()),

@@ -108,7 +108,7 @@ fn wrong_arguments_exit_2_with_the_cause() {
             "k.wgsl --workgroups 1 --in values=v.csv --out bins=b.npy",
             "line 2, column 1: -2 is not a whole number that u32",
         ),
-        ("k.wgsl --workgroups 1 --in value=ok.csv", "its buffers are `values` and `bins`"),
+        ("k.wgsl --workgroups 1 --in value=ok.csv", "its variables are `values` and `bins`"),
         ("k.wgsl --workgroups 1 --out bins=b.npy", "no buffer was given for `values`"),
         ("k.wgsl --workgroups 1 --in values=ok.csv --shape values=2", "has 2 values, but its file has 1"),
         ("k.wgsl --workgroups 1 --in values=ok.csv --in values=v.csv", "--in names `values` twice"),

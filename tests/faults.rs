@@ -151,6 +151,35 @@ fn a_chain_with_suspended_workgroups() {
 }
 
 #[test]
+fn a_chain_with_textures_on_the_host_and_on_the_device() {
+    use gpuslice::{SamplerDescriptor, TextureDescriptor, TextureFormat};
+    let (textures, cells) = (kernel("textures"), TextureDescriptor::d2(TextureFormat::R32Uint, 301, 300));
+    let shadow = TextureDescriptor::d2(TextureFormat::Depth16Unorm, 302, 400);
+    survives(|engine, arm| {
+        let kept = engine.upload_texture(cells, words(301 * 300))?;
+        arm();
+        let update = textures.count([301, 300]).entry("update_cells");
+        let chain = engine.chain().texture("cells", &kept).output_texture::<u32>("more", cells);
+        let chain = chain
+            .input_texture("shadow", shadow, bytemuck::cast_slice::<_, u8>(&words(151 * 400)).to_vec())
+            .output::<[f32; 4]>("result", 8);
+        let chain =
+            chain.sampler("compared", SamplerDescriptor::default().compare(gpuslice::CompareFunction::Less));
+        let stages =
+            [update.clone(), update.bind("cells", "more"), textures.count([8]).entry("compare_depth")];
+        let (mut outputs, job) = finish(chain.repeat(2, stages).spawn())?;
+        Ok((
+            (
+                outputs.take::<u32>("more")?,
+                outputs.take::<[f32; 4]>("result")?,
+                engine.download_texture::<u32>(&kept)?,
+            ),
+            job,
+        ))
+    });
+}
+
+#[test]
 fn an_atomic_histogram() {
     let histogram = kernel("histogram");
     survives(|engine, arm| {

@@ -42,7 +42,7 @@ fn a_missing_or_misspelt_name_lists_the_names_there_are() {
     assert_says(given().stage(histogram()).run(), &["no buffer was given for `bins`", "`values` and `bins`"]);
     assert_says(
         given().output::<u32>("bin", 64).stage(histogram()).run(),
-        &["no buffer `bin`", "`values` and `bins`"],
+        &["no variable `bin`", "`values` and `bins`"],
     );
     assert_says(given().stage(histogram().bind("bins", "counts")).run(), &["no buffer `counts`", "`values`"]);
     assert_says(
@@ -136,13 +136,13 @@ fn a_limit_that_is_exceeded_gives_both_numbers() {
 }
 
 #[test]
-fn a_texture_is_refused_only_if_the_entry_point_uses_it() {
+fn an_external_texture_is_refused_only_if_the_entry_point_uses_it() {
     let wgsl = |body| {
         format!(
-            "\n@group(0) @binding(0) var photo: texture_2d<f32>; @compute @workgroup_size(1) fn main() {{ {body} }}"
+            "\n@group(0) @binding(0) var photo: texture_external; @compute @workgroup_size(1) fn main() {{ {body} }}"
         )
     };
-    assert_says(run(&wgsl("let size = textureDimensions(photo);")), &["line 2: `photo` is a texture"]);
+    assert_says(run(&wgsl("let size = textureDimensions(photo);")), &[":2: `photo` is an external texture"]);
     run(&wgsl("")).unwrap();
 }
 

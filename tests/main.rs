@@ -1,6 +1,7 @@
 //! One program for all these files, as each program takes seconds to build. `stream.rs` counts allocations and
 //! `closing.rs` watches the driver, so each is one of its own.
 
+mod bindings;
 mod bounds;
 mod bounds_random;
 mod chains;
@@ -10,15 +11,18 @@ mod cli_check;
 mod cli_files;
 mod cli_filter;
 mod cli_match;
+mod cli_preprocessors;
 mod cli_run;
 mod cli_server;
 mod cli_spmv;
+mod cli_textures;
 mod common;
 mod compatibility;
 mod cooperative;
 mod crashes;
 mod durable_buffers;
 mod embedded;
+mod embedded_objects;
 mod faults;
 mod filters;
 mod formats;
@@ -40,5 +44,7 @@ mod spmv;
 mod suspension;
 mod suspension_random;
 mod text;
+mod textures;
+mod textures_like_wgpu;
 mod twins;
 mod watchdog;

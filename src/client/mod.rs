@@ -19,7 +19,7 @@ use crate::{Data, DeviceInfo, Error, ErrorKind, Load, Priority, Result};
 
 pub(crate) struct Client {
     /// Tells its handles from any other engine's.
-    engine: u64,
+    pub engine: u64,
     pub devices: Vec<DeviceInfo>,
     pub limits: Limits,
     connection: Arc<Connection>,

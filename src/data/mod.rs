@@ -2,6 +2,7 @@
 
 mod buffer;
 mod matrix;
+mod texture;
 mod values;
 mod view;
 
@@ -11,6 +12,8 @@ use std::sync::Arc;
 pub use buffer::Buffer;
 use bytemuck::Pod;
 pub use matrix::Matrix;
+pub(crate) use texture::SamplerSource;
+pub use texture::{Sampler, Texture};
 pub(crate) use values::Values;
 pub(crate) use view::Layout;
 pub use view::{MatrixView, MatrixViewMut};

@@ -1,5 +1,6 @@
 use super::DeviceKind;
 use super::Watchdog;
+use crate::texture::TextureSupport;
 
 /// The optional features that a device is listed with.
 pub(crate) const FEATURES: [&str; 6] =
@@ -99,6 +100,9 @@ pub struct DeviceInfo {
     /// Storage and uniform bindings together in one kernel, which Metal limits besides each kind.
     pub(crate) buffer_bindings: u32,
     pub(crate) fragments: Option<Fragments>,
+    /// What the offsets of uniform and of storage bindings must be multiples of.
+    pub(crate) offset_alignments: [u32; 2],
+    pub(crate) textures: TextureSupport,
     /// What naga may accept in a shader for it.
     pub(crate) capabilities: naga::valid::Capabilities,
 }
@@ -111,6 +115,10 @@ impl DeviceInfo {
             DeviceKind::Software => (crate::util::cores() as u32 * 16).next_power_of_two(),
             _ => 256,
         }
+    }
+
+    pub(crate) fn check_texture(&self, texture: &crate::TextureDescriptor) -> crate::Result<()> {
+        self.textures.check(texture, &self.name, self.limits.buffer_bytes)
     }
 
     /// Whether every subgroup has exactly `size` invocations.
@@ -169,6 +177,8 @@ impl DeviceInfo {
             budget_bytes: None,
             buffer_bindings: 28,
             fragments: None,
+            offset_alignments: [256; 2],
+            textures: TextureSupport::baseline(),
             watchdog: Watchdog::expected("linux", kind, ""),
             capabilities: naga::valid::Capabilities::default(),
         }

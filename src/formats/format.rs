@@ -16,11 +16,12 @@ pub(super) enum Format {
     Ivecs,
     Raw,
     Png,
+    Jpeg,
 }
 
 impl Format {
     pub(super) fn of(path: &Path) -> Result<Self> {
-        const KNOWN: [(&str, Format); 12] = [
+        const KNOWN: [(&str, Format); 14] = [
             (".npy", Format::Npy),
             (".npz", Format::Npz),
             (".mtx", Format::Mtx),
@@ -33,6 +34,8 @@ impl Format {
             (".ivecs", Format::Ivecs),
             (".bin", Format::Raw),
             (".png", Format::Png),
+            (".jpg", Format::Jpeg),
+            (".jpeg", Format::Jpeg),
         ];
         let name = path.to_string_lossy().to_lowercase();
         let found = KNOWN.iter().find(|(extension, _)| name.ends_with(extension));

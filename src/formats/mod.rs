@@ -8,7 +8,7 @@
 //! | `.csv`, `.tsv`, `.txt` | a row a line, with or without a header and row labels; see [`Reader`] |
 //! | `.fvecs`, `.bvecs`, `.ivecs` | rows of `f32`, `u8` or `i32`, each after its length |
 //! | `.bin` | raw little-endian values |
-//! | `.png` | a picture; only written |
+//! | `.png`, `.jpg`, `.jpeg` | a picture, with the shape `height,width` or `height,width,channels`; JPEG is only read |
 //!
 //! A value is rounded to a float type unless it is too large, and must fit an integer type exactly.
 
@@ -22,6 +22,7 @@ mod npy;
 mod npz;
 mod number;
 mod output;
+mod picture;
 mod png;
 mod reader;
 mod stamp;
@@ -39,6 +40,8 @@ pub use number::Element;
 // What is hidden here serves the command line, which is another crate, and may change in any release.
 #[doc(hidden)]
 pub use output::Output;
+#[doc(hidden)]
+pub use picture::white;
 pub use reader::Reader;
 #[doc(hidden)]
 pub use reader::{file_of, holds};

@@ -9,7 +9,7 @@ use naga::Scalar;
 
 use crate::kernel::{Number, scalar_name};
 
-/// A type that files can be read as and written from: `f16`, `f32`, `f64`, `u8`, `i32`, `u32`, `i64` or `u64`.
+/// A type that files can be read as and written from: `f16`, `f32`, `f64`, or an integer of 8 to 64 bits.
 #[expect(private_bounds, reason = "the set of types is closed")]
 pub trait Element: Pod + Send + Sync + Convert {}
 
@@ -52,6 +52,9 @@ elements! {
     f32: Scalar::F32, Number::Real;
     f64: Scalar::F64, Number::Real;
     u8: Scalar { kind: naga::ScalarKind::Uint, width: 1 }, Number::Whole;
+    i8: Scalar { kind: naga::ScalarKind::Sint, width: 1 }, Number::Whole;
+    u16: Scalar::U16, Number::Whole;
+    i16: Scalar::I16, Number::Whole;
     i32: Scalar::I32, Number::Whole;
     u32: Scalar::U32, Number::Whole;
     i64: Scalar::I64, Number::Whole;

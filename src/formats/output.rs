@@ -68,8 +68,13 @@ pub(super) fn unwritable(path: &Path, kind: ErrorKind, cause: &io::Error) -> Err
 }
 
 fn format(path: &Path, shape: &[usize]) -> Result<Format> {
-    let fits =
-        |format| if format == Format::Png { png::dimensions(shape).map(|_| format) } else { Ok(format) };
+    let fits = |format| match format {
+        Format::Png => png::dimensions(shape).map(|_| format),
+        Format::Jpeg => {
+            Err(Error::input("JPEG is only read, as it would change the values").with_hint("write a .png"))
+        }
+        _ => Ok(format),
+    };
     Format::of(path).and_then(fits).map_err(|error| error.about(path.display()))
 }
 
@@ -96,6 +101,7 @@ pub(super) fn encode<T: Element>(
         Format::Bvecs => vecs::write::<u8, T>(&mut to, columns, values)?,
         Format::Ivecs => vecs::write::<i32, T>(&mut to, columns, values)?,
         Format::Raw => to.write_all(bytemuck::cast_slice(values))?,
+        Format::Jpeg => return Err(io::ErrorKind::Unsupported.into()),
         Format::Png => png::write(&mut to, shape, values)?,
     }
     to.flush()

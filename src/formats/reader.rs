@@ -1,7 +1,8 @@
 use std::path::Path;
 
 use super::{
-    Array, Convert, Element, Format, matrix_shape, mtx, npy, npz, read_raw, text, vecs, with_file, with_text,
+    Array, Convert, Element, Format, matrix_shape, mtx, npy, npz, picture, read_raw, text, vecs, with_file,
+    with_text,
 };
 use crate::{Error, Matrix, Result, SparseMatrix};
 
@@ -59,7 +60,7 @@ impl Reader {
                 Format::Bvecs => vecs::read::<u8, T>(file, size),
                 Format::Ivecs => vecs::read::<i32, T>(file, size),
                 Format::Raw => read_raw(file),
-                Format::Png => Err(Error::input("pictures are only written, not read")),
+                Format::Png | Format::Jpeg => picture::read(file),
             }?;
             if array.values.is_empty() && array.shape.iter().any(|&side| side > MAX_EMPTY_SIDE) {
                 return Err(Error::input(format!(
@@ -125,6 +126,9 @@ pub fn holds<T: Element>(path: impl AsRef<Path>) -> Result<bool> {
         Format::Fvecs => Ok(T::SCALAR == f32::SCALAR),
         Format::Bvecs => Ok(T::SCALAR == u8::SCALAR),
         Format::Ivecs => Ok(T::SCALAR == i32::SCALAR),
+        Format::Png | Format::Jpeg => {
+            Ok(T::SCALAR == if picture::has_bytes(file)? { u8::SCALAR } else { u16::SCALAR })
+        }
         _ => Ok(false),
     })
 }

@@ -2,7 +2,7 @@
 
 use wgpu::Features;
 
-use super::{apple, holders, vulkan};
+use super::{apple, formats, holders, vulkan};
 use crate::device::{FEATURES, Fragments};
 use crate::{Backend, DeviceInfo, DeviceKind, Limits, Result, Watchdog};
 
@@ -29,6 +29,23 @@ const WANTED: Features = Features::TIMESTAMP_QUERY
     .union(Features::SHADER_INT64_ATOMIC_MIN_MAX)
     .union(Features::SHADER_INT64_ATOMIC_ALL_OPS)
     .union(Features::SHADER_FLOAT32_ATOMIC)
+    .union(Features::SHADER_I16)
+    .union(Features::MEMORY_DECORATION_COHERENT)
+    .union(Features::MEMORY_DECORATION_VOLATILE)
+    .union(Features::TEXTURE_ATOMIC)
+    .union(Features::TEXTURE_INT64_ATOMIC)
+    .union(Features::TEXTURE_ADAPTER_SPECIFIC_FORMAT_FEATURES)
+    .union(Features::TEXTURE_FORMAT_16BIT_NORM)
+    .union(Features::FLOAT32_FILTERABLE)
+    .union(Features::BGRA8UNORM_STORAGE)
+    .union(Features::TEXTURE_COMPRESSION_BC)
+    .union(Features::TEXTURE_COMPRESSION_ETC2)
+    .union(Features::TEXTURE_COMPRESSION_ASTC)
+    .union(Features::TEXTURE_COMPRESSION_ASTC_HDR)
+    .union(Features::TEXTURE_BINDING_ARRAY)
+    .union(Features::STORAGE_RESOURCE_BINDING_ARRAY)
+    .union(Features::SAMPLED_TEXTURE_AND_STORAGE_BUFFER_ARRAY_NON_UNIFORM_INDEXING)
+    .union(Features::STORAGE_TEXTURE_ARRAY_NON_UNIFORM_INDEXING)
     .union(Features::EXPERIMENTAL_COOPERATIVE_MATRIX);
 
 const FOR_FRAGMENTS: Features = Features::EXPERIMENTAL_COOPERATIVE_MATRIX
@@ -144,6 +161,11 @@ pub(super) fn describe(
         budget_bytes: budget_bytes.flatten(),
         buffer_bindings: limits.max_buffers_and_acceleration_structures_per_shader_stage,
         fragments: fragments(adapter, &info).filter(|_| opened_with.contains(FOR_FRAGMENTS)),
+        offset_alignments: [
+            limits.min_uniform_buffer_offset_alignment,
+            limits.min_storage_buffer_offset_alignment,
+        ],
+        textures: formats::support(adapter, opened_with, &limits),
         watchdog: Watchdog::expected(std::env::consts::OS, kind, &driver),
         capabilities: wgpu_naga_bridge::features_to_naga_capabilities(
             opened_with,

@@ -132,12 +132,19 @@ impl Context {
 
     /// wgpu has no way to ask whether an application has mapped or destroyed its buffer, but it says so when that is used.
     fn explain(&self, report: &str) -> Error {
-        let cause = report.lines().last().unwrap_or_default().trim().strip_prefix("Buffer with '");
-        match cause.and_then(|cause| cause.rsplit_once("' label ")).filter(|_| self.is_lent()) {
-            Some((label, state @ ("is still mapped" | "has been destroyed"))) => {
-                let label = if label.is_empty() { String::new() } else { format!(" `{label}`") };
-                Error::input(format!("the application's buffer{label} {state}"))
-                    .with_hint("keep a buffer alive and unmapped until its jobs have ended")
+        let cause =
+            report.lines().last().unwrap_or_default().trim().split_once(" with '").filter(|_| self.is_lent());
+        match cause.and_then(|(kind, rest)| Some((kind, rest.rsplit_once("' label ")?))) {
+            Some((
+                kind @ ("Buffer" | "Texture"),
+                (label, state @ ("is still mapped" | "has been destroyed")),
+            )) => {
+                let (kind, label) = (
+                    kind.to_lowercase(),
+                    if label.is_empty() { String::new() } else { format!(" `{label}`") },
+                );
+                Error::input(format!("the application's {kind}{label} {state}"))
+                    .with_hint(format!("keep a {kind} alive and unmapped until its jobs have ended"))
             }
             _ => Error::internal(report),
         }

@@ -1,9 +1,10 @@
-//! A device, and buffers, that belong to the application.
+//! A device, and objects on it, that belong to the application.
 
 #![cfg_attr(not(feature = "wgpu30"), allow(dead_code))]
 
 use std::collections::HashMap;
 
+use super::object::Object;
 use crate::util::unique_id;
 
 #[derive(Clone, Debug)]
@@ -34,6 +35,6 @@ impl Lent {
 pub(crate) struct Lending {
     /// A new device that the application has handed over, until the scheduler takes it.
     pub replacement: Option<Lent>,
-    /// The application's buffers that are in use, by their ids as residents. Each has the id of its device's `Lent`.
-    pub buffers: HashMap<u64, (wgpu::Buffer, u64)>,
+    /// The application's objects that are in use, by their ids as residents. Each has the id of its device's `Lent`.
+    pub objects: HashMap<u64, (Object, u64)>,
 }

@@ -2,18 +2,23 @@
 
 mod adapters;
 mod apple;
+mod bindings;
 mod context;
+mod draw;
+mod formats;
 mod guard;
 mod holders;
 mod idle;
 mod lent;
 mod memory;
+mod object;
 mod pipelines;
 mod queue;
 mod record;
 mod staging;
 #[cfg(test)]
 mod tests;
+mod texture;
 mod timestamps;
 mod vulkan;
 mod wait;
@@ -29,16 +34,19 @@ use guard::DeviceGuard;
 use holders::DeviceUser;
 use idle::Idle;
 pub(crate) use lent::{Lending, Lent};
+pub(crate) use object::Object;
 use pipelines::{Bound, Pipelines};
 use queue::Queue;
 use record::Submission;
 use staging::Outgoing;
+pub(crate) use texture::Texture;
 
 use crate::channel::{Event, Inbox};
 use crate::kernel::Program;
+use crate::plan::Resource;
 use crate::scheduler::{Device, Receipt, Span};
 use crate::util::{lock, thread_named};
-use crate::{Backend, DeviceChoice, DeviceInfo, Error, ErrorKind, Result};
+use crate::{Backend, DeviceChoice, DeviceInfo, Error, ErrorKind, Result, TextureDescriptor};
 
 /// The most memory of ended jobs that is kept for later ones. Until the device has been idle for a while, it may
 /// be a part of the memory limit, up to `BUSY_SPARE_BYTES`.
@@ -184,7 +192,7 @@ fn same_device<'a>(old: &DeviceInfo, devices: &'a [DeviceInfo]) -> Result<&'a De
 }
 
 impl Device for Gpu {
-    type Buffer = wgpu::Buffer;
+    type Buffer = Object;
     type Bound = Arc<Bound>;
     type Staging = Outgoing;
 
@@ -192,14 +200,25 @@ impl Device for Gpu {
         self.epoch.elapsed().as_secs_f64()
     }
 
-    fn buffer(&mut self, bytes: u64) -> Result<wgpu::Buffer> {
+    fn buffer(&mut self, bytes: u64) -> Result<Object> {
         use wgpu::BufferUsages as Use;
         let OpenDevice { spare, context, .. } = self.session()?;
         let usage = Use::STORAGE | Use::UNIFORM | Use::COPY_SRC | Use::COPY_DST;
-        spare.take(bytes).map_or_else(|| context.buffer(bytes, usage), Ok).or_else(|_| {
+        let buffer = spare.take(bytes).map_or_else(|| context.buffer(bytes, usage), Ok).or_else(|_| {
             spare.clear();
             context.buffer(bytes, usage)
-        })
+        });
+        buffer.map(Object::Buffer)
+    }
+
+    fn texture(&mut self, texture: &TextureDescriptor) -> Result<Object> {
+        let format = self.info.textures.formats.get(&texture.format).cloned().unwrap_or_default();
+        let OpenDevice { spare, context, .. } = self.session()?;
+        let made = Texture::new(context, *texture, &format).or_else(|_| {
+            spare.clear();
+            Texture::new(context, *texture, &format)
+        });
+        Ok(Object::Texture(Arc::new(made?)))
     }
 
     fn has_spare(&self, bytes: u64) -> bool {
@@ -214,19 +233,19 @@ impl Device for Gpu {
         }
     }
 
-    fn import(&mut self, resident: u64) -> Result<wgpu::Buffer> {
-        match (lock(&self.lending).buffers.get(&resident), &self.origin) {
+    fn import(&mut self, resident: u64) -> Result<Object> {
+        match (lock(&self.lending).objects.get(&resident), &self.origin) {
             (Some((buffer, device)), Origin::Lent(Some(lent))) if *device == lent.id => Ok(buffer.clone()),
             _ => Err(Error::new(
                 ErrorKind::ContentsLost,
-                "one of the application's buffers was on a device that is lost",
+                "one of the application's buffers or other objects was on a device that is lost",
             )
             .with_hint("make it again on the new device")),
         }
     }
 
-    fn recycle(&mut self, buffer: wgpu::Buffer) {
-        if let Some(session) = &mut self.session {
+    fn recycle(&mut self, buffer: Object) {
+        if let (Some(session), Object::Buffer(buffer)) = (&mut self.session, buffer) {
             session.spare.put(buffer);
         }
     }
@@ -241,14 +260,21 @@ impl Device for Gpu {
     }
 
     fn compile(&mut self, program: &Arc<Program>) -> Poll<Result<()>> {
+        let layouts =
+            program.app_groups.iter().map(|(group, _)| self.import(group.layout)).collect::<Result<_>>()?;
         let inbox = self.inbox.clone();
         let session = self.session()?;
-        session.pipelines.compile(&session.context, program, move || inbox.send(Event::Wake))
+        session.pipelines.compile(&session.context, program, layouts, move || inbox.send(Event::Wake))
     }
 
-    fn bind(&mut self, program: &Program, spans: &[Span<wgpu::Buffer>]) -> Result<Arc<Bound>> {
+    fn bind(
+        &mut self,
+        program: &Program,
+        spans: &[Span<Object>],
+        resources: &[Resource<Object>],
+    ) -> Result<Arc<Bound>> {
         let OpenDevice { pipelines, queue, context, .. } = self.session()?;
-        pipelines.bind(context, program, spans, queue.recorder.hidden()).map(Arc::new)
+        pipelines.bind(context, program, (spans, resources), queue.recorder.hidden()).map(Arc::new)
     }
 
     fn submit(&mut self, submission: Submission) -> Result<()> {

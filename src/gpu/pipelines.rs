@@ -1,13 +1,16 @@
-//! Compiled kernels, and their bind groups.
+//! Compiled kernels.
 
 use std::collections::HashMap;
-use std::num::NonZeroU64;
+
 use std::sync::{Arc, OnceLock, Weak};
 use std::task::Poll;
 
+use super::bindings;
 use super::context::Context;
 use super::holders::DeviceUser;
-use crate::kernel::{Access, Program, compiler_thread};
+use super::object::Object;
+use crate::kernel::{Program, compiler_thread};
+use crate::plan::Resource;
 use crate::scheduler::Span;
 use crate::util::no_thread;
 use crate::{Error, ErrorKind, Result};
@@ -20,7 +23,9 @@ struct Compiled {
 /// A kernel with its buffers. The first group takes the window's offset.
 pub(crate) struct Bound {
     pub(super) pipeline: wgpu::ComputePipeline,
-    pub(super) groups: Vec<wgpu::BindGroup>,
+    pub(super) groups: Vec<(wgpu::BindGroup, Vec<u32>)>,
+    /// Whether it has a view, a sampler or a bind group of the application's, which only wgpu can check.
+    pub(super) is_unchecked: bool,
 }
 
 /// Set by the thread that compiles.
@@ -30,11 +35,12 @@ type Slot = Arc<OnceLock<Result<Compiled>>>;
 pub(super) struct Pipelines(HashMap<u64, (Weak<Program>, Slot)>);
 
 impl Pipelines {
-    /// Compiles on a thread of its own, which calls `wake` at the end.
+    /// Compiles on a thread of its own, which calls `wake` at the end. `layouts` are those of the application's groups.
     pub fn compile(
         &mut self,
         context: &Context,
         program: &Arc<Program>,
+        layouts: Vec<Object>,
         wake: impl FnOnce() + Send + 'static,
     ) -> Poll<Result<()>> {
         if let Some((_, slot)) = self.0.get(&program.id) {
@@ -49,15 +55,16 @@ impl Pipelines {
                 (DeviceUser::new(context, None), Arc::clone(program), Arc::clone(&slot));
             move || {
                 let context = &holder.context;
-                let build =
-                    std::panic::AssertUnwindSafe(|| context.scoped(|| build(&context.device, &program)));
+                let build = std::panic::AssertUnwindSafe(|| {
+                    context.scoped(|| build(&context.device, &program, &layouts))
+                });
                 let built =
                     std::panic::catch_unwind(build).unwrap_or_else(|_| Err(Error::internal("it panicked")));
                 let _ = slot.set(built.map_err(|error| match error.kind() {
                     ErrorKind::Internal => refusal(&program, error.message()),
                     _ => error,
                 }));
-                drop((slot, holder));
+                drop((slot, layouts, holder));
                 wake();
             }
         };
@@ -71,33 +78,33 @@ impl Pipelines {
         &self,
         context: &Context,
         program: &Program,
-        spans: &[Span<wgpu::Buffer>],
-        hidden: [Span<wgpu::Buffer>; 2],
+        (spans, resources): (&[Span<Object>], &[Resource<Object>]),
+        hidden: [Span<Object>; 2],
     ) -> Result<Bound> {
         let Some(Ok(compiled)) = self.0.get(&program.id).and_then(|(_, slot)| slot.get()) else {
             return Err(Error::internal(format!("kernel {} is not compiled", program.name)));
         };
-        let group = |(index, layout): (usize, &wgpu::BindGroupLayout)| {
-            let entries: Vec<_> = slots(program)
-                .zip(spans.iter().chain(&hidden))
-                .filter(|((group, ..), _)| *group as usize == index)
-                .map(|((_, binding, ..), span)| wgpu::BindGroupEntry {
-                    binding,
-                    resource: wgpu::BindingResource::Buffer(wgpu::BufferBinding {
-                        buffer: &span.buffer,
-                        offset: span.offset,
-                        size: NonZeroU64::new(span.bytes),
-                    }),
-                })
-                .collect();
-            context.device.create_bind_group(&wgpu::BindGroupDescriptor {
-                label: None,
-                layout,
-                entries: &entries,
-            })
-        };
-        let groups = context.scoped(|| compiled.layouts.iter().enumerate().map(group).collect())?;
-        Ok(Bound { pipeline: compiled.pipeline.clone(), groups })
+        let groups = context.scoped(|| {
+            bindings::groups(
+                &context.device,
+                (program, &compiled.layouts),
+                spans.iter().chain(&hidden),
+                resources,
+            )
+        });
+        let groups = groups.map_err(|error| if resources.is_empty() { error } else { misfit(&error) })??;
+        let is_unchecked = resources.iter().any(|resource| matches!(resource, Resource::Lent(..)));
+        Ok(Bound { pipeline: compiled.pipeline.clone(), groups, is_unchecked })
+    }
+}
+
+/// wgpu's complaint about what the user has bound, which is then no fault of ours.
+pub(super) fn misfit(error: &Error) -> Error {
+    match error.kind() {
+        ErrorKind::Internal => {
+            Error::input(format!("wgpu refuses the kernel's bindings: {}", error.message()))
+        }
+        _ => error.clone(),
     }
 }
 
@@ -108,38 +115,22 @@ fn refusal(program: &Program, report: &str) -> Error {
         log::debug!("{report}");
         return error;
     }
+    if !program.app_groups.is_empty() {
+        return Error::input(format!(
+            "kernel {} does not fit the application's layouts: {report}",
+            program.name
+        ))
+        .with_hint("make each layout with `create_bind_group_layout`, visible to `ShaderStages::COMPUTE`");
+    }
     Error::new(ErrorKind::Kernel, report)
         .about(format_args!("the driver's compiler refused kernel {}", program.name))
 }
 
-/// The group, binding and access of each variable and then of the window and the proof, and whether its
-/// offset is dynamic.
-fn slots(program: &Program) -> impl Iterator<Item = (u32, u32, Access, bool)> {
-    let [window, proof] = program.hidden;
-    let variables =
-        program.variables.iter().map(|variable| (variable.group, variable.binding, variable.access, false));
-    variables.chain([(0, window, program.window_access, true), (0, proof, Access::ReadWrite, false)])
-}
-
-fn layout(device: &wgpu::Device, program: &Program, index: u32) -> wgpu::BindGroupLayout {
-    let entry = |(_, binding, access, has_dynamic_offset)| {
-        let ty = match access {
-            Access::Uniform => wgpu::BufferBindingType::Uniform,
-            _ => wgpu::BufferBindingType::Storage { read_only: access == Access::Read },
-        };
-        let ty = wgpu::BindingType::Buffer { ty, has_dynamic_offset, min_binding_size: None };
-        wgpu::BindGroupLayoutEntry { binding, visibility: wgpu::ShaderStages::COMPUTE, ty, count: None }
-    };
-    let entries: Vec<_> = slots(program).filter(|&(group, ..)| group == index).map(entry).collect();
-    device.create_bind_group_layout(&wgpu::BindGroupLayoutDescriptor { label: None, entries: &entries })
-}
-
-fn build(device: &wgpu::Device, program: &Program) -> Compiled {
+fn build(device: &wgpu::Device, program: &Program, lent: &[Object]) -> Compiled {
     let label = Some(program.name.as_str());
     let source = wgpu::ShaderSource::Naga(std::borrow::Cow::Owned(program.module.clone()));
     let module = shader(device, wgpu::ShaderModuleDescriptor { label, source }, program);
-    let last_group = slots(program).map(|(group, ..)| group).max().unwrap_or(0);
-    let layouts: Vec<_> = (0..=last_group).map(|index| layout(device, program, index)).collect();
+    let layouts = bindings::layouts(device, program, lent);
     let bind_group_layouts: Vec<_> = layouts.iter().map(Some).collect();
     let layout = device.create_pipeline_layout(&wgpu::PipelineLayoutDescriptor {
         label,

@@ -8,7 +8,8 @@ use std::time::{Duration, Instant};
 use wgpu::MapMode;
 
 use super::context::{Context, lost};
-use super::record::{Encoded, Recorder, Return, StagingBuffers, Submission, read_proof};
+use super::pipelines::misfit;
+use super::record::{Command, Encoded, Recorder, Return, StagingBuffers, Submission, read_proof};
 use super::staging::{Incoming, Pools};
 use super::wait::{Ticket, Waiter};
 use crate::channel::Readback;
@@ -62,8 +63,13 @@ impl Queue {
 
     pub fn submit(&mut self, submission: Submission) -> Result<()> {
         let serial = submission.serial;
+        let is_unchecked = submission
+            .commands
+            .iter()
+            .any(|own| matches!(own, Command::Dispatch { bound, .. } if bound.is_unchecked));
         let (calls, staged) = self.context.scoped(|| self.recorder.list(&self.pools, submission))??;
         self.submit_calls(serial, &calls, staged)
+            .map_err(|error| if is_unchecked { misfit(&error) } else { error })
     }
 
     pub fn submit_calls(&mut self, serial: u64, calls: &[Encoded], staged: StagingBuffers) -> Result<()> {
@@ -116,10 +122,12 @@ impl Queue {
             Return::WithProof(range) => Ok(Box::new(Excerpt(Arc::clone(&proof), range)) as Readback),
         };
         let reads = staged.returns.into_iter().map(open).collect::<Result<_>>()?;
-        let ((serial, tally, stamps), tick) = (
+        let ((serial, mut tally, stamps), tick) = (
             read_proof((*proof).as_ref(), staged.serials),
             f64::from(self.queue.get_timestamp_period()) * 1e-9,
         );
+        // A render pass that was cut short leaves a count that no dispatches could match.
+        tally.workgroups = tally.workgroups.wrapping_sub(staged.drawn_texels);
         Ok(Receipt {
             serial,
             tally,

@@ -1,9 +1,9 @@
 //! Records a slice.
 //!
-//! wgpu makes a command buffer of each compute pass, and of each run of transfers before, between and after them.
+//! wgpu makes a command buffer of each pass, and of each run of transfers before, between and after them.
 //! Metal can kill any one of those and run the next, so each has its own proof:
 //!
-//! - A pass counts its workgroups.
+//! - A compute pass counts its workgroups, and a render pass its texels.
 //! - The first run of transfers also zeroes the counters and copies in the windows. It and every later run end with a
 //!   copy of the submission's serial number, each to its own place in the proof.
 //! - The last run ends with the copy of the proof to the host, which is otherwise left with an older one.
@@ -17,16 +17,19 @@ use std::sync::Arc;
 use wgpu::BufferUsages;
 
 use super::context::Context;
+use super::draw::{Draw, Painter, drawn_rows};
+use super::object::Object;
 use super::pipelines::Bound;
 use super::staging::{Outgoing, Pools};
+use super::texture::{TexelCopy, Texture};
 use super::timestamps::Timestamps;
 use crate::kernel::{PROOF_WORDS, Tally, Window};
 use crate::plan::{BINDING_ALIGNMENT, Staging};
 use crate::scheduler::{self, MAX_PASSES, MAX_WINDOWS, SMALL_BYTES, Span};
 use crate::{Backend, Result};
 
-pub(super) type Command = scheduler::Command<wgpu::Buffer, Arc<Bound>, Outgoing>;
-pub(super) type Submission = scheduler::Submission<wgpu::Buffer, Arc<Bound>, Outgoing>;
+pub(super) type Command = scheduler::Command<Object, Arc<Bound>, Outgoing>;
+pub(super) type Submission = scheduler::Submission<Object, Arc<Bound>, Outgoing>;
 
 // The proof buffer holds the kernels' counters, two timestamps, and the serial numbers.
 const COUNTERS_BYTES: u64 = PROOF_WORDS as u64 * 4;
@@ -37,6 +40,9 @@ const SERIAL_BYTES: u64 = 8;
 /// Staging memory may hold an earlier job's results, in which small numbers are common. So a serial number travels
 /// with these bits flipped.
 const SERIAL_MASK: u64 = 0x9e37_79b9_7f4a_7c15;
+
+/// A texture is cleared by copies of this many zeros.
+const ZEROS_BYTES: u64 = 256 << 10;
 
 /// Where a readback will be.
 pub(super) enum Return {
@@ -52,6 +58,8 @@ pub(super) struct StagingBuffers {
     pub proof: (wgpu::Buffer, u64),
     /// How many serial numbers the proof has.
     pub serials: u64,
+    /// What its render passes add to the count of workgroups.
+    pub drawn_texels: u64,
     pub timed: bool,
 }
 
@@ -78,6 +86,9 @@ pub(super) enum Encoded {
         to: Span<wgpu::Buffer>,
     },
     Clear(Span<wgpu::Buffer>),
+    ToTexture(TexelCopy),
+    FromTexture(TexelCopy),
+    Draw(Draw),
     /// The submission's first pass writes the timestamp for its start, and the last one that for its end.
     Pass {
         dispatches: Vec<Dispatch>,
@@ -92,12 +103,19 @@ pub(super) struct Recorder {
     windows: wgpu::Buffer,
     proof: wgpu::Buffer,
     timestamps: Option<Timestamps>,
+    painter: Painter,
+    /// Made when a texture is first cleared.
+    zeros: Option<wgpu::Buffer>,
 }
 
 /// A submission as it is listed.
 struct Recording<'a> {
     calls: Vec<Encoded>,
     pools: &'a Pools,
+    recorder: &'a mut Recorder,
+    /// Where the serial number is in `outgoing`, and the runs of transfers that have ended with a copy of it.
+    serial_at: u64,
+    runs: u64,
     /// The buffer with the small uploads, and where the next of them is.
     outgoing: (wgpu::Buffer, u64),
     staged: StagingBuffers,
@@ -109,6 +127,25 @@ fn span(buffer: &wgpu::Buffer, offset: u64, bytes: u64) -> Span<wgpu::Buffer> {
 
 fn is_dispatch(command: &Command) -> bool {
     matches!(command, Command::Dispatch { .. })
+}
+
+/// The render passes of a transfer.
+fn draws(command: &Command) -> usize {
+    match command {
+        Command::Upload { to, .. }
+        | Command::Write { to, .. }
+        | Command::Clear(to)
+        | Command::Copy { to, .. } => match &to.buffer {
+            Object::Texture(texture) => drawn_rows(texture, to.offset..to.offset + to.bytes).count(),
+            _ => 0,
+        },
+        _ => 0,
+    }
+}
+
+/// Whether a transfer travels with the windows or with the proof. A texture's needs an offset that is better aligned.
+fn is_shared(span: &Span<Object>) -> bool {
+    span.bytes <= SMALL_BYTES && matches!(span.buffer, Object::Buffer(_))
 }
 
 impl Recorder {
@@ -124,56 +161,59 @@ impl Recorder {
                 BufferUsages::STORAGE | BufferUsages::QUERY_RESOLVE | copied,
             )?,
             timestamps: Timestamps::new(context, backend),
+            painter: Painter::default(),
+            zeros: None,
         })
     }
 
     /// The bindings that the rewrite adds to every kernel.
-    pub fn hidden(&self) -> [Span<wgpu::Buffer>; 2] {
-        [span(&self.windows, 0, size_of::<Window>() as u64), span(&self.proof, 0, COUNTERS_BYTES)]
+    pub fn hidden(&self) -> [Span<Object>; 2] {
+        let start_of =
+            |buffer: &wgpu::Buffer, bytes| Span { buffer: Object::Buffer(buffer.clone()), offset: 0, bytes };
+        [start_of(&self.windows, size_of::<Window>() as u64), start_of(&self.proof, COUNTERS_BYTES)]
     }
 
     /// Stages a submission's small uploads, and lists its calls.
-    pub fn list(&self, pools: &Pools, submission: Submission) -> Result<(Vec<Encoded>, StagingBuffers)> {
+    pub fn list(&mut self, pools: &Pools, submission: Submission) -> Result<(Vec<Encoded>, StagingBuffers)> {
         let runs = submission.commands.chunk_by(|one, next| is_dispatch(one) == is_dispatch(next));
-        let passes = runs.filter(|run| is_dispatch(&run[0])).count() as u64;
+        let passes = runs.filter(|run| is_dispatch(&run[0])).count();
         // The run of transfers before each pass has a serial number. So has the only run, if there is no pass.
-        let (serials, windows_bytes) = (passes.max(1), submission.windows.len() as u64 * BINDING_ALIGNMENT);
-        let proof_bytes = SERIALS_AT + serials * SERIAL_BYTES;
-        let mut recording = Recording::start(pools, &submission, [windows_bytes, proof_bytes], serials)?;
+        let serials = (passes + submission.commands.iter().map(draws).sum::<usize>()).max(1) as u64;
+        let (windows_bytes, proof_bytes) =
+            (submission.windows.len() as u64 * BINDING_ALIGNMENT, SERIALS_AT + serials * SERIAL_BYTES);
+        let (proof, windows, timed) =
+            (self.proof.clone(), self.windows.clone(), passes > 0 && self.timestamps.is_some());
+        let mut recording =
+            Recording::start(self, pools, &submission, [windows_bytes, proof_bytes], serials)?;
         let (outgoing, mut commands) =
             (recording.outgoing.0.clone(), submission.commands.into_iter().peekable());
 
-        recording.calls.push(Encoded::Clear(span(&self.proof, 0, proof_bytes)));
+        recording.calls.push(Encoded::Clear(span(&proof, 0, proof_bytes)));
         if windows_bytes > 0 {
-            recording.copy(&outgoing, 0, span(&self.windows, 0, windows_bytes));
+            recording.copy(&outgoing, 0, span(&windows, 0, windows_bytes));
         }
-        for run in 0..serials {
+        for pass in 0..passes {
             while let Some(transfer) = commands.next_if(|command| !is_dispatch(command)) {
                 recording.transfer(transfer)?;
             }
-            recording.copy(
-                &outgoing,
-                windows_bytes,
-                span(&self.proof, SERIALS_AT + run * SERIAL_BYTES, SERIAL_BYTES),
-            );
+            recording.end_run();
             let mut dispatches = Vec::new();
             while let Some(Command::Dispatch { bound, window, size }) = commands.next_if(is_dispatch) {
                 dispatches.push(Dispatch { bound, window, size });
             }
-            if passes > 0 {
-                recording.calls.push(Encoded::Pass {
-                    dispatches,
-                    is_first: run == 0,
-                    is_last: run + 1 == passes,
-                });
-            }
+            recording.calls.push(Encoded::Pass {
+                dispatches,
+                is_first: pass == 0,
+                is_last: pass + 1 == passes,
+            });
         }
         commands.try_for_each(|transfer| recording.transfer(transfer))?;
-        recording.staged.timed = passes > 0 && self.timestamps.is_some();
-        if recording.staged.timed {
-            recording.calls.push(Encoded::ResolveTimestamps);
+        if recording.runs == 0 {
+            recording.end_run();
         }
-        recording.copy(&self.proof, 0, span(&recording.staged.proof.0, 0, proof_bytes));
+        recording.staged.timed = timed;
+        recording.calls.extend(timed.then_some(Encoded::ResolveTimestamps));
+        recording.copy(&proof, 0, span(&recording.staged.proof.0, 0, proof_bytes));
         Ok((recording.calls, recording.staged))
     }
 
@@ -186,6 +226,9 @@ impl Recorder {
                     encoder.copy_buffer_to_buffer(from, offset, &to.buffer, to.offset, to.bytes);
                 }
                 Encoded::Clear(ref span) => encoder.clear_buffer(&span.buffer, span.offset, Some(span.bytes)),
+                Encoded::ToTexture(ref copy) => copy.encode(&mut encoder, true),
+                Encoded::FromTexture(ref copy) => copy.encode(&mut encoder, false),
+                Encoded::Draw(ref draw) => draw.encode(&mut encoder),
                 Encoded::Pass { ref dispatches, is_first, is_last } => {
                     let timestamp_writes = query_set.filter(|_| is_first || is_last).map(|query_set| {
                         wgpu::ComputePassTimestampWrites {
@@ -211,6 +254,7 @@ impl Recorder {
 impl<'a> Recording<'a> {
     /// Stages the windows, the serial number and the small uploads, in that order.
     fn start(
+        recorder: &'a mut Recorder,
         pools: &'a Pools,
         submission: &Submission,
         [windows_bytes, proof_bytes]: [u64; 2],
@@ -220,8 +264,8 @@ impl<'a> Recording<'a> {
         let (mut written, mut read) = (uploads_at, proof_bytes);
         for command in &submission.commands {
             match command {
-                Command::Write { to, .. } => written += to.bytes,
-                Command::Read(from) if from.bytes <= SMALL_BYTES => read += from.bytes,
+                Command::Write { to, .. } if is_shared(to) => written += to.bytes,
+                Command::Read(from) if is_shared(from) => read += from.bytes,
                 _ => {}
             }
         }
@@ -232,7 +276,9 @@ impl<'a> Recording<'a> {
         staging.write(windows_bytes as usize, &(submission.echo ^ SERIAL_MASK).to_ne_bytes());
         let mut place = uploads_at as usize;
         for command in &submission.commands {
-            if let Command::Write { from, offset, to } = command {
+            if let Command::Write { from, offset, to } = command
+                && is_shared(to)
+            {
                 staging.copy_to(place, (**from).as_ref(), *offset as usize, to.bytes as usize);
                 place += to.bytes as usize;
             }
@@ -243,46 +289,123 @@ impl<'a> Recording<'a> {
             returns: Vec::new(),
             proof: (pools.incoming(read)?, proof_bytes),
             serials,
+            drawn_texels: 0,
             timed: false,
         };
-        Ok(Self { calls: Vec::with_capacity(16), pools, outgoing: (outgoing, uploads_at), staged })
+        Ok(Self {
+            calls: Vec::with_capacity(16),
+            pools,
+            recorder,
+            serial_at: windows_bytes,
+            runs: 0,
+            outgoing: (outgoing, uploads_at),
+            staged,
+        })
     }
 
     fn copy(&mut self, from: &wgpu::Buffer, offset: u64, to: Span<wgpu::Buffer>) {
         self.calls.push(Encoded::Copy { from: from.clone(), offset, to });
     }
 
+    fn end_run(&mut self) {
+        let to = span(&self.recorder.proof, SERIALS_AT + self.runs * SERIAL_BYTES, SERIAL_BYTES);
+        self.calls.push(Encoded::Copy { from: self.outgoing.0.clone(), offset: self.serial_at, to });
+        self.runs += 1;
+    }
+
     fn transfer(&mut self, command: Command) -> Result<()> {
-        let Self { outgoing, staged, .. } = self;
-        let (from, offset, to) = match command {
-            Command::Upload { from, to } => {
-                let from = from.close();
-                staged.uploads.push(from.clone());
-                (from, 0, to)
+        match command {
+            Command::Upload { from, to } => self.upload(from, &to),
+            Command::Write { to, .. } if is_shared(&to) => {
+                self.outgoing.1 += to.bytes;
+                self.write(&self.outgoing.0.clone(), self.outgoing.1 - to.bytes, &to)
             }
-            Command::Write { to, .. } => {
-                outgoing.1 += to.bytes;
-                (outgoing.0.clone(), outgoing.1 - to.bytes, to)
+            Command::Write { from, offset, to } => {
+                let mut staging = self.pools.outgoing(to.bytes)?;
+                staging.copy_to(0, (*from).as_ref(), offset as usize, to.bytes as usize);
+                self.upload(staging, &to)
             }
-            Command::Clear(span) => {
-                self.calls.push(Encoded::Clear(span));
-                return Ok(());
-            }
-            Command::Copy { from, to } => (from.buffer, from.offset, to),
-            Command::Read(from) if from.bytes <= SMALL_BYTES => {
+            Command::Clear(to) => self.clear(&to),
+            Command::Copy { from, to } => self.read(&from, span(to.buffer.buffer()?, to.offset, to.bytes)),
+            Command::Read(from) if is_shared(&from) => {
+                let staged = &mut self.staged;
                 let to = span(&staged.proof.0, staged.proof.1, from.bytes);
                 staged.proof.1 += from.bytes;
                 staged.returns.push(Return::WithProof(to.offset as usize..staged.proof.1 as usize));
-                (from.buffer, from.offset, to)
+                self.read(&from, to)
             }
             Command::Read(from) => {
                 let to = self.pools.incoming(from.bytes)?;
-                staged.returns.push(Return::Own(to.clone(), from.bytes));
-                (from.buffer, from.offset, Span { buffer: to, offset: 0, bytes: from.bytes })
+                self.staged.returns.push(Return::Own(to.clone(), from.bytes));
+                self.read(&from, span(&to, 0, from.bytes))
             }
             Command::Dispatch { .. } => unreachable!("dispatches are recorded in a pass"),
+        }
+    }
+
+    fn upload(&mut self, from: Outgoing, to: &Span<Object>) -> Result<()> {
+        let from = from.close();
+        self.staged.uploads.push(from.clone());
+        self.write(&from, 0, to)
+    }
+
+    fn write(&mut self, from: &wgpu::Buffer, offset: u64, to: &Span<Object>) -> Result<()> {
+        let Object::Texture(texture) = &to.buffer else {
+            return to
+                .buffer
+                .buffer()
+                .map(|buffer| self.copy(from, offset, span(buffer, to.offset, to.bytes)));
         };
-        self.calls.push(Encoded::Copy { from, offset, to });
+        let range = to.offset..to.offset + to.bytes;
+        self.calls.extend(texture.copies(range.clone(), from, offset).into_iter().map(Encoded::ToTexture));
+        self.draw(texture, range);
+        Ok(())
+    }
+
+    fn clear(&mut self, to: &Span<Object>) -> Result<()> {
+        let Object::Texture(texture) = &to.buffer else {
+            return to
+                .buffer
+                .buffer()
+                .map(|buffer| self.calls.push(Encoded::Clear(span(buffer, to.offset, to.bytes))));
+        };
+        let new = || self.pools.context.buffer(ZEROS_BYTES, BufferUsages::COPY_SRC | BufferUsages::COPY_DST);
+        let (zeros, end) = (self.recorder.zeros.take().map_or_else(new, Ok)?, to.offset + to.bytes);
+        // wgpu would clear it only once, in a command buffer that has no proof.
+        self.calls.push(Encoded::Clear(span(&zeros, 0, ZEROS_BYTES)));
+        for start in (to.offset..end).step_by(ZEROS_BYTES as usize) {
+            self.calls.extend(
+                texture
+                    .copies(start..end.min(start + ZEROS_BYTES), &zeros, 0)
+                    .into_iter()
+                    .map(Encoded::ToTexture),
+            );
+        }
+        self.recorder.zeros = Some(zeros);
+        self.draw(texture, to.offset..end);
+        Ok(())
+    }
+
+    fn draw(&mut self, texture: &Texture, range: Range<u64>) {
+        for rows in drawn_rows(texture, range) {
+            self.end_run();
+            let draw =
+                self.recorder.painter.draw(&self.pools.context.device, &self.recorder.proof, texture, rows);
+            self.staged.drawn_texels += draw.texels();
+            self.calls.push(Encoded::Draw(draw));
+        }
+    }
+
+    fn read(&mut self, from: &Span<Object>, to: Span<wgpu::Buffer>) -> Result<()> {
+        let Object::Texture(texture) = &from.buffer else {
+            return from.buffer.buffer().map(|buffer| self.copy(buffer, from.offset, to));
+        };
+        let copies = texture.copies(from.offset..from.offset + from.bytes, &to.buffer, to.offset);
+        // The padding would otherwise carry an earlier job's bytes into a checkpoint.
+        self.calls.extend(
+            (texture.descriptor.bytes() != texture.descriptor.padded_bytes()).then_some(Encoded::Clear(to)),
+        );
+        self.calls.extend(copies.into_iter().map(Encoded::FromTexture));
         Ok(())
     }
 }
@@ -293,10 +416,12 @@ fn dispatch(mut pass: wgpu::ComputePass<'_>, dispatches: &[Dispatch]) {
         let same_kernel = current.is_some_and(|(before, _)| Arc::ptr_eq(before, bound));
         if !same_kernel {
             pass.set_pipeline(&bound.pipeline);
-            (1..).zip(&bound.groups[1..]).for_each(|(index, group)| pass.set_bind_group(index, group, &[]));
+            (1..)
+                .zip(&bound.groups[1..])
+                .for_each(|(index, (group, offsets))| pass.set_bind_group(index, group, offsets));
         }
         if !same_kernel || current.is_some_and(|(_, before)| before != *window) {
-            pass.set_bind_group(0, &bound.groups[0], &[(*window as u64 * BINDING_ALIGNMENT) as u32]);
+            pass.set_bind_group(0, &bound.groups[0].0, &[(*window as u64 * BINDING_ALIGNMENT) as u32]);
         }
         pass.dispatch_workgroups(size[0], size[1], size[2]);
         current = Some((bound, *window));

@@ -18,13 +18,22 @@ fn open() -> (Gpu, InboxReceiver) {
     (Gpu::open(&DeviceChoice::Fastest, false, None, inbox).unwrap(), receiver)
 }
 
-/// Writes 5, doubles it, copies it, doubles the copy and reads both. Transfers stand before, between and after passes.
+/// Draws a depth texture. Writes 5, doubles it, copies it, doubles the copy and reads both. Transfers stand before, between and after passes.
 fn two_passes(gpu: &mut Gpu, program: &Program, serial: u64) -> Submission {
     let buffers = [(); 2].map(|()| gpu.buffer(4).unwrap());
+    let depth = gpu.texture(&TextureDescriptor::d2(crate::TextureFormat::Depth32Float, 1, 1)).unwrap();
     let span = |at: usize| Span { buffer: buffers[at].clone(), offset: 0, bytes: 4 };
-    let mut double =
-        |at| Command::Dispatch { bound: gpu.bind(program, &[span(at)]).unwrap(), window: 0, size: [1; 3] };
+    let mut double = |at| Command::Dispatch {
+        bound: gpu.bind(program, &[span(at)], &[]).unwrap(),
+        window: 0,
+        size: [1; 3],
+    };
     let commands = vec![
+        Command::Write {
+            from: Arc::new(0.5_f32.to_ne_bytes()),
+            offset: 0,
+            to: Span { buffer: depth, offset: 0, bytes: 256 },
+        },
         Command::Clear(span(1)),
         Command::Write { from: Arc::new(5_u32.to_ne_bytes()), offset: 0, to: span(0) },
         double(0),
@@ -57,8 +66,10 @@ fn a_kill_at_any_point_of_any_command_buffer_fails_the_proof() {
         let (mut calls, staged) = queue.recorder.list(&queue.pools, submission).unwrap();
         let count = calls.len();
         if let Some(at) = killed_at {
-            let transfers =
-                calls[at..].iter().take_while(|call| !matches!(call, Encoded::Pass { .. })).count();
+            let transfers = calls[at..]
+                .iter()
+                .take_while(|call| !matches!(call, Encoded::Pass { .. } | Encoded::Draw(_)))
+                .count();
             calls.drain(at..at + transfers.max(1));
         }
         queue.submit_calls(serial, &calls, staged).unwrap();

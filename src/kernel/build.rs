@@ -6,12 +6,13 @@ use naga::valid::{Capabilities, ModuleInfo};
 use naga::{Handle, Module, Statement};
 
 use super::flow::{Findings, examine};
+use super::handles::handles_with_filters;
 use super::limits::check_device;
-use super::loops::{Loops, Means, stays_under_the_cap};
-use super::passes::{self, BoundsChecks, Checked, Outline, Pooled, Rewrite, Suspendable};
+use super::loops::{Loops, Means, Unsuspended, stays_under_the_cap};
+use super::passes::{self, AppGroup, BoundsChecks, Checked, Outline, Pooled, Rewrite, Suspendable};
 use super::program::{Options, Program, checks_built_in_kernels};
-use super::reflect::{Access, variables};
-use super::source::{STEPS, Source, free_bindings, on_large_stack};
+use super::reflect::{Access, free_bindings, variables};
+use super::source::{STEPS, Source, on_large_stack};
 use super::statements::{all_in, contains, typed_functions};
 use super::suspension::Suspension;
 use crate::util::unique_id;
@@ -53,15 +54,20 @@ impl<'a> Build<'a> {
         if is_a_users {
             source.checked_entry(&options.entry)?;
             // Bounds checks cover only the first element of a cooperative matrix.
-            capabilities.remove(Capabilities::COOPERATIVE_MATRIX);
+            capabilities.remove(Capabilities::COOPERATIVE_MATRIX | Capabilities::RAY_QUERY);
         }
         let mut module = source.specialised(&options.entry, &options.overrides)?;
+        let immediates = variables(&module).into_iter().find(|own| own.is_immediate);
+        let nest = options.is_loop_nest.then(|| format!("{}_nest", options.entry));
+        let app_groups = passes::lay_out_bindings(&mut module, &options.resources, nest.as_deref());
         let lacking = |error: Error| {
             error.about(format_args!("{} needs a feature that {} lacks", source.name, device.name))
         };
-        let (info, variables) =
+        let (info, mut variables) =
             (source.validate(&module, capabilities).map_err(lacking)?, variables(&module));
-        check_device(&module, &variables, device).map_err(|error| error.about(&source.name))?;
+        let mut handles =
+            handles_with_filters(&module, info.get_entry_point(0), &options.resources.unfilterable);
+        check_device(&module, device).map_err(|error| error.about(&source.name))?;
 
         let steps =
             module.global_variables.fetch_if(|own| source.has_steps && own.name.as_deref() == Some(STEPS));
@@ -80,7 +86,24 @@ impl<'a> Build<'a> {
         let can_save_values = is_a_users
             && (capabilities.contains(Capabilities::SHADER_INT64)
                 || source.validate(&module, capabilities - Capabilities::FLOAT64).is_ok());
+        if let Some(immediates) = immediates {
+            variables
+                .iter_mut()
+                .filter(|own| own.name == immediates.name)
+                .for_each(|own| own.fields.clone_from(&immediates.fields));
+        }
+        let take_group = |group: AppGroup| {
+            let buffers = variables
+                .extract_if(.., |own| own.group == group.index)
+                .filter(|own| own.access == Access::ReadWrite);
+            let textures =
+                handles.extract_if(.., |own| own.group == group.index).filter(|own| own.is_written());
+            (group, buffers.count() + textures.count() > 0)
+        };
+        let app_groups = app_groups.into_iter().map(take_group).collect();
         let program = Program {
+            handles,
+            app_groups,
             id: unique_id(),
             name: options.name.clone(),
             text: Arc::clone(&source.text),
@@ -140,8 +163,8 @@ impl<'a> Build<'a> {
         let (mut suspends, mut has_unfueled_loops) = (false, self.program.has_loops);
         if self.program.has_loops && options.loops != Loops::RunWhole {
             let (can_suspend, unsuspended) = means.judge(&source.text, &self.program.module, &info);
-            for (line, reason) in &unsuspended {
-                log::warn!("{}:{line}: this loop cannot always be suspended, as {reason}", source.name);
+            for Unsuspended { file, line, reason } in &unsuspended {
+                log::warn!("{file}:{line}: this loop cannot always be suspended, as {reason}");
             }
             (suspends, has_unfueled_loops) = (can_suspend, !unsuspended.is_empty());
         }

@@ -8,22 +8,41 @@ use naga::valid::Capabilities;
 use naga::{AddressSpace, Module, ShaderStage, TypeInner};
 
 use super::Access;
+use super::handles::{HandleVariable, handles};
 use super::limits::{check_binding_numbers, check_device, check_size};
-use super::loops::Means;
+use super::loops::{Means, Unsuspended};
+use super::passes::{Resources, lay_out_bindings};
 use super::reflect::{Variable, variables};
 use super::source::{Source, on_large_stack};
-use crate::{DeviceInfo, DeviceKind, Error, Limits, Result};
+use crate::texture::TextureSupport;
+use crate::{DeviceInfo, DeviceKind, Error, ErrorKind, Limits, Result};
 
 /// The optional features that gpuslice opens a device with, by wgpu's names, and what each lets a kernel use.
-const FEATURES: [(&str, Capabilities); 8] = [
+const FEATURES: [(&str, Capabilities); 18] = [
+    ("MEMORY_DECORATION_COHERENT", Capabilities::MEMORY_DECORATION_COHERENT),
+    ("MEMORY_DECORATION_VOLATILE", Capabilities::MEMORY_DECORATION_VOLATILE),
+    (
+        "SAMPLED_TEXTURE_AND_STORAGE_BUFFER_ARRAY_NON_UNIFORM_INDEXING",
+        Capabilities::TEXTURE_AND_SAMPLER_BINDING_ARRAY_NON_UNIFORM_INDEXING,
+    ),
     ("SHADER_F16", Capabilities::SHADER_FLOAT16),
     ("SHADER_F64", Capabilities::FLOAT64),
     ("SHADER_FLOAT32_ATOMIC", Capabilities::SHADER_FLOAT32_ATOMIC),
+    ("SHADER_I16", Capabilities::SHADER_INT16),
     ("SHADER_INT64", Capabilities::SHADER_INT64),
     ("SHADER_INT64_ATOMIC_ALL_OPS", Capabilities::SHADER_INT64_ATOMIC_ALL_OPS),
     ("SHADER_INT64_ATOMIC_MIN_MAX", Capabilities::SHADER_INT64_ATOMIC_MIN_MAX),
+    ("STORAGE_RESOURCE_BINDING_ARRAY", Capabilities::STORAGE_TEXTURE_BINDING_ARRAY),
+    (
+        "STORAGE_TEXTURE_ARRAY_NON_UNIFORM_INDEXING",
+        Capabilities::STORAGE_TEXTURE_BINDING_ARRAY_NON_UNIFORM_INDEXING,
+    ),
     ("SUBGROUP", Capabilities::SUBGROUP),
     ("SUBGROUP_BARRIER", Capabilities::SUBGROUP_BARRIER),
+    ("TEXTURE_ATOMIC", Capabilities::TEXTURE_ATOMIC),
+    ("TEXTURE_BINDING_ARRAY", Capabilities::TEXTURE_AND_SAMPLER_BINDING_ARRAY),
+    ("TEXTURE_FORMAT_16BIT_NORM", Capabilities::STORAGE_TEXTURE_16BIT_NORM_FORMATS),
+    ("TEXTURE_INT64_ATOMIC", Capabilities::TEXTURE_INT64_ATOMIC),
 ];
 
 /// What an entry point needs in order to run.
@@ -31,9 +50,9 @@ pub(crate) struct Needs {
     /// `None` along an axis that waits for an override to be set.
     pub workgroup_size: [Option<u32>; 3],
     pub variables: Vec<Variable>,
+    pub handles: Vec<HandleVariable>,
     pub features: Vec<&'static str>,
-    /// The lines of the long loops that cannot be suspended, each with the reason.
-    pub unsuspended: Vec<(u32, &'static str)>,
+    pub unsuspended: Vec<Unsuspended>,
 }
 
 /// The highest limits that are common among desktop GPUs.
@@ -49,7 +68,21 @@ fn most_capable() -> DeviceInfo {
         workgroup_size: [1024; 3],
         ..baseline.limits
     };
-    DeviceInfo { name: "even a capable device".into(), limits, buffer_bindings: u32::MAX, ..baseline }
+    let [sampled_bindings, storage_bindings, sampler_bindings, array_elements] = [u32::MAX; 4];
+    let textures = TextureSupport {
+        sampled_bindings,
+        storage_bindings,
+        sampler_bindings,
+        array_elements,
+        ..baseline.textures.clone()
+    };
+    DeviceInfo {
+        name: "even a capable device".into(),
+        limits,
+        textures,
+        buffer_bindings: u32::MAX,
+        ..baseline
+    }
 }
 
 impl Source {
@@ -57,11 +90,11 @@ impl Source {
     /// kernel is held to the limits.
     pub(super) fn checked_entry(&self, entry: &str) -> Result<Module> {
         let mut module = self.module.clone();
-        module.entry_points.retain(|own| own.stage == ShaderStage::Compute && own.name == entry);
+        module.entry_points.retain(|own| own.name == entry);
         compact(&mut module, KeepUnused::No);
         self.refuse_other_resources(&module)?;
         check_size(self, &module)?;
-        check_binding_numbers(&variables(&module)).map_err(|error| error.about(&self.name))?;
+        check_binding_numbers(&module).map_err(|error| error.about(&self.name))?;
         Ok(module)
     }
 
@@ -80,7 +113,8 @@ impl Source {
     pub fn needs(&self, entry: &str) -> Result<Needs> {
         on_large_stack(|| {
             let module = self.checked_entry(entry)?;
-            let always = Capabilities::default() | Capabilities::SHADER_FLOAT16_IN_FLOAT32;
+            let always =
+                Capabilities::default() | Capabilities::SHADER_FLOAT16_IN_FLOAT32 | Capabilities::IMMEDIATES;
             let most = FEATURES.iter().fold(always, |all, (_, own)| all | *own);
             let unknown = |error: Error| {
                 error.about(format_args!("{} needs a feature that gpuslice does not offer", self.name))
@@ -100,13 +134,19 @@ impl Source {
             let mut workgroup_size =
                 std::array::from_fn(|axis| (!is_open(axis)).then_some(open.workgroup_size[axis]));
             if module.overrides.iter().all(|(_, own)| own.init.is_some()) {
-                let module = self.specialised(entry, &BTreeMap::new())?;
-                check_device(&module, &variables(&module), &most_capable())
-                    .map_err(|error| error.about(&self.name))?;
+                let mut module = self.specialised(entry, &BTreeMap::new())?;
+                lay_out_bindings(&mut module, &Resources::default(), None);
+                check_device(&module, &most_capable()).map_err(|error| error.about(&self.name))?;
                 workgroup_size = module.entry_points[0].workgroup_size.map(Some);
                 unsuspended = unsuspended_in(&module, self.validate(&module, most)?);
             }
-            Ok(Needs { workgroup_size, variables: variables(&module), features, unsuspended })
+            Ok(Needs {
+                workgroup_size,
+                variables: variables(&module),
+                handles: handles(&module),
+                features,
+                unsuspended,
+            })
         })
     }
 
@@ -129,19 +169,22 @@ impl Source {
         for (handle, global) in module.global_variables.iter() {
             let what = match (global.space, &module.types[global.ty].inner) {
                 (AddressSpace::Private | AddressSpace::WorkGroup, _) => continue,
-                _ if Variable::of(module, global).is_some() => continue,
-                (_, TypeInner::Image { .. }) => "a texture",
-                (_, TypeInner::Sampler { .. }) => "a texture's sampler",
-                (AddressSpace::Immediate, _) => "an immediate",
-                _ => "not a plain buffer",
+                _ if Variable::of(module, global).is_some()
+                    || HandleVariable::of(module, global).is_some() =>
+                {
+                    continue;
+                }
+                (_, TypeInner::Image { .. }) => "an external texture",
+                (_, TypeInner::AccelerationStructure { .. }) => "an acceleration structure",
+                _ => "not a buffer, a texture, a sampler, or an array of textures or of samplers",
             };
-            let (line, name) = (
-                self.text.line(module.global_variables.get_span(handle)),
-                global.name.as_deref().unwrap_or("_"),
-            );
-            return Err(self.error(format!(
-                "line {line}: `{name}` is {what}, and only storage and uniform buffers can be bound"
-            )));
+            let message =
+                format!("`{}` is {what}, which gpuslice cannot bind", global.name.as_deref().unwrap_or("_"));
+            return Err(self.text.error(
+                ErrorKind::Kernel,
+                module.global_variables.get_span(handle),
+                message,
+            ));
         }
         Ok(())
     }

@@ -1,6 +1,7 @@
 //! Turns the record of an access out of bounds into an error.
 
 use super::Program;
+use super::names::demangled;
 use super::sites::{BUFFER_SHIFT, SITE_SHIFT};
 use super::window::FaultRecord;
 use crate::{AccessKind, Error, ErrorKind, OutOfBoundsAccess};
@@ -31,7 +32,9 @@ impl Program {
         };
         let index = if site.is_signed { i64::from(record.index as i32) } else { i64::from(record.index) };
         let (length, [x, y, z]) = (site.fixed_length.unwrap_or(record.length), record.invocation);
-        let (text, array) = (&self.text, array_of(self.text.at(site.span)));
+        let (text, place) = (&self.text, self.text.place(site.span));
+        let array =
+            if place.line() == 0 { site.variable.clone() } else { demangled(&array_of(text.at(site.span))) };
         // Only an index that is the invocation's own id is cured by running fewer invocations.
         let count_helps = index == i64::from(x)
             && [y, z] == [0, 0]
@@ -42,9 +45,9 @@ impl Program {
             array: array.clone(),
             index,
             length,
-            file: text.file.clone(),
-            line: text.line(site.span),
-            column: text.column(site.span),
+            file: place.file.into(),
+            line: place.line(),
+            column: place.column(),
             invocation: record.invocation,
             fitting_count: count_helps.then_some(length),
         };

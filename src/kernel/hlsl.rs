@@ -6,16 +6,16 @@
 use naga::back::hlsl;
 use naga::valid::{Capabilities, ValidationFlags, Validator};
 use naga::{
-    AddressSpace, Arena, Block, Expression, GlobalVariable, Handle, Literal, Module, ResourceBinding, Scalar,
-    Span, Statement, Type, TypeInner,
+    AddressSpace, Arena, Block, Expression, GlobalVariable, Handle, Literal, Module, Scalar, Span, Statement,
+    Type, TypeInner,
 };
 
 use super::Program;
 use super::statements::{functions, inner_blocks};
 use crate::{Error, ErrorKind};
 
-/// Stores to this variable are the markers. Each stores a line of the WGSL, or 0 in code that the rewrite added.
-const MARKER: &str = "gpuslice_source_line";
+/// Stores to this variable are the markers. Each stores where a statement starts in the WGSL, or 0 in code that the rewrite added.
+const MARKER: &str = "gpuslice_source_offset";
 
 /// FXC's codes for a barrier in control flow that it cannot prove uniform.
 const BARRIER_CODES: [&str; 2] = ["X3663", "X4026"];
@@ -28,12 +28,20 @@ pub(crate) fn to_hlsl(
     is_checked: bool,
 ) -> Option<String> {
     let info = Validator::new(ValidationFlags::all(), Capabilities::all()).validate(module).ok()?;
-    let own = program.variables.iter().map(|own| ResourceBinding { group: own.group, binding: own.binding });
-    let bindings = own.chain(program.hidden.map(|binding| ResourceBinding { group: 0, binding }));
+    let bindings = module.global_variables.iter().filter_map(|(_, global)| global.binding);
     let target = |register| hlsl::BindTarget { register, ..Default::default() };
     let options = hlsl::Options {
         shader_model,
-        binding_map: bindings.zip((1..).map(target)).collect(),
+        binding_map: bindings.zip((1..).step_by(1024).map(target)).collect(),
+        sampler_buffer_binding_map: (0..8)
+            .map(|group| {
+                (hlsl::SamplerIndexBufferKey { group }, hlsl::BindTarget { space: 3, ..target(group) })
+            })
+            .collect(),
+        sampler_heap_target: hlsl::SamplerHeapBindTargets {
+            standard_samplers: hlsl::BindTarget { space: 1, ..target(0) },
+            comparison_samplers: hlsl::BindTarget { space: 2, ..target(0) },
+        },
         special_constants_binding: Some(target(0)),
         fake_missing_bindings: false,
         restrict_indexing: is_checked,
@@ -52,10 +60,14 @@ pub(crate) fn explain_hlsl_error(program: &Program, report: &str) -> Option<Erro
     let text = &program.text;
     let mut message =
         format!("{compiler}, the DX12 shader compiler, refused kernel {}: {cause}", program.name);
-    match hlsl_line.and_then(|line| wgsl_line(program, line)) {
-        Some(line) => {
-            let quoted = text.wgsl.lines().nth(line - 1).unwrap_or_default().trim_end();
-            message = format!("{}:{line}: {message}\n {line} | {quoted}", text.file);
+    match hlsl_line
+        .and_then(|line| statement_at(program, line))
+        .map(|span| text.place(span))
+        .filter(|place| place.line() > 0)
+    {
+        Some(place) => {
+            let (line, (before, after)) = (place.line(), place.around());
+            message = format!("{}:{line}: {message}\n {line} | {before}{}", place.file, after.trim_end());
         }
         None => message = format!("{}: {message}", text.file),
     }
@@ -82,8 +94,8 @@ fn first_error(line: &str) -> Option<(&'static str, Option<usize>, &str)> {
     Some(("DXC", place.rsplit(':').nth(2).and_then(|line| line.parse().ok()), cause.trim()))
 }
 
-/// The line of the WGSL statement that a line of the HLSL comes from.
-fn wgsl_line(program: &Program, hlsl_line: usize) -> Option<usize> {
+/// The start of the WGSL statement that a line of the HLSL comes from.
+fn statement_at(program: &Program, hlsl_line: usize) -> Option<Span> {
     let mut module = program.module.clone();
     let ty = module.types.insert(Type { name: None, inner: TypeInner::Scalar(Scalar::U32) }, Span::UNDEFINED);
     let marker = GlobalVariable {
@@ -95,11 +107,9 @@ fn wgsl_line(program: &Program, hlsl_line: usize) -> Option<usize> {
         memory_decorations: naga::MemoryDecorations::empty(),
     };
     let marker = module.global_variables.append(marker, Span::UNDEFINED);
-    let wgsl = &program.text.wgsl;
-    let breaks: Vec<_> = wgsl.match_indices('\n').map(|(at, _)| at).collect();
     for function in functions(&mut module) {
         let pointer = function.expressions.append(Expression::GlobalVariable(marker), Span::UNDEFINED);
-        mark(&mut function.body, &mut function.expressions, pointer, &breaks);
+        mark(&mut function.body, &mut function.expressions, pointer);
     }
 
     let (mut current, mut left) = (0, hlsl_line);
@@ -108,7 +118,7 @@ fn wgsl_line(program: &Program, hlsl_line: usize) -> Option<usize> {
             Some((_, value)) => {
                 current = value.trim_matches(|c: char| !c.is_ascii_digit()).parse().unwrap_or(0)
             }
-            None if left == 1 => return Some(current).filter(|&line| line > 0),
+            None if left == 1 => return (current > 0).then(|| Span::new(current, current + 1)),
             // A function ends here.
             None if line == "}" => (current, left) = (0, left.checked_sub(1)?),
             None => left = left.checked_sub(1)?,
@@ -117,17 +127,11 @@ fn wgsl_line(program: &Program, hlsl_line: usize) -> Option<usize> {
     None
 }
 
-/// `breaks` are the offsets of the WGSL's line breaks.
-fn mark(
-    block: &mut Block,
-    expressions: &mut Arena<Expression>,
-    pointer: Handle<Expression>,
-    breaks: &[usize],
-) {
+fn mark(block: &mut Block, expressions: &mut Arena<Expression>, pointer: Handle<Expression>) {
     for (mut statement, span) in std::mem::take(block).span_into_iter() {
-        inner_blocks(&mut statement).into_iter().for_each(|inner| mark(inner, expressions, pointer, breaks));
-        let line = span.to_range().map_or(0, |range| 1 + breaks.partition_point(|&at| at < range.start));
-        let value = expressions.append(Expression::Literal(Literal::U32(line as u32)), Span::UNDEFINED);
+        inner_blocks(&mut statement).into_iter().for_each(|inner| mark(inner, expressions, pointer));
+        let start = span.to_range().map_or(0, |range| range.start);
+        let value = expressions.append(Expression::Literal(Literal::U32(start as u32)), Span::UNDEFINED);
         block.push(Statement::Store { pointer, value }, Span::UNDEFINED);
         block.push(statement, span);
     }

@@ -4,7 +4,8 @@ use std::collections::HashMap;
 
 use naga::{AddressSpace, Expression, Function, Handle, Module, Span, Statement, Type};
 
-use super::reflect::{Access, Variable};
+use super::handles::{HandleVariable, handles};
+use super::reflect::{Access, Variable, variables};
 use super::source::Source;
 use super::statements::{all_in, typed_functions};
 use crate::{DeviceInfo, Error, ErrorKind, Result};
@@ -101,11 +102,12 @@ fn check_inlined_size(source: &Source, module: &Module) -> Result<()> {
 }
 
 /// wgpu's own refusal would not name the variable.
-pub(super) fn check_binding_numbers(variables: &[Variable]) -> Result<()> {
-    let Some(Variable { name, binding, .. }) = variables.iter().find(|own| own.binding >= MAX_BINDINGS)
-    else {
-        return Ok(());
-    };
+pub(super) fn check_binding_numbers(module: &Module) -> Result<()> {
+    let mut bindings = module
+        .global_variables
+        .iter()
+        .filter_map(|(_, own)| Some((own.name.as_ref()?, own.binding?.binding)));
+    let Some((name, binding)) = bindings.find(|(_, binding)| *binding >= MAX_BINDINGS) else { return Ok(()) };
     let message = format!(
         "`{name}` is at @binding({binding}), and the highest that wgpu allows is {}",
         MAX_BINDINGS - 1
@@ -114,11 +116,22 @@ pub(super) fn check_binding_numbers(variables: &[Variable]) -> Result<()> {
 }
 
 /// wgpu lets some of these pass when they come from an override.
-pub(super) fn check_device(module: &Module, variables: &[Variable], device: &DeviceInfo) -> Result<()> {
-    let limits = &device.limits;
+pub(super) fn check_device(module: &Module, device: &DeviceInfo) -> Result<()> {
+    let (limits, textures, variables, handles) =
+        (&device.limits, &device.textures, variables(module), handles(module));
+    let single = |is_storage: Option<bool>| {
+        let is_of_kind =
+            |own: &&HandleVariable| own.texture().map(|texture| texture.storage().is_some()) == is_storage;
+        handles.iter().filter(is_of_kind).filter(|own| own.count.is_none()).count() as u64
+    };
     let size = module.entry_points[0].workgroup_size.map(u64::from);
     let uniforms = variables.iter().filter(|variable| variable.access == Access::Uniform).count() as u64;
-    let groups = variables.iter().map(|variable| u64::from(variable.group) + 1).max().unwrap_or(0);
+    let groups = module
+        .global_variables
+        .iter()
+        .filter_map(|(_, own)| Some(u64::from(own.binding?.group) + 1))
+        .max()
+        .unwrap_or(0);
     let checks = [
         (size[0], limits.workgroup_size[0], "invocations a workgroup in x"),
         (size[1], limits.workgroup_size[1], "invocations a workgroup in y"),
@@ -126,6 +139,14 @@ pub(super) fn check_device(module: &Module, variables: &[Variable], device: &Dev
         (size.iter().product(), limits.workgroup_invocations, "invocations a workgroup"),
         (workgroup_bytes(module), limits.workgroup_bytes, "bytes of workgroup memory"),
         (groups, limits.bind_groups, "bind groups"),
+        (single(Some(false)), textures.sampled_bindings, "sampled textures"),
+        (single(Some(true)), textures.storage_bindings, "storage textures"),
+        (single(None), textures.sampler_bindings, "samplers"),
+        (
+            handles.iter().filter_map(|own| own.count).map(u64::from).sum(),
+            textures.array_elements,
+            "elements of binding arrays",
+        ),
         (
             variables.len() as u64 - uniforms + 1,
             limits.storage_bindings,

@@ -20,6 +20,13 @@ pub(crate) enum Loops {
     Suspend { fuel: Option<u32>, follows_suspendable: bool },
 }
 
+/// A long loop that cannot always be suspended.
+pub(crate) struct Unsuspended {
+    pub file: String,
+    pub line: u32,
+    pub reason: &'static str,
+}
+
 /// What a kernel has on a device, of all that suspending takes.
 pub(super) struct Means {
     pub target: Target,
@@ -57,16 +64,19 @@ impl Means {
         Self::new(module, &device, storage_bindings + 1 != device.limits.storage_bindings as usize, !uses_f64)
     }
 
-    /// Returns whether some loop can be suspended, and the line of each long one that cannot, with the reason.
-    pub fn judge(&self, text: &Text, module: &Module, info: &ModuleInfo) -> (bool, Vec<(u32, &'static str)>) {
+    /// Returns whether some loop can be suspended, and the long ones that cannot.
+    pub fn judge(&self, text: &Text, module: &Module, info: &ModuleInfo) -> (bool, Vec<Unsuspended>) {
         let outline = Outline::new(module, info, self.target);
+        let at = |span, reason| Unsuspended {
+            file: text.place(span).file.into(),
+            line: text.place(span).line(),
+            reason,
+        };
         match self.obstacle {
-            Some(reason) => {
-                (false, outline.long_loops().iter().map(|&span| (text.line(span), reason)).collect())
-            }
+            Some(reason) => (false, outline.long_loops().iter().map(|&span| at(span, reason)).collect()),
             None => (
                 outline.can_suspend(),
-                outline.unsuspended.iter().map(|&(span, reason)| (text.line(span), reason)).collect(),
+                outline.unsuspended.iter().map(|&(span, reason)| at(span, reason)).collect(),
             ),
         }
     }

@@ -1,8 +1,8 @@
 //! The expressions that an expression or a statement refers to. naga keeps its own version of this private.
 //!
-//! Textures and ray queries are left out, as a kernel that uses them is refused before any pass runs.
+//! Ray queries are left out, as a kernel that uses them is refused before any pass runs.
 
-use naga::{AtomicFunction, Expression, GatherMode, Handle, Statement};
+use naga::{AtomicFunction, Expression, GatherMode, Handle, ImageQuery, SampleLevel, Statement};
 
 type Operand<'a> = &'a mut Handle<Expression>;
 
@@ -24,6 +24,29 @@ pub(super) fn of_expression(expression: &mut Expression) -> Vec<Operand<'_>> {
         Expression::Math { arg, arg1, arg2, arg3, .. } => {
             std::iter::once(arg).chain(arg1).chain(arg2).chain(arg3).collect()
         }
+        Expression::ImageLoad { image, coordinate, array_index, sample, level } => {
+            [image, coordinate].into_iter().chain(array_index).chain(sample).chain(level).collect()
+        }
+        Expression::ImageSample {
+            image, sampler, coordinate, array_index, offset, level, depth_ref, ..
+        } => {
+            let level = match level {
+                SampleLevel::Auto | SampleLevel::Zero => Vec::new(),
+                SampleLevel::Exact(only) | SampleLevel::Bias(only) => vec![only],
+                SampleLevel::Gradient { x, y } => vec![x, y],
+            };
+            [image, sampler, coordinate]
+                .into_iter()
+                .chain(array_index)
+                .chain(offset)
+                .chain(depth_ref)
+                .chain(level)
+                .collect()
+        }
+        Expression::ImageQuery { image, query: ImageQuery::Size { level: Some(level) } } => {
+            vec![image, level]
+        }
+        Expression::ImageQuery { image, .. } => vec![image],
         Expression::CooperativeLoad { data, .. } => vec![&mut data.pointer, &mut data.stride],
         Expression::CooperativeMultiplyAdd { a, b, c } => vec![a, b, c],
         _ => Vec::new(),
@@ -39,6 +62,10 @@ pub(super) fn of_statement(statement: &mut Statement) -> (Vec<Operand<'_>>, Opti
         }
         Statement::Return { value } => (value.iter_mut().collect(), None),
         Statement::Store { pointer, value } => (vec![value, pointer], None),
+        Statement::ImageStore { image, coordinate, array_index, value }
+        | Statement::ImageAtomic { image, coordinate, array_index, value, .. } => {
+            ([value, image, coordinate].into_iter().chain(array_index).collect(), None)
+        }
         Statement::Atomic { pointer, fun, value, result } => {
             let compare =
                 if let AtomicFunction::Exchange { compare } = fun { compare.as_mut() } else { None };

@@ -6,8 +6,9 @@ use std::sync::Arc;
 use naga::Module;
 
 use super::flow::Findings;
+use super::handles::HandleVariable;
 use super::loops::Loops;
-use super::passes::{ENTRY, LargeArrays};
+use super::passes::{AppGroup, ENTRY, LargeArrays, Resources};
 use super::reflect::{Access, Variable};
 use super::sites::Site;
 use super::suspension::Suspension;
@@ -27,6 +28,7 @@ pub(crate) struct Options {
     pub guard: bool,
     pub out_of_bounds: OutOfBounds,
     pub loops: Loops,
+    pub resources: Resources,
     /// Whether it is one of ours, which end their loops, and write workgroup memory before they read it.
     pub built_in: bool,
     /// Whether it also stays within its arrays, whatever its data.
@@ -53,6 +55,10 @@ pub(crate) struct Program {
     pub binds_pool: bool,
     /// The buffers that the kernel uses. A stage binds them in this order.
     pub variables: Vec<Variable>,
+    /// Its textures and samplers, and the groups that the application binds, each with whether the kernel writes to it.
+    /// Neither the buffers nor the handles include what is in those groups.
+    pub handles: Vec<HandleVariable>,
+    pub app_groups: Vec<(AppGroup, bool)>,
     /// The binding numbers, in group 0, of the window and the proof.
     pub hidden: [u32; 2],
     pub window_access: Access,

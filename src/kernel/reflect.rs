@@ -6,6 +6,7 @@ use naga::{
     VectorSize,
 };
 
+use super::names::demangled;
 use super::value::{Value, scalar_name};
 use crate::{Error, Result};
 
@@ -35,13 +36,15 @@ impl Field {
     }
 }
 
-/// A `var<uniform>` or a `var<storage>`.
+/// A `var<uniform>`, a `var<storage>` or a `var<immediate>`.
 #[derive(Clone, Debug)]
 pub(crate) struct Variable {
     pub name: String,
     pub group: u32,
     pub binding: u32,
     pub access: Access,
+    /// Whether it is a `var<immediate>`, which has no group and no binding.
+    pub is_immediate: bool,
     /// The least that wgpu binds: its size, with one element in a runtime-sized array.
     pub least_bytes: u64,
     /// Where such an array starts.
@@ -67,16 +70,27 @@ pub(super) fn variables(module: &Module) -> Vec<Variable> {
     module.global_variables.iter().filter_map(|(_, global)| Variable::of(module, global)).collect()
 }
 
+/// The lowest binding numbers in group 0 that a module does not use.
+pub(super) fn free_bindings<const N: usize>(module: &Module) -> [u32; N] {
+    let taken = |binding| {
+        let at = Some(naga::ResourceBinding { group: 0, binding });
+        module.global_variables.iter().any(|(_, global)| global.binding == at)
+    };
+    let mut free = (0..).filter(|&binding| !taken(binding));
+    [(); N].map(|()| free.next().unwrap_or_default())
+}
+
 impl Variable {
     /// `None` if `global` is not a buffer.
     pub(super) fn of(module: &Module, global: &GlobalVariable) -> Option<Self> {
         let access = match global.space {
-            AddressSpace::Uniform => Access::Uniform,
+            AddressSpace::Uniform | AddressSpace::Immediate => Access::Uniform,
             AddressSpace::Storage { access } if access.contains(StorageAccess::STORE) => Access::ReadWrite,
             AddressSpace::Storage { .. } => Access::Read,
             _ => return None,
         };
-        let (name, at, inner) = (global.name.clone()?, global.binding?, &module.types[global.ty].inner);
+        let (name, inner) = (global.name.clone()?, &module.types[global.ty].inner);
+        let at = global.binding.unwrap_or(naga::ResourceBinding { group: 0, binding: 0 });
         let last = match inner {
             TypeInner::BindingArray { .. } => return None,
             TypeInner::Struct { members, .. } => &module.types[members.last()?.ty].inner,
@@ -107,10 +121,11 @@ impl Variable {
             group,
             binding,
             access,
+            is_immediate: global.binding.is_none(),
             least_bytes,
             header_bytes,
             is_array: matches!(inner, TypeInner::Array { .. }),
-            type_name: module.to_ctx().type_to_string(global.ty),
+            type_name: demangled(&module.to_ctx().type_to_string(global.ty)),
             stride,
             scalar: scalar.map(scalar_name),
             in_threes,

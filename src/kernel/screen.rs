@@ -10,7 +10,7 @@ const MAX_DEPTH: usize = 4096;
 
 /// Refuses text that would overflow naga's stack, and blanks the standard `enable subgroups;`, which naga
 /// rejects although it has the operations. Every offset stays as it was.
-pub(super) fn screen(name: &str, text: &str) -> Result<String> {
+pub(crate) fn screen(name: &str, text: &str) -> Result<String> {
     if text.len() > MAX_SOURCE_BYTES {
         let message =
             format!("the source is {} bytes, and the limit is {MAX_SOURCE_BYTES} (4 MiB)", text.len());

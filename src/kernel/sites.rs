@@ -11,6 +11,8 @@ pub(super) const BUFFER_SHIFT: u32 = 22;
 pub(super) struct Site {
     /// The array with the index, such as `y[id.x]`.
     pub span: Span,
+    /// The variable that the array is in, for a module that came without its source.
+    pub variable: String,
     pub is_signed: bool,
     pub fixed_length: Option<u32>,
 }

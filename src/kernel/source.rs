@@ -6,7 +6,9 @@ use std::thread;
 use naga::valid::{Capabilities, ModuleInfo, ValidationFlags, Validator};
 use naga::{Module, Scalar, ShaderStage, TypeInner, VectorSize};
 
-use super::reflect::{Variable, variables};
+use super::handles::{HandleVariable, handles};
+use super::names::demangle;
+use super::reflect::{Variable, free_bindings, variables};
 use super::screen::screen;
 use super::text::Text;
 use crate::util::{hash, no_thread, thread_named};
@@ -25,7 +27,7 @@ pub(crate) fn compiler_thread() -> thread::Builder {
     thread_named("compiler").stack_size(STACK_BYTES)
 }
 
-pub(super) fn on_large_stack<T: Send>(work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
+pub(crate) fn on_large_stack<T: Send>(work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
     thread::scope(|scope| {
         let thread = compiler_thread().spawn_scoped(scope, work).map_err(no_thread)?;
         thread.join().unwrap_or_else(|_| Err(Error::internal("the shader compiler panicked")))
@@ -44,31 +46,93 @@ pub(crate) struct Source {
     pub(super) has_steps: bool,
     /// Every buffer that it declares.
     pub variables: Vec<Variable>,
+    /// Every texture and sampler.
+    pub handles: Vec<HandleVariable>,
+    /// Whether its text is all of it, which is not so if it was given as a module.
+    is_parsed: bool,
 }
 
 impl Source {
     pub fn parse(name: &str, text: &str) -> Result<Self> {
-        Self::parse_screened(name, screen(name, text)?, false)
+        Self::parse_text(Text { file: name.into(), wgsl: text.into(), map: None })
     }
 
-    fn parse_screened(name: &str, mut text: String, mut has_steps: bool) -> Result<Self> {
+    pub fn parse_text(text: Text) -> Result<Self> {
+        Self::parse_screened(Text { wgsl: screen(&text.file, &text.wgsl)?, ..text }, false)
+    }
+
+    fn parse_screened(mut text: Text, mut has_steps: bool) -> Result<Self> {
         on_large_stack(|| {
-            let mut parsed = naga::front::wgsl::parse_str(&text);
+            let mut parsed = naga::front::wgsl::parse_str(&text.wgsl);
             let lacks_steps = |error: &naga::front::wgsl::ParseError| {
                 error.message().starts_with("no definition in scope")
                     && error.message().contains(&format!("`{STEPS}`"))
             };
             if parsed.as_ref().is_err_and(lacks_steps) {
-                let range = unused_name(&text);
-                text +=
+                let range = unused_name(&text.wgsl);
+                text.wgsl +=
                     &format!("\nstruct {range} {{ begin: u32, end: u32 }} var<private> {STEPS}: {range};\n");
-                (parsed, has_steps) = (naga::front::wgsl::parse_str(&text), true);
+                (parsed, has_steps) = (naga::front::wgsl::parse_str(&text.wgsl), true);
             }
-            let module = parsed.map_err(|error| quoted(&error.emit_to_string_with_path(&text, name)))?;
-            let text = Arc::new(Text { file: name.into(), wgsl: text });
-            let info = validate(&module, Capabilities::all(), &text)?;
-            Ok(Self { name: name.into(), text, variables: variables(&module), module, info, has_steps })
+            let module = parsed.map_err(|error| match text.map {
+                None => quoted(&error.emit_to_string_with_path(&text.wgsl, &text.file)),
+                Some(_) => text.error(
+                    ErrorKind::Kernel,
+                    error.labels().next().unwrap_or_default().0,
+                    error.message(),
+                ),
+            })?;
+            Ok(Self { has_steps, is_parsed: true, ..Self::new(module, text)? })
         })
+    }
+
+    /// `text` is what the module's spans point into.
+    #[cfg(any(feature = "wgpu30", feature = "naga-oil"))]
+    pub fn from_module(module: Module, text: Text) -> Result<Self> {
+        on_large_stack(|| Self::new(module, text))
+    }
+
+    fn new(mut module: Module, text: Text) -> Result<Self> {
+        module.entry_points.retain(|entry| entry.stage == ShaderStage::Compute);
+        let info = validate(&module, Capabilities::all(), &text)?;
+        demangle(&mut module);
+        let (name, variables, handles) = (text.file.clone(), variables(&module), handles(&module));
+        Ok(Self {
+            name,
+            text: Arc::new(text),
+            variables,
+            handles,
+            module,
+            info,
+            has_steps: false,
+            is_parsed: false,
+        })
+    }
+
+    /// WGSL for a server, unless the text that was parsed will do.
+    #[cfg(feature = "server")]
+    pub fn to_wgsl(&self) -> Result<String> {
+        let unwritable =
+            |cause| self.error(format!("the module cannot be sent to a server as WGSL: {cause}"));
+        on_large_stack(|| super::names::to_wgsl(&self.module, &self.info).map_err(unwritable))
+    }
+
+    /// The name of each variable that is bound, with its group and its binding.
+    pub fn slots(&self) -> impl Iterator<Item = (&str, u32, u32)> {
+        let buffers = self
+            .variables
+            .iter()
+            .filter(|own| !own.is_immediate)
+            .map(|own| (&*own.name, own.group, own.binding));
+        buffers.chain(self.handles.iter().map(|own| (&*own.name, own.group, own.binding)))
+    }
+
+    /// Whether a user means a variable by a name: its own, or its `GROUP:BINDING`.
+    pub fn is_called(&self, variable: &str, name: &str) -> bool {
+        let slot = name
+            .split_once(':')
+            .and_then(|(group, binding)| Some((variable, group.parse().ok()?, binding.parse().ok()?)));
+        variable == name || slot.is_some_and(|slot| self.slots().any(|own| own == slot))
     }
 
     /// The same with an entry point that calls `body` for each turn of a loop nest. Also returns the name
@@ -82,24 +146,22 @@ impl Source {
         if !self.module.functions.iter().any(|(_, function)| fits(function)) {
             return Err(self.error("a loop nest needs `fn body(index: vec4u, count: vec4u)`"));
         }
+        if !self.is_parsed {
+            return Err(self.error("a loop nest needs WGSL or WESL, and this kernel is a naga module"));
+        }
         let name = unused_name(&self.text.wgsl);
         let entry = LOOPS
             .replace("HIDDEN", &name)
             .replace("BINDING", &free_bindings::<1>(&self.module)[0].to_string());
-        Ok((Self::parse_screened(&self.name, format!("{}\n{entry}", self.text.wgsl), self.has_steps)?, name))
+        let text = Text { wgsl: format!("{}\n{entry}", self.text.wgsl), ..Text::clone(&self.text) };
+        Ok((Self::parse_screened(text, self.has_steps)?, name))
     }
 
     /// The compute entry points, and whether each reads `steps`.
     pub fn entry_points(&self) -> impl Iterator<Item = (&str, bool)> {
         let mut globals = self.module.global_variables.iter();
         let steps = globals.find(|(_, global)| self.has_steps && global.name.as_deref() == Some(STEPS));
-        let entries = self
-            .module
-            .entry_points
-            .iter()
-            .enumerate()
-            .filter(|(_, entry)| entry.stage == ShaderStage::Compute);
-        entries.map(move |(at, entry)| {
+        self.module.entry_points.iter().enumerate().map(move |(at, entry)| {
             (
                 entry.name.as_str(),
                 steps.is_some_and(|(global, _)| !self.info.get_entry_point(at)[global].is_empty()),
@@ -124,16 +186,6 @@ impl Source {
     pub fn error(&self, message: impl Into<String>) -> Error {
         Error::new(ErrorKind::Kernel, message).about(&self.name)
     }
-}
-
-/// The lowest binding numbers in group 0 that a module does not use.
-pub(super) fn free_bindings<const N: usize>(module: &Module) -> [u32; N] {
-    let taken = |binding| {
-        let at = Some(naga::ResourceBinding { group: 0, binding });
-        module.global_variables.iter().any(|(_, global)| global.binding == at)
-    };
-    let mut free = (0..).filter(|&binding| !taken(binding));
-    [(); N].map(|()| free.next().unwrap_or_default())
 }
 
 fn validate(module: &Module, capabilities: Capabilities, text: &Text) -> Result<ModuleInfo> {

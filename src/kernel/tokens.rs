@@ -1,7 +1,7 @@
 //! Splits WGSL into tokens, for the checks that come before it is parsed.
 
 /// The words, numbers and single marks of a text, each with its offset. Comments are left out.
-pub(super) fn tokens(text: &str) -> impl Iterator<Item = (usize, &str)> {
+pub(crate) fn tokens(text: &str) -> impl Iterator<Item = (usize, &str)> {
     const LINE_BREAKS: [char; 7] = ['\n', '\r', '\x0b', '\x0c', '\u{85}', '\u{2028}', '\u{2029}'];
     let is_word = |c: char| c.is_alphanumeric() || c == '_';
     let (mut at, mut open_comments) = (0, 0);

@@ -13,7 +13,7 @@ pub(crate) const MAX_WORKGROUPS: u32 = 1 << 30;
 /// Workgroups count themselves in this many counters, as they would all queue for a single one.
 pub(crate) const COUNTERS: usize = 64;
 /// Words from one counter to the next: each has a cache line.
-pub(super) const COUNTER_STRIDE: usize = 32;
+pub(crate) const COUNTER_STRIDE: usize = 32;
 /// The out-of-bounds accesses that a submission can report. They fill the room between the counters.
 pub(crate) const FAULT_RECORDS: usize = 2 * COUNTERS;
 pub(super) const RECORD_WORDS: usize = size_of::<FaultRecord>() / 4;

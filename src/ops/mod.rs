@@ -9,12 +9,15 @@ pub(crate) mod matching;
 pub(crate) mod matmul;
 mod optional;
 pub(crate) mod spmv;
+mod textures;
 mod transfer;
 
 pub use burn::Burn;
+#[cfg(feature = "server")]
+pub(crate) use chain::BoundPart;
 pub use chain::{
     Binding, BufferPart, Call, Chain, Declaration, EntryPoint, Instance, Kernel, Outputs, Procedure,
-    Requirements, SavedState, Stage, Twin, UnsuspendedLoop,
+    Requirements, SavedState, Stage, TextureDeclaration, Twin, UnsuspendedLoop,
 };
 pub use matching::{Component, Descriptors, Match, MatchPart, Matches, Metric, Nearest};
 pub use matmul::{Matmul, MatrixPart, Precision};

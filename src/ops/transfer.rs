@@ -1,9 +1,10 @@
-//! Making, filling and reading buffers that stay on the device. Each is a job, cut and proved like any.
+//! Making, filling and reading the buffers and textures that stay on the device. Each is a job, cut and proved like any.
 
 use std::sync::{Arc, Mutex};
 
 use bytemuck::Pod;
 
+use crate::channel::Delivery;
 #[cfg(feature = "server")]
 use crate::client::{Client, ServerReply, unexpected_reply};
 use crate::data::Place;
@@ -15,7 +16,7 @@ use crate::plan::{Block, PlanBuilder, Resident, ResidentKind, Strided};
 #[cfg(feature = "server")]
 use crate::protocol::{Element, Payload, Request};
 use crate::util::{Bytes, lock, place, thread_named, zeroed};
-use crate::{Buffer, Data, Engine, Error, Result};
+use crate::{Buffer, Data, Engine, Error, Result, TextureDescriptor};
 
 /// Buffers are padded to a whole `vec4`, so that a kernel may load the last values as one.
 const PADDING: u64 = 16;
@@ -48,6 +49,24 @@ impl<'a> Transfer<'a> {
     }
 }
 
+fn write_texels<'a>(
+    plan: &mut PlanBuilder<'a>,
+    resident: &Arc<Resident>,
+    texture: TextureDescriptor,
+    texels: Data<'a, u8>,
+) -> Result<()> {
+    texture.check_depths(texels.on_host())?;
+    let to = plan.resident(resident);
+    if resident.kind == ResidentKind::Durable {
+        plan.resident_use(resident).contents_after = Some(match &texels.0 {
+            Place::Shared(shared) if texture.bytes() == to.bytes => Arc::clone(shared),
+            _ => Arc::new(texture.pad(texels.on_host(), 0..to.bytes).into_owned()),
+        });
+    }
+    plan.upload(to, move |upload| upload.copy_texels(&texture, texels.on_host()));
+    Ok(())
+}
+
 impl<'a, O: Output> Operation<'a, O> for Transfer<'a> {
     fn describe(&self) -> Description {
         let (verb, output) = match &self.direction {
@@ -68,7 +87,12 @@ impl<'a, O: Output> Operation<'a, O> for Transfer<'a> {
             if let Direction::Write(values, _) = &self.direction { values.on_device() } else { None };
         let from = source.map(|source| plan.resident(&source.resident));
         let own = plan.resident_result(&self.buffer, !matches!(self.direction, Direction::Read));
+        self.buffer.check_transfer(!matches!(self.direction, Direction::Read))?;
         match (&self.direction, from) {
+            (Direction::Read, _) if self.buffer.texture.is_some() => _ = plan.read(own, true),
+            (_, Some(_)) if self.buffer.texture.is_some() => {
+                return Err(Error::input("a texture is written from the host, and not from a buffer"));
+            }
             (Direction::Read, _) => plan.read_block(own, Block::rows(0, 0..self.bytes), 1),
             (_, Some(from)) if from == own => {}
             (_, Some(from)) => plan.copy(from, own),
@@ -77,6 +101,9 @@ impl<'a, O: Output> Operation<'a, O> for Transfer<'a> {
                 plan.clear(own);
             }
             (Direction::Write(values, kept), _) => {
+                if let Some(texture) = self.buffer.texture {
+                    return write_texels(plan, &self.buffer, texture, values.clone());
+                }
                 let (values, kept) =
                     (values.clone(), kept.clone().filter(|_| self.buffer.kind == ResidentKind::Durable));
                 plan.resident_use(&self.buffer).contents_after = kept.clone();
@@ -92,6 +119,15 @@ impl<'a, O: Output> Operation<'a, O> for Transfer<'a> {
             }
         }
         Ok(())
+    }
+
+    /// Only a texture's bytes come this way.
+    fn receive(&mut self, delivery: Delivery, padded: &[u8], results: &mut Results<O>) -> Result<()> {
+        let Some(texture) = self.buffer.texture else { return Ok(()) };
+        let (start, texels) =
+            (texture.host_offset(delivery.offset) as usize, texture.unpad(delivery.offset, padded));
+        let block = Block::rows(0, start..start + texels.len());
+        results.write(&block, Strided::packed(&block, &texels))
     }
 
     #[cfg(feature = "server")]
@@ -164,11 +200,15 @@ impl Engine {
     /// A new buffer of `len` zeros on the device.
     pub fn zeros<T: Pod>(&self, len: usize) -> Result<Buffer<T>> {
         let buffer = self.unfilled(len)?;
+        self.clear_new(&buffer).map(|()| buffer)
+    }
+
+    pub(super) fn clear_new<T>(&self, buffer: &Buffer<T>) -> Result<()> {
         // A server's new buffer holds zeros already.
         if self.gpu().is_ok() {
-            self.run(Transfer::new(&buffer, Direction::Clear), NoOutput::<()>::default(), None)?;
+            self.run(Transfer::new(buffer, Direction::Clear), NoOutput::<()>::default(), None)?;
         }
-        Ok(buffer)
+        Ok(())
     }
 
     /// Replaces all the contents of a buffer.
@@ -177,7 +217,9 @@ impl Engine {
         check_length(buffer, values.len())?;
         let run =
             |values, copy| self.run(Transfer::write(buffer, values, copy), NoOutput::<()>::default(), None);
-        let (&Place::Borrowed(borrowed), ResidentKind::Durable) = (&values.0, buffer.resident.kind) else {
+        let (&Place::Borrowed(borrowed), ResidentKind::Durable, None) =
+            (&values.0, buffer.resident.kind, buffer.resident.texture)
+        else {
             return run(values, None);
         };
         let bytes: &[u8] = bytemuck::cast_slice(borrowed);
@@ -248,7 +290,14 @@ impl Engine {
             ))
             .with_hint("built-in operations take values of any size from the host"));
         }
-        let kind = if self.makes_durable_buffers { ResidentKind::Durable } else { ResidentKind::Volatile };
-        Ok(Buffer::new(context.resident((bytes as u64).next_multiple_of(PADDING), kind)?, len))
+
+        Ok(Buffer::new(
+            context.resident((bytes as u64).next_multiple_of(PADDING), self.resident_kind())?,
+            len,
+        ))
+    }
+
+    pub(super) fn resident_kind(&self) -> ResidentKind {
+        if self.makes_durable_buffers { ResidentKind::Durable } else { ResidentKind::Volatile }
     }
 }

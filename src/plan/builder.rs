@@ -7,6 +7,7 @@ use super::{
     BINDING_ALIGNMENT, Block, BufferId, BufferSpec, FramePool, Plan, ReadbackId, Region, Repeat, Resident,
     ResidentKind, ResidentUse, Restore, RestorePoint, Source, SourceId, Stage, Task, TestId, Trial, Upload,
 };
+use crate::TextureDescriptor;
 use crate::checkpoint::Field;
 use crate::util::Bytes;
 
@@ -71,6 +72,7 @@ impl<'a> PlanBuilder<'a> {
     pub fn buffer(&mut self, bytes: u64, restore: Restore) -> Region {
         self.plan.buffers.push(BufferSpec {
             bytes,
+            texture: None,
             restore,
             is_scratch: false,
             is_written: false,
@@ -83,6 +85,13 @@ impl<'a> PlanBuilder<'a> {
     pub fn zeros(&mut self, bytes: u64, restore: Restore) -> Region {
         let region = self.buffer(bytes, restore);
         self.clear(region);
+        region
+    }
+
+    /// A texture that lasts as long as the plan. A task must fill or clear it.
+    pub fn texture(&mut self, texture: TextureDescriptor) -> Region {
+        let region = self.buffer(texture.padded_bytes(), Restore::Source);
+        self.plan.buffers[region.buffer.0].texture = Some(texture);
         region
     }
 
@@ -110,7 +119,9 @@ impl<'a> PlanBuilder<'a> {
         let known = self.plan.residents().find(|(.., own)| own.id == resident.id).map(|(buffer, ..)| buffer);
         known.map(|buffer| self.plan.whole(buffer)).unwrap_or_else(|| {
             self.host.residents.push(Arc::clone(resident));
-            self.resident_by_id(resident.id, resident.bytes, resident.kind, is_replaced)
+            let region = self.resident_by_id(resident.id, resident.bytes, resident.kind, is_replaced);
+            self.plan.buffers[region.buffer.0].texture = resident.texture;
+            region
         })
     }
 

@@ -8,7 +8,7 @@ use super::{KernelValidation, Resident, ResidentKind, SpareHostMemory, Tuning};
 use crate::kernel::{Loops, Options, Program, Source};
 use crate::memo::Memo;
 use crate::util::{lock, unique_id};
-use crate::{DeviceInfo, Error, ErrorKind, Result};
+use crate::{DeviceInfo, Error, ErrorKind, Result, TextureDescriptor};
 
 /// The part of a memory limit that is for buffers. The rest is for staging.
 pub(crate) fn buffer_memory(limit: u64) -> u64 {
@@ -116,13 +116,29 @@ impl DeviceContext {
 
     /// Names a new buffer that will stay on the device.
     pub fn resident(self: &Arc<Self>, bytes: u64, kind: ResidentKind) -> Result<Arc<Resident>> {
+        self.reserve(bytes, kind).map(Arc::new)
+    }
+
+    /// The same for a texture.
+    pub fn resident_texture(
+        self: &Arc<Self>,
+        texture: TextureDescriptor,
+        kind: ResidentKind,
+    ) -> Result<Arc<Resident>> {
+        self.device.check_texture(&texture)?;
+        let mut resident = self.reserve(texture.device_bytes(), kind)?;
+        (resident.bytes, resident.texture) = (texture.padded_bytes(), Some(texture));
+        Ok(Arc::new(resident))
+    }
+
+    fn reserve(self: &Arc<Self>, bytes: u64, kind: ResidentKind) -> Result<Resident> {
         self.check_room(bytes)?;
         self.resident_bytes.fetch_add(bytes, Ordering::Relaxed);
         let context = Arc::clone(self);
-        Ok(Arc::new(Resident::new(self.engine, bytes, kind, move |resident| {
+        Ok(Resident::new(self.engine, bytes, kind, move |resident| {
             context.resident_bytes.fetch_sub(bytes, Ordering::Relaxed);
             (context.release)(resident);
-        })))
+        }))
     }
 
     /// The buffer for this device's copy of something, or `None` if there is no room and it must stream.

@@ -26,7 +26,8 @@ pub(crate) use restore::{Cursor, RestorePoint, Unfinished};
 pub(crate) use reused::ReusedBuffer;
 pub(crate) use sealed::{BufferSpec, FramePool, Plan, ResidentUse, Restore};
 pub(crate) use task::{
-    BINDING_ALIGNMENT, BufferId, GridSource, ReadbackId, Region, Repeat, SourceId, Stage, Task, TestId,
+    BINDING_ALIGNMENT, BufferId, GridSource, ReadbackId, Region, Repeat, Resource, SourceId, Stage, Task,
+    TestId,
 };
 pub(crate) use tuning::Trial;
 pub(crate) use tuning::Tuning;

@@ -1,3 +1,4 @@
+use crate::TextureDescriptor;
 use crate::util::unique_id;
 
 /// What a buffer that stays on the device comes back from, after a loss.
@@ -7,7 +8,7 @@ pub(crate) enum ResidentKind {
     Durable,
     /// Nothing, unless it is a cached copy, which each job knows how to fill.
     Volatile,
-    /// Nothing. Its memory is the application's own, and does not count against the limit.
+    /// Nothing. It is the application's own buffer, texture, view, sampler or bind group, and does not count against the limit.
     #[cfg_attr(not(feature = "wgpu30"), allow(dead_code))]
     Application,
 }
@@ -22,6 +23,10 @@ pub(crate) struct Resident {
     pub kind: ResidentKind,
     /// False if the application made it without `BufferUsages::UNIFORM`.
     pub allows_uniform: bool,
+    /// Whether transfers can read it, and write it, as they cannot some of an application's textures.
+    pub allows_transfers: [bool; 2],
+    /// Set if it is a texture. Its bytes are then the padded ones.
+    pub texture: Option<TextureDescriptor>,
     release: Box<dyn Fn(u64) + Send + Sync>,
 }
 
@@ -32,7 +37,39 @@ impl Resident {
         kind: ResidentKind,
         release: impl Fn(u64) + Send + Sync + 'static,
     ) -> Self {
-        Self { id: unique_id(), engine, bytes, kind, allows_uniform: true, release: Box::new(release) }
+        Self {
+            id: unique_id(),
+            engine,
+            bytes,
+            kind,
+            allows_uniform: true,
+            allows_transfers: [true; 2],
+            texture: None,
+            release: Box::new(release),
+        }
+    }
+
+    pub fn check_transfer(&self, is_write: bool) -> crate::Result<()> {
+        if self.allows_transfers[usize::from(is_write)] {
+            return Ok(());
+        }
+        let (verb, usage) = if is_write { ("written", "COPY_DST") } else { ("read", "COPY_SRC") };
+        let error = crate::Error::input(format!("the application's texture cannot be {verb} by a transfer"));
+        Err(error.with_hint(format!(
+            "that takes `TextureUsages::{usage}`, a colour format and one sample a texel"
+        )))
+    }
+}
+
+impl PartialEq for Resident {
+    fn eq(&self, other: &Self) -> bool {
+        self.id == other.id
+    }
+}
+
+impl std::fmt::Debug for Resident {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "#{}", self.id)
     }
 }
 
@@ -43,5 +80,5 @@ impl Drop for Resident {
 }
 
 pub(crate) fn foreign_buffer() -> crate::Error {
-    crate::Error::input("a buffer belongs to another engine")
+    crate::Error::input("a buffer belongs to another engine, or a texture, a sampler or a bind group does")
 }

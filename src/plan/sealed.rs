@@ -5,6 +5,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::{BufferId, Region, ResidentKind, RestorePoint, Source, SourceId, Stage, Task};
+use crate::TextureDescriptor;
 use crate::kernel::{Control, Program};
 use crate::util::Bytes;
 
@@ -22,6 +23,8 @@ pub(crate) enum Restore {
 #[derive(Clone)]
 pub(crate) struct BufferSpec {
     pub bytes: u64,
+    /// Set if it is a texture. Its bytes are then the padded ones.
+    pub texture: Option<TextureDescriptor>,
     pub restore: Restore,
     /// Whether stages write it before they read it.
     pub is_scratch: bool,
@@ -132,7 +135,17 @@ impl Plan {
 
     /// The size of the buffers that last only as long as the job.
     pub fn temporary_bytes(&self) -> u64 {
-        self.buffers.iter().filter(|spec| spec.resident.is_none()).map(|spec| spec.bytes).sum()
+        self.buffers
+            .iter()
+            .filter(|spec| spec.resident.is_none())
+            .map(|spec| spec.texture.map_or(spec.bytes, |own| own.device_bytes()))
+            .sum()
+    }
+
+    /// The most render passes that a transfer takes.
+    pub fn draws(&self, task: &Task) -> u64 {
+        let target = task.writes().next().filter(|_| task.bytes() > 0);
+        target.and_then(|to| self.buffer(to.buffer).texture).map_or(0, |texture| texture.drawn_images())
     }
 
     /// The bytes that travel between the host and the device.

@@ -4,8 +4,9 @@ use std::sync::Arc;
 
 use crate::kernel::{Access, MAX_WORKGROUPS, Program, Window};
 use crate::splitter::{Extent, Work};
+use crate::texture::Subresources;
 use crate::util::{Bytes, hash};
-use crate::{Error, Result};
+use crate::{Error, Result, SamplerDescriptor};
 
 /// Every device accepts a binding that starts at a multiple of this.
 pub(crate) const BINDING_ALIGNMENT: u64 = 256;
@@ -49,12 +50,35 @@ impl Region {
     }
 }
 
+/// What a stage binds besides buffers. `B` names a buffer of a plan, or is its memory on a device.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Resource<B> {
+    Texture(B, Subresources),
+    Sampler(SamplerDescriptor),
+    /// The application's view, sampler or bind group, the last with its dynamic offsets.
+    Lent(B, Vec<u32>),
+}
+
+impl Resource<BufferId> {
+    pub fn on_device<B>(&self, memory: impl Fn(BufferId) -> B) -> Resource<B> {
+        match self {
+            Self::Texture(texture, view) => Resource::Texture(memory(*texture), view.clone()),
+            Self::Sampler(sampler) => Resource::Sampler(*sampler),
+            Self::Lent(object, offsets) => Resource::Lent(memory(*object), offsets.clone()),
+        }
+    }
+}
+
 /// One kernel with its bindings, over a grid of workgroups and a range of steps.
 #[derive(Clone)]
 pub(crate) struct Stage {
     pub program: Arc<Program>,
     /// One for each of the program's variables.
     pub bindings: Vec<Region>,
+    /// One for each element of each of its handles, and then one for each of the application's groups.
+    pub resources: Vec<Resource<BufferId>>,
+    /// What it may change through those.
+    pub written_resources: Vec<Region>,
     /// Its workgroups, and their order.
     pub window: Window,
     pub steps: u32,
@@ -87,6 +111,8 @@ impl Stage {
         Self {
             program,
             bindings,
+            resources: Vec::new(),
+            written_resources: Vec::new(),
             window,
             steps,
             max_steps: steps,
@@ -205,5 +231,6 @@ impl Task {
         transfer
             .into_iter()
             .chain(bound.filter(|(v, _)| v.access == Access::ReadWrite).map(|(_, region)| *region))
+            .chain(stage.into_iter().flat_map(|stage| stage.written_resources.iter().copied()))
     }
 }

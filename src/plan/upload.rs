@@ -39,6 +39,11 @@ pub(crate) struct Upload<'u> {
 }
 
 impl Upload<'_> {
+    /// Answers for a source that is the texels of a texture.
+    pub fn copy_texels(self, texture: &crate::TextureDescriptor, texels: &[u8]) {
+        self.staging.write(0, &texture.pad(texels, self.offset as u64..(self.offset + self.len) as u64));
+    }
+
     /// Answers for a source that is `values`, with zeros after them.
     pub fn copy_from<T: bytemuck::Pod>(self, values: &[T]) {
         self.staging.copy_to(0, bytemuck::cast_slice(values), self.offset, self.len);

@@ -19,8 +19,19 @@ use crate::kernel::Program;
 use crate::util::in_parallel;
 
 fn to_msl(program: &Program, info: &ModuleInfo, is_checked: bool) -> String {
-    let target =
-        |(at, slot, mutable)| (at, msl::BindTarget { buffer: Some(slot), mutable, ..Default::default() });
+    let target = |(at, slot, mutable)| {
+        let sampler = Some(msl::BindSamplerTarget::Resource(slot));
+        (
+            at,
+            msl::BindTarget {
+                buffer: Some(slot),
+                texture: Some(slot),
+                sampler,
+                mutable,
+                ..Default::default()
+            },
+        )
+    };
     let resources = msl::EntryPointResources {
         resources: slots(program).map(target).collect(),
         sizes_buffer: Some(slots(program).count() as u8),

@@ -20,7 +20,8 @@ use crate::util::{hash, in_parallel, lock};
 /// Each binding with a number of its own, and whether it is written.
 pub(super) fn slots(program: &Program) -> impl Iterator<Item = (ResourceBinding, u8, bool)> {
     let own = program.variables.iter().map(|own| (own.group, own.binding, own.access == Access::ReadWrite));
-    let all = own.chain([(0, program.hidden[0], false), (0, program.hidden[1], true)]);
+    let handles = program.handles.iter().map(|own| (own.group, own.binding, own.is_written()));
+    let all = own.chain(handles).chain([(0, program.hidden[0], false), (0, program.hidden[1], true)]);
     all.zip(0..)
         .map(|((group, binding, is_written), slot)| (ResourceBinding { group, binding }, slot, is_written))
 }

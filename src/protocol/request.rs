@@ -1,11 +1,13 @@
 //! What a client asks. A `usize` that is not a size is the number of one of the message's arrays, and a `u64` is a
 //! handle, which the client chooses.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 use serde_json::Map;
 
 use super::{Element, Label};
-use crate::{Error, Priority, Result, Value};
+use crate::{Error, Priority, Result, SamplerDescriptor, TextureDescriptor, Value};
 
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
@@ -84,6 +86,12 @@ pub(crate) enum Request {
     Buffer {
         handle: u64,
         bytes: usize,
+        #[serde(default, skip_serializing_if = "is_default")]
+        volatile: bool,
+    },
+    Texture {
+        handle: u64,
+        texture: TextureDescriptor,
         #[serde(default, skip_serializing_if = "is_default")]
         volatile: bool,
     },
@@ -278,12 +286,16 @@ pub(crate) struct Slot {
     pub from: Option<Source>,
     #[serde(default)]
     pub returned: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub texture: Option<TextureDescriptor>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Chain {
     pub buffers: Vec<Slot>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub samplers: BTreeMap<String, SamplerDescriptor>,
     #[serde(default)]
     pub set: Settings,
     pub sections: Vec<Section>,
@@ -324,6 +336,19 @@ pub(crate) enum Size {
     Fixed(usize),
 }
 
+/// What a variable is given. A range is a start and an end, which is null for all the rest.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(
+    untagged,
+    deny_unknown_fields,
+    expecting = "a slot's name is needed, or a `slot` with `bytes` or with `mip_levels` and `layers`"
+)]
+pub(crate) enum Bound {
+    Whole(String),
+    Range { slot: String, bytes: (u64, Option<u64>) },
+    View { slot: String, mip_levels: (u64, Option<u64>), layers: (u64, Option<u64>) },
+}
+
 /// It has a kernel and a grid, or one of the built-in operations.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -335,7 +360,7 @@ pub(crate) struct Stage {
     #[serde(skip_serializing_if = "is_default")]
     pub entry: Option<String>,
     #[serde(skip_serializing_if = "is_default")]
-    pub bind: std::collections::BTreeMap<String, String>,
+    pub bind: BTreeMap<String, Bound>,
     #[serde(skip_serializing_if = "is_default")]
     pub set: Settings,
     #[serde(skip_serializing_if = "is_default")]

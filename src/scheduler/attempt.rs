@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::bindings::Bindings;
 use super::device::{Device, SMALL_BYTES, Span};
 use super::restore_points::RestorePoints;
 use super::slice::{Recipient, SliceContents};
@@ -13,9 +14,7 @@ use super::suspension::{Fueled, narrow};
 use super::uploads::{CHUNKS_AHEAD, Uploads, chunk_bytes};
 use crate::channel::{Answer, JobChannel, JobRequest, Readback};
 use crate::kernel::Control;
-use crate::plan::{
-    BufferId, BufferSpec, Cursor, Plan, Region, ResidentUse, RestorePoint, Stage, Task, Unfinished,
-};
+use crate::plan::{BufferId, BufferSpec, Cursor, Plan, Region, ResidentUse, RestorePoint, Task, Unfinished};
 use crate::splitter::Work;
 use crate::util::{Bytes, unique_id};
 use crate::{Error, ErrorKind, Result};
@@ -44,14 +43,6 @@ pub(super) enum Snapshot {
     InFlight,
 }
 
-/// A plan's buffers, with the bind groups that have been made of them.
-pub(super) struct Bindings<D: Device> {
-    /// The size of each buffer and, if it stays on the device, its id. Another plan with the same can reuse all this.
-    shape: Vec<(u64, Option<u64>)>,
-    buffers: Vec<Option<D::Buffer>>,
-    groups: FxHashMap<u64, FxHashMap<Vec<Region>, D::Bound>>,
-}
-
 /// What an attempt that has reached its end leaves for the history of the buffers that it used.
 pub(super) struct Outcome {
     pub saved: FxHashMap<BufferId, Vec<u8>>,
@@ -62,8 +53,7 @@ pub(super) struct Outcome {
 pub(super) struct Attempt<D: Device> {
     pub id: u64,
     pub plan: Arc<Plan>,
-    bindings: Bindings<D>,
-
+    pub bindings: Bindings<D>,
     /// The next work to cut.
     pub cursor: Cursor,
     /// Transfers that come before that, each with the bytes of it that have been cut.
@@ -106,16 +96,7 @@ impl<D: Device> Attempt<D> {
         reused: Option<Bindings<D>>,
         mut claim: impl FnMut(&mut D, BufferId, &BufferSpec, &ResidentUse) -> Result<(D::Buffer, Needs)>,
     ) -> Result<Self> {
-        let shape: Vec<_> = plan
-            .buffers
-            .iter()
-            .map(|spec| (spec.bytes, spec.resident.as_ref().map(|used| used.id)))
-            .collect();
-        let mut bindings = reused.filter(|reused| reused.shape == shape).unwrap_or_else(|| Bindings {
-            buffers: vec![None; shape.len()],
-            shape,
-            groups: FxHashMap::default(),
-        });
+        let mut bindings = Bindings::new(plan, reused);
         let mut tasks = plan.transfers_to(start);
         for ((buffer, spec), memory) in
             plan.each_buffer().zip(&mut bindings.buffers).filter(|((_, spec), _)| spec.bytes > 0)
@@ -126,7 +107,7 @@ impl<D: Device> Attempt<D> {
                 let is_new_scratch =
                     spec.is_scratch && spec.bytes > SMALL_BYTES && !device.has_spare(spec.bytes);
                 tasks.extend((is_new_scratch && needs_clear).then_some(Task::Clear(to)));
-                *memory = Some(memory.take().map_or_else(|| device.buffer(spec.bytes), Ok)?);
+                *memory = Some(memory.take().map_or_else(|| device.allocate(spec.bytes, spec.texture), Ok)?);
                 continue;
             };
             let (claimed, needs) = claim(device, buffer, spec, used)?;
@@ -169,27 +150,8 @@ impl<D: Device> Attempt<D> {
         })
     }
 
-    pub fn bind(&mut self, stage: &Stage, device: &mut D) -> Result<D::Bound> {
-        if let Some(bound) =
-            self.bindings.groups.get(&stage.program.id).and_then(|known| known.get(&stage.bindings))
-        {
-            return Ok(bound.clone());
-        }
-        let spans: Vec<_> = stage.bindings.iter().map(|&region| self.span(region)).collect();
-        let bound = device.bind(&stage.program, &spans)?;
-        self.bindings
-            .groups
-            .entry(stage.program.id)
-            .or_default()
-            .insert(stage.bindings.clone(), bound.clone());
-        Ok(bound)
-    }
-
     pub fn span(&self, region: Region) -> Span<D::Buffer> {
-        let buffer = self.bindings.buffers[region.buffer.index()]
-            .clone()
-            .expect("an empty buffer has no region in use");
-        Span { buffer, offset: region.offset, bytes: region.bytes }
+        self.bindings.span(region)
     }
 
     /// Gives up the buffers that were the plan's own.

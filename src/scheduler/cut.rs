@@ -197,7 +197,7 @@ impl<D: Device> Cutter<'_, D> {
             };
             self.attempt.cursor.done += stage.weight * patch.units() as f64 / extent.units() as f64;
             let (bound, most, end) = (
-                self.attempt.bind(stage, self.device)?,
+                self.attempt.bindings.bind(stage, self.device)?,
                 stage.max_workgroups().unwrap_or(u32::MAX),
                 patch.workgroups.end,
             );
@@ -248,7 +248,7 @@ impl<D: Device> Cutter<'_, D> {
     /// Dispatches the unfinished workgroups again and again, with as many new ones as the pool has room for. Those keep
     /// the device busy, and one of them may be what the others are waiting for.
     fn add_resumes(&mut self, stage: &Stage) -> Result<()> {
-        let (bound, attempt) = (self.attempt.bind(stage, self.device)?, &mut *self.attempt);
+        let (bound, attempt) = (self.attempt.bindings.bind(stage, self.device)?, &mut *self.attempt);
         let Cursor { unfinished, sweep, done, .. } = &mut attempt.cursor;
         let (Some(unfinished), Some(suspension), Some(pool)) =
             (unfinished, &stage.program.suspension, attempt.plan.frame_pool)
@@ -344,6 +344,9 @@ impl<D: Device> Cutter<'_, D> {
 
     /// How many of the `left` bytes of a transfer can go into the slice now.
     fn admit(&mut self, task: &Task, left: u64) -> Option<u64> {
+        if !self.slice.admit_draws(self.attempt.plan.draws(task)) && !self.splitter.is_off() {
+            return None;
+        }
         let chunk = left.min(self.attempt.uploads.chunk_bytes);
         match task {
             Task::Upload { .. } => {

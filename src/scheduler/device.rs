@@ -4,17 +4,17 @@ use std::sync::Arc;
 use std::task::Poll;
 use std::time::Duration;
 
-use crate::Result;
 use crate::channel::Readback;
 use crate::kernel::{Program, Tally, Window};
-use crate::plan::Staging;
+use crate::plan::{Resource, Staging};
 use crate::util::Bytes;
+use crate::{Result, TextureDescriptor};
 
 /// The most windows in one submission.
 pub(crate) const MAX_WINDOWS: usize = 1024;
 
-/// The most compute passes in one submission. Metal loses the device at 4,096 unsubmitted command buffers, and a pass
-/// takes up to three. Only a job that is not sliced has more than one pass.
+/// The most passes in one submission. Metal loses the device at 4,096 unsubmitted command buffers, and a pass
+/// takes up to three. Only a job that is not sliced has more than one, but for the render passes that fill some textures.
 pub(crate) const MAX_PASSES: usize = 1024;
 
 /// A transfer up to this size is too short to time, and may share a slice with anything.
@@ -95,6 +95,16 @@ pub(crate) trait Device {
     /// Its contents may be anything.
     fn buffer(&mut self, bytes: u64) -> Result<Self::Buffer>;
 
+    /// Transfers reach it by its padded bytes.
+    fn texture(&mut self, texture: &TextureDescriptor) -> Result<Self::Buffer>;
+
+    fn allocate(&mut self, bytes: u64, texture: Option<TextureDescriptor>) -> Result<Self::Buffer> {
+        match texture {
+            Some(texture) => self.texture(&texture),
+            None => self.buffer(bytes),
+        }
+    }
+
     /// Whether `buffer` would give one that has been used. Binding a new one has all of it cleared at once.
     fn has_spare(&self, _bytes: u64) -> bool {
         false
@@ -103,7 +113,7 @@ pub(crate) trait Device {
     /// Lets go of most of the memory that it has kept for later jobs.
     fn trim(&mut self) {}
 
-    /// One of the application's buffers.
+    /// One of the application's objects.
     fn import(&mut self, resident: u64) -> Result<Self::Buffer>;
 
     /// Offers a buffer for reuse. Submissions in flight may still use it, as later ones run after them.
@@ -118,7 +128,12 @@ pub(crate) trait Device {
     fn compile(&mut self, program: &Arc<Program>) -> Poll<Result<()>>;
 
     /// Binds a compiled program's variables, in order.
-    fn bind(&mut self, program: &Program, spans: &[Span<Self::Buffer>]) -> Result<Self::Bound>;
+    fn bind(
+        &mut self,
+        program: &Program,
+        spans: &[Span<Self::Buffer>],
+        resources: &[Resource<Self::Buffer>],
+    ) -> Result<Self::Bound>;
 
     fn submit(&mut self, submission: SubmissionTo<Self>) -> Result<()>;
 

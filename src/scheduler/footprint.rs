@@ -33,12 +33,23 @@ impl Footprint {
             writes: spec.is_written || own.is_state,
             bytes: if own.kind == ResidentKind::Application { 0 } else { spec.bytes },
         };
+        // Nothing says what is in an application's bind group. So a job with one keeps its order with all that use anything
+        // of the application's, by way of an id that no buffer has.
+        let any_lent = Used {
+            id: 0,
+            writes: plan.programs.iter().any(|program| !program.app_groups.is_empty()),
+            bytes: 0,
+        };
         let recurs =
             plan.periodic_reads.is_some() || plan.tasks.iter().any(|task| matches!(task, Task::Repeat(_)));
         let (moved, saved) =
             (plan.moved_bytes(), points.buffers.iter().map(|&buffer| plan.buffer(buffer).bytes));
         Self {
-            residents: plan.residents().map(used).collect(),
+            residents: plan
+                .residents()
+                .map(used)
+                .chain(plan.application_buffers().next().map(|_| any_lent))
+                .collect(),
             temporary_bytes: plan.temporary_bytes(),
             claimed_staging: 0,
             moved_bytes: if recurs { u64::MAX } else { moved + saved.sum::<u64>() },
@@ -72,7 +83,7 @@ fn small_bytes(plan: &Plan) -> Option<u64> {
             stage.grid_source.is_none() && stage.steps <= stage.max_steps && !stage.program.may_be_cut_short
         }
         Task::Repeat(_) => false,
-        transfer => transfer.bytes() <= SMALL_BYTES,
+        transfer => transfer.bytes() <= SMALL_BYTES && plan.draws(transfer) == 0,
     };
     // A submission's readbacks come back in the order of its jobs only if each job's follow its stages.
     let mut after_read = plan.tasks.iter().skip_while(|task| !matches!(task, Task::Read { .. }));

@@ -223,7 +223,7 @@ impl<D: Device> ScheduledJob<D> {
         let (plan, points) = (&self.plan, &self.restore_points);
         let reused = self.bindings_owner().and_then(|id| residents.stored.get_mut(&id)?.bindings.take());
         let claim = |device: &mut D, buffer, spec: &BufferSpec, used: &ResidentUse| {
-            residents.claim(device, used, spec.bytes, !used.is_input() || points.last.saved(buffer).is_some())
+            residents.claim(device, used, spec, !used.is_input() || points.last.saved(buffer).is_some())
         };
         let mut attempt = Attempt::new(plan, &points.last, memory_limit, device, reused, claim)?;
         // Results that a checkpoint's snapshot holds have yet to reach this process.

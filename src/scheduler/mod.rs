@@ -5,6 +5,7 @@
 mod admission;
 mod attempt;
 mod bans;
+mod bindings;
 mod cut;
 mod device;
 mod events;

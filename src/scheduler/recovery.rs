@@ -201,8 +201,10 @@ impl<D: Device> Scheduler<D> {
         }
         let has_submitted = run.submitted == Submitted::ThisPlan;
         if has_submitted && run.plan.writes_application_buffer() {
-            let cause =
-                format!("{}, while it was changing a buffer of the application's own", error.message());
+            let cause = format!(
+                "{}, while it was changing a buffer of the application's own, or a texture",
+                error.message()
+            );
             return self.end(
                 job,
                 Err(Error::new(ErrorKind::ContentsLost, cause)

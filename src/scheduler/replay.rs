@@ -56,7 +56,7 @@ impl<D: Device> Replay<D> {
             }
             let plan = Arc::new(job.plan_for_replay());
             let claim = |device: &mut D, _, spec: &BufferSpec, used: &ResidentUse| {
-                self.claim(device, &job, spec.bytes, used)
+                self.claim(device, &job, spec, used)
             };
             self.attempt = Some(Attempt::new(&plan, &plan.start, memory_limit, device, None, claim)?);
         }
@@ -67,12 +67,14 @@ impl<D: Device> Replay<D> {
         &mut self,
         device: &mut D,
         job: &LoggedJob,
-        bytes: u64,
+        spec: &BufferSpec,
         used: &ResidentUse,
     ) -> Result<(D::Buffer, Needs)> {
         let (needs, (memory, held)) = match self.memory.entry(used.id) {
             Entry::Occupied(entry) => (Needs::Nothing, entry.into_mut()),
-            Entry::Vacant(entry) => (Needs::Filling, entry.insert((device.buffer(bytes)?, None))),
+            Entry::Vacant(entry) => {
+                (Needs::Filling, entry.insert((device.allocate(spec.bytes, spec.texture)?, None)))
+            }
         };
         let input = job.inputs.iter().find(|(id, version)| *id == used.id && Some(version.id) != *held);
         let Some((_, version)) = input else { return Ok((memory.clone(), needs)) };

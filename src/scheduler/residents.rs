@@ -4,14 +4,15 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
-use super::attempt::{Bindings, Needs, Outcome};
+use super::attempt::{Needs, Outcome};
+use super::bindings::Bindings;
 use super::device::{Device, SMALL_BYTES};
 use super::history::{HistorySize, LoggedJob, Origin, Version};
 use super::restore_points::{snapshot_interval, transfer_seconds};
 use crate::channel::WorkerThread;
-use crate::plan::{Plan, Region, ResidentKind, ResidentUse, RestorePoint, Task};
+use crate::plan::{BufferSpec, Plan, Region, ResidentKind, ResidentUse, RestorePoint, Task};
 use crate::util::{Bytes, hash, unique_id};
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, ErrorKind, Result, TextureDescriptor};
 
 /// A job counts as at least this long, as even an empty one takes time to run again.
 const LEAST_JOB_SECONDS: f64 = 20e-6;
@@ -23,6 +24,7 @@ const HISTORY_BYTES: u64 = 256 << 20;
 pub(super) struct Stored<D: Device> {
     memory: Option<D::Buffer>,
     pub bytes: u64,
+    texture: Option<TextureDescriptor>,
     kind: ResidentKind,
     /// Why the memory does not hold its contents, if it does not.
     emptied_by: Option<&'static str>,
@@ -46,6 +48,7 @@ impl<D: Device> Stored<D> {
         Self {
             memory: None,
             bytes,
+            texture: None,
             kind,
             emptied_by: Some("it was never filled"),
             version: None,
@@ -154,27 +157,29 @@ impl<D: Device> Residents<D> {
         &mut self,
         device: &mut D,
         used: &ResidentUse,
-        bytes: u64,
+        &BufferSpec { bytes, texture, .. }: &BufferSpec,
         will_fill: bool,
     ) -> Result<(D::Buffer, Needs)> {
         if used.kind == ResidentKind::Application {
             return Ok((device.import(used.id)?, Needs::Nothing));
         }
         let stored = self.entry(used.id, bytes, used.kind);
+        // The scheduler's own plans know a texture only by its bytes.
+        stored.texture = stored.texture.or(texture);
         let needs = match stored.emptied_by {
             None => Needs::Nothing,
             Some(_) if will_fill => Needs::Filling,
             Some(cause) => match stored.version.as_deref().map(Version::origin) {
                 Some(Origin::Host { bytes, .. }) => Needs::Restore(bytes),
                 _ => {
-                    let message = format!("the contents of a buffer of {bytes} bytes were lost: {cause}");
-                    return Err(
-                        Error::new(ErrorKind::ContentsLost, message).with_hint("write the buffer again")
-                    );
+                    let what =
+                        texture.map_or(format!("buffer of {bytes} bytes"), |texture| texture.to_string());
+                    let message = format!("the contents of a {what} were lost: {cause}");
+                    return Err(Error::new(ErrorKind::ContentsLost, message).with_hint("write it again"));
                 }
             },
         };
-        let memory = stored.memory.take().map_or_else(|| device.buffer(bytes), Ok)?;
+        let memory = stored.memory.take().map_or_else(|| device.allocate(bytes, stored.texture), Ok)?;
         Ok((stored.memory.insert(memory).clone(), needs))
     }
 

@@ -147,6 +147,10 @@ impl Device for Simulated {
         Ok(())
     }
 
+    fn texture(&mut self, _: &crate::TextureDescriptor) -> Result<()> {
+        Ok(())
+    }
+
     fn import(&mut self, _: u64) -> Result<()> {
         Ok(())
     }
@@ -161,7 +165,7 @@ impl Device for Simulated {
         Poll::Ready(self.open())
     }
 
-    fn bind(&mut self, _: &Program, _: &[Span<()>]) -> Result<()> {
+    fn bind(&mut self, _: &Program, _: &[Span<()>], _: &[crate::plan::Resource<()>]) -> Result<()> {
         Ok(())
     }
 

@@ -145,6 +145,12 @@ impl<D: Device> Slice<D> {
         Some(bytes)
     }
 
+    /// Makes room for the render passes of a transfer. Says whether there is any.
+    pub fn admit_draws(&mut self, draws: u64) -> bool {
+        self.passes += draws as usize;
+        self.passes <= MAX_PASSES / 2
+    }
+
     pub fn push(&mut self, transfer: CommandTo<D>) {
         self.commands.push(transfer);
     }

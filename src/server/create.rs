@@ -41,6 +41,7 @@ pub(super) fn handle_of(request: &Request) -> Option<u64> {
     use Request::*;
     match request {
         Buffer { handle, .. }
+        | Texture { handle, .. }
         | Kernel { handle, .. }
         | Descriptors { handle, .. }
         | SparseMatrix { handle, .. }
@@ -61,6 +62,10 @@ pub(super) fn make(request: Request, mut from: Operands) -> Result<()> {
         Request::Buffer { bytes, volatile, .. } => {
             from.reserve("the buffer", bytes as u64)?;
             keep(handle, engine.durable_buffers(!volatile).zeros::<u8>(bytes)?, from)
+        }
+        Request::Texture { texture, volatile, .. } => {
+            from.reserve("the texture", texture.device_bytes())?;
+            keep(handle, engine.durable_buffers(!volatile).create_texture(texture)?, from)
         }
         Request::Kernel { name, wgsl, .. } => {
             let text = from.array(wgsl)?.clone();
@@ -169,6 +174,9 @@ fn procedure(request: protocol::Procedure, engine: &Engine, from: &mut Operands)
 
 fn starting_values<T: bytemuck::Pod>(slot: &Slot, from: &mut Operands) -> Result<Vec<T>> {
     match (slot.length, slot.from) {
+        _ if slot.texture.is_some() => {
+            Err(Error::input(format!("`{}` is a texture, and a procedure has only buffers", slot.name)))
+        }
         (Some(length), None) => {
             from.reserve(&slot.name, product([length, size_of::<T>()])).and_then(|()| zeroed(length))
         }

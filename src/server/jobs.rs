@@ -15,7 +15,7 @@ use crate::scheduler::SMALL_BYTES;
 use crate::util::lock;
 use crate::{
     BufferPart, Chain, Descriptors, Engine, Error, Match, MatchPart, Matches, MatrixPart, Nearest, Outputs,
-    Result, SavedState, VectorPart,
+    Result, SavedState, Texture, TextureDescriptor, VectorPart,
 };
 
 pub(super) fn start(
@@ -30,13 +30,19 @@ pub(super) fn start(
                 Source::Array(number) => from.array(number)?.reinterpreted::<u8>(),
                 source => from.data(source)?,
             };
-            let job = engine.spawn_write(&from.buffer(buffer)?, values)?;
+            let job = engine.spawn_write(&from.bytes_of(buffer)?, values)?;
             pending.holding(from).track_whole(job, |_| Payload::default())
         }
         Request::Download { buffer, element } => {
-            let bytes = with_element!(element, T => from.buffer::<T>(buffer)?.len() * size_of::<T>());
+            let source = from.bytes_of(buffer)?;
+            let (bytes, size) = (source.len(), element.bytes());
+            if !bytes.is_multiple_of(size) {
+                return Err(Error::input(format!(
+                    "buffer {buffer} has {bytes} bytes, which are not whole elements of {size}"
+                )));
+            }
             from.reserve("the result", bytes as u64)?;
-            let job = engine.spawn_download(&from.buffer(buffer)?)?;
+            let job = engine.spawn_download(&source)?;
             pending.holding(from).track_whole(job, move |bytes| {
                 let mut payload = Payload::default();
                 payload.add_bytes("values", element, bytes);
@@ -164,8 +170,12 @@ fn found(pairs: Vec<Matches>) -> Payload<'static> {
 fn chain(request: protocol::Chain, engine: &Engine, mut from: Operands, pending: PendingJob) -> Result<()> {
     let (mut chain, mut grids) = (engine.chain(), 0.0);
     for slot in &request.buffers {
-        chain = with_element!(slot.element, T => add_buffer::<T>(chain, slot, &mut from)?);
+        chain = with_element!(slot.element, T => match slot.texture {
+            Some(texture) => add_texture::<T>(chain, slot, texture, &mut from)?,
+            None => add_buffer::<T>(chain, slot, &mut from)?,
+        });
     }
+    chain = request.samplers.iter().fold(chain, |chain, (name, sampler)| chain.sampler(name, *sampler));
     chain = request.set.get()?.into_iter().fold(chain, |chain, (name, value)| chain.set(&name, value));
     for section in request.sections {
         chain = chain
@@ -207,6 +217,40 @@ fn add_buffer<T: bytemuck::Pod + Send + Sync>(
         (Some(data), false) => chain.input(name, data),
         (None, true) => chain.output::<T>(name, len),
         (None, false) => chain.scratch::<T>(name, len),
+    })
+}
+
+fn add_texture<T: bytemuck::Pod + Send + Sync>(
+    chain: Chain<'static>,
+    slot: &protocol::Slot,
+    texture: TextureDescriptor,
+    from: &mut Operands,
+) -> Result<Chain<'static>> {
+    let (name, is_on_device) = (&slot.name, matches!(slot.from, Some(Source::Buffer(_))));
+    let bytes = [(!is_on_device).then(|| texture.device_bytes()), slot.returned.then(|| texture.bytes())];
+    from.reserve(&format!("`{name}`"), bytes.into_iter().flatten().fold(0, u64::saturating_add))?;
+    if let Some(length) = slot.length {
+        texture.check_texels(product([length, size_of::<T>()]), std::any::type_name::<T>())?;
+    }
+    Ok(match (slot.from, slot.returned) {
+        (Some(Source::Buffer(handle)), is_returned) => {
+            let own = &from.resource::<Texture>(handle, "a texture")?.value;
+            if own.descriptor() != texture {
+                return Err(Error::input(format!(
+                    "`{name}` is a {texture}, but handle {handle} is a {}",
+                    own.descriptor()
+                )));
+            }
+            texture.check_texels(
+                (own.texels.len() / size_of::<T>() * size_of::<T>()) as u64,
+                std::any::type_name::<T>(),
+            )?;
+            chain.returned_texture::<T>(name, own, is_returned)
+        }
+        (Some(source), true) => chain.in_out_texture(name, texture, from.data::<T>(source)?),
+        (Some(source), false) => chain.input_texture(name, texture, from.data::<T>(source)?),
+        (None, true) => chain.output_texture::<T>(name, texture),
+        (None, false) => chain.scratch_texture(name, texture),
     })
 }
 

@@ -10,7 +10,7 @@ use super::quota::{Charge, product};
 use super::session::{ClientSession, Resource};
 use crate::data::{Layout, Values};
 use crate::protocol::{self, Array, Element, Real, Source};
-use crate::{Buffer, Data, Engine, Error, Matmul, MatrixView, Result, SparseMatrix, Spmv};
+use crate::{Buffer, Data, Engine, Error, Matmul, MatrixView, Result, SparseMatrix, Spmv, Texture};
 
 /// A larger multiply would take a plan too large to make, as strides of zero allow it at no cost in memory.
 const MAX_INNER: usize = u32::MAX as usize;
@@ -61,6 +61,13 @@ impl Operands {
             )));
         }
         Ok(Buffer::new(Arc::clone(&buffer.resident), bytes / size))
+    }
+
+    /// The bytes of a buffer or of a texture, for a transfer.
+    pub fn bytes_of(&mut self, handle: u64) -> Result<Buffer<u8>> {
+        let texels =
+            self.resource::<Texture>(handle, "a texture").map(|texture| texture.value.texels.clone());
+        texels.or_else(|_| self.buffer(handle))
     }
 
     pub fn data<T: Pod + Send + Sync>(&mut self, source: Source) -> Result<Data<'static, T>> {

@@ -1,7 +1,8 @@
 //! A request's stages, as the library's.
 
 use super::operands::Operands;
-use crate::protocol::{self, Grid, Size};
+use crate::ops::BoundPart;
+use crate::protocol::{self, Bound, Grid, Size};
 use crate::{Engine, Error, Kernel, Result, Stage};
 
 /// A plan has a piece for every 2^30 workgroups, so a request's grids are bounded together.
@@ -76,7 +77,15 @@ pub(super) fn stages(
             Grid::CountFrom(buffer) => kernel.count_from(buffer),
         };
         stage = options.entry.as_deref().into_iter().fold(stage, Stage::entry);
-        stage = options.bind.iter().fold(stage, |stage, (variable, buffer)| stage.bind(variable, buffer));
+        stage = options.bind.iter().fold(stage, |stage, (variable, bound)| match *bound {
+            Bound::Whole(ref slot) => stage.bind(variable, slot),
+            Bound::Range { ref slot, bytes } => {
+                stage.bind_part(variable, slot, Some(BoundPart::Bytes(bytes)))
+            }
+            Bound::View { ref slot, mip_levels, layers } => {
+                stage.bind_part(variable, slot, Some(BoundPart::View { mip_levels, layers }))
+            }
+        });
         stage = settings.iter().fold(stage, |stage, (name, value)| stage.set(name, value.clone()));
         stage = options.steps.as_ref().map(size).transpose()?.into_iter().fold(stage, Stage::steps);
         stage = options.max_steps.into_iter().fold(stage, Stage::max_steps);

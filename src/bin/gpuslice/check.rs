@@ -3,15 +3,15 @@
 use std::io::{self, Write};
 use std::path::PathBuf;
 
-use gpuslice::formats::read_text;
-use gpuslice::{Binding, Kernel, Requirements, UnsuspendedLoop, printable};
+use gpuslice::{Binding, Requirements, UnsuspendedLoop, printable};
 use serde_json::{Value, json};
 
 use crate::failure::{Failure, Outcome, print};
+use crate::shader::ShaderOptions;
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// A WGSL file
+    /// A WGSL or WESL file
     kernel: PathBuf,
     /// Check only this entry point
     #[arg(long, value_name = "NAME")]
@@ -19,6 +19,8 @@ pub struct Arguments {
     /// Write a JSON object
     #[arg(long)]
     json: bool,
+    #[command(flatten)]
+    shader: ShaderOptions,
 }
 
 /// An entry point's name, and what it needs or why it cannot run.
@@ -50,7 +52,7 @@ pub fn run(arguments: &Arguments) -> Outcome {
 }
 
 fn check(arguments: &Arguments) -> gpuslice::Result<Vec<Checked>> {
-    let kernel = Kernel::new(&arguments.kernel.display().to_string(), &read_text(&arguments.kernel)?)?;
+    let kernel = arguments.shader.load(&arguments.kernel)?;
     let names: Vec<_> = kernel.entry_points().into_iter().map(|entry| entry.name).collect();
     Ok(match &arguments.entry {
         Some(name) if !names.contains(name) => return kernel.check(Some(name)).map(|_| Vec::new()),
@@ -65,11 +67,19 @@ fn describe(out: &mut dyn Write, (name, outcome): &Checked) -> io::Result<()> {
     let sides = needs.workgroup_size.map(|side| side.map_or("(override)".into(), |side| side.to_string()));
     writeln!(out, "{}: workgroup size {}", printable(name), sides.join(" x "))?;
     for Binding { name, group, binding, address_space, type_name, .. } in &needs.bindings {
-        let line = format!("@group({group}) @binding({binding}) var<{address_space}> {name}: {type_name}");
+        let space = if *address_space == "handle" { String::new() } else { format!("<{address_space}>") };
+        let line = format!("@group({group}) @binding({binding}) var{space} {name}: {type_name}");
         writeln!(out, "  {}", printable(&line))?;
     }
-    for UnsuspendedLoop { line, reason, .. } in &needs.unsuspended_loops {
-        writeln!(out, "  the loop in line {line} cannot always be suspended, as {reason}")?;
+    if let Some((name, type_name)) = &needs.immediates {
+        writeln!(out, "  {}", printable(&format!("var<immediate> {name}: {type_name}")))?;
+    }
+    for UnsuspendedLoop { file, line, reason, .. } in &needs.unsuspended_loops {
+        writeln!(
+            out,
+            "  the loop in line {line} of {} cannot always be suspended, as {reason}",
+            printable(file)
+        )?;
     }
     writeln!(
         out,
@@ -94,8 +104,9 @@ fn to_json((name, outcome): &Checked) -> Value {
             "name": name,
             "workgroup_size": needs.workgroup_size,
             "bindings": needs.bindings.iter().map(binding).collect::<Value>(),
+            "immediates": needs.immediates.as_ref().map(|(name, type_name)| json!({ "name": name, "type": type_name })),
             "features": needs.features,
-            "unsuspended_loops": needs.unsuspended_loops.iter().map(|own| json!({ "line": own.line, "reason": own.reason })).collect::<Value>(),
+            "unsuspended_loops": needs.unsuspended_loops.iter().map(|own| json!({ "file": own.file, "line": own.line, "reason": own.reason })).collect::<Value>(),
         }),
         Err(error) => json!({ "name": name, "error": error_to_json(error) }),
     }

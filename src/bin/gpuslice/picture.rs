@@ -1,8 +1,9 @@
-//! How a variable's values become a picture's pixels.
+//! How a variable's values become a picture's pixels, and the other way round.
 
 use std::path::Path;
 
-use gpuslice::formats::{Element, Output, reals};
+use gpuslice::Declaration;
+use gpuslice::formats::{Array, Element, Output, Reader, reals, white};
 
 use crate::failure::{Failure, Outcome};
 
@@ -18,10 +19,49 @@ pub struct PictureOptions {
 }
 
 pub fn is_picture(path: &Path) -> bool {
-    path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("png"))
+    path.extension()
+        .is_some_and(|extension| ["png", "jpg", "jpeg"].iter().any(|own| extension.eq_ignore_ascii_case(own)))
+}
+
+/// Colours with alpha, from pixels with 1, 3 or 4 channels.
+pub fn with_alpha<T: Copy>(values: &[T], channels: usize, opaque: T) -> Vec<T> {
+    let colour = |pixel: &[T]| match *pixel {
+        [red, green, blue, alpha] => [red, green, blue, alpha],
+        [red, green, blue] => [red, green, blue, opaque],
+        _ => [pixel[0], pixel[0], pixel[0], opaque],
+    };
+    values.chunks_exact(channels).flat_map(colour).collect()
 }
 
 impl PictureOptions {
+    /// The array that a file gives a buffer. A picture's pixels are packed if that has been asked for, and get an alpha
+    /// if the buffer holds vectors of four.
+    pub fn read<T: Element>(
+        self,
+        reader: Reader,
+        path: &Path,
+        declaration: &Declaration,
+    ) -> Outcome<Array<T>> {
+        let mut array = reader.array::<T>(path)?;
+        let packs = self.packed_pixels && declaration.scalar.as_deref() == Some("u32");
+        if !is_picture(path) || !packs && declaration.vector_width != Some(4) {
+            return Ok(array);
+        }
+        let channels = array.shape.get(2).copied().unwrap_or(1);
+        array.shape.truncate(2);
+        if packs {
+            array.values = bytemuck::pod_collect_to_vec(&with_alpha(
+                &reader.array::<u8>(path)?.values,
+                channels,
+                u8::MAX,
+            ));
+        } else {
+            array.values = with_alpha(&array.values, channels, white(path)?);
+            array.shape.push(4);
+        }
+        Ok(array)
+    }
+
     pub fn check(self, name: &str, scalar: &str, shape: &[usize]) -> Outcome {
         if self.packed_pixels && (scalar != "u32" || !matches!(shape, [_, _] | [_, _, 1])) {
             return Err(Failure::input(format!(

@@ -2,13 +2,14 @@
 
 use std::path::PathBuf;
 
-use gpuslice::formats::read_text;
-use gpuslice::{Chain, Kernel, OutOfBounds, Stage, Value};
+use gpuslice::{Binding, Chain, Kernel, OutOfBounds, SamplerDescriptor, Stage, TextureFormat, Value};
 
 use crate::failure::{Failure, Outcome};
 use crate::files::{Files, TextOptions};
 use crate::picture::PictureOptions;
 use crate::session::{Amount, Common, Session};
+use crate::shader::ShaderOptions;
+use crate::textures::{TextureRequest, sampler};
 use crate::variables::Request;
 
 /// An alias, so that clap takes the whole list from one argument.
@@ -24,7 +25,7 @@ enum Policy {
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// A WGSL compute shader
+    /// A compute shader, in WGSL or WESL
     kernel: PathBuf,
     /// The grid, in workgroups
     #[arg(long, value_name = "X[,Y[,Z]]", value_parser = sides, group = "grid")]
@@ -53,18 +54,29 @@ pub struct Arguments {
     /// What to do about an index outside its array
     #[arg(long, value_name = "POLICY", default_value = "error")]
     out_of_bounds: Policy,
-    /// Fill a variable from a file
+    /// Fill a buffer or a texture from a file; VAR is its name, or GROUP:BINDING
     #[arg(long = "in", value_name = "VAR=FILE", value_parser = |text: &str| pair(text, path))]
     inputs: Vec<(String, PathBuf)>,
     /// Write a variable to a file, or with - to standard output; .png makes a picture
     #[arg(long = "out", value_name = "VAR=FILE", value_parser = |text: &str| pair(text, path))]
     outputs: Vec<(String, PathBuf)>,
-    /// A variable's shape, in scalars; without --in a writable one starts as zeros
+    /// A buffer's shape in scalars, or a texture's height,width; without --in a writable one starts as zeros
     #[arg(long = "shape", value_name = "VAR=N[,N...]", value_parser = |text: &str| pair(text, sides))]
     shapes: Vec<(String, Sides)>,
-    /// Set an override (n=5) or a uniform's field (params.n=5, params.size=640,480)
-    #[arg(long = "set", value_name = "NAME=VALUE", value_parser = |text: &str| pair(text, value))]
+    /// Set an override (n=5) or a field of a uniform or an immediate (params.n=5, params.size=640,480)
+    #[arg(long = "set", value_name = "NAME=VALUE", value_parser = |text: &str| pair(text, parsed::<Value>))]
     settings: Vec<(String, Value)>,
+    /// Give a sampler its filter, its address mode, and if it compares, its function, such as less-equal
+    #[arg(long = "sampler", value_name = "VAR=nearest|linear[,clamp|repeat|mirror]", value_parser = |text: &str| pair(text, sampler))]
+    samplers: Vec<(String, SamplerDescriptor)>,
+    /// A sampled texture's format, such as rgba8unorm-srgb [default: that of its file]
+    #[arg(long = "format", value_name = "VAR=FORMAT", value_parser = |text: &str| pair(text, parsed::<TextureFormat>))]
+    formats: Vec<(String, TextureFormat)>,
+    /// Give a variable the same buffer or texture as another
+    #[arg(long = "bind", value_name = "VAR=OTHER", value_parser = |text: &str| pair(text, |other| Ok(other.to_owned())))]
+    aliases: Vec<(String, String)>,
+    #[command(flatten)]
+    shader: ShaderOptions,
     #[command(flatten)]
     text: TextOptions,
     #[command(flatten)]
@@ -90,7 +102,7 @@ fn path(text: &str) -> Result<PathBuf, String> {
     if text.is_empty() { Err("the file name is missing".into()) } else { Ok(text.into()) }
 }
 
-fn value(text: &str) -> Result<Value, String> {
+fn parsed<T: std::str::FromStr<Err = gpuslice::Error>>(text: &str) -> Result<T, String> {
     text.parse().map_err(|error: gpuslice::Error| error.to_string())
 }
 
@@ -103,17 +115,32 @@ fn pair<T>(text: &str, parse: fn(&str) -> Result<T, String>) -> Result<(String, 
     Ok((name.trim().into(), parse(rest)?))
 }
 
+fn slot(binding: &Binding) -> String {
+    format!("{}:{}", binding.group, binding.binding)
+}
+
+/// The name of the variable that a `GROUP:BINDING` means, if it means only one. Any other name stays as it is.
+fn by_name<'n>(given: &'n str, used: &'n [Binding]) -> &'n str {
+    let mut names = used.iter().filter(|own| slot(own) == given).map(|own| own.name.as_str());
+    names.next().filter(|first| names.all(|other| other == *first)).unwrap_or(given)
+}
+
 pub fn run(arguments: &Arguments, session: &Session) -> Outcome {
-    let kernel = Kernel::new(&arguments.kernel.display().to_string(), &read_text(&arguments.kernel)?)?;
-    let (stages, requests) = (arguments.stages(&kernel)?, arguments.requests(&kernel)?);
+    let kernel = arguments.shader.load(&arguments.kernel)?;
+    let used = arguments.used(&kernel);
+    let (stages, requests) = (arguments.stages(&kernel, &used)?, arguments.requests(&kernel, &used)?);
     let mut chain = session.engine()?.chain().repeat(arguments.repeat, stages);
     for (name, value) in &arguments.settings {
         chain = chain.set(name, value.clone());
     }
+    chain = arguments.samplers.iter().fold(chain, |chain, (name, sampler)| chain.sampler(name, *sampler));
     let (mut savers, mut are_finite) = (Vec::new(), true);
     for request in requests {
         let saver;
-        (chain, saver) = request.add_to(chain, &mut are_finite)?;
+        (chain, saver) = match request.declaration.texture {
+            Some(ty) => TextureRequest { request, ty }.add_to(chain, &mut are_finite)?,
+            None => request.add_to(chain, &mut are_finite)?,
+        };
         savers.extend(saver);
     }
     let job = session.checkpoint().into_iter().fold(chain, Chain::checkpoint).spawn()?;
@@ -129,7 +156,17 @@ pub fn run(arguments: &Arguments, session: &Session) -> Outcome {
 }
 
 impl Arguments {
-    fn stages(&self, kernel: &Kernel) -> Outcome<Vec<Stage>> {
+    /// The bindings of the entry points that run. What is wrong with one is told when it runs.
+    fn used(&self, kernel: &Kernel) -> Vec<Binding> {
+        let entries = self
+            .entry
+            .iter()
+            .map(|(name, _)| Some(name.as_str()))
+            .chain(self.entry.is_empty().then_some(None));
+        entries.filter_map(|entry| kernel.check(entry).ok()).flat_map(|needs| needs.bindings).collect()
+    }
+
+    fn stages(&self, kernel: &Kernel, used: &[Binding]) -> Outcome<Vec<Stage>> {
         let entry_points = kernel.entry_points();
         let reads_steps =
             |name: &str| entry_points.iter().any(|entry| entry.name == name && entry.reads_steps);
@@ -149,6 +186,10 @@ impl Arguments {
                 Policy::Error => OutOfBounds::Error,
                 Policy::Ignore => OutOfBounds::Ignore,
             });
+            stage = self
+                .aliases
+                .iter()
+                .fold(stage, |stage, (variable, other)| stage.bind(variable, by_name(other, used)));
             if !some_read_steps || name.is_some_and(reads_steps) {
                 stage = self.steps.into_iter().fold(stage, Stage::steps);
                 stage = self.max_steps.into_iter().fold(stage, Stage::max_steps);
@@ -161,38 +202,75 @@ impl Arguments {
         }
     }
 
-    fn requests(&self, kernel: &Kernel) -> Outcome<Vec<Request>> {
-        fn only<T: Clone>(flag: &str, given: &[(String, T)], name: &str) -> Outcome<Option<T>> {
-            let mut values = given.iter().filter(|(own, _)| own == name).map(|(_, value)| value.clone());
+    fn requests(&self, kernel: &Kernel, used: &[Binding]) -> Outcome<Vec<Request>> {
+        fn only<T: Clone>(
+            flag: &str,
+            given: &[(String, T)],
+            (name, used): (&str, &[Binding]),
+        ) -> Outcome<Option<T>> {
+            let mut values =
+                given.iter().filter(|(own, _)| by_name(own, used) == name).map(|(_, value)| value.clone());
             match (values.next(), values.next()) {
                 (first, None) => Ok(first),
                 _ => Err(Failure::input(format!("{flag} names `{name}` twice"))),
             }
         }
-        let mut names: Vec<_> = self.inputs.iter().chain(&self.outputs).map(|(name, _)| name).collect();
-        names.extend(self.shapes.iter().map(|(name, _)| name));
-        // A writable variable of fixed size needs no option. What is wrong with an entry point is told when it runs.
-        let entries = self
-            .entry
+        let given = self
+            .inputs
             .iter()
-            .map(|(name, _)| Some(name.as_str()))
-            .chain(self.entry.is_empty().then_some(None));
-        let used: Vec<_> =
-            entries.filter_map(|entry| kernel.check(entry).ok()).flat_map(|needs| needs.bindings).collect();
-        let is_implied = |name: &&String| {
-            kernel.declaration(name).is_ok_and(|own| own.writable && own.fixed_bytes.is_some())
-        };
-        names.extend(used.iter().map(|binding| &binding.name).filter(is_implied));
-        let mut requests: Vec<Request> = Vec::new();
-        for name in names {
-            if requests.iter().any(|request| request.name == *name) {
+            .chain(&self.outputs)
+            .map(|(name, _)| name)
+            .chain(self.shapes.iter().map(|(name, _)| name));
+        let mut names: Vec<_> =
+            given.chain(self.formats.iter().map(|(name, _)| name)).map(|name| by_name(name, used)).collect();
+        let bound: Vec<_> = self
+            .aliases
+            .iter()
+            .map(|(name, _)| name)
+            .chain(self.samplers.iter().map(|(name, _)| name))
+            .map(|name| by_name(name, used))
+            .collect();
+        if let Some(name) = names.iter().find(|name| bound.contains(name)) {
+            return Err(Failure::input(format!(
+                "`{name}` has a --bind or a --sampler, so it takes no other option"
+            )));
+        }
+        for binding in used {
+            let (name, own) = (binding.name.as_str(), kernel.declaration(&binding.name)?);
+            let is_meant =
+                |other: &&str| [name, &slot(binding)].contains(&other.split('[').next().unwrap_or_default());
+            if names.iter().chain(&bound).any(is_meant) {
                 continue;
             }
-            let (declaration, output) = (kernel.declaration(name)?, only("--out", &self.outputs, name)?);
+            if own.is_sampler {
+                return Err(Failure::input(format!("the sampler `{name}` is not given"))
+                    .with_hint(Some(format!("add --sampler {name}=linear or --sampler {name}=nearest"))));
+            }
+            // A writable variable of fixed size needs no option. A texture gets the error that says which it needs.
+            names
+                .extend((own.writable && own.fixed_bytes.is_some() || own.texture.is_some()).then_some(name));
+        }
+        let mut requests: Vec<Request> = Vec::new();
+        for name in names {
+            if requests.iter().any(|request| request.name == name) {
+                continue;
+            }
+            let (declaration, output) =
+                (kernel.declaration(name)?, only("--out", &self.outputs, (name, used))?);
+            let format = only("--format", &self.formats, (name, used))?;
+            if declaration.is_sampler || format.is_some() && declaration.texture.is_none() {
+                let (what, options) = if declaration.is_sampler {
+                    ("sampler", "only --sampler")
+                } else {
+                    ("buffer", "no --format")
+                };
+                return Err(Failure::input(format!("`{name}` is a {what}, which takes {options}")));
+            }
             if output.is_some() && !declaration.writable {
                 return Err(Failure::input(format!("--out names `{name}`, which the kernel can only read")));
             }
-            let (input, shape) = (only("--in", &self.inputs, name)?, only("--shape", &self.shapes, name)?);
+            let (input, shape) =
+                (only("--in", &self.inputs, (name, used))?, only("--shape", &self.shapes, (name, used))?);
             if input.is_none() && !declaration.writable {
                 return Err(Failure::input(format!(
                     "the kernel can only read `{name}`, and no --in fills it"
@@ -201,17 +279,20 @@ impl Arguments {
             }
             let (reader, pictures) = (self.text.reader(), self.pictures);
             requests.push(Request {
-                name: name.clone(),
+                name: name.into(),
                 declaration,
                 input,
                 output,
                 shape,
+                format,
                 reader,
                 pictures,
             });
         }
         // Outputs are written in the order in which they were named.
-        requests.sort_by_key(|request| self.outputs.iter().position(|(name, _)| *name == request.name));
+        requests.sort_by_key(|request| {
+            self.outputs.iter().position(|(name, _)| by_name(name, used) == request.name)
+        });
         Ok(requests)
     }
 

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use gpuslice::formats::{Element, Reader, write_csv};
-use gpuslice::{Chain, Declaration, Outputs};
+use gpuslice::{Chain, Declaration, Outputs, TextureFormat};
 use half::f16;
 
 use crate::failure::{Failure, Outcome, print};
@@ -18,6 +18,7 @@ pub struct Request {
     pub input: Option<PathBuf>,
     pub output: Option<PathBuf>,
     pub shape: Option<Vec<usize>>,
+    pub format: Option<TextureFormat>,
     pub reader: Reader,
     pub pictures: PictureOptions,
 }
@@ -25,7 +26,9 @@ pub struct Request {
 /// Writes one output, once the chain has run. Returns the number of its infinities and NaNs.
 pub type Saver = Box<dyn FnOnce(&mut Outputs, &Session) -> Outcome<usize>>;
 
-type Added = Outcome<(Chain<'static>, Option<Saver>)>;
+/// Writes values of a shape, and returns the number of their infinities and NaNs.
+type Writer<T> = Box<dyn FnOnce(&Session, &[usize], &[T]) -> Outcome<usize>>;
+pub type Added = Outcome<(Chain<'static>, Option<Saver>)>;
 
 impl Request {
     /// Clears `are_finite` if the input has an infinity or a NaN.
@@ -35,6 +38,8 @@ impl Request {
             Some("f32") => self.add_as::<f32>(chain, are_finite),
             Some("f64") => self.add_as::<f64>(chain, are_finite),
             Some("i32") => self.add_as::<i32>(chain, are_finite),
+            Some("i16") => self.add_as::<i16>(chain, are_finite),
+            Some("u16") => self.add_as::<u16>(chain, are_finite),
             Some("i64") => self.add_as::<i64>(chain, are_finite),
             Some("u64") => self.add_as::<u64>(chain, are_finite),
             Some(_) => self.add_as::<u32>(chain, are_finite),
@@ -51,7 +56,11 @@ impl Request {
 
     fn add_as<T: Element>(self, chain: Chain<'static>, are_finite: &mut bool) -> Added {
         let (name, padded) = (self.name.as_str(), self.declaration.in_threes);
-        let mut array = self.input.as_ref().map(|path| self.reader.array::<T>(path)).transpose()?;
+        let mut array = self
+            .input
+            .as_ref()
+            .map(|path| self.pictures.read::<T>(self.reader, path, &self.declaration))
+            .transpose()?;
         *are_finite &= array.as_ref().is_none_or(|array| count_non_finite(&array.values) == 0);
         // A raw file has the padding of a vec3 in it, and a shape counts only real scalars.
         let mut raw = None;
@@ -109,13 +118,9 @@ impl Request {
         }
     }
 
-    /// Checks now that the file can be written.
     fn saver<T: Element>(&self, path: &Path, mut shape: Vec<usize>) -> Outcome<Saver> {
         let (name, padded, is_raw) = (self.name.clone(), self.declaration.in_threes, is_raw(path));
-        let (output, scalar) =
-            (array_output(Some(path), &shape)?, self.declaration.scalar.clone().unwrap_or_default());
-        let pictures = is_picture(path).then_some(self.pictures);
-        pictures.map_or(Ok(()), |pictures| pictures.check(&name, &scalar, &shape))?;
+        let write = self.writer::<T>(path, &shape, self.declaration.scalar.as_deref().unwrap_or_default())?;
         Ok(Box::new(move |outputs, session| {
             let mut values = outputs.take::<T>(&name)?;
             if padded && is_raw {
@@ -124,14 +129,24 @@ impl Request {
                 values.resize(values.len().next_multiple_of(4), T::zeroed());
                 values = unpad(&values);
             }
+            write(session, &shape, &values)
+        }))
+    }
+
+    /// Checks now that the file can be written.
+    pub fn writer<T: Element>(&self, path: &Path, shape: &[usize], scalar: &str) -> Outcome<Writer<T>> {
+        let (output, scalar, pictures) =
+            (array_output(Some(path), shape)?, scalar.to_owned(), is_picture(path).then_some(self.pictures));
+        pictures.map_or(Ok(()), |pictures| pictures.check(&self.name, &scalar, shape))?;
+        Ok(Box::new(move |session, shape, values| {
             match (output, pictures) {
                 (Some(output), Some(pictures)) => {
-                    session.save(|| pictures.write(output, &scalar, &shape, &values))?
+                    session.save(|| pictures.write(output, &scalar, shape, values))?
                 }
-                (Some(output), None) => session.save(|| output.write_array(&shape, &values))?,
-                (None, _) => print(|out| write_csv(out, &shape, &values))?,
+                (Some(output), None) => session.save(|| output.write_array(shape, values))?,
+                (None, _) => print(|out| write_csv(out, shape, values))?,
             }
-            Ok(count_non_finite(&values))
+            Ok(count_non_finite(values))
         }))
     }
 
@@ -148,7 +163,7 @@ impl Request {
     }
 }
 
-fn is_raw(path: &Path) -> bool {
+pub fn is_raw(path: &Path) -> bool {
     path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("bin"))
 }
 

@@ -113,7 +113,7 @@ impl<'a> Flow<'a> {
         let slot = match frame.function.expressions[value] {
             Expression::FunctionArgument(at) => return frame.arguments[at as usize],
             Expression::GlobalVariable(global) => match self.module.global_variables[global].space {
-                AddressSpace::Storage { .. } => Slot::Storage(Part::whole(global)),
+                AddressSpace::Storage { .. } | AddressSpace::Handle => Slot::Storage(Part::whole(global)),
                 _ => Slot::Global(global),
             },
             Expression::LocalVariable(local) => {
@@ -131,7 +131,8 @@ impl<'a> Flow<'a> {
         let all = operands.iter().fold(0, |all, operand| all | operand.0);
         match expressions[value] {
             Expression::Load { .. } => Fact(facts::settled(self.load(operands[0])), None),
-            Expression::ArrayLength(_) => Fact::default(),
+            Expression::ImageLoad { .. } => Fact(facts::settled(self.load(Fact(all, operands[0].1))), None),
+            Expression::ArrayLength(_) | Expression::ImageQuery { .. } => Fact::default(),
             Expression::Access { .. } if operands[0].1.is_some() => Fact(all, operands[0].1),
             Expression::AccessIndex { base, index } => match frame.info[base].ty.inner_with(types) {
                 TypeInner::Pointer { base, .. } if matches!(types[*base].inner, TypeInner::Struct { .. }) => {
@@ -200,6 +201,14 @@ impl<'a> Flow<'a> {
                         control,
                         (self.text.at(place), span),
                     );
+                }
+                Statement::ImageStore { image, coordinate, array_index, value } => {
+                    let indices = array_index
+                        .into_iter()
+                        .fold(self.fact(frame, coordinate).0, |all, layer| all | self.fact(frame, layer).0);
+                    let texel = Fact(indices, self.fact(frame, image).1);
+                    self.note_write(texel, span);
+                    self.store(texel, self.fact(frame, value).0, control, ("", span));
                 }
                 Statement::Call { function, ref arguments, result } => {
                     let arguments = arguments.iter().map(|&argument| self.fact(frame, argument)).collect();

@@ -37,7 +37,7 @@ pub(in crate::kernel) fn merge_aliases(module: &mut Module) {
     for_each_use(module, |ty| *ty = merged[ty.index()]);
 }
 
-/// Visits each mention of a type outside the types themselves, in a module without ray queries or textures.
+/// Visits each mention of a type outside the types themselves, in a module without ray queries.
 fn for_each_use(module: &mut Module, visit: impl Fn(&mut Handle<Type>) + Copy) {
     let in_expression = |(_, expression): (_, &mut Expression)| match expression {
         Expression::ZeroValue(ty)

@@ -1,6 +1,7 @@
 //! The rewrites of a kernel's naga module, one in each file. `build.rs` says which run, and in what order.
 
 mod aliases;
+mod bindings;
 mod bounds;
 mod builder;
 mod early_returns;
@@ -17,6 +18,8 @@ mod words;
 mod workgroup_memory;
 
 pub(super) use aliases::merge_aliases;
+pub(super) use bindings::lay_out_bindings;
+pub(crate) use bindings::{AppGroup, Resources};
 pub(super) use bounds::{BoundsChecks, Checked};
 pub(super) use early_returns::remove_early_returns;
 pub(crate) use large_arrays::LargeArrays;

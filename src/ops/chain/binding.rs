@@ -1,24 +1,37 @@
-//! Matches a chain's names and settings with what its kernels declare.
+//! Matches a chain's buffers and settings with what its kernels declare.
 
 use std::collections::BTreeMap;
 
 use super::Kernel;
-use super::buffers::{NamedBuffer, Start};
+
 use super::definition::Definition;
-use super::stage::{StageOptions, StageWork};
+use super::stage::{Part, StageOptions, StageWork};
 use crate::kernel::{Access, Program, Source, Variable};
-use crate::plan::{PlanBuilder, Region};
+use crate::plan::{BufferId, PlanBuilder, Region, Resource};
 use crate::util::{hash, list};
 use crate::{DeviceInfo, Error, Result, Value};
 
 /// An input up to this size may well be parameters, which decide what a kernel costs.
 const PARAMETER_BYTES: u64 = 4 << 10;
 
-/// A stage's buffers.
+/// What a stage binds.
+#[derive(Default)]
 pub(super) struct Bindings {
     pub regions: Vec<Region>,
+    pub resources: Vec<Resource<BufferId>>,
+    pub written_resources: Vec<Region>,
     /// A hash of its uniforms and small inputs.
     pub parameters: u64,
+}
+
+/// The bytes that a variable is given, of a buffer that has so many.
+pub(super) fn byte_range(variable: &str, part: Option<Part>, bytes: u64) -> Result<std::ops::Range<u64>> {
+    match part {
+        None => Ok(0..bytes),
+        Some(Part::Bytes((start, end))) => Ok(start..end.unwrap_or(bytes)),
+        Some(Part::View { .. }) => Err(Error::input(format!("`{variable}` is a buffer, so it has no view"))
+            .with_hint("use `bind_range`")),
+    }
 }
 
 fn has_setting(source: &Source, name: &str) -> bool {
@@ -45,9 +58,12 @@ impl Definition<'_> {
     /// Whether any kernel declares a variable for writing that could be bound to the buffer.
     pub(super) fn may_write(&self, buffer: &str) -> bool {
         self.kernels().any(|(kernel, options)| {
-            let is_alias = |name: &str| options.aliases.iter().any(|(own, to)| own == name && to == buffer);
-            let mut written = kernel.source().variables.iter().filter(|own| own.access == Access::ReadWrite);
-            written.any(|variable| variable.name == buffer || is_alias(&variable.name))
+            let source = kernel.source();
+            let mut written = source.variables.iter().filter(|own| own.access == Access::ReadWrite);
+            written.any(|own| {
+                self.given((source, options), &own.name, None)
+                    .is_ok_and(|given| given.is_some_and(|(name, _)| name == buffer))
+            })
         })
     }
 
@@ -63,49 +79,14 @@ impl Definition<'_> {
         }
     }
 
-    /// Refuses a name that is given twice, or that means nothing to any stage.
-    pub(super) fn check_names(&self) -> Result<()> {
-        let declares = |kernel: &Kernel, name: &str| {
-            kernel.source().variables.iter().any(|variable| variable.name == name)
-        };
+    pub(super) fn check_settings(&self) -> Result<()> {
         for (kernel, options) in self.kernels() {
-            if let Some((variable, _)) =
-                options.aliases.iter().find(|(variable, _)| !declares(kernel, variable))
-            {
-                return Err(kernel.no_such_buffer(variable));
-            }
-            options.aliases.iter().try_for_each(|(_, buffer)| self.find(buffer).map(drop))?;
             if let Some((name, _)) =
                 options.settings.iter().find(|(name, _)| !has_setting(kernel.source(), name))
             {
                 return Err(no_such_setting(kernel.source(), name));
             }
         }
-        let first = self.kernels().next().map(|(kernel, _)| kernel);
-        for (at, NamedBuffer { name, start, .. }) in self.buffers.iter().enumerate() {
-            if self.buffers[..at].iter().any(|earlier| earlier.name == *name) {
-                return Err(Error::input(format!("two buffers are named `{name}`")));
-            }
-            let binds = |(kernel, options): (&Kernel, &StageOptions)| {
-                declares(kernel, name) || options.aliases.iter().any(|(_, buffer)| buffer == name)
-            };
-            let mut stages = self.sections.iter().flat_map(|section| &section.stages);
-            let is_grid = stages.any(
-                |stage| matches!(&stage.work, StageWork::Kernel(_, grid) if grid.source() == Some(name)),
-            );
-            // A built-in operation reaches a buffer on the device without its name.
-            if let Some(kernel) =
-                first.filter(|_| !matches!(start, Start::Device(_)) && !is_grid && !self.kernels().any(binds))
-            {
-                return Err(kernel
-                    .no_such_buffer(name)
-                    .with_hint(format!("no stage uses `{name}`: name it as its variable, or `bind` it")));
-            }
-        }
-        self.check_settings()
-    }
-
-    pub(super) fn check_settings(&self) -> Result<()> {
         match self
             .settings
             .iter()
@@ -119,15 +100,11 @@ impl Definition<'_> {
         }
     }
 
-    pub(super) fn find(&self, name: &str) -> Result<usize> {
-        self.buffers.iter().position(|buffer| buffer.name == name).ok_or_else(|| {
-            let names = list(self.buffers.iter().map(|buffer| &buffer.name));
-            Error::input(format!("the chain has no buffer `{name}`; it has {names}"))
-        })
-    }
-
     /// The chain's settings, and then the stage's.
-    fn settings<'s>(&'s self, options: &'s StageOptions) -> impl Iterator<Item = (&'s str, &'s Value)> {
+    pub(super) fn settings<'s>(
+        &'s self,
+        options: &'s StageOptions,
+    ) -> impl Iterator<Item = (&'s str, &'s Value)> {
         self.settings.iter().chain(&options.settings).map(|(name, value)| (name.as_str(), value))
     }
 
@@ -159,32 +136,31 @@ impl Definition<'_> {
         regions: &[Region],
         (plan, device): (&mut PlanBuilder, &DeviceInfo),
     ) -> Result<Bindings> {
-        let mut bindings = Bindings { regions: Vec::new(), parameters: 0 };
+        let mut bindings = Bindings::default();
         for variable in program.own_variables() {
             let name = variable.name.as_str();
-            let alias =
-                options.aliases.iter().rfind(|(own, _)| own == name).map(|(_, buffer)| self.find(buffer));
+            let given = self.given((kernel.source(), options), name, None)?;
             let is_set = |(path, _): (&str, &Value)| variable.fields.iter().any(|field| field.is_in(path));
-            let (region, parameters) = match alias
-                .transpose()?
-                .or_else(|| self.buffers.iter().position(|b| b.name == name))
-            {
+            let (region, parameters) = match given {
                 Some(_) if self.settings(options).any(is_set) => {
                     return Err(Error::input(format!(
                         "`{name}` is given as a buffer, so its fields cannot be set as well"
                     )));
                 }
-                Some(at) => {
+                Some((given, part)) => {
+                    let at = self.find(given)?;
                     let buffer = &self.buffers[at];
-                    buffer.check(variable, device)?;
+                    let range = byte_range(name, part, buffer.bytes())?;
+                    buffer.check(variable, range.clone(), device)?;
+                    let bytes = variable.bound_bytes((range.end - range.start).next_multiple_of(4));
                     let small = if buffer.bytes() <= PARAMETER_BYTES && !self.is_call {
                         buffer.contents()
                     } else {
                         &[]
                     };
                     (
-                        regions[at].part(0, variable.bound_bytes(regions[at].bytes)),
-                        hash((buffer.len, (variable.access != Access::ReadWrite).then_some(small))),
+                        regions[at].part(range.start, bytes),
+                        hash((range, (variable.access != Access::ReadWrite).then_some(small))),
                     )
                 }
                 None if variable.fields.is_empty() => return Err(self.missing(variable, program)),
@@ -198,13 +174,23 @@ impl Definition<'_> {
             };
             let writes = |variable: &Variable| variable.access == Access::ReadWrite;
             let mut earlier = program.variables.iter().zip(&bindings.regions);
-            if let Some((other, _)) =
-                earlier.find(|(v, r)| r.buffer == region.buffer && (writes(v) || writes(variable)))
-            {
+            // wgpu tracks a buffer as a whole, so its parts can be written together, but not read-only beside that.
+            let are_apart = |other: &Region| {
+                other.offset >= region.offset + region.bytes || region.offset >= other.offset + other.bytes
+            };
+            let clashes = |(other, place): &(&Variable, &Region)| match (writes(other), writes(variable)) {
+                _ if place.buffer != region.buffer => false,
+                (true, true) => !are_apart(place),
+                (one, other) => one || other,
+            };
+            if let Some((other, _)) = earlier.find(clashes) {
                 return Err(Error::input(format!(
                     "`{}` and `{name}` are the same buffer, and one is written",
                     other.name
-                )));
+                ))
+                .with_hint(
+                    "ranges of one buffer must not overlap, and must all be `read_write` or all be read-only",
+                ));
             }
             bindings.regions.push(region);
             bindings.parameters = hash((bindings.parameters, parameters));

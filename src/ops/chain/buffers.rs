@@ -1,13 +1,15 @@
 //! A chain's buffers, with their Rust types erased but remembered.
 
 use std::any::{Any, type_name};
+use std::borrow::Cow;
+use std::ops::Range;
 use std::sync::Arc;
 
 use bytemuck::Pod;
 
 use crate::kernel::{Access, Variable};
 use crate::util::zeroed;
-use crate::{Data, DeviceInfo, Error, Result};
+use crate::{Data, DeviceInfo, Error, Result, TextureDescriptor};
 
 /// Contents that a buffer starts with.
 pub(super) trait Contents: Send + Sync {
@@ -68,6 +70,10 @@ pub(super) struct NamedBuffer<'a> {
     pub element_name: &'static str,
     /// Set if it is returned to the caller.
     pub new_store: Option<NewStore>,
+    /// Set if it is a texture, whose texels its elements then are.
+    pub texture: Option<TextureDescriptor>,
+    /// The application's own view of that.
+    pub view: Option<Arc<crate::plan::Resident>>,
 }
 
 impl<'a> NamedBuffer<'a> {
@@ -81,6 +87,8 @@ impl<'a> NamedBuffer<'a> {
             element_bytes: size_of::<T>(),
             element_name: type_name::<T>(),
             new_store,
+            texture: None,
+            view: None,
         }
     }
 
@@ -100,6 +108,8 @@ impl<'a> NamedBuffer<'a> {
             element_bytes,
             element_name,
             new_store: self.new_store.filter(|_| returned),
+            texture: None,
+            view: None,
         }
     }
 
@@ -125,16 +135,50 @@ impl<'a> NamedBuffer<'a> {
         (self.len as u64).saturating_mul(self.element_bytes as u64)
     }
 
+    /// The offset on the host of some bytes that have come from the device, and those bytes without any padding.
+    pub fn on_host<'b>(&self, offset: u64, bytes: &'b [u8]) -> (u64, Cow<'b, [u8]>) {
+        self.texture.map_or((offset, bytes.into()), |own| (own.host_offset(offset), own.unpad(offset, bytes)))
+    }
+
+    /// The last place on the device, up to an offset on the host, at which a transfer can be cut.
+    pub fn on_device(&self, offset: u64) -> u64 {
+        self.texture.map_or(offset / 4 * 4, |own| own.padded_offset(offset))
+    }
+
     /// The WGSL scalar that its elements are, or are arrays of. Bytes and structs are none, and fit any.
     pub fn scalar(&self) -> Option<&'static str> {
         crate::util::scalar_in(self.element_name)
     }
 
-    /// Checks that it can be bound to `variable`.
-    pub fn check(&self, variable: &Variable, device: &DeviceInfo) -> Result<()> {
-        let (bytes, name) = (self.bytes(), &variable.name);
-        let given =
-            || format!("{} has {} of {} ({bytes} bytes)", self.describe(name), self.len, self.element_name);
+    /// Checks that a `range` of its bytes can be bound to `variable`.
+    pub fn check(&self, variable: &Variable, range: Range<u64>, device: &DeviceInfo) -> Result<()> {
+        let (bytes, name) = (range.end.saturating_sub(range.start), &variable.name);
+        if self.texture.is_some() {
+            return Err(Error::input(format!("`{name}` is a buffer, but `{}` is a texture", self.name)));
+        }
+        let is_whole = range == (0..self.bytes());
+        let given = || match is_whole {
+            true => {
+                format!("{} has {} of {} ({bytes} bytes)", self.describe(name), self.len, self.element_name)
+            }
+            false => format!(
+                "it is given the bytes {range:?} of {}, which holds {}",
+                self.describe(name),
+                self.element_name
+            ),
+        };
+        let alignment = u64::from(device.offset_alignments[usize::from(variable.access != Access::Uniform)]);
+        if !is_whole
+            && (range.start.max(range.end) > self.bytes()
+                || !range.start.is_multiple_of(alignment)
+                || !bytes.is_multiple_of(4))
+        {
+            return Err(Error::input(format!(
+                "`{name}` is given the bytes {range:?} of {}; a range must be within its {} bytes, start at a multiple of {alignment}, and be whole words",
+                self.describe(name),
+                self.bytes()
+            )));
+        }
         let (limit, kind) = match variable.access {
             Access::Uniform => (device.limits.uniform_bytes, "uniform"),
             _ => (device.limits.binding_bytes, "storage"),
@@ -163,8 +207,10 @@ impl<'a> NamedBuffer<'a> {
         }
         let (least, header) = (variable.least_bytes, variable.header_bytes);
         // Padding is zeros. Anything else past the end of an array is data that the kernel would never see.
-        let has_surplus =
-            || self.contents().iter().skip(least.next_multiple_of(16) as usize).any(|&byte| byte != 0);
+        let has_surplus = || {
+            is_whole
+                && self.contents().iter().skip(least.next_multiple_of(16) as usize).any(|&byte| byte != 0)
+        };
         let needs = match variable.stride {
             None if bytes < least || variable.is_array && has_surplus() => format!("{least} bytes"),
             Some(_) if bytes < least && header > 0 => {

@@ -16,8 +16,8 @@ use crate::{Checkpoint, Data, Engine, Job, Result, Value};
 
 /// Stages that run in order on named buffers, which stay on the device in between.
 ///
-/// A stage's variables are bound to the buffers with their WGSL names. Every name, size and type is
-/// checked before anything runs.
+/// A stage's variables are bound to the buffers, textures and samplers that have their WGSL names, or their
+/// `GROUP:BINDING`, such as `0:1`. Every name, size and type is checked before anything runs.
 ///
 /// ```
 /// use gpuslice::{Engine, Kernel};
@@ -39,7 +39,7 @@ use crate::{Checkpoint, Data, Engine, Job, Result, Value};
 #[must_use = "nothing runs until `run` or `spawn`"]
 pub struct Chain<'a> {
     engine: Engine,
-    definition: Definition<'a>,
+    pub(super) definition: Definition<'a>,
 }
 
 impl Engine {
@@ -71,12 +71,12 @@ impl<'a> Chain<'a> {
         self.with(NamedBuffer::zeros::<T>(name, len, false))
     }
 
-    fn with(mut self, buffer: NamedBuffer<'a>) -> Self {
+    pub(super) fn with(mut self, buffer: NamedBuffer<'a>) -> Self {
         self.definition.buffers.push(buffer);
         self
     }
 
-    /// Sets an `override` (`n`), or a uniform or any part of one (`params.n`, `params.size.x`), for every
+    /// Sets an `override` (`n`), or a uniform, an immediate or any part of one (`params.n`, `params.size.x`), for every
     /// stage that has it. A vector, matrix or array takes an array of values.
     ///
     /// Each new value of an override compiles the kernel again. Every field of a uniform must be set,

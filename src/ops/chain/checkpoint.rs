@@ -14,12 +14,13 @@ use std::sync::{Arc, Mutex};
 
 use super::definition::{Definition, Section};
 use super::grid::Grid;
-use super::stage::StageWork;
+use super::stage::{Part, StageWork};
 use crate::checkpoint::{Field, Fields, Fingerprint};
+use crate::data::SamplerSource;
 use crate::plan::{Cursor, PlanBuilder, Region, RestorePoint, Task, Unfinished};
 use crate::splitter::Sweep;
 use crate::util::{Bytes, lock};
-use crate::{Error, Result, Value};
+use crate::{Error, Result, TextureDescriptor, Value};
 
 const SUSPENDED: u64 = u64::MAX;
 /// In place of a stage, stands for the start of the job.
@@ -52,6 +53,34 @@ pub(super) fn fingerprint(chain: &Definition) -> Option<u128> {
     for buffer in &chain.buffers {
         print.bytes(&buffer.name);
         print.numbers([buffer.bytes()]);
+        if let Some(TextureDescriptor { format, dimension, size, mip_level_count, sample_count }) =
+            buffer.texture
+        {
+            print.bytes(format.to_string());
+            print.numbers(
+                size.into_iter().chain([dimension as u32, mip_level_count, sample_count]).map(u64::from),
+            );
+        }
+    }
+    for (name, sampler) in &chain.samplers {
+        let SamplerSource::Described(own) = sampler else { return None };
+        let modes = own
+            .address_modes
+            .map(|mode| mode as u32)
+            .into_iter()
+            .chain(own.filters().map(|filter| filter as u32));
+        let compare = own.compare.map_or(0, |function| function as u32 + 1);
+        print.bytes(name);
+        print.numbers(
+            modes
+                .chain([
+                    own.lod_min_clamp.to_bits(),
+                    own.lod_max_clamp.to_bits(),
+                    compare,
+                    own.anisotropy_clamp.into(),
+                ])
+                .map(u64::from),
+        );
     }
     for Section { stages, rounds, until } in &chain.sections {
         print.numbers([stages.len() as u64, *rounds]);
@@ -71,10 +100,20 @@ pub(super) fn fingerprint(chain: &Definition) -> Option<u128> {
                 [kind, options.steps.unwrap_or(0), options.in_order.into(), row_len, options.aliases.len()];
             print.numbers(sizes.iter().chain(sides).map(|&size| size as u64));
             print.bytes(kernel.digest().to_le_bytes());
-            let aliases = options.aliases.iter().flat_map(|(variable, buffer)| [variable.as_str(), buffer]);
+            let aliases = options.aliases.iter().flat_map(|alias| [alias.variable.as_str(), &alias.buffer]);
             let names = [options.entry.as_deref().unwrap_or(""), grid.source().unwrap_or(""), rows];
             names.into_iter().chain(aliases).for_each(|name| print.bytes(name));
             settings(&mut print, &options.settings);
+            for (at, alias) in (0..).zip(&options.aliases) {
+                let ranges = match alias.part {
+                    None => continue,
+                    Some(Part::Bytes(bytes)) => vec![bytes],
+                    Some(Part::View { mip_levels, layers }) => vec![mip_levels, layers],
+                };
+                print.numbers(
+                    ranges.into_iter().flat_map(|(start, end)| [at, start, end.unwrap_or(u64::MAX)]),
+                );
+            }
         }
     }
     let mut with_contents = Fingerprint::default();

@@ -7,6 +7,7 @@ use std::time::Duration;
 use super::buffers::{NamedBuffer, Start};
 use super::stage::{Stage, StageWork};
 use super::twin::TwinFn;
+use crate::data::SamplerSource;
 use crate::engine::{RunsOn, Workload};
 use crate::plan::StopTest;
 use crate::util::hash;
@@ -26,6 +27,7 @@ pub(super) struct Definition<'a> {
     /// Without one, it goes by its first kernel's.
     pub name: Option<String>,
     pub buffers: Vec<NamedBuffer<'a>>,
+    pub samplers: Vec<(String, SamplerSource)>,
     pub settings: Vec<(String, Value)>,
     pub sections: Vec<Section<'a>>,
     /// The rounds after which the last test said to stop, or 0 if it did not.
@@ -42,12 +44,14 @@ impl Definition<'_> {
         let Self { buffers, sections, .. } = self;
         let (mut class, mut is_pinned) =
             (0_u64, buffers.iter().any(|buffer| matches!(buffer.start, Start::Device(_))));
+        is_pinned |= self.samplers.iter().any(|(_, sampler)| matches!(sampler, SamplerSource::Lent(_)));
         for section in sections {
             for Stage { work, options } in &section.stages {
                 let StageWork::Kernel(kernel, _) = work else {
                     is_pinned = true;
                     continue;
                 };
+                is_pinned |= !options.app_groups.is_empty();
                 let size =
                     options.steps.unwrap_or(0) as u64 ^ u64::from(section.rounds.leading_zeros()) << 32;
                 class = class.wrapping_mul(31).wrapping_add(kernel.digest() as u64 ^ size);

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::{Arc, OnceLock};
 
-use crate::kernel::{Access, Loops, Options, Program, Source};
+use crate::kernel::{Loops, Options, Program, Resources, Source};
 use crate::memo::Memo;
 use crate::plan::DeviceContext;
 use crate::util::list;
@@ -33,8 +33,8 @@ const MAX_PROGRAMS: usize = 256;
 #[derive(Clone)]
 pub struct Kernel(Arc<Inner>);
 
-/// The engine, the entry point, the guard, the policy and the bits of the overrides.
-type Variant = (u64, String, (bool, Loops), OutOfBounds, Vec<(String, u64)>);
+/// The engine, the entry point, the guard, the policy, the bits of the overrides, and the layout.
+type Variant = (u64, String, (bool, Loops), OutOfBounds, Vec<(String, u64)>, Resources);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Author {
@@ -52,7 +52,10 @@ struct Inner {
     programs: Memo<Variant, Arc<Program>>,
     author: Author,
     #[cfg(feature = "server")]
-    remote: (String, crate::plan::Cached),
+    remote: crate::plan::Cached,
+    /// Its WGSL, unless it has been composed.
+    #[cfg(feature = "server")]
+    wgsl: Option<String>,
 }
 
 /// A compute entry point of a [`Kernel`].
@@ -63,22 +66,6 @@ pub struct EntryPoint {
     pub name: String,
     /// Whether it reads `steps`, and so needs [`Stage::steps`](crate::Stage::steps).
     pub reads_steps: bool,
-}
-
-/// How a [`Kernel`] declares one of its buffers.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Declaration {
-    /// The WGSL type of its scalars, such as `f32`, unless it holds structs.
-    pub scalar: Option<String>,
-    /// Whether its scalars are in threes, as in a `vec3`, each with the room of four.
-    pub in_threes: bool,
-    /// The scalars in each of its vectors, if it is made of vectors.
-    pub vector_width: Option<usize>,
-    /// Its size, unless it has a runtime-sized array.
-    pub fixed_bytes: Option<u64>,
-    /// Whether it is `read_write`.
-    pub writable: bool,
 }
 
 impl Kernel {
@@ -98,16 +85,34 @@ impl Kernel {
         Self::parse(name, wgsl, Author::BuiltIn)
     }
 
+    /// One that has been composed. The `digest` must tell it from any other.
+    #[cfg(any(feature = "wgpu30", feature = "wesl", feature = "naga-oil"))]
+    pub(crate) fn composed(source: Source, digest: u128) -> Self {
+        Self::of(source, digest, Author::User, None)
+    }
+
     fn parse(name: &str, wgsl: &str, author: Author) -> Result<Self> {
-        Ok(Self(Arc::new(Inner {
+        Ok(Self::of(
+            Source::parse(name, wgsl)?,
+            xxhash_rust::xxh3::xxh3_128(wgsl.as_bytes()),
+            author,
+            Some(wgsl),
+        ))
+    }
+
+    #[cfg_attr(not(feature = "server"), expect(unused_variables))]
+    fn of(source: Source, digest: u128, author: Author, wgsl: Option<&str>) -> Self {
+        Self(Arc::new(Inner {
             author,
             #[cfg(feature = "server")]
-            remote: (wgsl.into(), Default::default()),
-            digest: xxhash_rust::xxh3::xxh3_128(wgsl.as_bytes()),
-            source: Source::parse(name, wgsl)?,
+            remote: Default::default(),
+            #[cfg(feature = "server")]
+            wgsl: wgsl.map(Into::into),
+            digest,
+            source,
             looped: OnceLock::new(),
             programs: Memo::with_capacity(MAX_PROGRAMS),
-        })))
+        }))
     }
 
     /// Its compute entry points.
@@ -118,31 +123,22 @@ impl Kernel {
             .collect()
     }
 
-    /// How it declares a buffer. The error for an unknown name lists those that there are.
-    pub fn declaration(&self, variable: &str) -> Result<Declaration> {
-        let found = self.source().variables.iter().find(|found| found.name == variable);
-        let found = found.ok_or_else(|| self.no_such_buffer(variable))?;
-        Ok(Declaration {
-            scalar: found.scalar.clone(),
-            in_threes: found.in_threes,
-            vector_width: found.vector_width,
-            fixed_bytes: found.stride.is_none().then_some(found.least_bytes),
-            writable: found.access == Access::ReadWrite,
-        })
-    }
-
     pub(super) fn digest(&self) -> u128 {
         self.0.digest
     }
 
     #[cfg(feature = "server")]
-    pub(super) fn text(&self) -> &str {
-        &self.0.remote.0
+    /// The name and the WGSL that a server is sent.
+    pub(super) fn for_a_server(&self) -> Result<(String, String)> {
+        match (&self.source().name, &self.0.wgsl) {
+            (name, Some(wgsl)) => Ok((name.clone(), wgsl.clone())),
+            (name, None) => Ok((format!("{name} (as composed)"), self.source().to_wgsl()?)),
+        }
     }
 
     #[cfg(feature = "server")]
     pub(super) fn on_servers(&self) -> &crate::plan::Cached {
-        &self.0.remote.1
+        &self.0.remote
     }
 
     pub(super) fn source(&self) -> &Source {
@@ -150,8 +146,9 @@ impl Kernel {
     }
 
     pub(super) fn no_such_buffer(&self, name: &str) -> Error {
-        let names = list(self.source().variables.iter().map(|variable| &variable.name));
-        Error::input(format!("it declares no buffer `{name}`; its buffers are {names}"))
+        let handles = self.source().handles.iter().map(|handle| &handle.name);
+        let names = list(self.source().variables.iter().map(|variable| &variable.name).chain(handles));
+        Error::input(format!("it declares no variable `{name}`; its variables are {names}"))
             .about(&self.source().name)
     }
 
@@ -188,6 +185,7 @@ impl Kernel {
         (guard, follows_suspendable): (bool, bool),
         out_of_bounds: OutOfBounds,
         overrides: BTreeMap<String, f64>,
+        resources: Resources,
     ) -> Result<Arc<Program>> {
         let (source, actual) = match entry {
             Some(entry) => (self.source(), entry),
@@ -200,7 +198,8 @@ impl Kernel {
             }
             _ => Loops::RunWhole,
         };
-        let variant = (context.engine, actual.to_owned(), (guard, loops), out_of_bounds, bits);
+        let variant =
+            (context.engine, actual.to_owned(), (guard, loops), out_of_bounds, bits, resources.clone());
         self.0.programs.get_or_make(variant, || {
             let options = Options {
                 is_trusted: false,
@@ -211,6 +210,7 @@ impl Kernel {
                 guard,
                 out_of_bounds,
                 loops,
+                resources,
                 built_in: self.0.author == Author::BuiltIn,
                 on_probation: (self.0.author == Author::Client).then_some(self.0.digest),
             };

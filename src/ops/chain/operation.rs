@@ -85,13 +85,18 @@ impl<'a, P> Operation<'a, ChainOutput<P>> for ChainOperation<'a> {
     ) -> Result<()> {
         let (Delivery { offset, fraction, .. }, (buffer, purpose)) =
             (delivery, self.readbacks[&delivery.readback]);
-        let (named, end) = (&self.definition.buffers[buffer], offset + bytes.len() as u64);
+        let (named, start) = (
+            &self.definition.buffers[buffer],
+            if let Purpose::Output { start, .. } = purpose { start } else { 0 },
+        );
+        let (offset, bytes) = named.on_host(start + offset, bytes);
+        let (bytes, end) = (&*bytes, offset + bytes.len() as u64);
         let store = results.output.stores[buffer].as_mut().map_or(&mut [][..], |store| store.bytes_mut());
         match purpose {
-            Purpose::Output { start, row_bytes } => {
-                place(store, start + offset, bytes);
+            Purpose::Output { row_bytes, .. } => {
+                place(store, offset, bytes);
                 if let Some(row) = row_bytes {
-                    let whole_rows = (start + offset) / row * row..named.bytes().min(start + end) / row * row;
+                    let whole_rows = offset / row * row..named.bytes().min(end) / row * row;
                     let block = results.output.final_rows(buffer, whole_rows, fraction);
                     results.mark_finished(block);
                 }

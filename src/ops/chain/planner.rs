@@ -18,7 +18,7 @@ use crate::ops::spmv::SparseBuffers;
 use crate::plan::{GridSource, PlanBuilder, ReadbackId, Region, Restore, ReusedBuffer, Stage, TaskId};
 use crate::splitter::Work;
 use crate::util::hash;
-use crate::{DeviceKind, Error, Result};
+use crate::{DeviceKind, Error, Result, TextureDescriptor};
 
 /// The most that is read back between rounds.
 const MAX_TESTED_BYTES: u64 = 64 << 10;
@@ -103,6 +103,13 @@ impl<'a> Planner<'_, 'a> {
     fn fill_buffers(&mut self) -> Result<()> {
         let device = &self.context.device;
         for buffer in &self.chain.buffers {
+            if let Some(texture) = buffer.texture {
+                let region = self
+                    .fill_texture(buffer, texture)
+                    .map_err(|error| error.about(format_args!("`{}`", buffer.name)))?;
+                self.regions.push(region);
+                continue;
+            }
             let (name, limit) = (&buffer.name, device.limits.binding_bytes);
             if buffer.bytes() > limit && !matches!(buffer.start, Start::Device(_)) {
                 let message = format!(
@@ -132,6 +139,27 @@ impl<'a> Planner<'_, 'a> {
             });
         }
         Ok(())
+    }
+
+    fn fill_texture(&mut self, named: &NamedBuffer<'a>, texture: TextureDescriptor) -> Result<Region> {
+        if let Start::Device(resident) = &named.start {
+            let is_texture = resident.texture == Some(texture);
+            return is_texture
+                .then(|| self.plan.resident(resident))
+                .ok_or_else(|| Error::input("a texture is filled from the host, and not from a buffer"));
+        }
+        self.context.device.check_texture(&texture)?;
+        texture.check_texels(named.bytes(), named.element_name)?;
+        texture.check_depths(named.contents())?;
+        let to = self.plan.texture(texture);
+        match &named.start {
+            Start::Host(contents) => {
+                let contents = Arc::clone(contents);
+                self.plan.upload(to, move |upload| upload.copy_texels(&texture, contents.bytes()));
+            }
+            _ => self.plan.clear(to),
+        }
+        Ok(to)
     }
 
     fn section(&mut self, section: &Section<'a>) -> Result<()> {
@@ -165,6 +193,9 @@ impl<'a> Planner<'_, 'a> {
     fn tested(&self, read_as: &NamedBuffer) -> Result<Region> {
         let (name, at) = (&read_as.name, self.chain.find(&read_as.name)?);
         let buffer = &self.chain.buffers[at];
+        if buffer.texture.is_some() {
+            return Err(Error::input(format!("`{name}` is a texture, and a test reads a buffer")));
+        }
         let (bytes, same_type) = (buffer.bytes(), buffer.element_name == read_as.element_name);
         if !(4..=MAX_TESTED_BYTES).contains(&bytes) || !bytes.is_multiple_of(4) {
             return Err(Error::input(format!(
@@ -197,6 +228,7 @@ impl<'a> Planner<'_, 'a> {
             (grid.counts_invocations(), self.has_suspendable),
             options.out_of_bounds,
             overrides,
+            chain.resources((source, options), &self.context.device).map_err(about_source)?,
         )?;
 
         self.has_suspendable |= program.suspension.is_some();
@@ -245,6 +277,14 @@ impl<'a> Planner<'_, 'a> {
             (self.plan, &self.context.device),
         );
         let mut bindings = bindings.map_err(about_source)?;
+        chain
+            .bind_handles(
+                ((kernel.source(), options), &program),
+                &self.regions,
+                (self.plan, &self.context.device),
+                &mut bindings,
+            )
+            .map_err(about_source)?;
         if let Some(arrays) = &program.large_arrays {
             // A binding cannot be empty.
             bindings
@@ -286,7 +326,7 @@ impl<'a> Planner<'_, 'a> {
             early = self.delivered.get(&buffer).map_or(0, |(end, _)| *end);
             add(self, window);
             // Transfers move whole words, so the odd bytes of a row come with the next band.
-            self.read(buffer, rows as u64 * row_bytes / 4 * 4, Some(row_bytes));
+            self.read(buffer, chain.buffers[buffer].on_device(rows as u64 * row_bytes), Some(row_bytes));
         }
         self.read(buffer, self.regions[buffer].bytes, Some(row_bytes));
         self.early_rows.extend((early > 0).then_some((buffer, early, row_bytes)));
@@ -318,6 +358,9 @@ impl<'a> Planner<'_, 'a> {
     fn grid_source(&self, name: &str, invocations: bool) -> Result<GridSource> {
         let at = self.chain.find(name)?;
         let buffer = &self.chain.buffers[at];
+        if buffer.texture.is_some() {
+            return Err(Error::input(format!("`{name}` is a texture, and a grid is read from a buffer")));
+        }
         if ![4, 8, 12].contains(&buffer.bytes()) || buffer.scalar().is_some_and(|scalar| scalar != "u32") {
             return Err(Error::input(format!(
                 "a grid is 1 to 3 of u32, but `{name}` has {} of {}",
@@ -348,6 +391,8 @@ impl<'a> Planner<'_, 'a> {
             options.max_steps.unwrap_or(if device.may_cap_loops() { CAPPED_MAX_STEPS } else { usize::MAX });
         let invocations: u32 = program.workgroup_size.iter().product();
         Stage {
+            resources: bindings.resources.clone(),
+            written_resources: bindings.written_resources.clone(),
             max_steps: max_steps.clamp(1, steps as usize) as u32,
             wave,
             weight: f64::from(workgroups) * f64::from(steps) * f64::from(invocations),
@@ -412,6 +457,9 @@ impl<'a> Planner<'_, 'a> {
         if let Some((every, names)) = &self.chain.snapshots {
             for name in names {
                 let buffer = self.chain.find(name)?;
+                if let Start::Device(resident) = &self.chain.buffers[buffer].start {
+                    resident.check_transfer(false)?;
+                }
                 let readback = self.plan.read_periodically(self.regions[buffer], every.as_secs_f64());
                 self.readbacks.insert(readback, (buffer, Purpose::Snapshot));
             }

@@ -4,11 +4,14 @@ use super::buffers::{NamedBuffer, Start, Store};
 use super::definition::{Definition, Section};
 use super::grid::Grid;
 use super::outputs::ChainOutput;
-use super::stage::{BuiltIn, StageWork};
+use super::stage::{Alias, BuiltIn, Part as BoundPart, StageWork};
 use super::{Kernel, Stage};
 use crate::client::{Client, ServerReply, unexpected_reply};
+use crate::data::SamplerSource;
 use crate::job::{Remote, Results};
-use crate::protocol::{self, Element, Part, Payload, Request, Settings, Size, Slot, Source, milliseconds};
+use crate::protocol::{
+    self, Bound, Element, Part, Payload, Request, Settings, Size, Slot, Source, milliseconds,
+};
 use crate::{Error, Result};
 
 impl NamedBuffer<'_> {
@@ -33,10 +36,12 @@ impl NamedBuffer<'_> {
 
 impl Kernel {
     fn handle(&self, client: &Client) -> Result<u64> {
-        client.copy_of(self.on_servers(), |payload| {
-            let wgsl = payload.add("", self.text().as_bytes());
-            move |handle| Request::Kernel { handle, name: self.source().name.clone(), wgsl }
-        })
+        let make = || {
+            let ((name, wgsl), mut payload) = (self.for_a_server()?, Payload::default());
+            let wgsl = payload.add("", wgsl.into_bytes());
+            client.make(|handle| Request::Kernel { handle, name, wgsl }, &payload, 0)
+        };
+        self.on_servers().get_or_make(client.engine, make).map(|copy| copy.id)
     }
 }
 
@@ -69,14 +74,35 @@ impl Definition<'_> {
         };
         // The server sees only scalars, and so cannot tell whether whole elements line up.
         for variable in &kernel.source().variables {
-            let alias = options.aliases.iter().rfind(|(own, _)| *own == variable.name);
-            let buffer =
-                self.find(alias.map_or(&variable.name, |(_, buffer)| buffer)).map(|at| &self.buffers[at]);
-            if let Some(buffer) = buffer.ok().filter(|buffer| buffer.scalars(1) > 1 && buffer.len > 0) {
+            let whole = self
+                .given((kernel.source(), options), &variable.name, None)?
+                .filter(|(_, part)| part.is_none());
+            let buffer = whole.and_then(|(name, _)| Some(&self.buffers[self.find(name).ok()?]));
+            if let Some(buffer) = buffer.filter(|buffer| buffer.scalars(1) > 1 && buffer.len > 0) {
                 buffer
-                    .check(variable, &client.devices[0])
+                    .check(variable, 0..buffer.bytes(), &client.devices[0])
                     .map_err(|error| error.about(&kernel.source().name))?;
             }
+        }
+        if !options.app_groups.is_empty() {
+            return Err(crate::plan::foreign_buffer());
+        }
+        // A variable's last binding counts, by whichever of its names.
+        let mut bind = std::collections::BTreeMap::new();
+        for Alias { variable, buffer, part } in &options.aliases {
+            let source = kernel.source();
+            bind.retain(|other: &String, _| {
+                !source.is_called(other, variable) && !source.is_called(variable, other)
+            });
+            let slot = buffer.clone();
+            bind.insert(
+                variable.clone(),
+                match *part {
+                    None => Bound::Whole(slot),
+                    Some(BoundPart::Bytes(bytes)) => Bound::Range { slot, bytes },
+                    Some(BoundPart::View { mip_levels, layers }) => Bound::View { slot, mip_levels, layers },
+                },
+            );
         }
         let sizes = |sides: &[usize]| sides.iter().copied().map(Size::Fixed).collect();
         let grid = match grid {
@@ -92,7 +118,7 @@ impl Definition<'_> {
             kernel: Some(kernel.handle(client)?),
             grid: Some(grid),
             entry: options.entry.clone(),
-            bind: options.aliases.iter().cloned().collect(),
+            bind,
             set: Settings::of(&options.settings),
             steps: options.steps.map(Size::Fixed),
             max_steps: options.max_steps,
@@ -129,6 +155,7 @@ impl<P> Remote<ChainOutput<P>> for Definition<'_> {
                 length,
                 from,
                 returned: named.new_store.is_some(),
+                texture: named.texture,
             })
         };
         let section = |section: &Section| {
@@ -137,9 +164,14 @@ impl<P> Remote<ChainOutput<P>> for Definition<'_> {
                 rounds: section.rounds,
             })
         };
+        let sampler = |(name, sampler): &(String, SamplerSource)| match sampler {
+            SamplerSource::Described(descriptor) => Ok((name.clone(), *descriptor)),
+            SamplerSource::Lent(_) => Err(crate::plan::foreign_buffer()),
+        };
         let snapshots = self.snapshots.clone();
         Ok(Request::Chain(protocol::Chain {
             buffers: self.buffers.iter().map(&mut slot).collect::<Result<_>>()?,
+            samplers: self.samplers.iter().map(sampler).collect::<Result<_>>()?,
             set: Settings::of(&self.settings),
             sections: self.sections.iter().map(section).collect::<Result<_>>()?,
             snapshots: snapshots

@@ -2,7 +2,7 @@
 
 use super::Kernel;
 use crate::Result;
-use crate::kernel::{Access, Needs, Variable};
+use crate::kernel::{Access, HandleVariable, Needs, Unsuspended, Variable};
 
 /// What an entry point needs, from [`Kernel::check`].
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -10,8 +10,10 @@ use crate::kernel::{Access, Needs, Variable};
 pub struct Requirements {
     /// Its `@workgroup_size`. A side is `None` if it is an override, and some override has yet to be set.
     pub workgroup_size: [Option<u32>; 3],
-    /// The buffers that it uses, by group and binding.
+    /// The buffers, textures and samplers that it uses, by group and binding.
     pub bindings: Vec<Binding>,
+    /// The name and the type of its `var<immediate>`.
+    pub immediates: Option<(String, String)>,
     /// The `wgpu::Features` that the device must have, by name.
     pub features: Vec<&'static str>,
     /// The loops that may run long, and that cannot always be suspended. A workgroup may have to finish these in one submission.
@@ -22,13 +24,15 @@ pub struct Requirements {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct UnsuspendedLoop {
+    /// The file that it is in.
+    pub file: String,
     /// The line in which it starts, from 1.
     pub line: u32,
     /// Why it cannot.
     pub reason: &'static str,
 }
 
-/// A buffer that an entry point uses.
+/// A buffer, a texture or a sampler that an entry point uses.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Binding {
@@ -38,11 +42,11 @@ pub struct Binding {
     pub group: u32,
     /// Its `@binding`.
     pub binding: u32,
-    /// Its address space and access, as in WGSL: `uniform`, `storage, read` or `storage, read_write`.
+    /// Its address space and access, as in WGSL: `uniform`, `storage, read`, `storage, read_write` or `handle`.
     pub address_space: &'static str,
     /// Its type, as in WGSL.
     pub type_name: String,
-    /// The size of the smallest buffer that it can be given.
+    /// The size of the smallest buffer that it can be given, or 0 for a handle.
     pub min_bytes: u64,
 }
 
@@ -62,18 +66,34 @@ impl Kernel {
     /// ```
     pub fn check(&self, entry: Option<&str>) -> Result<Requirements> {
         let nest = (entry.is_none() && self.entry_points().is_empty()).then(|| self.looped().ok()).flatten();
-        let Needs { workgroup_size, variables, features, unsuspended } = match nest {
+        let Needs { workgroup_size, variables, handles, features, unsuspended } = match nest {
             Some((source, entry)) => source.needs(entry)?,
             None => self.source().needs(self.entry(entry)?)?,
         };
         // A loop nest has a uniform that the kernel does not declare.
         let is_declared =
             |variable: &Variable| self.source().variables.iter().any(|own| own.name == variable.name);
-        let mut bindings: Vec<_> = variables.into_iter().filter(is_declared).map(Binding::of).collect();
+        let immediates = variables
+            .iter()
+            .find(|own| own.is_immediate)
+            .map(|own| (own.name.clone(), own.type_name.clone()));
+        let buffers =
+            variables.into_iter().filter(|own| is_declared(own) && !own.is_immediate).map(Binding::of);
+        let handle = |HandleVariable { name, group, binding, type_name, .. }| Binding {
+            name,
+            group,
+            binding,
+            address_space: "handle",
+            type_name,
+            min_bytes: 0,
+        };
+        let mut bindings: Vec<_> = buffers.chain(handles.into_iter().map(handle)).collect();
         bindings.sort_by_key(|binding| (binding.group, binding.binding));
-        let unsuspended_loops =
-            unsuspended.into_iter().map(|(line, reason)| UnsuspendedLoop { line, reason }).collect();
-        Ok(Requirements { workgroup_size, bindings, features, unsuspended_loops })
+        let unsuspended_loops = unsuspended
+            .into_iter()
+            .map(|Unsuspended { file, line, reason }| UnsuspendedLoop { file, line, reason })
+            .collect();
+        Ok(Requirements { workgroup_size, bindings, immediates, features, unsuspended_loops })
     }
 }
 

@@ -1,6 +1,10 @@
+use std::ops::{Bound, RangeBounds};
+use std::sync::Arc;
+
 use super::Kernel;
 use super::grid::Grid;
 use crate::ops::{matmul, spmv};
+use crate::plan::Resident;
 use crate::{Buffer, Matmul, MatrixView, OutOfBounds, Result, Spmv, Value};
 
 /// One link of a [`Chain`](crate::Chain): a [`Kernel`] over a grid, or a built-in operation.
@@ -36,8 +40,8 @@ impl BuiltIn {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(super) struct StageOptions {
     pub entry: Option<String>,
-    /// Each a variable, and the chain's buffer for it.
-    pub aliases: Vec<(String, String)>,
+    pub aliases: Vec<Alias>,
+    pub app_groups: Vec<LentGroup>,
     pub settings: Vec<(String, Value)>,
     pub steps: Option<usize>,
     pub max_steps: Option<usize>,
@@ -45,6 +49,44 @@ pub(super) struct StageOptions {
     pub out_of_bounds: OutOfBounds,
     /// A buffer, and the elements in one of its rows.
     pub rows: Option<(String, usize)>,
+}
+
+/// A variable, and what the chain has for it.
+#[derive(Clone, Debug, PartialEq)]
+pub(super) struct Alias {
+    pub variable: String,
+    pub buffer: String,
+    pub part: Option<Part>,
+}
+
+/// A part of a buffer or of a texture. Each range is a start and an end, which is `None` for all the rest.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Part {
+    Bytes((u64, Option<u64>)),
+    View { mip_levels: (u64, Option<u64>), layers: (u64, Option<u64>) },
+}
+
+fn ends<T: Copy + Into<u64>>(range: impl RangeBounds<T>) -> (u64, Option<u64>) {
+    let start = match range.start_bound().map(|&start| start.into()) {
+        Bound::Included(start) => start,
+        Bound::Excluded(start) => start.saturating_add(1),
+        Bound::Unbounded => 0,
+    };
+    let end = match range.end_bound().map(|&end| end.into()) {
+        Bound::Included(end) => Some(end.saturating_add(1)),
+        Bound::Excluded(end) => Some(end),
+        Bound::Unbounded => None,
+    };
+    (start, end)
+}
+
+/// One of the application's bind groups, as a stage sets it.
+#[derive(Clone, Debug, PartialEq)]
+pub(super) struct LentGroup {
+    pub index: u32,
+    pub group: Arc<Resident>,
+    pub layout: Arc<Resident>,
+    pub offsets: Vec<u32>,
 }
 
 impl StageOptions {
@@ -95,9 +137,48 @@ impl Stage {
         self
     }
 
-    /// Gives a variable one of the chain's buffers other than the one with its own name.
-    pub fn bind(mut self, variable: &str, buffer: &str) -> Self {
-        self.options.aliases.push((variable.into(), buffer.into()));
+    /// Gives a variable one of the chain's buffers, textures or samplers other than the one with its own name. The variable
+    /// may be named by its `GROUP:BINDING`, such as `0:1`.
+    pub fn bind(self, variable: &str, buffer: &str) -> Self {
+        self.bind_part(variable, buffer, None)
+    }
+
+    /// Gives a variable a range of the bytes of one of the chain's buffers. It must start at a multiple of the device's
+    /// offset alignment, which is at most 256.
+    pub fn bind_range(self, variable: &str, buffer: &str, bytes: impl RangeBounds<u64>) -> Self {
+        self.bind_part(variable, buffer, Some(Part::Bytes(ends(bytes))))
+    }
+
+    /// Gives a variable a view of some mip levels and layers of one of the chain's textures. Without this it gets all
+    /// of them, or for a storage texture, the first mip level.
+    pub fn bind_view(
+        self,
+        variable: &str,
+        texture: &str,
+        mip_levels: impl RangeBounds<u32>,
+        layers: impl RangeBounds<u32>,
+    ) -> Self {
+        self.bind_part(
+            variable,
+            texture,
+            Some(Part::View { mip_levels: ends(mip_levels), layers: ends(layers) }),
+        )
+    }
+
+    pub(crate) fn bind_part(mut self, variable: &str, buffer: &str, part: Option<Part>) -> Self {
+        self.options.aliases.push(Alias { variable: variable.into(), buffer: buffer.into(), part });
+        self
+    }
+
+    #[cfg(feature = "wgpu30")]
+    pub(crate) fn with_app_group(
+        mut self,
+        index: u32,
+        [group, layout]: [Arc<Resident>; 2],
+        offsets: &[u32],
+    ) -> Self {
+        self.options.app_groups.retain(|other| other.index != index);
+        self.options.app_groups.push(LentGroup { index, group, layout, offsets: offsets.into() });
         self
     }
 

@@ -6,6 +6,7 @@ use std::collections::{BTreeSet, HashMap};
 use naga::valid::FunctionInfo;
 use naga::{AddressSpace, Expression, Function, Module, ScalarKind, Statement};
 
+use crate::kernel::handles::is_handle;
 use crate::kernel::operands;
 
 /// The arguments that a function's result depends on, if it has no branch, no variable, no index to check and no way to
@@ -36,7 +37,11 @@ pub(super) fn arguments_of_result(
         match *expression {
             Expression::GlobalVariable(global)
                 if module.global_variables[global].space == AddressSpace::Uniform => {}
-            Expression::FunctionArgument(at) if inner(value).pointer_space().is_none() => _ = own.insert(at),
+            Expression::FunctionArgument(at)
+                if inner(value).pointer_space().is_none() && !is_handle(inner(value)) =>
+            {
+                _ = own.insert(at)
+            }
             Expression::GlobalVariable(_)
             | Expression::FunctionArgument(_)
             | Expression::LocalVariable(_)

@@ -9,7 +9,9 @@ use naga::{
 
 use super::fault::Fault;
 use super::fault::Version;
+use super::textures::Texel;
 use super::{Copied, Copier};
+use crate::kernel::handles::is_handle;
 use crate::kernel::operands::{self, root};
 use crate::kernel::passes::builder::{Builder, Value};
 use crate::kernel::sites::Site;
@@ -49,12 +51,13 @@ impl<'a> Copier<'a> {
         match self.original.expressions[original] {
             Expression::Access { base, .. } | Expression::AccessIndex { base, .. } => {
                 let outside = self.check(original, base, to);
-                if self.inner(base).pointer_space().is_some() {
+                if self.inner(base).pointer_space().is_some() || is_handle(self.inner(base)) {
                     copy.address = Fault::first([operands[0].address, outside], to);
-                    // naga does not clamp the index of a uniform, and FXC refuses one that it can see to be too large.
-                    let is_uniform = self.inner(base).pointer_space() == Some(naga::AddressSpace::Uniform);
+                    // naga does not clamp the index of a uniform or of a binding array, and FXC refuses one that it can see to be too large.
+                    let needs_clamp =
+                        matches!(self.inner(base).pointer_space(), None | Some(naga::AddressSpace::Uniform));
                     if let (Some(fault), Expression::Access { index, .. }) =
-                        (outside.filter(|_| is_uniform), &self.original.expressions[original])
+                        (outside.filter(|_| needs_clamp), &self.original.expressions[original])
                     {
                         let first = to.given(Expression::ZeroValue(self.type_of(*index)));
                         let index = to.select(fault.has_failed, first, operands[1].value);
@@ -71,7 +74,16 @@ impl<'a> Copier<'a> {
                 own = operands[0].address;
                 reads.push(self.in_variable(pointer, to));
             }
-            Expression::CooperativeLoad { .. } => own = operands[0].address,
+            Expression::CooperativeLoad { .. } | Expression::ImageQuery { .. } => own = operands[0].address,
+            Expression::ImageSample { .. } => {
+                own = Fault::first([operands[0].address, operands[1].address], to)
+            }
+            Expression::ImageLoad { image, coordinate, array_index, sample, level } => {
+                let is_inside =
+                    self.is_in_texture(Texel { image, coordinate, array_index, level, sample }, to);
+                let zero = to.given(Expression::ZeroValue(self.type_of(original)));
+                (own, copy.value) = (operands[0].address, to.select(is_inside, value, zero));
+            }
             // `false & v` and `true | v` do not depend on `v`.
             Expression::Binary { op: op @ (And | LogicalAnd | InclusiveOr | LogicalOr), left, .. }
                 if *self.inner(left) == TypeInner::Scalar(naga::Scalar::BOOL) =>
@@ -138,7 +150,12 @@ impl<'a> Copier<'a> {
                 }
                 Expression::Access { .. } | Expression::AccessIndex { .. } => return true,
                 Expression::Load { pointer } => value = pointer,
-                Expression::FunctionArgument(_) => return self.inner(value).pointer_space().is_some(),
+                Expression::ImageLoad { image, .. }
+                | Expression::ImageSample { image, .. }
+                | Expression::ImageQuery { image, .. } => value = image,
+                Expression::FunctionArgument(_) => {
+                    return self.inner(value).pointer_space().is_some() || is_handle(self.inner(value));
+                }
                 ref other => return matches!(other, Expression::CooperativeLoad { .. }),
             }
         };
@@ -158,6 +175,8 @@ impl<'a> Copier<'a> {
             (&Expression::Access { index, .. }, Ok(IndexableLength::Known(length))) => {
                 !self.ranges.is_below(index, length)
             }
+            // Only the application knows the length of a binding array in one of its own groups.
+            (_, Ok(IndexableLength::Dynamic)) if is_handle(self.inner(base)) => false,
             (&Expression::Access { index, .. }, Ok(IndexableLength::Dynamic)) => {
                 !self.ranges.is_within(index, base)
             }
@@ -207,7 +226,13 @@ impl<'a> Copier<'a> {
                 (cast(index, ScalarKind::Uint, Some(4)), cast(length, ScalarKind::Uint, Some(scalar.width)));
         }
         let code = Site::code(self.round.sites.len(), buffer);
+        let variable = match self.original.expressions[root(&self.original.expressions, base)] {
+            Expression::GlobalVariable(global) => self.module.global_variables[global].name.clone(),
+            Expression::LocalVariable(local) => self.original.local_variables[local].name.clone(),
+            _ => None,
+        };
         self.round.sites.push(Site {
+            variable: variable.unwrap_or_else(|| "an array".into()),
             span: self.original.expressions.get_span(access),
             is_signed,
             fixed_length,

@@ -24,7 +24,7 @@ impl Copier<'_> {
             | Break
             | Continue
             | Return { .. } => true,
-            other => matches!(other, Store { .. } | Atomic { .. }),
+            other => matches!(other, Store { .. } | Atomic { .. } | ImageStore { .. } | ImageAtomic { .. }),
         })
     }
 

@@ -12,6 +12,7 @@ mod expressions;
 mod fault;
 mod loops;
 mod statements;
+mod textures;
 mod tracking;
 mod variables;
 
@@ -81,7 +82,7 @@ struct Copied {
     value: Value,
     /// A failed read that it, or an index in it, was computed from.
     read: Option<Fault>,
-    /// For a pointer, an index in it that is out of bounds.
+    /// For a pointer or an element of a binding array, an index in it that is out of bounds.
     address: Option<Fault>,
 }
 
@@ -154,7 +155,9 @@ impl BoundsChecks {
             rounds += 1;
             shadowed = round.shadowed.filter(|_| rounds < MAX_ROUNDS);
         };
-        if round.sites.is_empty() {
+        if round.sites.is_empty()
+            && module.global_variables.iter().all(|(_, own)| own.space != AddressSpace::Handle)
+        {
             return Checked::default();
         }
         crate::kernel::statements::functions(module)

@@ -3,6 +3,7 @@
 use naga::{BinaryOperator, Block, Expression, Function, Handle, Span, Statement, SwitchCase};
 
 use super::fault::{Fault, Shadowed};
+use super::textures::Texel;
 use super::{Copied, Copier};
 use crate::AccessKind;
 use crate::kernel::operands;
@@ -52,6 +53,23 @@ impl Copier<'_> {
                 let value = self.copied(value, to);
                 self.remember(Shadowed::Result(self.number), value.read, to);
                 Statement::Return { value: Some(value.value) }
+            }
+            Statement::ImageStore { image, coordinate, array_index, .. }
+            | Statement::ImageAtomic { image, coordinate, array_index, .. } => {
+                let is_inside = self
+                    .is_in_texture(Texel { image, coordinate, array_index, level: None, sample: None }, to);
+                let faults: Vec<_> = [image, coordinate]
+                    .into_iter()
+                    .chain(array_index)
+                    .map(|own| self.copied(own, to).read)
+                    .collect();
+                self.report(faults, to);
+                // The other operands are copied out here, where later statements can use them too.
+                operands::of_statement(&mut statement.clone())
+                    .0
+                    .into_iter()
+                    .for_each(|own| _ = self.copied(*own, to));
+                return to.when(is_inside, |inside| self.other(statement.clone(), span, inside));
             }
             _ => return self.other(statement.clone(), span, to),
         };
@@ -143,8 +161,8 @@ impl Copier<'_> {
     /// An atomic, a subgroup operation, or any other statement without blocks. It uses all its operands.
     fn other(&mut self, mut statement: Statement, span: Span, to: &mut Builder) {
         let kind = match statement {
-            Statement::Atomic { .. } => AccessKind::Atomic,
-            Statement::CooperativeStore { .. } => AccessKind::Write,
+            Statement::Atomic { .. } | Statement::ImageAtomic { .. } => AccessKind::Atomic,
+            Statement::CooperativeStore { .. } | Statement::ImageStore { .. } => AccessKind::Write,
             _ => AccessKind::Read,
         };
         let ((operands, result), mut faults, mut address) =
@@ -161,7 +179,11 @@ impl Copier<'_> {
         faults.push(self.of_kind(address, kind, to));
         self.report(faults, to);
         // The other statements with pointers must be run by all invocations together.
-        let (original, value) = match (address.filter(|_| kind == AccessKind::Atomic), result) {
+        let (original, value) = match (
+            address
+                .filter(|_| kind == AccessKind::Atomic || matches!(statement, Statement::ImageStore { .. })),
+            result,
+        ) {
             (dropped_after, None) => return push_unless(dropped_after, statement, span, to),
             (Some(fault), Some((original, value))) => {
                 let run = |inside: &mut Builder| {

@@ -21,6 +21,7 @@ const SHORT_LOOP: u64 = 1 << 14;
 /// A unit of cost is about one arithmetic instruction.
 const MATH: u64 = 4;
 const STORAGE_ACCESS: u64 = 16;
+const SAMPLE: u64 = 32;
 const ATOMIC: u64 = 64;
 
 #[derive(Clone, Copy, Default)]
@@ -191,6 +192,8 @@ impl<'a> Costs<'a> {
             Statement::Emit(ref range) => {
                 let one = |value| match self.function.expressions[value] {
                     Expression::Load { pointer } => self.access(pointer),
+                    Expression::ImageLoad { .. } => Facts::costing(STORAGE_ACCESS),
+                    Expression::ImageSample { .. } => Facts::costing(SAMPLE),
                     Expression::Math { .. }
                     | Expression::Binary { op: BinaryOperator::Divide | BinaryOperator::Modulo, .. } => {
                         Facts::costing(MATH)
@@ -208,6 +211,8 @@ impl<'a> Costs<'a> {
             },
             Statement::Call { function, .. } => self.callees[function.index()],
             Statement::Store { pointer, .. } => Facts { reads_atomic: false, ..self.access(pointer) },
+            Statement::ImageStore { .. } => Facts::costing(STORAGE_ACCESS),
+            Statement::ImageAtomic { .. } => Facts::costing(ATOMIC),
             Statement::Atomic { pointer, result, .. } => {
                 let access = self.access(pointer);
                 Facts {

@@ -11,6 +11,7 @@ use naga::{
 };
 
 use super::costs::Costs;
+use crate::kernel::handles::HandleVariable;
 use crate::kernel::operands::{listed, root};
 
 type Value = Handle<Expression>;
@@ -81,10 +82,12 @@ impl Analysis<'_> {
                 self.is_an_id(&argument.binding) || self.is_strict && argument.binding.is_none()
             }
             Expression::GlobalVariable(global) => {
-                let space = self.module.global_variables[global].space;
-                self.is_strict
-                    && ![AddressSpace::Uniform, AddressSpace::Storage { access: StorageAccess::LOAD }]
-                        .contains(&space)
+                let global = &self.module.global_variables[global];
+                let is_constant =
+                    [AddressSpace::Uniform, AddressSpace::Storage { access: StorageAccess::LOAD }]
+                        .contains(&global.space)
+                        || HandleVariable::of(self.module, global).is_some_and(|handle| !handle.is_written());
+                self.is_strict && !is_constant
             }
             Expression::CallResult(_) | Expression::AtomicResult { .. } => self.is_strict,
             Expression::SubgroupBallotResult | Expression::SubgroupOperationResult { .. }

@@ -12,6 +12,7 @@ use naga::{
 };
 
 use super::liveness::{Liveness, Variable};
+use crate::kernel::handles::is_handle;
 use crate::kernel::operands::{listed, of_expression, of_statement, root};
 use crate::kernel::passes::builder::{Builder, Value};
 use crate::kernel::statements::{all_in, inner_blocks};
@@ -49,7 +50,9 @@ impl<'a> Values<'a> {
                 Expression::Load { pointer } => {
                     info[pointer].ty.inner_with(&module.types).pointer_space() == Some(AddressSpace::Uniform)
                 }
-                Expression::CallResult(_)
+                Expression::ImageLoad { .. }
+                | Expression::ImageSample { .. }
+                | Expression::CallResult(_)
                 | Expression::AtomicResult { .. }
                 | Expression::WorkGroupUniformLoadResult { .. }
                 | Expression::SubgroupBallotResult
@@ -198,8 +201,10 @@ impl<'a> Values<'a> {
         }
     }
 
+    /// Textures and samplers count as pointers, as no variable can hold those either.
     fn is_pointer(&self, value: Value) -> bool {
-        self.info[value].ty.inner_with(&self.module.types).pointer_space().is_some()
+        let ty = self.info[value].ty.inner_with(&self.module.types);
+        ty.pointer_space().is_some() || is_handle(ty)
     }
 
     /// A copy of a statement without its inner blocks, and the result that must be defined once that has been pushed.

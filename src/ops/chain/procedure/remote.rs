@@ -95,6 +95,7 @@ impl Procedure {
                 length: None,
                 from: Some(Source::Array(array)),
                 returned: false,
+                texture: None,
             }
         };
         Ok(protocol::Procedure {

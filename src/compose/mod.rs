@@ -1,0 +1,14 @@
+//! Shaders as projects keep them: in several files, with imports and conditions.
+
+#[cfg(any(feature = "naga-oil", feature = "wesl"))]
+mod align;
+mod composer;
+#[cfg(any(feature = "naga-oil", feature = "wesl"))]
+mod files;
+#[cfg(feature = "naga-oil")]
+mod oil;
+mod settings;
+#[cfg(feature = "wesl")]
+mod wesl;
+
+pub use composer::Composer;

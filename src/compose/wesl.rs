@@ -1,0 +1,250 @@
+//! WESL's `import` and `@if`.
+
+use std::borrow::Cow;
+use std::cell::RefCell;
+use std::collections::{HashMap, HashSet};
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use wesl::syntax::{Attribute, CompoundStatement, GlobalDeclaration, PathOrigin, Statement, TranslationUnit};
+use wesl::{CompileOptions, Features, Mangler, ModulePath, ResolveError, Resolver};
+
+use super::align::{Token, align};
+use super::files::{digest, folder_of, refusal};
+use super::settings::Settings;
+use crate::formats::read_text;
+use crate::kernel::{MARKERS, Source, SourceMap, Text, screen, tokens};
+use crate::{Kernel, Result};
+
+/// The module that has the values which are defined, as in Bevy.
+const CONSTANTS: &str = "constants";
+
+struct Modules<'s> {
+    settings: &'s Settings,
+    /// The folders to look in. The first is the root of the shader's own package.
+    folders: Vec<PathBuf>,
+    /// The name and the text of each file that has been read. The first is the shader.
+    files: RefCell<Vec<(String, String)>>,
+    /// Their numbers. Several paths of modules can lead to one file.
+    by_file: RefCell<HashMap<PathBuf, usize>>,
+    by_module: RefCell<HashMap<ModulePath, usize>>,
+}
+
+pub(super) fn load(path: &Path, text: &str, settings: &Settings) -> Result<Kernel> {
+    let (name, whole) = (path.display().to_string(), path.canonicalize().unwrap_or(path.into()));
+    let text = screen(&name, text)?;
+    let within = |folder: &PathBuf| {
+        Some((folder.clone(), whole.strip_prefix(folder.canonicalize().ok()?).ok()?.to_owned()))
+    };
+    let beside = (folder_of(path).into(), path.file_name().unwrap_or_default().into());
+    let (package, relative) = settings
+        .folders
+        .iter()
+        .filter_map(within)
+        .min_by_key(|(_, rest)| rest.iter().count())
+        .unwrap_or(beside);
+    let root = ModulePath::new(
+        PathOrigin::Absolute,
+        relative.with_extension("").iter().map(|part| part.to_string_lossy().into()).collect(),
+    );
+    let modules = Modules {
+        settings,
+        folders: [package]
+            .into_iter()
+            .chain(settings.folders.iter().cloned())
+            .chain([folder_of(path).into()])
+            .collect(),
+        files: RefCell::new(vec![(name.clone(), text.clone())]),
+        by_file: RefCell::new([(whole, 0)].into()),
+        by_module: RefCell::new([(root.clone(), 0)].into()),
+    };
+
+    let flags =
+        settings.defines.iter().map(|(name, value)| (name.clone(), (value != "false").into())).collect();
+    let own = text.parse::<TranslationUnit>().unwrap_or_default().global_declarations;
+    let keep = own.iter().filter(|own| !is_of_another_stage(own)).filter_map(|own| name_of(own)).collect();
+    // naga validates the result, and knows more of wgpu's extensions.
+    let options = CompileOptions {
+        validate: false,
+        keep: Some(keep),
+        features: Features { flags, ..Default::default() },
+        ..Default::default()
+    };
+    let mut unit = wesl::compile_sourcemap(&root, &modules, &modules, &options)
+        .map_err(|error| refusal(&error.to_string()))?
+        .syntax;
+    let mut seen = HashSet::new();
+    unit.global_declarations.retain(|own| seen.insert(own.to_string()));
+
+    let (wgsl, mut map) =
+        (unit.to_string(), SourceMap { files: modules.files.take(), ..SourceMap::default() });
+    let composed: Vec<_> = tokens(&wgsl).collect();
+    let mut rest = &composed[..];
+    for declaration in &unit.global_declarations {
+        let (Some(name), own) = (name_of(declaration), take(&mut rest, &declaration.to_string())) else {
+            continue;
+        };
+        let file = name
+            .split_once(MARKERS[0])
+            .and_then(|(_, file)| file.parse().ok())
+            .filter(|&file| file < map.files.len())
+            .unwrap_or(0);
+        align(&mut map, own, file, declaration.span().range());
+        if let GlobalDeclaration::Function(function) = declaration.node() {
+            let (mut parts, mut own) = (Vec::new(), own);
+            list_parts(&function.body, &mut parts);
+            for (text, range) in parts {
+                // The next part may be inside this one, so the search goes on from just after its start.
+                let found = take(&mut &own[..], &text);
+                align(&mut map, found, file, range);
+                own =
+                    &own[found.first().map_or(0, |first| own.partition_point(|token| token.0 <= first.0))..];
+            }
+        }
+    }
+    let digest = digest(&map.files, settings);
+    Ok(Kernel::composed(Source::parse_text(Text { file: name, wgsl, map: Some(Arc::new(map)) })?, digest))
+}
+
+fn is_of_another_stage(declaration: &GlobalDeclaration) -> bool {
+    let is_stage = |attribute: &Attribute| matches!(attribute, Attribute::Vertex | Attribute::Fragment);
+    matches!(declaration, GlobalDeclaration::Function(own) if own.attributes.iter().any(|own| is_stage(own)))
+}
+
+fn name_of(declaration: &GlobalDeclaration) -> Option<String> {
+    match declaration {
+        GlobalDeclaration::Declaration(own) => Some(own.ident.to_string()),
+        GlobalDeclaration::TypeAlias(own) => Some(own.ident.to_string()),
+        GlobalDeclaration::Struct(own) => Some(own.ident.to_string()),
+        GlobalDeclaration::Function(own) => Some(own.ident.to_string()),
+        _ => None,
+    }
+}
+
+/// The first run of tokens that spells a text. `rest` then starts after it.
+fn take<'c, 't>(rest: &mut &'c [Token<'t>], text: &str) -> &'c [Token<'t>] {
+    let wanted: Vec<_> = tokens(text).map(|(_, token)| token).collect();
+    let spells = |run: &[Token]| run.iter().map(|(_, token)| token).eq(&wanted);
+    let Some(start) = rest.windows(wanted.len().max(1)).position(spells) else { return &[] };
+    &rest.split_off(..start + wanted.len()).unwrap_or_default()[start..]
+}
+
+/// The statements that the conditions have left, and the expressions that follow an inner block. Each has its text and its
+/// place in its file, and comes before those inside it.
+fn list_parts(block: &CompoundStatement, parts: &mut Vec<(String, Range<usize>)>) {
+    for statement in block.statements.iter().filter(|own| !matches!(own.node(), Statement::Void)) {
+        parts.push((statement.to_string(), statement.span().range()));
+        match statement.node() {
+            Statement::Compound(inner) => list_parts(inner, parts),
+            Statement::For(own) => list_parts(&own.body, parts),
+            Statement::While(own) => list_parts(&own.body, parts),
+            Statement::Switch(own) => own.clauses.iter().for_each(|clause| list_parts(&clause.body, parts)),
+            Statement::If(own) => {
+                list_parts(&own.if_clause.body, parts);
+                for clause in &own.else_if_clauses {
+                    parts.push((format!("{} {{", clause.expression), clause.expression.span().range()));
+                    list_parts(&clause.body, parts);
+                }
+                own.else_clause.iter().for_each(|clause| list_parts(&clause.body, parts));
+            }
+            Statement::Loop(own) => {
+                list_parts(&own.body, parts);
+                if let Some(continuing) = &own.continuing {
+                    list_parts(&continuing.body, parts);
+                    let last = continuing.break_if.iter().map(|last| &last.expression);
+                    parts.extend(last.map(|last| (format!("{last};"), last.span().range())));
+                }
+            }
+            _ => {}
+        }
+    }
+}
+
+/// The package that a folder is the root of, as `my_lib` is of `my-lib`, `my_lib/src` and `my_lib-0.3.1/src`.
+fn package_of(folder: &Path) -> Option<String> {
+    let whole = folder.canonicalize().ok()?;
+    let name = whole.iter().rev().filter_map(|part| part.to_str()).find(|part| *part != "src")?;
+    let words = name.split('-').take_while(|word| !word.starts_with(|mark: char| mark.is_ascii_digit()));
+    Some(words.collect::<Vec<_>>().join("_"))
+}
+
+impl Modules<'_> {
+    fn find(&self, module: &ModulePath) -> Option<PathBuf> {
+        let roots = |folder: &PathBuf| match &module.origin {
+            PathOrigin::Package(package) => {
+                // A package that another imports is called `other/package`.
+                let package = package.rsplit('/').next().unwrap_or_default();
+                let own = (package_of(folder).as_deref() == Some(package)).then(|| folder.clone());
+                own.into_iter()
+                    .chain([folder.join(package)])
+                    .flat_map(|root| [root.join("src"), root])
+                    .collect()
+            }
+            _ => vec![folder.clone()],
+        };
+        let stems = self.folders.iter().flat_map(roots).flat_map(|root| match &module.components[..] {
+            [] => vec![root.join("package"), root.join("lib"), root],
+            components => vec![components.iter().fold(root, |path, part| path.join(part))],
+        });
+        stems
+            .flat_map(|stem| ["wesl", "wgsl"].map(|extension| stem.with_extension(extension)))
+            .find(|path| path.is_file())
+    }
+
+    /// The number of a module's file, which is read the first time.
+    fn number(&self, module: &ModulePath) -> Result<usize, String> {
+        if let Some(&known) = self.by_module.borrow().get(module) {
+            return Ok(known);
+        }
+        let is_constants =
+            matches!(&module.origin, PathOrigin::Package(own) if own.rsplit('/').next() == Some(CONSTANTS));
+        let path =
+            self.find(module).or((is_constants && module.components.is_empty()).then(|| CONSTANTS.into()));
+        let path = path.ok_or("include the folder that has it")?;
+        let (mut files, name) = (self.files.borrow_mut(), path.display().to_string());
+        let number = *self
+            .by_file
+            .borrow_mut()
+            .entry(path.canonicalize().unwrap_or(path.clone()))
+            .or_insert(files.len());
+        if number == files.len() {
+            let text = match name == CONSTANTS {
+                true => Ok(self
+                    .settings
+                    .defines
+                    .iter()
+                    .map(|(name, value)| format!("const {name} = {value};\n"))
+                    .collect()),
+                false => read_text(&path).and_then(|text| screen(&name, &text)),
+            };
+            files.push((name, text.clone().unwrap_or_default()));
+            text.map_err(|error| error.to_string())?;
+        }
+        self.by_module.borrow_mut().insert(module.clone(), number);
+        Ok(number)
+    }
+}
+
+impl Resolver for Modules<'_> {
+    fn resolve_source<'a>(&'a self, module: &ModulePath) -> Result<Cow<'a, str>, ResolveError> {
+        let number =
+            self.number(module).map_err(|cause| ResolveError::ModuleNotFound(module.clone(), cause))?;
+        Ok(self.files.borrow()[number].1.clone().into())
+    }
+
+    fn display_name(&self, module: &ModulePath) -> Option<String> {
+        let number = self.number(module).ok()?;
+        Some(self.files.borrow()[number].0.clone())
+    }
+}
+
+/// A name tells the file that its item is from.
+impl Mangler for Modules<'_> {
+    fn mangle(&self, module: &ModulePath, item: &str) -> String {
+        match self.number(module).unwrap_or(0) {
+            0 => item.into(),
+            file => format!("{item}{}{file}", MARKERS[0]),
+        }
+    }
+}

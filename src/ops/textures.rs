@@ -1,0 +1,64 @@
+//! The engine's methods for textures that stay on the device.
+
+use std::any::type_name;
+
+use bytemuck::Pod;
+
+use crate::util::zeroed;
+use crate::{Data, Engine, Result, Texture, TextureDescriptor};
+
+impl Engine {
+    /// A new texture of zeros on the device.
+    pub fn create_texture(&self, descriptor: TextureDescriptor) -> Result<Texture> {
+        let texture = self.unfilled_texture(descriptor)?;
+        self.clear_new(&texture.texels).map(|()| texture)
+    }
+
+    /// Copies texels to a new texture on the device. [`TextureDescriptor`] says how they lie on the host. As with
+    /// [`upload`](Self::upload), the host keeps them, unless [`durable_buffers`](Self::durable_buffers) is off.
+    ///
+    /// ```
+    /// use gpuslice::{Engine, TextureDescriptor, TextureFormat};
+    ///
+    /// let engine = Engine::new()?;
+    /// let texture = engine.upload_texture(TextureDescriptor::d2(TextureFormat::R32Float, 2, 1), &[0.5_f32, 2.0])?;
+    /// assert_eq!(engine.download_texture::<f32>(&texture)?, [0.5, 2.0]);
+    /// # Ok::<(), gpuslice::Error>(())
+    /// ```
+    pub fn upload_texture<'a, T: Pod>(
+        &self,
+        descriptor: TextureDescriptor,
+        texels: impl Into<Data<'a, T>>,
+    ) -> Result<Texture> {
+        let texture = self.unfilled_texture(descriptor)?;
+        self.write_texture(&texture, texels).map(|()| texture)
+    }
+
+    /// Replaces all the texels of a texture.
+    pub fn write_texture<'a, T: Pod>(&self, texture: &Texture, texels: impl Into<Data<'a, T>>) -> Result<()> {
+        let bytes = texels.into().into_bytes();
+        texture.descriptor().check_texels(bytes.len() as u64, type_name::<T>())?;
+        self.write(&texture.texels, bytes)
+    }
+
+    /// Copies all the texels of a texture to the host, after any job already started that writes it.
+    pub fn download_texture<T: Pod>(&self, texture: &Texture) -> Result<Vec<T>> {
+        let len = texture.texels.len().checked_div(size_of::<T>()).unwrap_or(0);
+        texture.descriptor().check_texels((len * size_of::<T>()) as u64, type_name::<T>())?;
+        let mut texels = zeroed(len)?;
+        self.download_into(&texture.texels, bytemuck::cast_slice_mut(&mut texels)).map(|()| texels)
+    }
+
+    fn unfilled_texture(&self, texture: TextureDescriptor) -> Result<Texture> {
+        #[cfg(feature = "server")]
+        if let Some(client) = self.client() {
+            let request = |handle| crate::protocol::Request::Texture {
+                handle,
+                texture,
+                volatile: !self.makes_durable_buffers,
+            };
+            return Ok(Texture::new(client.make(request, &Default::default(), texture.bytes())?, texture));
+        }
+        Ok(Texture::new(self.gpu()?.0.resident_texture(texture, self.resident_kind())?, texture))
+    }
+}

@@ -1,0 +1,99 @@
+//! The application's own buffers, textures, samplers and bind groups, as jobs take them.
+
+use std::sync::Arc;
+
+use bytemuck::Pod;
+
+use super::embedded::Embedded;
+use crate::data::SamplerSource;
+use crate::gpu::{self, Object};
+use crate::plan::Resident;
+use crate::util::lock;
+use crate::{Buffer, Error, Result, Sampler, Stage, Texture};
+
+/// A kernel may load a buffer's last values as a whole `vec4`.
+const SIZE_MULTIPLE: u64 = 16;
+
+const MAX_LAYOUTS: usize = 256;
+
+/// One of the application's bind groups with its layout, for [`Stage::bind_group`].
+#[derive(Clone, Debug)]
+pub struct BindGroup([Arc<Resident>; 2]);
+
+impl Embedded {
+    /// One of the application's buffers as a [`Buffer`] of `T`, without a copy. It must allow
+    /// [`USAGE`](Self::USAGE), and its size must be a multiple of 16.
+    ///
+    /// The host keeps nothing of it. So a job that writes it fails if the device is lost or a slice fails its
+    /// proof, and after a loss, so does any job that uses it.
+    pub fn buffer<T: Pod>(&self, buffer: &wgpu::Buffer) -> Result<Buffer<T>> {
+        let (bytes, missing) = (buffer.size(), Self::USAGE - wgpu::BufferUsages::UNIFORM - buffer.usage());
+        if !missing.is_empty() {
+            return Err(Error::input(format!("the buffer was made without {missing:?}"))
+                .with_hint("add `Embedded::USAGE`"));
+        }
+        if !bytes.is_multiple_of(SIZE_MULTIPLE)
+            || !bytes.is_multiple_of(size_of::<T>() as u64)
+            || size_of::<T>() == 0
+        {
+            let sizes = format!("{SIZE_MULTIPLE} and of its elements' {}", size_of::<T>());
+            return Err(Error::input(format!(
+                "the buffer has {bytes} bytes, which must be a multiple of {sizes}"
+            )));
+        }
+        let resident = self.wrap(Object::Buffer(buffer.clone()), |resident| {
+            (resident.bytes, resident.allows_uniform) =
+                (bytes, buffer.usage().contains(wgpu::BufferUsages::UNIFORM));
+        })?;
+        Ok(Buffer::new(resident, bytes as usize / size_of::<T>()))
+    }
+
+    /// One of the application's textures as a [`Texture`], without a copy. It needs only the usages that its jobs make
+    /// use of. As with a [`buffer`](Self::buffer), the host keeps nothing of it.
+    pub fn texture(&self, texture: &wgpu::Texture) -> Result<Texture> {
+        let (own, descriptor) = gpu::Texture::lent(texture)?;
+        let is_plain = texture.sample_count() == 1 && texture.format().has_color_aspect();
+        let resident = self.wrap(Object::Texture(Arc::new(own)), |resident| {
+            (resident.bytes, resident.texture) = (descriptor.padded_bytes(), Some(descriptor));
+            let usages = [wgpu::TextureUsages::COPY_SRC, wgpu::TextureUsages::COPY_DST];
+            resident.allows_transfers = usages.map(|usage| is_plain && texture.usage().contains(usage));
+        })?;
+        Ok(Texture::new(resident, descriptor))
+    }
+
+    /// The same, but stages bind this very view. Transfers and snapshots are still of its whole texture.
+    pub fn texture_view(&self, view: &wgpu::TextureView) -> Result<Texture> {
+        let mut texture = self.texture(view.texture())?;
+        texture.view = Some(self.wrap(Object::View(view.clone()), |_| ())?);
+        Ok(texture)
+    }
+
+    /// One of the application's samplers, for [`Chain::sampler`](crate::Chain::sampler).
+    pub fn sampler(&self, sampler: &wgpu::Sampler) -> Result<Sampler> {
+        Ok(Sampler(SamplerSource::Lent(self.wrap(Object::Sampler(sampler.clone()), |_| ())?)))
+    }
+
+    /// One of the application's bind groups, for [`Stage::bind_group`]. Its `layout` must come from
+    /// `create_bind_group_layout`, as wgpu lets no other pipeline use one that it has derived.
+    ///
+    /// Slicing, the proof, bounds checks and long loops work as always. But the engine cannot see what is in the group,
+    /// so that has no snapshots, and a job that writes it fails if the device is lost or a slice fails its proof. Such jobs
+    /// run one after another with all others that use any object of the application's.
+    pub fn bind_group(&self, layout: &wgpu::BindGroupLayout, group: &wgpu::BindGroup) -> Result<BindGroup> {
+        let layout = self.wrap(Object::Layout(layout.clone()), |_| ())?;
+        let mut recent = lock(&self.layouts);
+        recent.retain(|other| *other != layout);
+        recent.push_front(Arc::clone(&layout));
+        recent.truncate(MAX_LAYOUTS);
+        drop(recent);
+        Ok(BindGroup([self.wrap(Object::BindGroup(group.clone()), |_| ())?, layout]))
+    }
+}
+
+impl Stage {
+    /// Sets one of the application's own bind groups, as `ComputePass::set_bind_group` does. If it is group 0, the
+    /// kernel must leave one of the device's groups unused.
+    pub fn bind_group(self, index: u32, group: &BindGroup, dynamic_offsets: &[u32]) -> Self {
+        self.with_app_group(index, group.0.clone(), dynamic_offsets)
+    }
+}
