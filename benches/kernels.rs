@@ -26,6 +26,14 @@ const COMPUTE_BOUND: &str = "
         y[at] = value;
     }";
 
+const TRACE: &str = "
+        seed = at * 0x9e3779b9u;
+        let place = 2.0 * vec2f(id.xy) / vec2f(grid.xy * vec2u(256, 1)) - 1.0;
+        var sum = vec3f();
+        for (var sample = 0u; sample < SAMPLES; sample++) { sum += trace(place); }
+        y[at] = x[at] + vec4f(sum, 0.0);
+    }";
+
 const MEMORY_BOUND: &str = "y[at] = fma(x[at], vec4f(0.5), y[at]); }";
 
 struct Case<'a> {
@@ -123,9 +131,17 @@ fn main() -> Outcome {
     }
     let (bodies, turns) = if side == 256 { (1024, 50_000) } else { (1 << 18, 10_000_000) };
     let alone = format!("{BINDINGS} {COMPUTE_BOUND} const TURNS = {turns}u;");
+    let (tracer, _) =
+        include_str!("../examples/pictures/trace.wgsl").split_once("@compute").ok_or("no entry point")?;
+    let tracer = format!(
+        "{} {BINDINGS} {TRACE} const SAMPLES = {}u;",
+        tracer.replace("@group(0)", "@group(1)"),
+        if side == 256 { 16 } else { 256 }
+    );
     for (name, wgsl, grid, values) in [
         ("Mandelbrot", include_str!("kernels/mandelbrot.wgsl"), [side / 8; 2], 256),
         ("n-body", include_str!("kernels/nbody.wgsl"), [bodies / 256, 1], 1024),
+        ("path tracer", &tracer, [side / 16, side / 64], 1024),
         ("one workgroup with a long loop", &alone, [1, 1], 1024),
     ] {
         if selected("loops") {

@@ -141,3 +141,38 @@ fn a_composed_kernel_runs_on_a_server_with_its_own_names() {
         assert_eq!(stdout(&folder.succeed(&arguments)), "102\n104\n106\n");
     }
 }
+
+#[test]
+fn a_condition_on_a_block_makes_no_scope() {
+    let data = "@if(WIDE) {
+    const STEP = 10u;
+    @if(!NEVER) { @group(0) @binding(0) var<storage, read_write> y: array<u32>; }
+} @elif(NARROW && !(WIDE || false))
+    const STEP = 2u;
+@else { const STEP = 1u; }
+@if(!WIDE) { @group(0) @binding(0) var<storage, read_write> y: array<u32>; }
+struct Pair { @if(WIDE) a: u32, @else a: i32, b: u32 }";
+    let main = "import my_3d::data::{STEP, Pair, y};
+@compute @workgroup_size(1) fn main() {
+    @if(WIDE) { let base = 100u; /* } */ }
+    @else { let base = 200u; }
+    @if(NARROW) if base > 1 { y[0] = 5; } else { y[0] = 6; }
+    @else {
+        y[0] = Pair(1, 7).b;
+        @if(PAST) { y[base] = 1; }
+    }
+    y[1] = base + STEP;
+}";
+    let files = folder(&[("my-3d-0.8.0/shaders/data.wesl", data), ("main.wesl", main)]);
+    let run = "run main.wesl --include my-3d-0.8.0/shaders --count 1 --shape y=2 --out y=-";
+    for (flags, expected) in
+        [("", "7\n201\n"), ("--define WIDE", "7\n110\n"), ("--define NARROW", "5\n202\n")]
+    {
+        assert_eq!(stdout(&files.succeed(format!("{run} {flags}").trim())), expected);
+    }
+    files.fail(&format!("{run} --define PAST"), 2, "main.wesl:8: wrote y[200]");
+    for mistake in ["@if(1 + 2) { }", "@if(WIDE) {", "@if"] {
+        std::fs::write(files.path("main.wesl"), format!("{main}\n{mistake}")).unwrap();
+        files.fail(run, 2, "main.wesl:12");
+    }
+}

@@ -1,4 +1,4 @@
-//! A window that stays smooth while a long job paints into it, on the window's own device.
+//! A window that stays smooth while a path tracer draws into it, on the window's own device.
 //!
 //!     cargo run --release --manifest-path examples/pictures/Cargo.toml --example window
 
@@ -9,78 +9,63 @@ use eframe::egui_wgpu::RenderState;
 use gpuslice::wgpu30::{AppDevice, Embedded, wgpu};
 use gpuslice::{BufferPart, DeviceKind, Engine, Job, Kernel, Outputs};
 
-/// As in the shader. A row of pixels is a multiple of the 256 bytes that a copy to a texture needs.
-const SIDE: usize = 768;
 const CHART_SLICES: usize = 120;
 
 struct Window {
     gpu: Embedded,
-    render: RenderState,
     kernel: Kernel,
-    pixels: wgpu::Buffer,
     texture: wgpu::Texture,
     picture: egui::TextureId,
     job: Job<Outputs, BufferPart>,
+    error: Option<gpuslice::Error>,
     budget_ms: f32,
 }
 
-fn paint(
+fn trace(
     gpu: &Embedded,
     kernel: &Kernel,
-    pixels: &wgpu::Buffer,
+    texture: &wgpu::Texture,
 ) -> gpuslice::Result<Job<Outputs, BufferPart>> {
-    let samples = if gpu.engine().device().kind == DeviceKind::Software { 8 } else { 20_000 };
+    let side = texture.width() as usize;
     let chain = gpu
         .engine()
         .chain()
-        .input("pixels", gpu.buffer::<u32>(pixels)?)
-        .scratch::<[f32; 4]>("sums", SIDE * SIDE);
-    // Four rounds let the whole picture appear early.
-    chain.repeat(4, [kernel.count([SIDE, SIDE]).steps(samples / 4)]).spawn()
+        .texture("picture", &gpu.texture(texture)?)
+        .scratch::<[f32; 8]>("pixels", side * side);
+    // Each pass needs about twice the samples of the last, so the whole picture appears early and then sharpens.
+    let passes = (0..22).map(|pass| kernel.count([side, side]).set("tolerance", 0.7_f32.powi(pass)));
+    passes.fold(chain, |chain, pass| chain.stage(pass)).spawn()
 }
 
 impl Window {
-    fn new(render: RenderState) -> gpuslice::Result<Self> {
-        let RenderState { instance, adapter, device, queue, .. } = &render;
+    fn new(render: &RenderState) -> gpuslice::Result<Self> {
+        let RenderState { instance, adapter, device, queue, .. } = render;
         let gpu = Embedded::paced(Engine::builder(), AppDevice::new(instance, adapter, device, queue))?;
-        let size = (4 * SIDE * SIDE) as u64;
-        let pixels = device.create_buffer(&wgpu::BufferDescriptor {
-            label: None,
-            size,
-            usage: Embedded::USAGE,
-            mapped_at_creation: false,
-        });
+        let side = if gpu.engine().device().kind == DeviceKind::Software { 160 } else { 1024 };
         let texture = device.create_texture(&wgpu::TextureDescriptor {
             label: None,
-            size: wgpu::Extent3d { width: SIDE as u32, height: SIDE as u32, depth_or_array_layers: 1 },
+            size: wgpu::Extent3d { width: side, height: side, depth_or_array_layers: 1 },
             mip_level_count: 1,
             sample_count: 1,
             dimension: wgpu::TextureDimension::D2,
             format: wgpu::TextureFormat::Rgba8Unorm,
-            usage: wgpu::TextureUsages::TEXTURE_BINDING | wgpu::TextureUsages::COPY_DST,
+            usage: wgpu::TextureUsages::TEXTURE_BINDING | wgpu::TextureUsages::STORAGE_BINDING,
             view_formats: &[],
         });
         let view = texture.create_view(&Default::default());
         let picture =
             render.renderer.write().register_native_texture(device, &view, wgpu::FilterMode::Linear);
-        let kernel = Kernel::new("paint.wgsl", include_str!("paint.wgsl"))?;
-        let job = paint(&gpu, &kernel, &pixels)?;
-        Ok(Self { gpu, render, kernel, pixels, texture, picture, job, budget_ms: 4.0 })
-    }
-
-    /// Nothing comes back to the host.
-    fn copy_to_texture(&self) {
-        let mut encoder = self.render.device.create_command_encoder(&Default::default());
-        let layout =
-            wgpu::TexelCopyBufferLayout { bytes_per_row: Some(4 * SIDE as u32), ..Default::default() };
-        let from = wgpu::TexelCopyBufferInfo { buffer: &self.pixels, layout };
-        encoder.copy_buffer_to_texture(from, self.texture.as_image_copy(), self.texture.size());
-        self.render.queue.submit([encoder.finish()]);
+        let kernel = Kernel::new("trace.wgsl", include_str!("trace.wgsl"))?;
+        let job = trace(&gpu, &kernel, &texture)?;
+        Ok(Self { gpu, kernel, texture, picture, job, error: None, budget_ms: 4.0 })
     }
 
     fn controls(&mut self, ui: &mut egui::Ui) {
         let (progress, load) = (self.job.progress(), self.gpu.engine().load().remove(0));
         ui.label(&self.gpu.engine().device().name);
+        if !progress.ended {
+            ui.spinner();
+        }
         let left = progress.time_left.map_or(String::new(), |left| format!(", {} s left", left.as_secs()));
         ui.add(
             egui::ProgressBar::new(progress.fraction as f32)
@@ -89,9 +74,9 @@ impl Window {
         ui.horizontal(|ui| {
             match (progress.ended, progress.paused) {
                 (true, _) if ui.button("Start again").clicked() => {
-                    match paint(&self.gpu, &self.kernel, &self.pixels) {
-                        Ok(job) => self.job = job,
-                        Err(error) => eprintln!("{error}"),
+                    match trace(&self.gpu, &self.kernel, &self.texture) {
+                        Ok(job) => (self.job, self.error) = (job, None),
+                        Err(error) => self.error = Some(error),
                     }
                 }
                 (false, true) if ui.button("Resume").clicked() => self.job.resume(),
@@ -102,6 +87,12 @@ impl Window {
                 self.job.cancel();
             }
         });
+        if let Some(Err(error)) = self.job.try_wait() {
+            self.error.get_or_insert(error);
+        }
+        if let Some(error) = &self.error {
+            ui.colored_label(Color32::LIGHT_RED, error.to_string());
+        }
         ui.add(egui::Slider::new(&mut self.budget_ms, 1.0..=12.0).text("ms a frame"));
         ui.label(format!("{:.0} frames a second", 1.0 / ui.input(|input| input.stable_dt)));
         ui.label(format!("busy {:.0}%, {} workgroups in flight", 100.0 * load.busy, load.workgroups));
@@ -128,7 +119,6 @@ impl Window {
 
 impl eframe::App for Window {
     fn ui(&mut self, ui: &mut egui::Ui, _: &mut eframe::Frame) {
-        self.copy_to_texture();
         self.gpu.frame(Duration::from_secs_f32(self.budget_ms / 1e3));
         egui::Panel::left("controls").exact_size(300.0).show(ui, |ui| self.controls(ui));
         egui::CentralPanel::default().show(ui, |ui| {
@@ -147,7 +137,7 @@ fn main() -> eframe::Result {
         "gpuslice",
         options,
         Box::new(|context| {
-            Ok(Box::new(Window::new(context.wgpu_render_state.clone().ok_or("eframe is not using wgpu")?)?))
+            Ok(Box::new(Window::new(context.wgpu_render_state.as_ref().ok_or("eframe is not using wgpu")?)?))
         }),
     )
 }

@@ -2,6 +2,8 @@
 
 #[cfg(any(feature = "naga-oil", feature = "wesl"))]
 mod align;
+#[cfg(feature = "wesl")]
+mod blocks;
 mod composer;
 #[cfg(any(feature = "naga-oil", feature = "wesl"))]
 mod files;

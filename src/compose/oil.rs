@@ -10,7 +10,7 @@ use naga_oil::compose::{
 };
 
 use super::align::align;
-use super::files::{digest, folder_of, refusal};
+use super::files::{digest, folder_of};
 use super::settings::Settings;
 use crate::formats::read_text;
 use crate::kernel::{Source, SourceMap, Text, screen, tokens};
@@ -208,4 +208,12 @@ impl Modules {
         }
         map
     }
+}
+
+/// naga_oil's own report, without its colours.
+fn refusal(report: &str) -> Error {
+    let mut parts = report.split("\x1b[");
+    let first = parts.next().unwrap_or_default().to_owned();
+    let plain = parts.fold(first, |text, part| text + part.split_once('m').map_or(part, |(_, rest)| rest));
+    Error::new(ErrorKind::Kernel, plain.trim().trim_start_matches("error: "))
 }

@@ -8,14 +8,15 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use wesl::syntax::{Attribute, CompoundStatement, GlobalDeclaration, PathOrigin, Statement, TranslationUnit};
-use wesl::{CompileOptions, Features, Mangler, ModulePath, ResolveError, Resolver};
+use wesl::{CompileOptions, Diagnostic, Features, Mangler, ModulePath, ResolveError, Resolver};
 
 use super::align::{Token, align};
-use super::files::{digest, folder_of, refusal};
+use super::blocks::resolve_blocks;
+use super::files::{digest, folder_of};
 use super::settings::Settings;
 use crate::formats::read_text;
 use crate::kernel::{MARKERS, Source, SourceMap, Text, screen, tokens};
-use crate::{Kernel, Result};
+use crate::{Error, ErrorKind, Kernel, Result};
 
 /// The module that has the values which are defined, as in Bevy.
 const CONSTANTS: &str = "constants";
@@ -62,7 +63,8 @@ pub(super) fn load(path: &Path, text: &str, settings: &Settings) -> Result<Kerne
 
     let flags =
         settings.defines.iter().map(|(name, value)| (name.clone(), (value != "false").into())).collect();
-    let own = text.parse::<TranslationUnit>().unwrap_or_default().global_declarations;
+    let own =
+        resolve_blocks(&text, settings).parse::<TranslationUnit>().unwrap_or_default().global_declarations;
     let keep = own.iter().filter(|own| !is_of_another_stage(own)).filter_map(|own| name_of(own)).collect();
     // naga validates the result, and knows more of wgpu's extensions.
     let options = CompileOptions {
@@ -72,7 +74,7 @@ pub(super) fn load(path: &Path, text: &str, settings: &Settings) -> Result<Kerne
         ..Default::default()
     };
     let mut unit = wesl::compile_sourcemap(&root, &modules, &modules, &options)
-        .map_err(|error| refusal(&error.to_string()))?
+        .map_err(|error| modules.explain(error))?
         .syntax;
     let mut seen = HashSet::new();
     unit.global_declarations.retain(|own| seen.insert(own.to_string()));
@@ -161,15 +163,47 @@ fn list_parts(block: &CompoundStatement, parts: &mut Vec<(String, Range<usize>)>
     }
 }
 
-/// The package that a folder is the root of, as `my_lib` is of `my-lib`, `my_lib/src` and `my_lib-0.3.1/src`.
+/// The package that a folder is the root of, as `my_lib` is of `my-lib`, `my_lib/shaders` and `my_lib-0.3.1/src`.
 fn package_of(folder: &Path) -> Option<String> {
     let whole = folder.canonicalize().ok()?;
-    let name = whole.iter().rev().filter_map(|part| part.to_str()).find(|part| *part != "src")?;
-    let words = name.split('-').take_while(|word| !word.starts_with(|mark: char| mark.is_ascii_digit()));
+    let name = whole
+        .iter()
+        .rev()
+        .filter_map(|part| part.to_str())
+        .find(|part| !["src", "shader", "shaders"].contains(part))?;
+    let words = name.split('-').take_while(|word| !word.contains('.'));
     Some(words.collect::<Vec<_>>().join("_"))
 }
 
 impl Modules<'_> {
+    fn explain(&self, error: wesl::Error) -> Error {
+        let Diagnostic { error, detail } = error.into();
+        let (files, message) = (self.files.borrow(), error.to_string());
+        // The parser puts offsets before its message.
+        let message = message
+            .strip_prefix("chars ")
+            .and_then(|rest| rest.split_once(": "))
+            .map_or(&*message, |(_, rest)| rest);
+        let (file, wgsl) = files
+            .iter()
+            .find(|(name, _)| Some(name) == detail.display_name.as_ref())
+            .unwrap_or(&files[0])
+            .clone();
+        let last = wgsl.trim_end().char_indices().last().map_or(0..0, |(at, mark)| at..at + mark.len_utf8());
+        let range = detail.span.map(|span| if span.start > last.start { last } else { span.range() });
+        let range = range.filter(|range| wgsl.get(range.clone()).is_some());
+        let explained = Text { file, wgsl, map: None }.error(
+            ErrorKind::Kernel,
+            range.map_or(naga::Span::UNDEFINED, Into::into),
+            message,
+        );
+        match message.contains("has no declaration") {
+            true => explained
+                .with_hint("if it depends on a flag or a value that the application sets, define that"),
+            false => explained,
+        }
+    }
+
     fn find(&self, module: &ModulePath) -> Option<PathBuf> {
         let roots = |folder: &PathBuf| match &module.origin {
             PathOrigin::Package(package) => {
@@ -230,7 +264,7 @@ impl Resolver for Modules<'_> {
     fn resolve_source<'a>(&'a self, module: &ModulePath) -> Result<Cow<'a, str>, ResolveError> {
         let number =
             self.number(module).map_err(|cause| ResolveError::ModuleNotFound(module.clone(), cause))?;
-        Ok(self.files.borrow()[number].1.clone().into())
+        Ok(resolve_blocks(&self.files.borrow()[number].1, self.settings).into())
     }
 
     fn display_name(&self, module: &ModulePath) -> Option<String> {

@@ -1,13 +1,13 @@
 //! An open device, and the way that its errors become ours at the call that caused them.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex};
 
 use wgpu::ErrorFilter;
 
 use super::guard::DeviceGuard;
 use super::lent::Lent;
-use crate::util::lock;
+
 use crate::{Error, ErrorKind, Result};
 
 #[derive(Clone)]
@@ -15,8 +15,8 @@ pub(super) struct Context {
     pub device: wgpu::Device,
     instance: wgpu::Instance,
     lost: Arc<AtomicBool>,
-    /// Only on an application's device, whose lost callback is not ours: a buffer that is mapped to find out.
-    canary: Option<Arc<Mutex<wgpu::Buffer>>>,
+    /// Whether it is an application's device, whose lost callback is not ours.
+    is_lent: bool,
     pub guard: DeviceGuard,
 }
 
@@ -68,19 +68,17 @@ impl Context {
         });
         // Only clean-up after a failure runs outside a scope. wgpu's own handler would panic.
         device.on_uncaptured_error(Arc::new(|error| log::debug!("{error}")));
-        Ok((Self { device, instance, lost, canary: None, guard }, queue))
+        Ok((Self { device, instance, lost, is_lent: false, guard }, queue))
     }
 
     pub fn borrow(lent: &Lent, guard: DeviceGuard) -> Result<Self> {
         let (device, instance) = (lent.device.clone(), lent.instance.clone());
-        let context = Self { device, instance, lost: Arc::default(), canary: None, guard };
-        let canary = context.buffer(4, wgpu::BufferUsages::MAP_READ | wgpu::BufferUsages::COPY_DST)?;
-        let context = Self { canary: Some(Arc::new(Mutex::new(canary))), ..context };
+        let context = Self { device, instance, lost: Arc::default(), is_lent: true, guard };
         context.probe().map(|()| context)
     }
 
     pub fn is_lent(&self) -> bool {
-        self.canary.is_some()
+        self.is_lent
     }
 
     /// Unlike `Device::poll`, this does not panic on a lost device.
@@ -88,20 +86,21 @@ impl Context {
         self.instance.poll_all(false);
     }
 
-    /// Finds out whether the device is lost. On one that is, a new request to map fails at once.
+    /// Finds out whether the device is lost.
     pub fn probe(&self) -> Result<()> {
         #[cfg(windows)]
         self.lost.fetch_or(is_removed(&self.device), Ordering::AcqRel);
-        if let Some(canary) = &self.canary {
-            let (canary, failed) = (lock(canary), Arc::new(AtomicBool::new(false)));
-            let flag = Arc::clone(&failed);
-            self.caught(|| {
-                canary.map_async(wgpu::MapMode::Read, .., move |mapped| {
-                    flag.store(mapped.is_err(), Ordering::Release)
-                });
-                self.lost.fetch_or(failed.load(Ordering::Acquire), Ordering::AcqRel);
-                canary.unmap();
-            });
+        if self.is_lent {
+            // wgpu reports no error for an invalid call on a lost device. A valid request to map would race with the
+            // application's own `poll`.
+            let invalid = wgpu::BufferDescriptor {
+                label: None,
+                size: 0,
+                usage: wgpu::BufferUsages::empty(),
+                mapped_at_creation: false,
+            };
+            let (_, errors) = self.caught(|| self.device.create_buffer(&invalid));
+            self.lost.fetch_or(errors.is_empty(), Ordering::AcqRel);
         }
         self.check_alive()
     }
@@ -157,5 +156,28 @@ impl Context {
             ErrorKind::OutOfMemory => error.about(format_args!("cannot allocate {size} bytes")),
             _ => error,
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_application_that_polls_does_not_make_its_device_look_lost() {
+        let instance = wgpu::Instance::new(wgpu::InstanceDescriptor::new_without_display_handle().with_env());
+        let adapter = pollster::block_on(instance.request_adapter(&Default::default())).unwrap();
+        let (device, queue) = pollster::block_on(adapter.request_device(&Default::default())).unwrap();
+        let context =
+            Context::borrow(&Lent::new(&instance, &adapter, &device, &queue), DeviceGuard::new().0).unwrap();
+        std::thread::scope(|scope| {
+            let prober = scope.spawn(|| (0..50_000).try_for_each(|_| context.probe()));
+            while !prober.is_finished() {
+                instance.poll_all(false);
+            }
+            prober.join().unwrap().unwrap();
+        });
+        device.destroy();
+        assert_eq!(context.probe().unwrap_err().kind(), ErrorKind::DeviceLost);
     }
 }

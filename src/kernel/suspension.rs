@@ -47,6 +47,8 @@ pub(crate) struct Suspension {
     pub slice_fuel: AtomicU64,
     /// Whether a workgroup may wait for an earlier one, so that they must start in plain order.
     pub may_wait: bool,
+    /// Whether a workgroup that has nothing to do takes about as long as a short one. Old lavapipe runs both sides of every branch.
+    pub is_slow_to_skip: bool,
 }
 
 impl Suspension {
@@ -65,7 +67,14 @@ impl Suspension {
         };
         let usual = if device.may_cap_loops() { usual.min(CAPPED_FUEL) } else { usual };
         let slice_fuel = AtomicU64::new(u64::from(usual) * dispatches);
-        Self { frame_words, fuel: fuel.unwrap_or(usual).clamp(1, usual), side_by_side, slice_fuel, may_wait }
+        Self {
+            frame_words,
+            fuel: fuel.unwrap_or(usual).clamp(1, usual),
+            side_by_side,
+            slice_fuel,
+            may_wait,
+            is_slow_to_skip: device.kind == DeviceKind::Software,
+        }
     }
 
     pub fn frame_bytes(&self) -> u64 {

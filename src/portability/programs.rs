@@ -64,7 +64,7 @@ fn entry_points(source: &Source, built_in: bool, device: &DeviceInfo) -> Vec<Res
 /// feature for.
 pub(super) fn users(device: &DeviceInfo) -> Vec<Arc<Program>> {
     let (root, mut programs) = (Path::new(env!("CARGO_MANIFEST_DIR")), Vec::new());
-    let folders = ["tests/kernels", "examples", "examples/pictures"];
+    let folders = ["tests/kernels", "examples", "examples/bevy", "examples/pictures"];
     for entry in folders.into_iter().flat_map(|folder| root.join(folder).read_dir().unwrap()) {
         let Some(path) = Some(entry.unwrap().path()).filter(|path| path.extension() == Some("wgsl".as_ref()))
         else {

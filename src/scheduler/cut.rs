@@ -248,6 +248,7 @@ impl<D: Device> Cutter<'_, D> {
     /// Dispatches the unfinished workgroups again and again, with as many new ones as the pool has room for. Those keep
     /// the device busy, and one of them may be what the others are waiting for.
     fn add_resumes(&mut self, stage: &Stage) -> Result<()> {
+        let fit = self.slice.room(self.splitter, stage);
         let (bound, attempt) = (self.attempt.bindings.bind(stage, self.device)?, &mut *self.attempt);
         let Cursor { unfinished, sweep, done, .. } = &mut attempt.cursor;
         let (Some(unfinished), Some(suspension), Some(pool)) =
@@ -256,7 +257,12 @@ impl<D: Device> Cutter<'_, D> {
             return Err(Error::internal("a stage that cannot be suspended has unfinished workgroups"));
         };
         let (Range { start, end: started_below }, extent) = (unfinished.started.clone(), stage.extent());
-        let room = (start + stage.slots).saturating_sub(unfinished.end);
+        // Every dispatch covers the whole span, with the workgroups in it that have finished or must wait.
+        let span = match suspension.is_slow_to_skip && !suspension.may_wait {
+            true => fit.max(4 * u64::from(suspension.side_by_side)).min(stage.slots.into()) as u32,
+            false => stage.slots,
+        };
+        let room = (start + span).saturating_sub(unfinished.end);
         if let Some(more) = (stage.steps == 1).then(|| sweep.cut(&extent, room.into(), true)).flatten() {
             (unfinished.end, *done) =
                 (more.workgroups.end, *done + stage.weight * more.units() as f64 / extent.units() as f64);
