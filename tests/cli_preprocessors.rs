@@ -176,3 +176,44 @@ struct Pair { @if(WIDE) a: u32, @else a: i32, b: u32 }";
         files.fail(run, 2, "main.wesl:12");
     }
 }
+
+#[test]
+fn wesl_keeps_the_value_of_every_kind_of_number() {
+    let numbers = "0x1p2 0x1.8p1 0X1.P+1 0x.8 0x1p-2f 0x1.fffffep127f -0x1p-126 0xa.bp-3f 0x1e+1 0xFFu 0x7fffffffi 0xffffffff \
+        1e-7 1.e2f .5 5. 3.4028234e38f 1.17549435e-38 0.1f 16777217 1e20 2f 4294967295u -2147483647i 0.30000001192092896";
+    let values: Vec<_> = numbers.split_whitespace().map(|number| format!("f32({number})")).collect();
+    let constant = format!("const ALL = array({});", values.join(", "));
+    let main = format!(
+        "@group(0) @binding(0) var<storage, read_write> y: array<f32, {}>;
+        @compute @workgroup_size(1) fn main() {{ y = ALL; }}",
+        values.len()
+    );
+    let files = folder(&[
+        ("plain.wgsl", &format!("{constant}{main}")),
+        ("numbers.wesl", &constant),
+        ("main.wesl", &format!("import package::numbers::ALL; {main}")),
+    ]);
+    let [plain, composed] = ["plain.wgsl", "main.wesl"]
+        .map(|file| stdout(&files.succeed(&format!("run {file} --count 1 --out y=-"))));
+    assert!(plain.starts_with("4") && composed == plain, "{composed}");
+}
+
+#[test]
+fn a_name_in_the_shader_hides_no_built_in_from_a_module() {
+    let main = "import package::shape::shape;
+@group(0) @binding(0) var<storage, read_write> max: f32;
+override min: f32;
+fn saturate(x: f32) -> f32 { return x; }
+@compute @workgroup_size(1) fn step() { max = shape(5) + saturate(10) + min; }";
+    let shape = "fn shape(x: f32) -> f32 { return saturate(x) + step(1.0, x) + min(x, max(1.0, 2.0)); }";
+    let (files, run) = (
+        folder(&[("main.wesl", main), ("shape.wesl", shape)]),
+        "run main.wesl --entry step --count 1 --set min=100 --out max=-",
+    );
+    assert_eq!(stdout(&files.succeed(run)).trim().parse(), Ok(114.0));
+    files.with("shape.wesl", format!("{shape}\nconst_assert 1 > 2;")).fail(
+        run,
+        2,
+        "shape.wesl:2: `const_assert`",
+    );
+}

@@ -118,6 +118,9 @@ fn one_entry_point_reads_the_volume_that_another_has_written() {
     assert_eq!(stdout(&folder.succeed(arguments)), "-123\n");
     let volume = read_array::<i32>(folder.path("v.npy")).unwrap();
     assert_eq!((volume.shape, volume.values[4 + 2]), (vec![2, 3, 4], -12));
+    let reversed = "run k.wgsl --entry fill:1 --entry look:1 --shape volume=2,3,4 --bind written=volume --out volume=w.npy";
+    folder.succeed(reversed);
+    assert_eq!(folder.read("w.npy"), folder.read("v.npy"));
 }
 
 #[test]

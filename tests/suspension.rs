@@ -231,6 +231,7 @@ fn a_checkpoint_from_a_paced_device_resumes_in_the_middle_of_a_workgroup() {
 
     let (values, report) = finish(long(gpu.engine()));
     assert_eq!(values, expected(8, 200_000, 1));
+    assert_eq!(report.resumed_fraction, 0.0);
     assert!((1..whole * 3 / 4).contains(&report.suspensions), "{} of {whole}", report.suspensions);
 }
 

@@ -144,7 +144,7 @@ impl Status {
 
     pub fn will_run(&self, plan: &Plan) {
         let mut record = lock(&self.record);
-        record.start_from(plan.progress_at(plan.start.cursor.done));
+        record.start_from(plan.progress_at(&plan.start.cursor));
         let kernels = &mut record.kernels;
         for program in &plan.programs {
             if !kernels.contains(&program.name) {

@@ -7,6 +7,8 @@ mod blocks;
 mod composer;
 #[cfg(any(feature = "naga-oil", feature = "wesl"))]
 mod files;
+#[cfg(feature = "wesl")]
+mod hex_floats;
 #[cfg(feature = "naga-oil")]
 mod oil;
 mod settings;

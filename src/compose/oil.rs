@@ -179,6 +179,8 @@ impl Modules {
             _ if refusal.message().contains("invalid field accessor") => {
                 refusal.with_hint("naga_oil cannot import a member whose name ends with a digit")
             }
+            [] if self.files.len() > 1 && refusal.message().contains("no definition in scope") => refusal
+                .with_hint("naga_oil cannot import an alias, an override, or a constant without a type"),
             [] => refusal,
             missing => refusal.with_hint(format!(
                 "no module was found for {}; include the folder that has it",

@@ -7,12 +7,16 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use wesl::syntax::{Attribute, CompoundStatement, GlobalDeclaration, PathOrigin, Statement, TranslationUnit};
+use wesl::syntax::{
+    Attribute, CompoundStatement, GlobalDeclaration, Ident, PathOrigin, Statement, TranslationUnit,
+};
+
 use wesl::{CompileOptions, Diagnostic, Features, Mangler, ModulePath, ResolveError, Resolver};
 
 use super::align::{Token, align};
 use super::blocks::resolve_blocks;
 use super::files::{digest, folder_of};
+use super::hex_floats;
 use super::settings::Settings;
 use crate::formats::read_text;
 use crate::kernel::{MARKERS, Source, SourceMap, Text, screen, tokens};
@@ -63,8 +67,7 @@ pub(super) fn load(path: &Path, text: &str, settings: &Settings) -> Result<Kerne
 
     let flags =
         settings.defines.iter().map(|(name, value)| (name.clone(), (value != "false").into())).collect();
-    let own =
-        resolve_blocks(&text, settings).parse::<TranslationUnit>().unwrap_or_default().global_declarations;
+    let own = modules.prepared(0).parse::<TranslationUnit>().unwrap_or_default().global_declarations;
     let keep = own.iter().filter(|own| !is_of_another_stage(own)).filter_map(|own| name_of(own)).collect();
     // naga validates the result, and knows more of wgpu's extensions.
     let options = CompileOptions {
@@ -76,6 +79,13 @@ pub(super) fn load(path: &Path, text: &str, settings: &Settings) -> Result<Kerne
     let mut unit = wesl::compile_sourcemap(&root, &modules, &modules, &options)
         .map_err(|error| modules.explain(error))?
         .syntax;
+    // The shader's own names are not mangled, so one such as `step` would hide the built-in from the other modules too.
+    for mut ident in unit.global_declarations.iter().filter_map(|own| ident_of(own)) {
+        let name = ident.to_string();
+        if naga::keywords::wgsl::BUILTIN_IDENTIFIERS.contains(&name.as_str()) {
+            ident.rename(format!("{name}{}0", MARKERS[0]));
+        }
+    }
     let mut seen = HashSet::new();
     unit.global_declarations.retain(|own| seen.insert(own.to_string()));
 
@@ -84,14 +94,15 @@ pub(super) fn load(path: &Path, text: &str, settings: &Settings) -> Result<Kerne
     let composed: Vec<_> = tokens(&wgsl).collect();
     let mut rest = &composed[..];
     for declaration in &unit.global_declarations {
-        let (Some(name), own) = (name_of(declaration), take(&mut rest, &declaration.to_string())) else {
-            continue;
+        let own = take(&mut rest, &declaration.to_string());
+        let file = match name_of(declaration) {
+            Some(name) => name.split_once(MARKERS[0]).and_then(|(_, file)| file.parse().ok()),
+            None => map.files.iter().position(|(_, text)| {
+                text.get(declaration.span().range())
+                    .is_some_and(|text| text.contains("const_assert") && text.ends_with(';'))
+            }),
         };
-        let file = name
-            .split_once(MARKERS[0])
-            .and_then(|(_, file)| file.parse().ok())
-            .filter(|&file| file < map.files.len())
-            .unwrap_or(0);
+        let file = file.filter(|&file| file < map.files.len()).unwrap_or(0);
         align(&mut map, own, file, declaration.span().range());
         if let GlobalDeclaration::Function(function) = declaration.node() {
             let (mut parts, mut own) = (Vec::new(), own);
@@ -105,7 +116,7 @@ pub(super) fn load(path: &Path, text: &str, settings: &Settings) -> Result<Kerne
             }
         }
     }
-    let digest = digest(&map.files, settings);
+    let (digest, wgsl) = (digest(&map.files, settings), hex_floats::reveal(&wgsl));
     Ok(Kernel::composed(Source::parse_text(Text { file: name, wgsl, map: Some(Arc::new(map)) })?, digest))
 }
 
@@ -114,14 +125,18 @@ fn is_of_another_stage(declaration: &GlobalDeclaration) -> bool {
     matches!(declaration, GlobalDeclaration::Function(own) if own.attributes.iter().any(|own| is_stage(own)))
 }
 
-fn name_of(declaration: &GlobalDeclaration) -> Option<String> {
+fn ident_of(declaration: &GlobalDeclaration) -> Option<Ident> {
     match declaration {
-        GlobalDeclaration::Declaration(own) => Some(own.ident.to_string()),
-        GlobalDeclaration::TypeAlias(own) => Some(own.ident.to_string()),
-        GlobalDeclaration::Struct(own) => Some(own.ident.to_string()),
-        GlobalDeclaration::Function(own) => Some(own.ident.to_string()),
+        GlobalDeclaration::Declaration(own) => Some(own.ident.clone()),
+        GlobalDeclaration::TypeAlias(own) => Some(own.ident.clone()),
+        GlobalDeclaration::Struct(own) => Some(own.ident.clone()),
+        GlobalDeclaration::Function(own) => Some(own.ident.clone()),
         _ => None,
     }
+}
+
+fn name_of(declaration: &GlobalDeclaration) -> Option<String> {
+    ident_of(declaration).map(|ident| ident.to_string())
 }
 
 /// The first run of tokens that spells a text. `rest` then starts after it.
@@ -176,9 +191,14 @@ fn package_of(folder: &Path) -> Option<String> {
 }
 
 impl Modules<'_> {
+    /// A file's text, in a form that the `wesl` crate reads correctly.
+    fn prepared(&self, file: usize) -> String {
+        hex_floats::hide(&resolve_blocks(&self.files.borrow()[file].1, self.settings))
+    }
+
     fn explain(&self, error: wesl::Error) -> Error {
         let Diagnostic { error, detail } = error.into();
-        let (files, message) = (self.files.borrow(), error.to_string());
+        let (files, message) = (self.files.borrow(), hex_floats::reveal(&error.to_string()));
         // The parser puts offsets before its message.
         let message = message
             .strip_prefix("chars ")
@@ -264,7 +284,7 @@ impl Resolver for Modules<'_> {
     fn resolve_source<'a>(&'a self, module: &ModulePath) -> Result<Cow<'a, str>, ResolveError> {
         let number =
             self.number(module).map_err(|cause| ResolveError::ModuleNotFound(module.clone(), cause))?;
-        Ok(resolve_blocks(&self.files.borrow()[number].1, self.settings).into())
+        Ok(self.prepared(number).into())
     }
 
     fn display_name(&self, module: &ModulePath) -> Option<String> {

@@ -5,6 +5,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::{BufferId, Region, ResidentKind, RestorePoint, Source, SourceId, Stage, Task};
+use super::{Cursor, Unfinished};
 use crate::TextureDescriptor;
 use crate::kernel::{Control, Program};
 use crate::util::Bytes;
@@ -127,8 +128,18 @@ impl Plan {
         !self.programs.is_empty()
     }
 
-    /// The job's progress once so much of the plan's weight is `done`.
-    pub fn progress_at(&self, done: f64) -> f64 {
+    /// The job's progress at a cursor. Workgroups that are suspended do not count.
+    pub fn progress_at(&self, cursor: &Cursor) -> f64 {
+        let left = match (&cursor.unfinished, self.tasks.get(cursor.task)) {
+            (Some(Unfinished { count, started, end, steps, .. }), Some(Task::Stage(stage)))
+                if stage.grid_source.is_none() =>
+            {
+                stage.weight * f64::from(count + end - started.end) * steps.len() as f64
+                    / stage.extent().units() as f64
+            }
+            _ => 0.0,
+        };
+        let done = (cursor.done - left).max(0.0);
         let share = if self.weight > 0.0 { (done / self.weight).min(1.0) } else { 0.0 };
         self.progress.start + share * (self.progress.end - self.progress.start)
     }

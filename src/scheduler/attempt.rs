@@ -14,7 +14,7 @@ use super::suspension::{Fueled, narrow};
 use super::uploads::{CHUNKS_AHEAD, Uploads, chunk_bytes};
 use crate::channel::{Answer, JobChannel, JobRequest, Readback};
 use crate::kernel::Control;
-use crate::plan::{BufferId, BufferSpec, Cursor, Plan, Region, ResidentUse, RestorePoint, Task, Unfinished};
+use crate::plan::{BufferId, BufferSpec, Cursor, Plan, Region, ResidentUse, RestorePoint, Task};
 use crate::splitter::Work;
 use crate::util::{Bytes, unique_id};
 use crate::{Error, ErrorKind, Result};
@@ -185,16 +185,7 @@ impl<D: Device> Attempt<D> {
 
     /// The share of the job that has been cut.
     pub fn fraction(&self) -> f64 {
-        let left = match (&self.cursor.unfinished, self.plan.tasks.get(self.cursor.task)) {
-            (Some(Unfinished { count, started, end, steps, .. }), Some(Task::Stage(stage)))
-                if stage.grid_source.is_none() =>
-            {
-                stage.weight * f64::from(count + end - started.end) * steps.len() as f64
-                    / stage.extent().units() as f64
-            }
-            _ => 0.0,
-        };
-        self.plan.progress_at((self.cursor.done - left).max(0.0))
+        self.plan.progress_at(&self.cursor)
     }
 
     /// Whether a task may be queued behind a dispatch that could stall the job. It must then either do nothing, or only read.

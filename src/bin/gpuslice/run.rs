@@ -255,8 +255,16 @@ impl Arguments {
             if requests.iter().any(|request| request.name == name) {
                 continue;
             }
-            let (declaration, output) =
-                (kernel.declaration(name)?, only("--out", &self.outputs, (name, used))?);
+            // A variable that is written says most about what they share, such as a texture's format.
+            let aliases = self.aliases.iter().filter(|(_, other)| by_name(other, used) == name);
+            let writer = aliases
+                .filter_map(|(own, _)| kernel.declaration(by_name(own, used)).ok())
+                .find(|own| own.writable);
+            let own = kernel.declaration(name)?;
+            let (declaration, output) = (
+                writer.filter(|_| !own.writable).unwrap_or(own),
+                only("--out", &self.outputs, (name, used))?,
+            );
             let format = only("--format", &self.formats, (name, used))?;
             if declaration.is_sampler || format.is_some() && declaration.texture.is_none() {
                 let (what, options) = if declaration.is_sampler {
