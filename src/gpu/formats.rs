@@ -41,6 +41,8 @@ pub(super) fn support(adapter: &wgpu::Adapter, features: Features, limits: &wgpu
             .contains(wgpu::DownlevelFlags::WEBGPU_TEXTURE_FORMAT_SUPPORT);
     let of_format = |own: TextureFormat| {
         let format = Some(to_wgpu(own)).filter(|format| features.contains(format.required_features()))?;
+        // This one can only be sampled. Wine does not know it, and wgpu panics when it is asked about such a format.
+        let asks_adapter = asks_adapter && own != TextureFormat::Rgb9e5Ufloat;
         let wgpu::TextureFormatFeatures { allowed_usages: usages, flags } = if asks_adapter {
             adapter.get_texture_format_features(format)
         } else {
