@@ -12,7 +12,7 @@ import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
-PARTS = {"matmul": ["cublas"], "matching": ["nearest", "one"], "spmv": ["products"], "transfers": []}
+PARTS = {"matmul": ["cublas", "data"], "matching": ["nearest", "one"], "spmv": ["products"], "transfers": []}
 TABLE = re.compile(r"(?<=<!-- comparison -->\n).*(?=<!-- end -->)", re.DOTALL)
 # In pixels: where a ratio of 1 lies, a factor of two, and a row.
 PAR, OCTAVE, PITCH = 470, 60, 20

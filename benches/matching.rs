@@ -1,4 +1,4 @@
-//! Matching beside torch and OpenCV. The parts are `nearest`, `hamming`, `one` and `pairs`.
+//! Matching beside torch and OpenCV. The parts are `nearest`, `embeddings`, `cross_check`, `hamming`, `one` and `pairs`.
 //!
 //! It needs a large GPU, and a `python3` with numpy, torch for CUDA, and opencv-python.
 
@@ -11,9 +11,7 @@ use gpuslice::{Descriptors, Engine, Match, Metric};
 const WIDTH: usize = 128;
 
 fn normal(rows: usize, seed: u64) -> Vec<f32> {
-    let mut rng = fastrand::Rng::with_seed(seed);
-    let mut value = || (-2.0 * (1.0 - rng.f32()).ln()).sqrt() * (std::f32::consts::TAU * rng.f32()).cos();
-    (0..rows * WIDTH).map(|_| value()).collect()
+    common::normal(rows * WIDTH, seed)
 }
 
 /// Whole numbers up to 255 and mostly small, as SIFT's are.
@@ -70,6 +68,47 @@ fn nearest(engine: &Engine) -> Outcome {
             row(&format!("{k} nearest, 10,000 x 1M x 128, {name}"), "torch f32", times, "");
         }
     }
+    Ok(())
+}
+
+/// The metrics and the widths of embeddings, beside the scan that has no screen.
+fn embeddings(engine: &Engine) -> Outcome {
+    let (plain, values) =
+        (Engine::builder().optional_kernels(false).build()?, common::random(384_000_000, 1));
+    for (metric, rows, width) in [
+        (Metric::Cosine, 1_000_000, 128),
+        (Metric::Cosine, 1_000_000, 384),
+        (Metric::Dot, 500_000, 768),
+        (Metric::Cosine, 250_000, 1536),
+    ] {
+        let queries = Descriptors::new(common::random(10_000 * width, 2), width)?;
+        let train = Descriptors::new(&values[..rows * width], width)?;
+        let search = |engine: &Engine| engine.nearest(&queries, &train).metric(metric).k(10).run();
+        assert!(search(engine)? == search(&plain)?);
+        let times = race_timed(3, [&mut || timed(|| search(engine)), &mut || timed(|| search(&plain))])?;
+        let [ours, unscreened] = times.map(|seconds| seconds * 1e3);
+        println!(
+            "{metric}, 10 nearest, 10,000 x {rows} x {width}: {ours:.1} ms; without the screen {unscreened:.1} ms"
+        );
+    }
+    Ok(())
+}
+
+/// It runs on lavapipe too.
+fn cross_check(engine: &Engine) -> Outcome {
+    let (queries, train) =
+        (Descriptors::new(sift_like(64, 1), WIDTH)?, Descriptors::new(sift_like(200_000, 2), WIDTH)?);
+    let search = || engine.nearest(&queries, &train);
+    let back = engine.nearest(&train, &queries).run()?;
+    let mutual = search().run()?.into_iter().filter(|own| back[own.train as usize].train == own.query);
+    assert!(mutual.eq(search().cross_check().run()?));
+    let [checked, plain] =
+        race_timed(5, [&mut || timed(|| search().cross_check().run()), &mut || timed(|| search().run())])?;
+    println!(
+        "64 x 200,000 x 128: {:.1} ms, and {:.2} times that with a cross-check",
+        plain * 1e3,
+        checked / plain
+    );
     Ok(())
 }
 
@@ -140,6 +179,13 @@ fn main() -> Outcome {
     let engine = Engine::new()?;
     println!("{}", engine.device().name);
     type Part = fn(&Engine) -> Outcome;
-    let parts: [(_, Part); 4] = [("nearest", nearest), ("hamming", hamming), ("one", one), ("pairs", pairs)];
+    let parts: [(_, Part); 6] = [
+        ("nearest", nearest),
+        ("embeddings", embeddings),
+        ("cross_check", cross_check),
+        ("hamming", hamming),
+        ("one", one),
+        ("pairs", pairs),
+    ];
     parts.iter().filter(|(name, _)| selected(name)).try_for_each(|(_, part)| part(&engine))
 }

@@ -1,6 +1,6 @@
 //! Matmul: sliced, in one submission, and beside a naive kernel and cuBLAS.
 //!
-//! Parts: `square`, `naive`, `shapes`, and `cublas`, which needs a large GPU and a `python3` with torch for CUDA.
+//! Parts: `square`, `naive`, `shapes`, and `cublas` and `data`, which need a large GPU and a `python3` with torch for CUDA.
 //! Every result is checked before it is timed.
 
 mod common;
@@ -103,6 +103,42 @@ fn cublas(engine: &Engine) -> Outcome {
     case.race_cublas("f32 matmul, 8192^3, host to host", (run, error), [false, true])
 }
 
+/// Data whose rows have tiny values beside large ones.
+fn real_data(engine: &Engine, n: usize) -> Outcome {
+    let [normal, other] = [1, 2].map(|seed| common::normal(n * n, seed));
+    let map = |values: &[f32], value: &dyn Fn(usize, f32) -> f32| {
+        values.iter().enumerate().map(|(at, &own)| value(at, own)).collect::<Vec<_>>()
+    };
+    let mut softmax = map(&normal, &|_, logit| (4.0 * logit).exp());
+    for row in softmax.chunks_mut(n) {
+        let sum: f32 = row.iter().sum();
+        row.iter_mut().for_each(|value| *value /= sum);
+    }
+    let squares = |at: usize| {
+        (0..8).map(|axis| (normal[at / n * 8 + axis] - normal[at % n * 8 + axis]).powi(2)).sum::<f32>()
+    };
+    let unit = |k: usize| 2_f32.powi((k * 11 % 49) as i32 - 24);
+    for (name, a, b) in [
+        ("softmax rows", softmax, other.clone()),
+        ("a Gaussian kernel matrix", map(&normal, &|at, _| (-squares(at)).exp()), other.clone()),
+        (
+            "log-normal values",
+            map(&normal, &|_, own| (3.0 * own).exp()),
+            map(&other, &|_, own| (3.0 * own).exp()),
+        ),
+        ("an identity", map(&normal, &|at, _| f32::from(at / n == at % n)), other.clone()),
+        (
+            "mixed units",
+            map(&normal, &|at, own| own * unit(at % n)),
+            map(&other, &|at, own| own / unit(at / n)),
+        ),
+    ] {
+        let case = Case { shape: [n; 3], a, b };
+        case.race_cublas(&format!("f32 matmul, {n}^3, {name}"), case.on(engine, false)?, [false; 2])?;
+    }
+    Ok(())
+}
+
 fn square(engine: &Engine, n: usize, rounds: usize) -> Outcome {
     let case = Case::new(n, n, n);
     let (mut sliced, mut whole) =
@@ -166,6 +202,9 @@ fn main() -> Outcome {
     }
     if selected("cublas") && !software {
         cublas(&engine)?;
+    }
+    if selected("data") && !software {
+        real_data(&engine, 4096)?;
     }
     if selected("naive") {
         naive(&engine, n.min(4096))?;

@@ -1,7 +1,7 @@
 //! The kernels for cooperative matrices. They need a device that has those, such as Mesa 26's lavapipe, and
 //! `GPUSLICE_OPTIONAL_KERNELS=always`. The other tests of matmul, matching and faults are run that way too.
 
-use gpuslice::{Descriptors, Engine, Job, Matmul, Matrix, MatrixView, Precision, f16};
+use gpuslice::{Descriptors, Engine, Job, Matmul, Matrix, MatrixView, Metric, Precision, f16};
 
 use crate::common::{assert_product, engine, engine_with_slices_of, random, worst_error};
 
@@ -45,6 +45,63 @@ fn badly_scaled_operands_meet_the_bound() {
         let a = Matrix::from_fn(m, k, |row, at| a[(row, at)] * 2_f32.powi(scale(row, at)[0]));
         let b = Matrix::from_fn(k, n, |at, column| b[(at, column)] * 2_f32.powi(scale(column, at)[1]));
         assert_product(&multiply(engine().matmul(a.clone(), b.clone()), "split"), &a, &b);
+    }
+}
+
+/// Operands with tiny values beside large ones. In turn, none, a few, many and all of the elements need repair.
+fn awkward([m, k, n]: [usize; 3]) -> Vec<[Matrix; 2]> {
+    let (a, b) = (random(m, k, 1), random(k, n, 2));
+    let of_a = |value: &dyn Fn(usize, usize) -> f32| Matrix::from_fn(m, k, value);
+    let of_b = |value: &dyn Fn(usize, usize) -> f32| Matrix::from_fn(k, n, value);
+    let peaked = of_a(&|row, at| if at == row * 7 % k { 1.0 } else { 1e-9 * a[(row, at)] });
+    let holes = |every: usize| {
+        of_b(&|at, column| if (at * 31 + column * 17) % every == 0 { 0.0 } else { b[(at, column)] })
+    };
+    let bell = |one: usize, other: usize| (-(one as f32 - other as f32).powi(2) / 60.0).exp().max(1e-15);
+    let unit = |at: usize| 2_f32.powi((at * 11 % 49) as i32 - 24);
+    vec![
+        [of_a(&|row, at| f32::from(row == at)), b.clone()],
+        [of_a(&|row, at| (20.0 * a[(row, at)]).exp()), b.clone()],
+        [peaked.clone(), holes(101)],
+        [peaked, holes(3)],
+        [of_a(&bell), of_b(&bell)],
+        [
+            of_a(&|row, at| (18.0 * a[(row, at)]).exp() * a[(row, at / 2)]),
+            of_b(&|at, column| (18.0 * b[(at, column)]).exp()),
+        ],
+        [of_a(&|row, at| a[(row, at)] * unit(at)), of_b(&|at, column| b[(at, column)] / unit(at))],
+    ]
+}
+
+#[test]
+#[ignore = "needs cooperative matrices"]
+fn elements_that_the_split_cannot_give_are_repaired() {
+    let transposed =
+        |own: &Matrix| Matrix::from_fn(own.columns(), own.rows(), |row, column| own[(column, row)]);
+    for [a, b] in awkward([150, 4400, 139]) {
+        let product = multiply(engine().matmul(a.clone(), b.clone()), "split");
+        assert_product(&product, &a, &b);
+        let turned = engine().matmul(transposed(&a), transposed(&b)).transpose_a().transpose_b().alpha(-2.0);
+        assert!(
+            multiply(turned, "split")
+                .values()
+                .iter()
+                .zip(product.values())
+                .all(|(&own, other)| own == -2.0 * other)
+        );
+    }
+}
+
+#[test]
+#[ignore = "needs cooperative matrices"]
+fn a_repair_has_the_same_bits_alone_and_among_many() {
+    for [a, b] in awkward([150, 250, 139]) {
+        let whole = multiply(engine().matmul(a.clone(), b.clone()), "split");
+        for row in [0, 77] {
+            let alone =
+                multiply(engine().matmul(Matrix::from_fn(1, 250, |_, at| a[(row, at)]), b.clone()), "split");
+            assert_eq!(alone.values(), &whole.values()[row * 139..][..139]);
+        }
     }
 }
 
@@ -113,6 +170,39 @@ fn the_screen_gives_the_plain_answers_and_falls_back_where_it_cannot_prove_them(
             let (found, [screens, scans @ ..]) = finish(search, ["cooperative", "tiled", "software", "thin"]);
             assert!(found == plain.nearest(&queries, &train).k(k).run().unwrap(), "{name}");
             assert!(screens == 1 && (k > 2 || (scans != [0; 3]) == falls_back), "{name}: {scans:?}");
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs cooperative matrices"]
+fn cosines_dot_products_and_long_rows_are_screened() {
+    type Value = fn(&mut fastrand::Rng, usize) -> f32;
+    let cases: [(&str, Value, usize, bool); 5] = [
+        ("centred", |rng, _| rng.f32() - 0.5, 100, true),
+        ("long", |rng, _| rng.f32() - 0.4, 389, true),
+        ("of any length", |rng, row| (rng.f32() - 0.5) * 10_f32.powi(row as i32 % 27 - 12), 300, false),
+        (
+            "with zeros",
+            |rng, row| if row % 5 == 0 { 0.0 } else { rng.f32() * if row < 71 { 1.0 } else { -1.0 } },
+            100,
+            false,
+        ),
+        ("nearly parallel", |rng, _| 1000.0 + rng.f32(), 100, false),
+    ];
+    let plain = plain();
+    for (name, value, width, is_settled) in cases {
+        let mut rng = fastrand::Rng::with_seed(1);
+        let [queries, train] = [71, 2301].map(|rows| {
+            let values: Vec<_> = (0..rows * width).map(|at| value(&mut rng, at / width)).collect();
+            Descriptors::new(values, width).unwrap()
+        });
+        for metric in [Metric::Cosine, Metric::Dot, Metric::L2] {
+            let search = |engine: &Engine| engine.nearest(&queries, &train).metric(metric).k(4).spawn();
+            let (found, [screens, scans @ ..]) =
+                finish(search(engine()), ["cooperative", "tiled", "software", "thin"]);
+            assert!(found == search(&plain).unwrap().wait().unwrap(), "{name}, {metric}");
+            assert!(screens == 1 && (!is_settled || scans == [0; 3]), "{name}, {metric}: {scans:?}");
         }
     }
 }

@@ -345,3 +345,23 @@ fn a_rows_cosine_distance_to_itself_is_zero_on_each_device() {
         }
     }
 }
+
+#[test]
+fn a_cross_check_of_few_queries_keeps_the_mutual_matches() {
+    let mut rng = fastrand::Rng::with_seed(4);
+    let [queries, train] =
+        [60, 900].map(|rows| floats(&(0..3 * rows).map(|_| rng.u8(..6).into()).collect::<Vec<f32>>(), 3));
+    let mask: Vec<u8> = (0..60 * 900).map(|_| rng.u8(..3)).collect();
+    let turned: Vec<u8> = (0..900 * 60).map(|at| mask[at % 60 * 900 + at / 60]).collect();
+    let back = engine().nearest(&train, &queries).mask(&turned).run().unwrap();
+    let all = engine().nearest(&queries, &train).mask(&mask).run().unwrap();
+    let mutual: Vec<_> =
+        all.into_iter().filter(|own| back.of(own.train as usize)[0].train == own.query).collect();
+    assert!((10..60).contains(&mutual.len()));
+    let mut engines = vec![engine().clone()];
+    #[cfg(feature = "cpu")]
+    engines.push(gpuslice::Engine::builder().device(gpuslice::DeviceChoice::Cpu).build().unwrap());
+    for engine in engines.drain(..) {
+        assert_eq!(engine.nearest(&queries, &train).mask(&mask).cross_check().run().unwrap()[..], mutual);
+    }
+}

@@ -74,6 +74,16 @@ fn past_the_edge_a_load_gives_zero_and_a_store_is_dropped() {
     };
     assert_eq!(run(vec![5, 6, 7]).unwrap(), [5, 6, 7]);
     assert_eq!(run(vec![5, 6]).unwrap_err().kind(), ErrorKind::OutOfBounds);
+
+    let layers = reader(
+        "@group(0) @binding(0) var t: texture_storage_2d_array<r32uint, write>;",
+        "textureStore(t, vec2(0), i32(i) - 2, vec4(i));",
+    );
+    let chain = engine()
+        .chain()
+        .output_texture::<u32>("t", TextureDescriptor::d2(R32Uint, 1, 1).layers(3))
+        .scratch::<[f32; 4]>("y", 1);
+    assert_eq!(chain.stage(layers.count([8])).run().unwrap().take::<u32>("t").unwrap(), [2, 3, 4]);
 }
 
 #[test]
@@ -235,7 +245,7 @@ fn a_checkpoint_holds_a_texture_and_knows_its_shape() {
 fn a_texture_on_the_device_keeps_its_bits_through_a_loss_unless_it_is_not_durable() {
     let (engine, descriptor) = (Engine::new().unwrap(), TextureDescriptor::d2(R32Uint, 301, 300));
     let [durable, volatile] = [true, false]
-        .map(|is| engine.durable_buffers(is).upload_texture(descriptor, &words(301 * 300)).unwrap());
+        .map(|is| engine.durable_buffers(is).upload_texture(descriptor, words(301 * 300)).unwrap());
     let stage = kernel("textures").count([301, 300]).entry("update_cells");
     for round in 0..6 {
         engine.inject(Fault::DeviceLoss, round % 3);
@@ -285,8 +295,10 @@ fn a_binding_array_has_a_texture_for_each_element_and_checks_its_index() {
             "enable wgpu_binding_array; @group(0) @binding(0) var all: {ty};
             fn first(t: texture_2d<f32>) -> vec4f {{ return textureLoad(t, vec2(0), 0); }}"
         );
-        let (loads, one) =
-            (reader(&declarations, "y[i] = first(all[i]);"), TextureDescriptor::d2(R32Float, 1, 1));
+        let (loads, one) = (
+            reader(&declarations, "y[i] = textureLoad(all[i], vec2(0), 0);"),
+            TextureDescriptor::d2(R32Float, 1, 1),
+        );
         let run = |count, policy| {
             let chain =
                 engine().chain().input_texture("all", one, &[5_f32]).input_texture("all[2]", one, &[7_f32]);
@@ -297,6 +309,12 @@ fn a_binding_array_has_a_texture_for_each_element_and_checks_its_index() {
                 .take::<[f32; 4]>("y");
             texels.map(|texels| texels.iter().map(|texel| texel[0]).collect::<Vec<_>>())
         };
+        let passes = engine()
+            .chain()
+            .scratch_texture("all", one)
+            .scratch::<[f32; 4]>("y", 1)
+            .stage(reader(&declarations, "y[i] = first(all[i]);").count([1]));
+        assert!(passes.run().unwrap_err().message().contains("cannot pass an element of a binding array"));
         assert_eq!(run(3, OutOfBounds::Error).unwrap(), [5.0, 5.0, 7.0]);
         assert_eq!(run(4, OutOfBounds::Ignore).unwrap(), [5.0, 5.0, 7.0, 0.0]);
         assert!(

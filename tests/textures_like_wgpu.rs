@@ -59,10 +59,7 @@ impl Shape {
 /// Runs an entry point of `textures.wgsl` both ways, with each kind of sampler if it has one. Returns the suspensions.
 #[track_caller]
 fn compare(engine: &Engine, raw: &Raw, entry: &str, [read, written]: [Option<Shape>; 2]) -> u64 {
-    let (kernel, grid) = (
-        kernel("textures"),
-        if entry == "mirror_tiles" { [3, 2, 1] } else { [7, 1, 1] },
-    );
+    let (kernel, grid) = (kernel("textures"), if entry == "mirror_tiles" { [3, 2, 1] } else { [7, 1, 1] });
     let bindings = kernel.check(Some(entry)).unwrap().bindings;
     let sampler = bindings.iter().find(|own| own.binding == 1).map(|own| own.name == "compared");
     let samplers = [
@@ -167,7 +164,7 @@ fn pictures_are_sampled_alike_in_each_kind_of_format() {
         Format::Rgb10a2Unorm,
         Format::Rg11b10Ufloat,
         // Wine does not have this one.
-if cfg!(windows) { Format::Rg16Float } else { Format::Rgb9e5Ufloat },
+        if cfg!(windows) { Format::Rg16Float } else { Format::Rgb9e5Ufloat },
         Format::Rg16Unorm,
         Format::Bc1RgbaUnorm,
         Format::Bc7RgbaUnormSrgb,
@@ -233,12 +230,18 @@ fn suspended_loops_read_and_write_alike() {
     let raw = Raw::open(engine.device()).unwrap();
     let photo = Shape(Format::Rgba8Unorm, View::D2, [33, 17, 1], 3);
     assert!(compare(&engine, &raw, "sample_in_a_long_loop", [Some(photo), None]) > 50);
-    
-// Under Wine, plain wgpu moves this kernel's first load past its stores. So the host gives the right values.
-let cells: Vec<u32> = (0..24 * 16).map(|at| 77 * at + 5).collect();
-let chain = engine.chain().output::<[f32; 4]>("result", 56).in_out_texture("0:3", Shape(Format::R32Uint, View::D2, [24, 16, 1], 1).ours(), cells.clone());
-let job = chain.stage(kernel("textures").workgroups([3, 2]).entry("update_cells")).spawn().unwrap();
-let (control, updated) = (job.control(), job.wait().unwrap().take::<u32>("0:3").unwrap());
-let update = |&first: &u32| first ^ (0..56).fold(first, |cell, turn| cell.wrapping_mul(747_796_405).wrapping_add(turn));
-assert!(cells.iter().map(update).eq(updated) && control.report().suspensions > 20);
+
+    // Under Wine, plain wgpu moves this kernel's first load past its stores. So the host gives the right values.
+    let cells: Vec<u32> = (0..24 * 16).map(|at| 77 * at + 5).collect();
+    let chain = engine.chain().output::<[f32; 4]>("result", 56).in_out_texture(
+        "0:3",
+        Shape(Format::R32Uint, View::D2, [24, 16, 1], 1).ours(),
+        cells.clone(),
+    );
+    let job = chain.stage(kernel("textures").workgroups([3, 2]).entry("update_cells")).spawn().unwrap();
+    let (control, updated) = (job.control(), job.wait().unwrap().take::<u32>("0:3").unwrap());
+    let update = |&first: &u32| {
+        first ^ (0..56).fold(first, |cell, turn| cell.wrapping_mul(747_796_405).wrapping_add(turn))
+    };
+    assert!(cells.iter().map(update).eq(updated) && control.report().suspensions > 20);
 }

@@ -55,6 +55,13 @@ pub fn random(len: usize, seed: u64) -> Vec<f32> {
     (0..len).map(|_| 2.0 * rng.f32() - 1.0).collect()
 }
 
+/// Normally distributed.
+pub fn normal(len: usize, seed: u64) -> Vec<f32> {
+    let mut rng = fastrand::Rng::with_seed(seed);
+    let mut value = || (-2.0 * (1.0 - rng.f32()).ln()).sqrt() * (std::f32::consts::TAU * rng.f32()).cos();
+    (0..len).map(|_| value()).collect()
+}
+
 /// Whether the command line selects a part of a benchmark. With no names, it selects all.
 pub fn selected(part: &str) -> bool {
     let names: Vec<_> = std::env::args().skip(1).filter(|argument| !argument.starts_with('-')).collect();

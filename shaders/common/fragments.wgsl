@@ -5,7 +5,7 @@ enable wgpu_cooperative_matrix;
 //
 // The host defines F, the side of a fragment; LANES, the size of a subgroup; the fragments' types FragmentA,
 // FragmentB and Sums; and Cell, the type that they are loaded from, with CELLS in a word and `cell_of`. Likewise
-// Sums are stored to `spill`, an array of Spilt with SPILT in a vec4f, which `spilt_quad` reads.
+// Sums are stored to `spill`, an array of Spilt with SPILT in a vec4f, which `spilt_quad` reads and `set_spilt_quad` writes.
 //
 // Fragments need addresses that are multiples of 16 bytes, and NVIDIA's driver packs workgroup variables without regard
 // to that. So the size of every one must be such a multiple, or the answers are silently wrong.

@@ -1,8 +1,8 @@
 // The screen on cooperative matrices, for rows from pack.wgsl. Workgroup (x, y) takes a query for each invocation, and
-// STRETCH train rows. Each subgroup keeps its queries in registers while tiles of TILE rows pass through workgroup
-// memory. Like the other scans it leaves the least key of each query in each group, here as a lower bound.
+// STRETCH train rows. Tiles of TILE rows pass through workgroup memory, WORDS of each row at a time, as short_rows.wgsl or
+// long_rows.wgsl has it. Like the other scans it leaves the least key of each query in each group, here as a lower bound.
 //
-// The host defines WORDS, TILE, STRETCH, SUBGROUPS, and the counts of the `unrolled` blocks. The queries are padded to
+// The host defines SCREENED, MARGIN, WORDS, TILE, STRETCH, SUBGROUPS, and the counts of the `unrolled` blocks. The queries are padded to
 // whole workgroups, and the train rows to whole bundles.
 
 @group(0) @binding(1) var<storage, read> packed_queries: array<Cell>;
@@ -28,9 +28,27 @@ var<private> held: array<FragmentB, ACROSS * LAYERS>;
 var<private> fetched: array<vec4u, FETCHES>;
 var<private> fetched_notes: vec4f;
 
-fn fetch(row: u32, index: u32) {
+struct Invocation {
+    index: u32,
+    lane: u32,
+    // Where its subgroup's part of `spill` starts.
+    spill: u32,
+    // What turns its query's products into scores.
+    factor: f32,
+}
+
+fn hold_queries(first: u32, word: u32) {
+    unrolled (x < ACROSS) {
+        unrolled (layer < LAYERS) {
+            let at = ((first + x * F) * row_words() + word + layer * WIDTH) * CELLS;
+            held[x * LAYERS + layer] = coopLoad<FragmentB>(&packed_queries[at], row_words() * CELLS);
+        }
+    }
+}
+
+fn fetch(row: u32, word: u32, index: u32) {
     unrolled (i < FETCHES) {
-        fetched[i] = packed_train[row * WORDS + index + i * INVOCATIONS];
+        fetched[i] = packed_train[(row + (index + i * INVOCATIONS) / WORDS) * row_words() + word + index % WORDS];
     }
     fetched_notes = train_notes[row / 2u + index % (TILE / 2u)];
 }
@@ -47,30 +65,19 @@ fn stash(index: u32) {
     }
 }
 
-// The least score of a lane's query in F rows of the slab, without its own norm.
-fn least_of(row: u32, subgroup: u32, lane: u32, factor: f32) -> f32 {
-    var sums: array<Sums, ACROSS>;
-    var zero: Sums;
-    unrolled (x < ACROSS) {
-        sums[x] = zero;
-    }
-    unrolled (layer < LAYERS) {
-        let rows = coopLoadT<FragmentA>(&slab[(row * PITCH + layer * WIDTH) * CELLS], PITCH * CELLS);
-        unrolled (x < ACROSS) {
-            sums[x] = coopMultiplyAdd(rows, held[x * LAYERS + layer], sums[x]);
-        }
-    }
-    let own = subgroup * F * SPILL_PITCH;
-    subgroupBarrier();
-    unrolled (x < ACROSS) {
-        coopStoreT(sums[x], &spill[own + x * F], SPILL_PITCH);
-    }
+// The least score of a lane's query in the F rows of the slab that have just been spilt, without its own term.
+fn least_spilt(row: u32, own: Invocation) -> f32 {
     subgroupBarrier();
     var least = vec2f(FAR);
     unrolled (pair < PAIRS) {
-        let at = own + 2u * pair * SPILL_PITCH + lane;
+        let at = own.spill + 2u * pair * SPILL_PITCH + own.lane;
         let notes = slab_notes[row / 2u + pair];
-        least = min(least, fma(vec2f(spill[at], spill[at + SPILL_PITCH]) * notes.xz, vec2f(factor), notes.yw));
+        var products = vec2f(spill[at], spill[at + SPILL_PITCH]);
+        // The other metrics have their margins in the rows' terms.
+        if SCREENED == DOT {
+            products += MARGIN * 0x1p28f;
+        }
+        least = min(least, fma(products * notes.xz, vec2f(own.factor), notes.yw));
     }
     return min(least.x, least.y);
 }
@@ -102,26 +109,13 @@ fn main(
         return;
     }
     let first = workgroup.x * INVOCATIONS + subgroup * LANES;
-    unrolled (x < ACROSS) {
-        unrolled (layer < LAYERS) {
-            let at = ((first + x * F) * WORDS + layer * WIDTH) * CELLS;
-            held[x * LAYERS + layer] = coopLoad<FragmentB>(&packed_queries[at], WORDS * CELLS);
-        }
-    }
     let note = query_notes[first + lane];
+    let own = Invocation(index, lane, subgroup * F * SPILL_PITCH, select(-1.0, -2.0, SCREENED == SQUARES) * note.x);
     var least = Quad();
-    fetch(begin, index);
+    begin_stretch(first);
+    fetch(begin, 0u, index);
     for (var row = begin; row < end; row += TILE) {
-        workgroupBarrier();
-        stash(index);
-        workgroupBarrier();
-        fetch(min(row + TILE, end - TILE), index);
-        unrolled (group < TILE_GROUPS) {
-            least = Quad(least.yzw, FAR);
-            unrolled (part < PARTS) {
-                least.w = min(least.w, least_of(group * GROUP + part * F, subgroup, lane, -2.0 * note.x));
-            }
-        }
+        least = scan_tile(least, row, min(row + TILE, end - TILE), own);
         if (row + TILE) % BUNDLE == 0u {
             store_bundle(first + lane, row, keys_of(select(least + note.y, least, least == Quad(FAR))));
         }

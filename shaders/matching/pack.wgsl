@@ -1,42 +1,69 @@
-// Packs rows for cooperative.wgsl. WORDS invocations take a row, and each writes eight of its values.
+// Packs rows for cooperative.wgsl. WORDS invocations take a row, and each writes eight of its values at a time.
 //
-// A row is taken about the centre, scaled by a power of two to a length of 2^13 or more, and rounded to f16. Its
-// note is the inverse of that scale, and its norm. Rows past the last are zeros, and FAR from everything.
+// A row is taken about the centre, scaled to a length of 2^14, and rounded to f16. Its note is the inverse of that scale,
+// and what the row adds to a score. Rows past the last are zeros, and FAR from everything.
 //
-// The host defines WORDS and INVOCATIONS. The buffers have room for the rows of every workgroup.
+// A cosine distance is half the squared distance of the rows' directions, so for that metric they are normalised first.
+//
+// The host defines WORDS, INVOCATIONS, SCREENED and MARGIN. The buffers have room for the rows of every workgroup.
 
 @group(0) @binding(2) var<storage, read> train: array<Stored>;
 @group(0) @binding(4) var<storage, read_write> packed: array<vec4u>;
 @group(0) @binding(5) var<storage, read_write> notes: array<vec2f>;
 @group(0) @binding(6) var<storage, read> centre: array<Quad>;
 
-// Rounding both rows errs by 2^-10 of their norms' sum. The rest is for sums that round toward zero.
-const MARGIN = 0x1.2p-10f;
+// A row's half of what rounding in f32 can change a cosine by, here and in the exact sums.
+const COSINE_MARGIN = 0x1p-14f;
 
 var<workgroup> shares: array<f32, INVOCATIONS>;
 
-fn centred(row: u32, quad: u32) -> Quad {
+// A quad of a row, times `factors.x`, less the centre times `factors.y`.
+fn quad_of(row: u32, quad: u32, factors: vec2f) -> Quad {
     let own = min(quad, shape.quads - 1u);
     let values = widen(words_of(train[(shape.first_row + min(row, shape.rows - 1u)) * shape.quads + own]));
-    return select(Quad(), values - centre[own], row < shape.rows && quad < shape.quads);
+    return select(Quad(), values * factors.x - centre[own] * factors.y, row < shape.rows && quad < shape.quads);
 }
 
-@compute @workgroup_size(INVOCATIONS)
-fn main(@builtin(global_invocation_id) id: vec3u, @builtin(local_invocation_index) index: u32) {
-    let row = id.x / WORDS;
-    let first = centred(row, index % WORDS * 2u);
-    let second = centred(row, index % WORDS * 2u + 1u);
-    shares[index] = dot(first, first) + dot(second, second);
+fn squares_of(row: u32, factors: vec2f, index: u32) -> f32 {
+    var share = 0.0;
+    for (var quad = index % WORDS * 2u; quad < shape.quads; quad += 2u * WORDS) {
+        let first = quad_of(row, quad, factors);
+        let second = quad_of(row, quad + 1u, factors);
+        share += dot(first, first) + dot(second, second);
+    }
+    workgroupBarrier();
+    shares[index] = share;
     workgroupBarrier();
     var squares = 0.0;
     for (var word = 0u; word < WORDS; word++) {
         squares += shares[index / WORDS * WORDS + word];
     }
-    // The biased exponent of the length.
-    let exponent = ((bitcast<u32>(max(squares, 0x1p-120f)) >> 23u) + 127u) / 2u;
-    let scales = powers_of_two(vec2u(254u + 13u - exponent, exponent - 13u).xyxy);
-    packed[id.x] = word_of(rounded(first * scales.x), rounded(second * scales.x));
+    return squares;
+}
+
+@compute @workgroup_size(INVOCATIONS)
+fn main(@builtin(global_invocation_id) id: vec3u, @builtin(local_invocation_index) index: u32) {
+    let row = id.x / WORDS;
+    var factors = vec2f(1.0, f32(SCREENED != DOT));
+    if SCREENED == COSINE {
+        factors.x = inverse_lengths(Quad(squares_of(row, vec2f(1.0, 0.0), index))).x;
+    }
+    let squares = squares_of(row, factors, index);
+    // The floor is above all that underflow can have taken from the sum.
+    let scale = 0x1p14f * inverseSqrt(squares + 0x1p-110f);
+    let words = (shape.quads + 2u * WORDS - 1u) / (2u * WORDS) * WORDS;
+    for (var word = index % WORDS; word < words; word += WORDS) {
+        let first = quad_of(row, 2u * word, factors);
+        let second = quad_of(row, 2u * word + 1u, factors);
+        packed[row * words + word] = word_of(rounded(first * scale), rounded(second * scale));
+    }
+    var term = norm_of(squares) - MARGIN * squares;
+    if SCREENED == COSINE {
+        term = term / 2.0 - COSINE_MARGIN;
+    } else if SCREENED == DOT {
+        term = norm_of(0.0);
+    }
     if index % WORDS == 0u {
-        notes[row] = vec2f(scales.y, select(FAR, norm_of(squares) - MARGIN * squares, row < shape.rows));
+        notes[row] = vec2f(1.0 / scale, select(FAR, term, row < shape.rows));
     }
 }

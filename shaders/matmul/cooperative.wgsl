@@ -2,16 +2,15 @@
 // memory, and each of its subgroups holds DOWN x ACROSS fragments of the tile.
 //
 // With two planes, a product is that of the high parts and the two mixed ones (Ootomo and Yokota's method). Matrix
-// units round toward zero, so every RUN of K is summed from zero and then added to a total. An element whose two
-// lines the planes do not hold well enough takes that step in plain f32 instead.
+// units round toward zero, so every RUN of K is summed from zero and then added to a total. The host then includes
+// repair.wgsl, for the elements that the planes do not give well enough. With one plane it defines that file's
+// `begin_step`, `add_quad` and `end_step` to do nothing special.
 //
 // The host defines PLANES, DEPTH, RUN, DOWN, ACROSS, SUBGROUPS_DOWN, SUBGROUPS_ACROSS, and the counts
 // of the `unrolled` blocks, which it writes out.
 
 @group(0) @binding(4) var<storage, read_write> packed_a: array<vec4u>;
 @group(0) @binding(5) var<storage, read_write> packed_b: array<vec4u>;
-// For each step and line: a biased exponent, a bit for tiny values, and in the high half a margin. A's come first.
-@group(0) @binding(6) var<storage, read> notes: array<vec4u>;
 
 const SUBGROUPS = SUBGROUPS_DOWN * SUBGROUPS_ACROSS;
 const INVOCATIONS = SUBGROUPS * LANES;
@@ -25,8 +24,7 @@ const PLAIN_RUN = 64u;
 
 var<workgroup> slab: array<Cell, F * PITCH * CELLS>;
 // A fragment has no elements to index, so it leaves through here.
-var<workgroup> spill: array<Spilt, SUBGROUPS * FRAGMENT_QUADS * SPILT>;
-var<workgroup> tile_notes: array<vec4u, (TILE_M + TILE_N) / 4u>;
+var<workgroup> spill: array<Spilt, SPILL_QUADS * SPILT>;
 var<workgroup> is_expected: vec4u;
 
 var<private> run_sums: array<Sums, DOWN * ACROSS>;
@@ -121,13 +119,6 @@ fn multiply_step(origin: vec2u, place: vec2u, begin: u32, end: u32, index: u32) 
     }
 }
 
-// Whether the planes hold a row's products with four columns to 2^-18 of their magnitudes' sum: neither line has
-// a tiny value, or they have large ones at the same k at least half as often.
-fn are_fit(row: u32, columns: vec4u) -> vec4<bool> {
-    let margins = (bitcast<i32>(row) >> 16u) + (bitcast<vec4i>(columns) >> vec4u(16u));
-    return vec4(PLANES == 1u) | (((vec4u(row) | columns) & vec4u(256u)) == vec4u()) | (margins >= vec4i());
-}
-
 fn is_inside(at: vec2u) -> bool {
     return at.y < shape.m && at.x < shape.n;
 }
@@ -142,15 +133,8 @@ fn within_tile(fragment: vec2u, lane: u32, i: u32) -> vec2u {
     return fragment * F + vec2u(quad % (F / 4u) * 4u, quad / (F / 4u));
 }
 
-// An element that is not fit keeps its sum, for `multiply_plainly`.
 fn flush_quad(flush: Flush, origin: vec2u, at: vec2u, old: vec4f, own: vec4f) {
-    var sum = (old + own) * flush.scale;
-    if PLANES == 2u {
-        let row = tile_notes[at.y / 4u][at.y % 4u];
-        let columns = tile_notes[(TILE_M + at.x) / 4u];
-        let unscaled = own * powers_of_two(vec4u(row & 255u));
-        sum = select(old, fma(unscaled, powers_of_two(columns & vec4u(255u)), old) * flush.scale, are_fit(row, columns));
-    }
+    let sum = add_quad(flush, origin, at, old, own);
     if is_inside(origin + at) {
         sums[place_in_sums(flush, origin + at)] = sum;
     }
@@ -186,54 +170,19 @@ fn flush_fragments(flush: Flush, origin: vec2u, place: vec2u, subgroup: u32, lan
     }
 }
 
-fn flush_plain_row(flush: Flush, at: vec2u, own: vec4f, is_done: vec4<bool>, is_fresh: bool) {
-    if is_inside(at) {
-        let old = select(sums[place_in_sums(flush, at)], vec4f(), is_fresh);
-        sums[place_in_sums(flush, at)] = select((old + own) * flush.scale, old, is_done);
-    }
-}
-
-// The step for the elements that are not fit, or unless the fragments `have_run`, for all. An invocation takes
-// 4 x 4 at a time.
-fn multiply_plainly(flush: Flush, origin: vec2u, begin: u32, end: u32, index: u32, have_run: bool) {
+// The step without fragments. An invocation takes 4 x 4 at a time.
+fn multiply_plainly(flush: Flush, origin: vec2u, stretch: Stretch, index: u32) {
     for (var block = index; block < TILE_M * TILE_N / 16u; block += INVOCATIONS) {
-        let quads = vec2u(block % (TILE_N / 4u), block / (TILE_N / 4u));
-        let rows = tile_notes[quads.y];
-        let columns = tile_notes[TILE_M / 4u + quads.x];
-        let ran = vec4(have_run);
-        let done = array(
-            ran & are_fit(rows.x, columns),
-            ran & are_fit(rows.y, columns),
-            ran & are_fit(rows.z, columns),
-            ran & are_fit(rows.w, columns),
-        );
-        let at = origin + 4u * quads;
-        if !is_inside(at) || all(done[0] & done[1] & done[2] & done[3]) {
-            continue;
-        }
+        let at = origin + 4u * vec2u(block % (TILE_N / 4u), block / (TILE_N / 4u));
         var total = mat4x4f();
-        for (var run = begin; run < end; run += PLAIN_RUN) {
+        for (var run = stretch.begin; run < stretch.end; run += PLAIN_RUN) {
             var sum = mat4x4f();
-            for (var k = run; k < min(run + PLAIN_RUN, end); k += 8u) {
+            for (var k = run; k < min(run + PLAIN_RUN, stretch.end); k += 4u) {
                 sum = add_product(sum, a_block(at.y, k), b_block(at.x, k));
-                sum = add_product(sum, a_block(at.y, k + 4u), b_block(at.x, k + 4u));
             }
             total += sum;
         }
-        let is_fresh = flush.first && !have_run;
-        flush_plain_row(flush, at, total[0], done[0], is_fresh);
-        flush_plain_row(flush, at + vec2u(0u, 1u), total[1], done[1], is_fresh);
-        flush_plain_row(flush, at + vec2u(0u, 2u), total[2], done[2], is_fresh);
-        flush_plain_row(flush, at + vec2u(0u, 3u), total[3], done[3], is_fresh);
-    }
-}
-
-fn fetch_notes(origin: vec2u, step: u32, index: u32) {
-    let quads = (vec2u(shape.n, shape.m) + 3u) / 4u;
-    for (var at = index; at < (TILE_M + TILE_N) / 4u; at += INVOCATIONS) {
-        let of_a = step * quads.y + min(origin.y / 4u + at, quads.y - 1u);
-        let of_b = shape.b_notes + step * quads.x + min(origin.x / 4u + at - TILE_M / 4u, quads.x - 1u);
-        tile_notes[at] = notes[select(of_b, of_a, at < TILE_M / 4u)];
+        flush_block(flush, at.y, at.x, total);
     }
 }
 
@@ -255,23 +204,19 @@ fn main(
     }
     let has_fragments = workgroupUniformLoad(&is_expected).x == 1u;
     for (var begin = stretch.begin; begin < stretch.end; begin += STEP) {
-        let end = min(begin + STEP, stretch.end);
+        let own = Stretch(begin, min(begin + STEP, stretch.end));
         let flush = flush_of(workgroup.z, begin);
-        if PLANES == 2u {
-            fetch_notes(origin, begin / STEP, index);
-        }
         if has_fragments {
-            multiply_step(origin, place, begin, end, index);
-            flush_fragments(flush, origin, place, subgroup, lane);
-        }
-        if PLANES == 2u || !has_fragments {
-            workgroupBarrier();
-            storageBarrier();
+            let uses_planes = begin_step(origin, begin, index);
+            if uses_planes {
+                multiply_step(origin, place, own.begin, own.end, index);
+                flush_fragments(flush, origin, place, subgroup, lane);
+            }
+            end_step(flush, origin, own, uses_planes, index);
+        } else {
             // Without fragments this kernel is far slower than the plain one, so it fails its check with zeros.
-            let scale = select(flush.scale, 0.0, !has_fragments && shape.is_check == 1u);
-            multiply_plainly(Flush(flush.plane, flush.first, scale), origin, begin, end, index, has_fragments);
-            workgroupBarrier();
-            storageBarrier();
+            let scale = select(flush.scale, 0.0, shape.is_check == 1u);
+            multiply_plainly(Flush(flush.plane, flush.first, scale), origin, own, index);
         }
     }
 }

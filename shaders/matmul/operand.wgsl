@@ -66,3 +66,23 @@ fn OPERAND_quad(line: u32, k: u32) -> vec4f {
     let lines = min(line + vec4u(0u, 1u, 2u, 3u), vec4u(OPERAND_lines() - 1u));
     return OPERAND_gather(shape.OPERAND_offset + k * shape.OPERAND_k_stride, lines * shape.OPERAND_line_stride);
 }
+
+fn OPERAND_value(line: u32, k: u32) -> f32 {
+    let at = shape.OPERAND_offset + line * shape.OPERAND_line_stride + k * shape.OPERAND_k_stride;
+    let four = OPERAND_load(at);
+    let two = select(four.xy, four.zw, at % 4u >= 2u);
+    return select(two.x, two.y, at % 2u == 1u);
+}
+
+// One line at four k, from a multiple of 4. Past the end of K it is zero.
+fn OPERAND_values(line: u32, k: u32) -> vec4f {
+    let ks = k + vec4u(0u, 1u, 2u, 3u);
+    let own = min(ks, vec4u(shape.k - 1u));
+    var values: vec4f;
+    if OPERAND_ALONG_K {
+        values = OPERAND_load(shape.OPERAND_offset + line * shape.OPERAND_line_stride + own.x);
+    } else {
+        values = vec4f(OPERAND_value(line, own.x), OPERAND_value(line, own.y), OPERAND_value(line, own.z), OPERAND_value(line, own.w));
+    }
+    return select(vec4f(), values, ks == own);
+}

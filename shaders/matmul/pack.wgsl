@@ -4,7 +4,10 @@
 // with zeros to a multiple of RUN.
 //
 // With one plane, values are rounded to f16. With two, a chunk is a step: each line of it is scaled to a maximum of
-// 2^14 or more and split into a high and a low part, and `notes` says how well that holds its values.
+// 2^14 or more and split into a high and a low part, and `notes` has two words for it. The first has the biased
+// exponent that undoes the scale, the flags IS_OUT_OF_RANGE and IS_MOSTLY_TINY, and in its high half the place of the
+// largest value. The second has the high halves of two floats: above, the line's length, and below, 2^17 times the length
+// of what its tiny values have lost. Those are summed as integers, so that the order does not matter.
 //
 // The host defines PLANES, DEPTH, RUN, CHUNK, QUADS and INVOCATIONS, and includes operand.wgsl as `a`.
 
@@ -20,10 +23,8 @@ struct Shape {
 @group(0) @binding(2) var<storage, read_write> packed: array<vec4u>;
 @group(0) @binding(3) var<storage, read_write> notes: array<vec4u>;
 
-// Scaled values below TINY can err by more than 2^-19 of themselves. The product of two above LARGE outweighs the
-// errors of two such by 2^19.
+// Scaled values below this can err by more than 2^-20 of themselves.
 const TINY = 0x1p-5f;
-const LARGE = 0x1p6f;
 // Between these biased exponents, no scale and no product of two overflows.
 const LEAST_EXPONENT = 127u - 56u;
 const MOST_EXPONENT = 127u + 56u;
@@ -57,18 +58,48 @@ fn magnitudes(values: vec4f) -> vec4u {
     return bitcast<vec4u>(values) & vec4u(0x7fffffffu);
 }
 
-fn largest(block: mat4x4f) -> vec4u {
-    return max(max(magnitudes(block[0]), magnitudes(block[1])), max(magnitudes(block[2]), magnitudes(block[3])));
+// The largest magnitude of each line, with its place in the chunk for its last 12 bits.
+fn largest(block: mat4x4f, k: u32) -> vec4u {
+    var most = vec4u();
+    unrolled (i < FOUR) {
+        most = max(most, (magnitudes(block[i]) & vec4u(0xfffff000u)) | vec4u((k + i) % CHUNK));
+    }
+    return most;
 }
 
-// Counts the large values in the low half of a word, and the tiny ones in the high half.
-fn count(values: vec4f, scale: vec4f) -> vec4u {
-    let size = abs(values) * scale;
-    return vec4u(size >= vec4f(LARGE)) + (vec4u((size < vec4f(TINY)) & (magnitudes(values) > vec4u())) << vec4u(16u));
+// The nearest values that f16 has, subnormal ones included.
+fn representable(values: vec4f) -> vec4f {
+    return round(rounded(values) * 0x1p24f) * 0x1p-24f;
 }
 
-fn counts(block: mat4x4f, scale: vec4f) -> vec4u {
-    return count(block[0], scale) + count(block[1], scale) + count(block[2], scale) + count(block[3], scale);
+// Upper bounds on the squares of the values in units of 2^12, and of what the tiny ones lose in units of 2^-68, and a
+// count of those that are not tiny.
+struct Tally {
+    squares: vec4u,
+    lost: vec4u,
+    large: vec4u,
+}
+
+fn tallied(old: Tally, block: mat4x4f, scale: vec4f) -> Tally {
+    var tally = old;
+    unrolled (i < FOUR) {
+        let own = block[i] * scale;
+        let is_tiny = abs(own) < vec4f(TINY);
+        tally.squares += vec4u(ceil(own * own * 0x1p-12f));
+        tally.large += vec4u(!is_tiny);
+        let loses = is_tiny & (magnitudes(block[i]) > vec4u());
+        if any(loses) {
+            let rest = own - representable(own);
+            let lost = (rest - representable(rest)) * 0x1p34f;
+            tally.lost += select(vec4u(), vec4u(lost * lost) + 1u, loses);
+        }
+    }
+    return tally;
+}
+
+// The high half of a float, rounded up.
+fn high_half(values: vec4f) -> vec4u {
+    return (bitcast<vec4u>(values) + 0xffffu) >> vec4u(16u);
 }
 
 // Packing leaves the result open for values that f16 cannot hold.
@@ -88,8 +119,9 @@ fn store(line: u32, k: u32, first: vec4f, second: vec4f) {
     }
     let at = (k / DEPTH * shape.m + line) * (PLANES * DEPTH / 8u) + k % DEPTH / 8u;
     if PLANES == 2u {
-        packed[at] = word_of(rounded(first), rounded(second));
-        packed[at + DEPTH / 8u] = word_of(rounded(first - rounded(first)), rounded(second - rounded(second)));
+        let high = array(representable(first), representable(second));
+        packed[at] = word_of(high[0], high[1]);
+        packed[at + DEPTH / 8u] = word_of(representable(first - high[0]), representable(second - high[1]));
     } else {
         let low = halves_of(first);
         let high = halves_of(second);
@@ -105,18 +137,20 @@ fn main(@builtin(workgroup_id) workgroup: vec3u, @builtin(local_invocation_index
     var most = vec4u();
     if PLANES == 2u {
         for (var k = begin; k < end; k += STRIDE) {
-            most = max(most, max(largest(a_block(line, k)), largest(a_block(line, k + 4u))));
+            most = max(most, max(largest(a_block(line, k), k), largest(a_block(line, k + 4u), k + 4u)));
         }
         most = combined(most, index, true);
     }
     let exponent = clamp(most >> vec4u(23u), vec4u(LEAST_EXPONENT), vec4u(MOST_EXPONENT));
     let scale = select(vec4f(1.0), powers_of_two(254u + 14u - exponent), PLANES == 2u);
 
-    var tally = vec4u();
+    var tally: Tally;
     for (var k = begin; k < end; k += STRIDE) {
         let first = a_block(line, k);
         let second = a_block(line, k + 4u);
-        tally += counts(first, scale) + counts(second, scale);
+        if PLANES == 2u {
+            tally = tallied(tallied(tally, first, scale), second, scale);
+        }
         let left = transpose(first);
         let right = transpose(second);
         store(line, k, left[0] * scale.x, right[0] * scale.x);
@@ -125,15 +159,15 @@ fn main(@builtin(workgroup_id) workgroup: vec3u, @builtin(local_invocation_index
         store(line + 3u, k, left[3] * scale.w, right[3] * scale.w);
     }
     if PLANES == 2u {
-        tally = combined(tally, index, false);
-        let length = i32(min(CHUNK, shape.k - workgroup.y * CHUNK));
-        let tiny = vec4i(tally >> vec4u(16u));
-        let is_out = (most >> vec4u(23u) != exponent) & (most > vec4u());
-        let margin = select(2 * vec4i(tally & vec4u(0xffffu)) - tiny - length, vec4i(-32768), is_out);
-        let is_lossy = (tiny > vec4i()) | is_out;
+        let length = sqrt(vec4f(combined(tally.squares, index, false))) * 0x1p6f;
+        let lost = sqrt(vec4f(combined(tally.lost, index, false))) * 0x1p-17f;
+        let is_mostly_tiny = 4u * combined(tally.large, index, false) < vec4u(3u * min(CHUNK, shape.k - workgroup.y * CHUNK));
+        let is_out = (most >> vec4u(23u) != exponent) & (most >= vec4u(CHUNK));
+        let flags = vec4u(is_out) * IS_OUT_OF_RANGE + vec4u(is_mostly_tiny) * IS_MOSTLY_TINY;
         if index < QUADS && line < shape.m {
-            notes[workgroup.y * ((shape.m + 3u) / 4u) + line / 4u] =
-                (bitcast<vec4u>(margin) << vec4u(16u)) | (vec4u(is_lossy) << vec4u(8u)) | (exponent - 14u);
+            let at = 2u * (workgroup.y * ((shape.m + 3u) / 4u) + line / 4u);
+            notes[at] = ((most % CHUNK) << vec4u(16u)) | flags | (exponent - 14u);
+            notes[at + 1u] = (high_half(length) << vec4u(16u)) | high_half(lost);
         }
     }
 }

@@ -226,6 +226,7 @@ impl EngineBuilder {
                 + if info.compiles_in_first_dispatch() { COMPILE_PATIENCE } else { 0.0 },
             memory_limit,
             watchdog: info.watchdog.clone(),
+            allows_spinning: info.kind != DeviceKind::Software && !paced,
             paced,
             monitor: Arc::clone(&monitor),
             cleanup: copier.clone(),

@@ -93,6 +93,7 @@ fn instance() -> wgpu::Instance {
 fn enumerate(instance: &wgpu::Instance, baseline: bool) -> (Vec<wgpu::Adapter>, Vec<DeviceInfo>) {
     holders::release_lost_devices();
     let adapters = pollster::block_on(instance.enumerate_adapters(wgpu::Backends::all()));
+    super::nvidia::keep_driver_mapped();
     let (mut usable, mut devices) = (Vec::new(), Vec::new());
     for adapter in adapters {
         let demands = demands(&adapter, baseline);

@@ -1,10 +1,7 @@
-//! A device, and objects on it, that belong to the application.
+//! A device that belongs to the application.
 
 #![cfg_attr(not(feature = "wgpu30"), allow(dead_code))]
 
-use std::collections::HashMap;
-
-use super::object::Object;
 use crate::util::unique_id;
 
 #[derive(Clone, Debug)]
@@ -28,13 +25,4 @@ impl Lent {
             (instance.clone(), adapter.clone(), device.clone(), queue.clone());
         Self { id: unique_id(), instance, adapter, device, queue }
     }
-}
-
-/// What the application and the scheduler's device share.
-#[derive(Debug, Default)]
-pub(crate) struct Lending {
-    /// A new device that the application has handed over, until the scheduler takes it.
-    pub replacement: Option<Lent>,
-    /// The application's objects that are in use, by their ids as residents. Each has the id of its device's `Lent`.
-    pub objects: HashMap<u64, (Object, u64)>,
 }

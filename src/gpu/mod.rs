@@ -9,8 +9,10 @@ mod formats;
 mod guard;
 mod holders;
 mod idle;
+mod lending;
 mod lent;
 mod memory;
+mod nvidia;
 mod object;
 mod pipelines;
 mod queue;
@@ -33,7 +35,8 @@ pub(crate) use guard::DeviceClosed;
 use guard::DeviceGuard;
 use holders::DeviceUser;
 use idle::Idle;
-pub(crate) use lent::{Lending, Lent};
+pub(crate) use lending::Lending;
+pub(crate) use lent::Lent;
 pub(crate) use object::Object;
 use pipelines::{Bound, Pipelines};
 use queue::Queue;
@@ -79,6 +82,12 @@ impl OpenDevice {
         let spare = Idle::new(if memory_limit.is_some() { 0 } else { most });
         let holder = DeviceUser::new(&context, Some(inbox.clone()));
         Ok(Self { spare, pipelines: Pipelines::default(), queue, context, holder })
+    }
+}
+
+impl Drop for OpenDevice {
+    fn drop(&mut self) {
+        nvidia::keep_driver_mapped();
     }
 }
 

@@ -124,6 +124,7 @@ fn an_idle_engine_lets_go_of_its_lost_device_when_another_engine_opens_one() {
         first_dispatch_timeout: 30.0,
         memory_limit: 1 << 30,
         paced: false,
+        allows_spinning: false,
         cleanup: crate::channel::WorkerThread::through(|closure| closure()),
         spare_host_memory: Default::default(),
         monitor: Arc::new(Monitor::new(0, &Arc::default(), None, None)),

@@ -6,7 +6,7 @@ use naga::valid::{Capabilities, ModuleInfo};
 use naga::{Handle, Module, Statement};
 
 use super::flow::{Findings, examine};
-use super::handles::handles_with_filters;
+use super::handles::{call_with_an_element, handles_with_filters};
 use super::limits::check_device;
 use super::loops::{Loops, Means, Unsuspended, stays_under_the_cap};
 use super::passes::{self, AppGroup, BoundsChecks, Checked, Outline, Pooled, Rewrite, Suspendable};
@@ -68,6 +68,15 @@ impl<'a> Build<'a> {
         let mut handles =
             handles_with_filters(&module, info.get_entry_point(0), &options.resources.unfilterable);
         check_device(&module, device).map_err(|error| error.about(&source.name))?;
+        if let Some(span) = call_with_an_element(&module, &info).filter(|_| device.backend == Backend::Vulkan)
+        {
+            let error = source.text.error(
+                crate::ErrorKind::Kernel,
+                span,
+                "on Vulkan, wgpu cannot pass an element of a binding array to a function",
+            );
+            return Err(error.with_hint("pass its index instead"));
+        }
 
         let steps =
             module.global_variables.fetch_if(|own| source.has_steps && own.name.as_deref() == Some(STEPS));
@@ -177,6 +186,7 @@ impl<'a> Build<'a> {
                 reports: options.out_of_bounds == OutOfBounds::Error,
                 has_barriers: self.program.has_barriers,
                 splits_loops: is_a_users && device.backend != Backend::Dx12,
+                drops_stores_past_layers: device.backend == Backend::Vulkan,
             };
             Checked { sites: self.program.sites, first_fault: self.first_fault } =
                 checks.apply(&mut self.program.module, &info);

@@ -2,9 +2,14 @@
 
 use naga::common::wgsl::TypeContext;
 use naga::proc::IndexableLength;
-use naga::valid::FunctionInfo;
-use naga::{GlobalVariable, ImageClass, ImageDimension, Module, ScalarKind, StorageAccess, TypeInner};
+use naga::valid::{FunctionInfo, ModuleInfo};
 
+use naga::{
+    Expression, GlobalVariable, ImageClass, ImageDimension, Module, ScalarKind, Span, Statement,
+    StorageAccess, TypeInner,
+};
+
+use super::statements::{all_in, typed_functions};
 use crate::{TextureDimension, TextureFormat};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -124,4 +129,18 @@ pub(super) fn handles_with_filters(
 /// Whether a value is a texture, a sampler or an array of those, which no variable can hold.
 pub(super) fn is_handle(ty: &TypeInner) -> bool {
     matches!(ty, TypeInner::Image { .. } | TypeInner::Sampler { .. } | TypeInner::BindingArray { .. })
+}
+
+/// A call that passes an element of a binding array. naga writes invalid SPIR-V for that, and a driver may then crash.
+pub(super) fn call_with_an_element(module: &Module, info: &ModuleInfo) -> Option<Span> {
+    typed_functions(module, info).find_map(|(function, info)| {
+        let arguments = all_in(&function.body).filter_map(|own| {
+            if let Statement::Call { arguments, .. } = own { Some(arguments) } else { None }
+        });
+        let is_element = |&&value: &&naga::Handle<Expression>| {
+            matches!(function.expressions[value], Expression::Access { .. } | Expression::AccessIndex { .. })
+                && is_handle(info[value].ty.inner_with(&module.types))
+        };
+        arguments.flatten().find(is_element).map(|&value| function.expressions.get_span(value))
+    })
 }

@@ -64,6 +64,14 @@ impl Fragments {
         if kernel.contains("spilt_quad") {
             text += &format!("fn spilt_quad(at: u32) -> vec4f {{ return {spilt_quad}; }}\n");
         }
+        if kernel.contains("set_spilt_quad") {
+            let store = if in_vectors {
+                "spill[at] = quad;"
+            } else {
+                "for (var i = 0u; i < 4u; i++) { spill[4u * at + i] = quad[i]; }"
+            };
+            text += &format!("fn set_spilt_quad(at: u32, quad: vec4f) {{ {store} }}\n");
+        }
         text.extend(constants.iter().map(|(name, value)| format!("const {name} = {value}u;\n")));
         #[cfg(test)]
         let text = crate::portability::simulate_subgroups(self, text);

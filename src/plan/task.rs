@@ -170,6 +170,7 @@ pub(crate) struct Repeat {
 }
 
 #[derive(Clone)]
+#[expect(clippy::large_enum_variant, reason = "most tasks are stages")]
 pub(crate) enum Task {
     /// Fills a region from a source, on the thread of the job's driver.
     Upload {

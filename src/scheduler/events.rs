@@ -13,6 +13,9 @@ use crate::{Error, ErrorKind, Result};
 const MAX_IN_FLIGHT: usize = 2;
 /// If a look at a slice comes later than this after it was due, the process was stopped, or at least not watching.
 const LONGEST_LAPSE: f64 = 0.1;
+/// A blocked caller polls from this long before the last slice is due until this long after, as waking from a sleep can
+/// take longer than a short job.
+const SPIN: f64 = 1e-3;
 /// The time from one job's end to the next is averaged over about this many.
 const TURNOVER_MEMORY: f64 = 64.0;
 
@@ -94,8 +97,27 @@ impl<D: Device> Scheduler<D> {
         while !self.is_held && self.flights.len() < MAX_IN_FLIGHT && self.submit_next(1.0) {}
         self.publish();
         let is_busy = !self.flights.is_empty();
-        self.collect(timeout);
+        let timeout = self.spin(timeout);
+        timeout.into_iter().for_each(|timeout| _ = self.collect(timeout));
         is_busy
+    }
+
+    /// Polls for the only slice in flight if its end is near. Returns how long to sleep for it, unless it has come back.
+    fn spin(&mut self, timeout: Duration) -> Option<Duration> {
+        let Some(last) = self.flights.front().filter(|_| self.may_spin && self.flights.len() == 1) else {
+            return Some(timeout);
+        };
+        let due = last.submitted.max(self.last_seen) + last.expected();
+        if let Ok(sleep) = Duration::try_from_secs_f64(due - SPIN - self.device.now()) {
+            return Some(sleep.min(timeout));
+        }
+        while self.device.now() < due + SPIN {
+            if self.collect(Duration::ZERO) {
+                return None;
+            }
+            std::hint::spin_loop();
+        }
+        Some(timeout)
     }
 
     /// Waits up to `timeout` for the oldest slice. Says whether it is in flight no more.

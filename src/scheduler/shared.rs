@@ -82,7 +82,9 @@ where
         let Some(mut running) = place.take() else { return false };
         let is_busy = loop {
             let timeout = time_left().min(WAIT);
+            running.scheduler.may_spin = timeout == WAIT && running.scheduler.settings.allows_spinning;
             let is_busy = running.step(timeout);
+            running.scheduler.may_spin = false;
             if timeout.is_zero() || !is_busy {
                 break is_busy;
             }

@@ -32,6 +32,8 @@ pub(crate) struct Settings {
     pub memory_limit: u64,
     /// Whether it waits for an application's frames.
     pub paced: bool,
+    /// Whether a blocked caller may poll. On a software device, it would take a core from the work.
+    pub allows_spinning: bool,
     pub monitor: Arc<Monitor>,
     /// A thread for work that must not hold up the scheduler.
     pub cleanup: WorkerThread,
@@ -78,6 +80,8 @@ pub(crate) struct Scheduler<D: Device> {
     /// Whether the last step was held back by a rest, or for a frame.
     pub(super) is_resting: bool,
     pub(super) is_held: bool,
+    /// Whether it is driven by a caller that is blocked on a job, and may poll.
+    pub(super) may_spin: bool,
     pub(super) is_closed: bool,
     /// Declared last, so that whoever waits for it to go has waited for its buffers too.
     pub(super) device: D,
@@ -109,6 +113,7 @@ impl<D: Device> Scheduler<D> {
             last_seen: 0.0,
             is_resting: false,
             is_held: false,
+            may_spin: false,
             is_closed: false,
             settings,
             device,

@@ -16,14 +16,13 @@ use crate::{DeviceInfo, Error, FilterMode, Result, TextureDescriptor, TextureFor
 
 type StageOf<'s> = (&'s Source, &'s StageOptions);
 
+/// The name of what a variable is given, and the part of that if it is not the whole.
+type Given<'s> = (&'s str, Option<Part>);
+
 impl Definition<'_> {
     /// What each element of a handle is given. What is given to a whole binding array fills the elements that have
     /// nothing of their own. If the array's length is open, its elements end with the last that has.
-    fn elements<'s>(
-        &'s self,
-        stage: StageOf<'s>,
-        handle: &HandleVariable,
-    ) -> Result<Vec<Option<(&'s str, Option<Part>)>>> {
+    fn elements<'s>(&'s self, stage: StageOf<'s>, handle: &HandleVariable) -> Result<Vec<Option<Given<'s>>>> {
         let whole = self.given(stage, &handle.name, None)?;
         let Some(count) = handle.count else { return Ok(vec![whole]) };
         let names = self.names().chain(stage.1.aliases.iter().map(|alias| alias.variable.as_str()));

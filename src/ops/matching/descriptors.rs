@@ -5,7 +5,7 @@ use std::fmt;
 use std::ops::Range;
 use std::sync::{Arc, Mutex};
 
-use super::values::{Component, Kind, Values};
+use super::values::{Component, FAINTEST, Kind, Values};
 use crate::plan::Cached;
 use crate::util::{even, lock, pieces};
 use crate::{Data, Error, Result};
@@ -174,13 +174,21 @@ impl<'a> Descriptors<'a> {
         self.images.iter().map(|image| image.values.bytes())
     }
 
-    /// The mean of a sample of the rows, padded with zeros as a row is.
-    pub(super) fn centre(&self) -> Vec<f32> {
+    /// The mean of a sample of the rows, or of their directions, padded with zeros as a row is.
+    pub(super) fn centre(&self, of_directions: bool) -> Vec<f32> {
         let (mut centre, mut values) = (vec![0.0; self.pitch() / self.kind.bytes()], vec![0.0; self.width]);
         for sample in 0..CENTRE_SAMPLES {
             self.kind
                 .widen(&self.onward(sample * self.len() / CENTRE_SAMPLES)[..self.row_bytes()], &mut values);
-            centre.iter_mut().zip(&values).for_each(|(mean, value)| *mean += value / CENTRE_SAMPLES as f32);
+            let length = if of_directions {
+                values.iter().map(|value| value * value).sum::<f32>().sqrt().max(FAINTEST)
+            } else {
+                1.0
+            };
+            centre
+                .iter_mut()
+                .zip(&values)
+                .for_each(|(mean, value)| *mean += value / length / CENTRE_SAMPLES as f32);
         }
         centre
     }

@@ -1,6 +1,6 @@
 //! Turns each query's nearest rows into its matches, by the radius, the ratio test and the cross-check.
 
-use std::collections::HashMap;
+use rustc_hash::FxHashMap;
 
 use super::Match;
 use super::candidates::Entry;
@@ -10,35 +10,58 @@ use super::problem::{Problem, Queries};
 /// In place of a train row's best query, until that is proved.
 const PENDING: u32 = NONE - 1;
 
+/// A query, and its nearest rows.
+type Nearest = (usize, Vec<Entry>);
+
 #[derive(Default)]
 pub(super) struct MatchFilter {
     /// For the pairs in hand: each train row's best query.
-    best_queries: HashMap<usize, Vec<u32>>,
+    best_queries: FxHashMap<usize, Vec<u32>>,
+    /// The queries that wait for that, by their pair and the train row.
+    waiting: FxHashMap<(usize, u32), Vec<Nearest>>,
+}
+
+/// The searches that a block has called for.
+#[derive(Default)]
+pub(super) struct FollowUps {
+    /// Its own rows that a screen has not settled.
+    pub again: Vec<u32>,
+    /// The train rows that its queries are the first to wait for.
+    pub awaited: Vec<u32>,
 }
 
 impl MatchFilter {
-    /// Gives `finish` each query that is final with its matches, and returns the rows of the block that must be searched again.
+    /// Gives `finish` each query that is final with its matches.
     pub fn apply(
         &mut self,
         problem: &Problem,
         block: &Queries,
         found: Vec<Option<Vec<Entry>>>,
         mut finish: impl FnMut(usize, &[Match]),
-    ) -> Vec<u32> {
-        let (mut again, mut matches) = (Vec::new(), Vec::new());
+    ) -> FollowUps {
+        let (mut follow_ups, mut matches) = (FollowUps::default(), Vec::new());
         for (at, entries) in found.into_iter().enumerate() {
             let row = block.rows.get(at);
-            let is_final = entries.is_some_and(|entries| match block.reverse {
-                true => self.note_best(problem, block.pair, row, &entries),
-                false => self.matches(problem, block.pair, row, &entries, &mut matches),
-            });
-            if !is_final {
-                again.push(row as u32);
-            } else if !block.reverse {
-                finish(row, &matches);
+            let (own, awaiting) = match entries {
+                None => {
+                    follow_ups.again.push(row as u32);
+                    continue;
+                }
+                Some(entries) if block.reverse => (None, self.note_best(problem, block.pair, row, &entries)),
+                Some(entries) => (Some((row, entries)), Vec::new()),
+            };
+            for (query, entries) in own.into_iter().chain(awaiting) {
+                if self.matches(problem, block.pair, query, &entries, &mut matches) {
+                    finish(query, &matches);
+                    continue;
+                }
+                let [_, train] = entries[0];
+                let waiting = self.waiting.entry((block.pair, train)).or_default();
+                follow_ups.awaited.extend(waiting.is_empty().then_some(train));
+                waiting.push((query, entries));
             }
         }
-        again
+        follow_ups
     }
 
     /// All of a pair's queries are final.
@@ -46,11 +69,12 @@ impl MatchFilter {
         self.best_queries.remove(&pair);
     }
 
-    fn note_best(&mut self, problem: &Problem, pair: usize, row: usize, entries: &[Entry]) -> bool {
+    /// Returns the queries that have been waiting for this.
+    fn note_best(&mut self, problem: &Problem, pair: usize, row: usize, entries: &[Entry]) -> Vec<Nearest> {
         let best =
             self.best_queries.entry(pair).or_insert_with(|| vec![PENDING; problem.pairs[pair][1].len()]);
         best[row] = entries.first().map_or(NONE, |[_, query]| *query);
-        true
+        self.waiting.remove(&(pair, row as u32)).unwrap_or_default()
     }
 
     /// Replaces `matches` with a query's. Returns false if its cross-check cannot be done yet.

@@ -130,7 +130,8 @@ impl ScanOptions {
                 format!("{}{} const INVOCATIONS = {rows}u;", pair(context), shader!("thin"))
             }),
             Scan::Cooperative(own) => context.trusted(format!("match_{}_screen", own.name()), || {
-                own.fragments.wgsl(&self.wgsl(shader!("cooperative")), &own.constants())
+                let rows = if own.is_long() { shader!("long_rows") } else { shader!("short_rows") };
+own.fragments.wgsl(&self.wgsl(&[shader!("cooperative"), rows, &own.definitions()].concat()), &own.constants())
             }),
             Scan::Software { shuffles } => self.program(context, "software", || {
                 let rows = if shuffles { "subgroupShuffle(own, lane)" } else { "row_block(row + 4u * lane, quad)[value]" };
@@ -149,9 +150,9 @@ impl ScanOptions {
     }
 
     pub fn pack(self, context: &DeviceContext, own: Cooperative) -> Result<Arc<Program>> {
-        context.trusted(format!("match_pack{}_{}", own.width, self.kind.name()), || {
-            let constants = [("WORDS", own.width / 8), ("INVOCATIONS", own.tile()[0])];
-            own.fragments.wgsl(&self.wgsl(shader!("pack")), &constants)
+        context.trusted(format!("match_pack{}_{}_{}", own.piece(), own.metric, self.kind.name()), || {
+            let constants = [("WORDS", own.piece() / 8), ("INVOCATIONS", own.tile()[0])];
+            own.fragments.wgsl(&self.wgsl(&[shader!("pack"), &own.definitions()].concat()), &constants)
         })
     }
 

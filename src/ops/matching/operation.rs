@@ -7,7 +7,7 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 
 use super::candidates::{Candidates, Finding};
-use super::filter::MatchFilter;
+use super::filter::{FollowUps, MatchFilter};
 use super::optional_kernels::OptionalKernels;
 use super::output::Found;
 use super::planner::Planner;
@@ -55,6 +55,27 @@ pub(super) struct MatchOperation<'a> {
     found: usize,
 }
 
+/// Each pass over a train set is costly, so the rows that need another share it.
+fn add_search(follow_ups: &mut Vec<Work>, pair: usize, reverse: bool, mut rows: Vec<u32>) {
+    if rows.is_empty() {
+        return;
+    }
+    let is_alike =
+        |work: &Work| matches!(work, Work::Search(other) if (other.pair, other.reverse) == (pair, reverse));
+    if let Some(Work::Search(earlier)) = follow_ups.iter().rposition(is_alike).map(|at| follow_ups.remove(at))
+    {
+        rows.extend((0..earlier.rows.len()).map(|at| earlier.rows.get(at) as u32));
+    }
+    rows.sort_unstable();
+    follow_ups.push(Work::Search(Queries { pair, reverse, rows: Rows::Listed(rows.into()) }));
+}
+
+impl Progress {
+    fn take_up_follow_ups(&mut self) {
+        self.follow_ups.drain(..).rev().for_each(|work| self.pending.push_front(work));
+    }
+}
+
 impl<'a> MatchOperation<'a> {
     pub fn new(problem: Problem<'a>) -> Result<Self> {
         problem.check()?;
@@ -70,9 +91,10 @@ impl<'a> MatchOperation<'a> {
 
     fn restart<T>(&mut self, results: &mut Results<Found<T>>) {
         let (problem, mut progress, mut last_pair) = (&self.problem, Progress::default(), None);
+        let reverses_all = |pair| problem.cross_check && !problem.reverses_only_matches(pair);
         let run = |pair, reverse, rows| Queries { pair, reverse, rows: Rows::Run(rows) };
         for (pair, [queries, _]) in problem.pairs.iter().enumerate() {
-            progress.total += if problem.cross_check { 2.0 } else { 1.0 }
+            progress.total += if reverses_all(pair) { 2.0 } else { 1.0 }
                 * problem.weight(&run(pair, false, 0..queries.len()));
         }
         for block in results.unfinished().collect::<Vec<_>>() {
@@ -82,7 +104,7 @@ impl<'a> MatchOperation<'a> {
                 continue;
             }
             let is_first = last_pair.replace(pair) != Some(pair);
-            let reverse = (problem.cross_check && is_first).then(|| run(pair, true, 0..train_rows));
+            let reverse = (reverses_all(pair) && is_first).then(|| run(pair, true, 0..train_rows));
             for queries in reverse.into_iter().chain([run(pair, false, block.rows)]) {
                 progress.unplanned += problem.weight(&queries);
                 progress.pending.push_back(Work::Search(queries));
@@ -123,32 +145,27 @@ impl<'a> MatchOperation<'a> {
             }
         };
         let (mut finished, pair) = (Vec::<Block>::new(), queries.pair);
-        let again = filter.apply(&self.problem, &queries, nearest, |query, matches| {
-            self.found += matches.len();
-            results.output.add(pair, query..query + 1, matches);
-            match finished.last_mut() {
-                Some(last) if last.rows.end == query => last.rows.end += 1,
-                _ => finished.push(Block::rows(pair, query..query + 1)),
-            }
-        });
+        let FollowUps { again, awaited } =
+            filter.apply(&self.problem, &queries, nearest, |query, matches| {
+                self.found += matches.len();
+                results.output.add(pair, query..query + 1, matches);
+                match finished.last_mut() {
+                    Some(last) if last.rows.end == query => last.rows.end += 1,
+                    _ => finished.push(Block::rows(pair, query..query + 1)),
+                }
+            });
         finished.into_iter().for_each(|block| results.mark_finished(block));
         if self.problem.cross_check
             && results.is_finished(&Block::rows(pair, 0..self.problem.pairs[pair][0].len()))
         {
             filter.forget(pair);
         }
-        // Each pass over a train set is costly, so the queries that need another share it.
-        match follow_ups.last_mut() {
-            _ if again.is_empty() => {}
-            _ if self.problem.forced.is_some() => {
-                return Err(crate::Error::internal("a screen has had to fall back"));
-            }
-            Some(Work::Search(Queries { pair, reverse, rows: Rows::Listed(earlier) }))
-                if (*pair, *reverse) == (queries.pair, queries.reverse) =>
-            {
-                *earlier = earlier.iter().copied().chain(again).collect();
-            }
-            _ => follow_ups.push(Work::Search(Queries { rows: Rows::Listed(again.into()), ..queries })),
+        if self.problem.forced.is_some() && !again.is_empty() {
+            return Err(crate::Error::internal("a screen has had to fall back"));
+        }
+        add_search(follow_ups, pair, queries.reverse, again);
+        if self.problem.reverses_only_matches(pair) {
+            add_search(follow_ups, pair, true, awaited);
         }
         self.problem.check_count(|| self.found)
     }
@@ -172,8 +189,7 @@ impl<'a, T> Operation<'a, Found<T>> for MatchOperation<'a> {
         results: &mut Results<Found<T>>,
     ) -> Result<()> {
         if context.reason == PlanReason::Continue {
-            let Progress { pending, follow_ups, .. } = &mut self.progress;
-            follow_ups.drain(..).rev().for_each(|work| pending.push_front(work));
+            self.progress.take_up_follow_ups();
         } else {
             self.restart(results);
             self.optional_kernels = OptionalKernels::new(context, &self.problem)?;
@@ -191,8 +207,8 @@ impl<'a, T> Operation<'a, Found<T>> for MatchOperation<'a> {
                 Work::Collect(queries, hits) => planner.collect(&queries, &hits)?,
             }
             // Only between plans can copies on the device make way for others.
-            let is_overdue =
-                planner.has_surveyed && before - self.progress.unplanned >= PLAN_SHARE * self.progress.total;
+            let is_overdue = planner.leaves_queries_waiting
+                && before - self.progress.unplanned >= PLAN_SHARE * self.progress.total;
             if planner.has_streamed || planner.plan.tasks().len() >= PLAN_TASKS || is_overdue {
                 break;
             }
@@ -222,6 +238,7 @@ impl<'a, T> Operation<'a, Found<T>> for MatchOperation<'a> {
         if !std::mem::replace(&mut self.is_on_cpu, true) {
             self.restart(results);
         }
+        self.progress.take_up_follow_ups();
         let Some(Work::Search(rest)) = self.progress.pending.pop_front() else {
             results.advance_to(1.0);
             return Ok(());

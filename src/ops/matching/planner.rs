@@ -77,7 +77,7 @@ pub(super) struct Planner<'p, 'a> {
     pub readbacks: FxHashMap<ReadbackId, Readback>,
     /// Whether any rows have found no room to stay.
     pub has_streamed: bool,
-    pub has_surveyed: bool,
+    pub leaves_queries_waiting: bool,
     /// Whether what the plan finds can call for another.
     pub may_need_follow_ups: bool,
 }
@@ -89,7 +89,7 @@ impl<'p, 'a> Planner<'p, 'a> {
         optional_kernels: &'p OptionalKernels,
         plan: &'p mut PlanBuilder<'a>,
     ) -> Result<Self> {
-        let (memory, (buffers, readbacks, has_streamed, has_surveyed, may_need_follow_ups)) =
+        let (memory, (buffers, readbacks, has_streamed, leaves_queries_waiting, may_need_follow_ups)) =
             (context.memory_beside_cache()?, Default::default());
         Ok(Self {
             context,
@@ -100,7 +100,7 @@ impl<'p, 'a> Planner<'p, 'a> {
             plan,
             readbacks,
             has_streamed,
-            has_surveyed,
+            leaves_queries_waiting,
             may_need_follow_ups,
         })
     }
@@ -180,7 +180,8 @@ impl<'p, 'a> Planner<'p, 'a> {
             let measured = self.measure(tile, chosen, [lanes * per_list, per_list], resume)?;
             select(self, true, measured, measured_groups * GROUP)?;
         }
-        self.may_need_follow_ups |= screened;
+        self.leaves_queries_waiting |= self.problem.reverses_only_matches(block.pair);
+        self.may_need_follow_ups |= screened || self.leaves_queries_waiting;
         self.read(best, block, Contents::Lists { lanes, screened }, true);
         Ok(())
     }
@@ -203,7 +204,7 @@ impl<'p, 'a> Planner<'p, 'a> {
             launch.add_to(self.plan, &self.context.device, ())?;
             self.read(flags, block, Contents::Flags(span.clone()), is_last);
         }
-        (self.may_need_follow_ups, self.has_surveyed) = (true, true);
+        (self.may_need_follow_ups, self.leaves_queries_waiting) = (true, true);
         Ok(())
     }
 
@@ -231,7 +232,10 @@ impl<'p, 'a> Planner<'p, 'a> {
         let queries = self.place(queries, block.rows.clone(), |buffers| &mut buffers.queries);
         let mut options = ScanOptions::new(self.problem.metric, train, masked);
         options.screens = screens;
-        let centre = screens.then(|| self.plan.uniform(bytemuck::cast_slice(&train.centre()).to_vec()));
+        let centre = screens.then(|| {
+            self.plan
+                .uniform(bytemuck::cast_slice(&train.centre(self.problem.metric == Metric::Cosine)).to_vec())
+        });
         Tile {
             options,
             queries,

@@ -144,6 +144,13 @@ impl<'a> Problem<'a> {
         })
     }
 
+    /// Whether a pair's cross-check searches only for the train rows that its queries have found. With nearly as many queries
+    /// as rows, it is faster to search for all in the same plan.
+    pub fn reverses_only_matches(&self, pair: usize) -> bool {
+        let [queries, train] = &self.pairs[pair];
+        self.cross_check && train.len() / 8 >= queries.len()
+    }
+
     /// What a block searches for, and what it searches in.
     pub fn sides(&self, block: &Queries) -> [&Descriptors<'a>; 2] {
         let [queries, train] = &self.pairs[block.pair];

@@ -18,7 +18,7 @@ pub(crate) fn build(context: &DeviceContext) -> Result<()> {
     for width in [1, 64, 128, 256, 2048, 2049] {
         for train in [row::<f32>(width)?, row::<f16>(width)?, row::<u8>(width)?] {
             if context.device.fragments.is_some() {
-                cooperative(context, &train)?;
+                [L2, Cosine, Dot].into_iter().try_for_each(|metric| cooperative(context, metric, &train))?;
                 continue;
             }
             let metrics = [L2, L1, Cosine, Dot, Hamming, Hamming2].into_iter();
@@ -45,9 +45,9 @@ fn plain(context: &DeviceContext, options: ScanOptions) -> Result<()> {
     options.measure(context).map(drop)
 }
 
-fn cooperative(context: &DeviceContext, train: &Descriptors) -> Result<()> {
-    let mut options = ScanOptions::new(Metric::L2, train, false);
-    (options.screens, options.cooperative) = (true, Cooperative::new(context, Metric::L2, train));
+fn cooperative(context: &DeviceContext, metric: Metric, train: &Descriptors) -> Result<()> {
+    let mut options = ScanOptions::new(metric, train, false);
+    (options.screens, options.cooperative) = (true, Cooperative::new(context, metric, train));
     let Some(own) = options.cooperative else { return Ok(()) };
     let scan = options.scan_for(1, 1, &context.device, false);
     options.scan(context, scan).and(options.pack(context, own)).map(drop)

@@ -11,6 +11,18 @@ use crate::{Backend, Result};
 const KERNEL: &str = include_str!("../../../shaders/matmul/cooperative.wgsl");
 const PACK: &str = include_str!("../../../shaders/matmul/pack.wgsl");
 
+const REPAIR: &str = include_str!("../../../shaders/matmul/repair.wgsl");
+/// What stands in for that with one part.
+const NO_REPAIR: &str = "
+    fn begin_step(origin: vec2u, begin: u32, index: u32) -> bool { return true; }
+    fn add_quad(flush: Flush, origin: vec2u, at: vec2u, old: vec4f, own: vec4f) -> vec4f { return (old + own) * flush.scale; }
+    fn end_step(flush: Flush, origin: vec2u, stretch: Stretch, have_run: bool, index: u32) {}";
+/// The flags in a line's notes, and a count for `unrolled`.
+const SHARED_CONSTANTS: [(&str, usize); 3] =
+    [("IS_OUT_OF_RANGE", 1 << 8), ("IS_MOSTLY_TINY", 1 << 9), ("FOUR", 4)];
+/// The bytes of four lines' notes.
+pub(super) const NOTES_BYTES: usize = 32;
+
 /// The length of K in workgroup memory.
 const DEPTH: usize = 32;
 
@@ -71,12 +83,21 @@ impl Cooperative {
         128 / self.f16_parts
     }
 
+    fn invocations(self) -> usize {
+        self.subgroups[0] * self.subgroups[1] * self.fragments.lanes
+    }
+
+    /// Room for a fragment of each subgroup, and for the slab of a repair.
+    fn spill_quads(self) -> usize {
+        let fragments = self.subgroups[0] * self.subgroups[1] * self.fragments.side.pow(2) / 4;
+        fragments.max((self.f16_parts - 1) * 2 * self.tile().iter().sum::<usize>())
+    }
+
     fn workgroup_bytes(self) -> usize {
-        let (lines, side) = (self.tile().iter().sum::<usize>(), self.fragments.side);
-        lines * (2 * self.f16_parts * DEPTH + 4)
-            + 16 * side
-            + 4 * side * side * self.subgroups[0] * self.subgroups[1]
-            + 16
+        let [rows, columns] = self.tile();
+        let slab = (rows + columns) * 2 * self.f16_parts * DEPTH + 16 * self.fragments.side;
+        let repair = (rows + columns) / 4 * NOTES_BYTES + rows * columns / 8 + 8 * self.invocations() + 32;
+        slab + 16 * self.spill_quads() + 16 + (self.f16_parts - 1) * repair
     }
 
     pub fn packed_bytes(self, lines: usize, k: usize) -> usize {
@@ -89,7 +110,7 @@ impl Cooperative {
 
     /// Whole bindings, so that B's can follow A's.
     pub fn notes_bytes(self, lines: usize, k: usize) -> usize {
-        (4 * lines.next_multiple_of(4) * k.div_ceil(self.step()))
+        (NOTES_BYTES * lines.div_ceil(4) * k.div_ceil(self.step()))
             .next_multiple_of(crate::plan::BINDING_ALIGNMENT as usize)
     }
 
@@ -101,7 +122,8 @@ impl Cooperative {
     pub fn wgsl(self, operands: &str) -> String {
         let (Self { fragments: Fragments { side, lanes, .. }, f16_parts, subgroups, held }, [rows, columns]) =
             (self, self.tile());
-        let words = |lines: usize| lines * f16_parts * DEPTH / 8 / (subgroups[0] * subgroups[1] * lanes);
+        let words = |lines: usize| lines * f16_parts * DEPTH / 8 / self.invocations();
+        let blocks = (rows * columns / 16).div_ceil(self.invocations());
         let constants = [
             ("PLANES", f16_parts),
             ("DEPTH", DEPTH),
@@ -119,8 +141,17 @@ impl Cooperative {
             ("A_WORDS", words(rows)),
             ("B_WORDS", words(columns)),
             ("LANE_QUADS", (side * side / 4).div_ceil(lanes)),
+            ("SPILL_QUADS", self.spill_quads()),
+            ("PLAIN_DOWN", blocks.min(2)),
+            ("PLAIN_ACROSS", blocks.div_ceil(2)),
+            ("PLAIN_ROWS", 4 * blocks),
+            ("PLAIN_FETCHES", (rows + columns).div_ceil(self.invocations())),
         ];
-        self.fragments.wgsl(&format!("{COMMON}{operands}{KERNEL}"), &constants)
+        let repair = if f16_parts == 2 { REPAIR } else { NO_REPAIR };
+        self.fragments.wgsl(
+            &format!("{COMMON}{operands}{KERNEL}{repair}"),
+            &[&constants[..], &SHARED_CONSTANTS].concat(),
+        )
     }
 
     /// The kernel that packs an operand, and the lines and the length of K that one workgroup takes.
@@ -142,8 +173,10 @@ impl Cooperative {
             ("INVOCATIONS", invocations),
         ];
         let name = format!("matmul_pack{}_{}", self.f16_parts, load.name());
-        let program =
-            context.trusted(name, || self.fragments.wgsl(&(load.wgsl("a", 1, "m") + PACK), &constants))?;
+        let program = context.trusted(name, || {
+            self.fragments
+                .wgsl(&(load.wgsl("a", 1, "m") + PACK), &[&constants[..], &SHARED_CONSTANTS].concat())
+        })?;
         Ok((program, [4 * quads, chunk]))
     }
 }

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::blocking::Blocking;
-use super::cooperative::Cooperative;
+use super::cooperative::{Cooperative, NOTES_BYTES};
 use super::kernels::{self, Choice, FOLD_INVOCATIONS, PLANES_A_STEP, Variant};
 use super::operand::{DeviceOperand, Load};
 use super::panels::Panels;
@@ -172,7 +172,7 @@ impl Planner<'_, '_> {
             ("sums_plane", m * sums.layout.row_stride / 4),
             ("resume", usize::from(!ks.start.is_multiple_of(segment))),
             ("alpha", float(alpha)),
-            ("b_notes", b_notes / 16),
+            ("b_notes", b_notes / NOTES_BYTES),
             ("is_check", usize::from(self.problem.is_check)),
         ];
         let buffers = [

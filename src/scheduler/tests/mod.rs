@@ -68,6 +68,7 @@ impl Rig {
             first_dispatch_timeout: 30.0,
             memory_limit: 1 << 40,
             paced: false,
+            allows_spinning: false,
             cleanup: WorkerThread::through(|closure| closure()),
             spare_host_memory: Default::default(),
             monitor: Arc::new(Monitor::new(0, &Arc::default(), None, None)),

@@ -40,6 +40,9 @@ pub(in crate::kernel) struct BoundsChecks {
     /// Whether a loop may get two copies. FXC would take all that they compute for non-uniform, and naga would refuse
     /// cooperative matrices in them.
     pub splits_loops: bool,
+    /// Whether the back end itself drops a store past a texture's last layer. Vulkan does, and naga writes invalid SPIR-V
+    /// for the number of a storage texture's layers.
+    pub drops_stores_past_layers: bool,
 }
 
 #[derive(Default)]

@@ -56,8 +56,16 @@ impl Copier<'_> {
             }
             Statement::ImageStore { image, coordinate, array_index, .. }
             | Statement::ImageAtomic { image, coordinate, array_index, .. } => {
-                let is_inside = self
-                    .is_in_texture(Texel { image, coordinate, array_index, level: None, sample: None }, to);
+                let is_dropped = self.settings.drops_stores_past_layers
+                    && matches!(statement, Statement::ImageStore { .. });
+                let texel = Texel {
+                    image,
+                    coordinate,
+                    array_index: array_index.filter(|_| !is_dropped),
+                    level: None,
+                    sample: None,
+                };
+                let is_inside = self.is_in_texture(texel, to);
                 let faults: Vec<_> = [image, coordinate]
                     .into_iter()
                     .chain(array_index)
