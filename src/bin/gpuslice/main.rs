@@ -47,7 +47,7 @@ struct Arguments {
 }
 
 #[derive(Subcommand)]
-#[expect(clippy::large_enum_variant, reason = "there is only one")]
+#[allow(clippy::large_enum_variant, reason = "there is only one")]
 enum Command {
     /// List the devices, their limits, and the watchdog to expect
     Devices(devices::Arguments),
