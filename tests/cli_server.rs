@@ -189,12 +189,7 @@ fn the_python_client_gets_right_answers() {
 #[test]
 #[ignore = "needs ../shared"]
 fn a_kernel_that_the_watchdog_kills_twice_is_barred_and_the_engine_need_not_rest() {
-    let slow = "@group(0) @binding(0) var<storage, read_write> values: array<u32>;
-        @compute @workgroup_size(1024) fn main(@builtin(local_invocation_index) at: u32) {
-            // A loop that only some invocations run, and that has a subgroup operation, cannot be suspended.
-            for (var turn = at % 2u; turn < 60000u; turn++) { TURNS values[at] += subgroupAdd(turn); }
-        }"
-    .replace("TURNS", &"values[values[at] % 1024u] += turn;".repeat(16));
+    let slow = crate::common::watchdog::too_long();
     let folder = Folder::new().with("slow.wgsl", slow).with_matrix("a.npy", &random(40, 40, 1));
     let _server = serve(crate::common::watchdog::command(&folder, "WATCHDOG_MS=1000", "serve --socket s"));
     // A workgroup that is killed for its length is not tried again, so each job costs one loss.

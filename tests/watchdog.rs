@@ -4,7 +4,7 @@
 use crate::common;
 use crate::common::command::{Folder, stderr};
 use crate::common::random;
-use crate::common::watchdog::watch;
+use crate::common::watchdog::{too_long, unsuspendable, watch};
 
 const BUDGET_MS: f64 = 12.0;
 
@@ -119,21 +119,19 @@ fn a_device_that_is_lost_again_and_again_ends_the_command_after_three_losses() {
 #[test]
 #[ignore = "needs ../shared"]
 fn a_budget_above_the_watchdog_is_killed_once_and_shrinks() {
-    // A slice of a kernel that can be suspended would stop itself. The subgroup operation prevents that.
-    let unsuspended = common::kernel_text("uneven").replace("(value >> 13u)", "subgroupAdd(value >> 13u)");
+    // A slice of a kernel that can be suspended would stop itself.
+    let unsuspended = unsuspendable(64, 50_000, "");
     let folder = Folder::new()
         .with("k.wgsl", unsuspended)
         .with_matrix("short.npy", &random(700, 2000, 1))
         .with_matrix("long.npy", &random(700, 64_000, 1));
     let matmul = |a| format!("matmul {a} {a} --transpose-b -o c.npy");
-    let kernel = |rows| {
-        format!(
-            "run k.wgsl --workgroups 32,{rows} --shape values={rows},2048 --set costly=0,{rows},1,50 --out values=v.npy"
-        )
+    let kernel = |workgroups| {
+        format!("run k.wgsl --workgroups {workgroups} --shape values={workgroups},64 --out values=v.npy")
     };
     // On several cores, a whole block of the product could end before the watchdog does.
     let driver = format!("LP_NUM_THREADS=1 {}", with_shader_cache(&folder));
-    for (short, job) in [(matmul("short.npy"), matmul("long.npy")), (kernel(1), kernel(100))] {
+    for (short, job) in [(matmul("short.npy"), matmul("long.npy")), (kernel(1), kernel(2000))] {
         // Lavapipe compiles inside a kernel's first submission, which on a slow machine would be killed too.
         assert!(watch(&folder, &format!("{driver} WATCHDOG_MS=60000"), &short).output.status.success());
         let run = watch(
@@ -173,13 +171,7 @@ fn six_million_nonzeros_are_multiplied_in_short_submissions() {
 #[test]
 #[ignore = "needs ../shared"]
 fn a_workgroup_that_is_killed_for_its_length_is_not_submitted_again() {
-    let slow = "@group(0) @binding(0) var<storage, read_write> values: array<u32>;
-        @compute @workgroup_size(1024) fn main(@builtin(local_invocation_index) at: u32) {
-            // A loop that only some invocations run, and that has a subgroup operation, cannot be suspended.
-            for (var turn = at % 2u; turn < 60000u; turn++) { TURNS values[at] += subgroupAdd(turn); }
-        }";
-    let folder = Folder::new()
-        .with("slow.wgsl", slow.replace("TURNS", &"values[values[at] % 1024u] += turn;".repeat(16)));
+    let folder = Folder::new().with("slow.wgsl", too_long());
     let run = watch(&folder, "", "run slow.wgsl --workgroups 1 --shape values=1024");
     let message = stderr(&run.output);
     assert_eq!((run.output.status.code(), run.count("killed")), (Some(1), 1), "{message}");

@@ -58,3 +58,24 @@ pub fn watch(folder: &Folder, settings: &str, arguments: &str) -> Watched {
         log: String::from_utf8(folder.read("watchdog.log")).unwrap().lines().map(event).collect(),
     }
 }
+
+/// A kernel whose loop takes so many `turns` of some `work`. It cannot be suspended, as the loop has a subgroup operation, and only a
+/// part of each subgroup calls its function.
+pub fn unsuspendable(invocations: u32, turns: u32, work: &str) -> String {
+    format!(
+        "@group(0) @binding(0) var<storage, read_write> values: array<u32>;
+        fn slow(at: u32) {{
+            var value = at;
+            for (var turn = 0u; turn < {turns}u; turn++) {{ {work} value = subgroupAdd(value ^ turn); }}
+            values[at] = value;
+        }}
+        @compute @workgroup_size({invocations}) fn main(@builtin(global_invocation_id) id: vec3u) {{
+            if id.x % 2u == 0u {{ slow(id.x); }}
+        }}"
+    )
+}
+
+/// One of those, whose only workgroup takes several seconds.
+pub fn too_long() -> String {
+    unsuspendable(1024, 60_000, &"values[values[at] % 1024u] += turn;".repeat(16))
+}
