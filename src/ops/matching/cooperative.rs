@@ -121,6 +121,9 @@ impl Cooperative {
         let mut search = engine.nearest(&queries, &train).metric(self.metric);
         search.problem.forced = Some(self);
         let found = search.run()?;
-        Ok(found.len() == queries.len() && found.iter().all(|own| own.train == own.query * 7 % ROWS as u32))
+        // Only a sum of squares is exact: each of a query's values is off by one.
+        let is_exact = |distance: f32| self.metric != Metric::SqEuclidean || distance == self.width as f32;
+        Ok(found.len() == queries.len()
+            && found.iter().all(|own| own.train == own.query * 7 % ROWS as u32 && is_exact(own.distance)))
     }
 }
