@@ -19,7 +19,7 @@ use crate::{Data, DeviceInfo, Error, ErrorKind, Load, Priority, Result};
 
 pub(crate) struct Client {
     /// Tells its handles from any other engine's.
-    pub engine: u64,
+    engine: u64,
     pub devices: Vec<DeviceInfo>,
     pub limits: Limits,
     connection: Arc<Connection>,
@@ -133,11 +133,11 @@ impl Client {
     pub fn copy_of<'a, R: FnOnce(u64) -> Request>(
         &self,
         cached: &Cached,
-        pack: impl FnOnce(&mut Payload<'a>) -> R,
+        pack: impl FnOnce(&mut Payload<'a>) -> Result<R>,
     ) -> Result<u64> {
         let make = || {
             let mut payload = Payload::default();
-            self.make(pack(&mut payload), &payload, 0)
+            self.make(pack(&mut payload)?, &payload, 0)
         };
         cached.get_or_make(self.engine, make).map(|copy| copy.id)
     }

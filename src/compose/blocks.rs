@@ -61,9 +61,7 @@ fn evaluate(condition: &Expression, settings: &Settings) -> Option<bool> {
     let value = |inner| evaluate(inner, settings);
     Some(match condition {
         Expression::Literal(LiteralExpression::Bool(own)) => *own,
-        Expression::TypeOrIdentifier(flag) => {
-            settings.defines.get(&flag.to_string()).is_some_and(|value| value != "false")
-        }
+        Expression::TypeOrIdentifier(flag) => settings.is_on(&flag.to_string()),
         Expression::Parenthesized(own) => value(&own.expression)?,
         Expression::Unary(own) if own.operator == UnaryOperator::LogicalNegation => !value(&own.operand)?,
         Expression::Binary(own) => match own.operator {

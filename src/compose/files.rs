@@ -1,4 +1,4 @@
-//! What both preprocessors do with their files and their errors.
+//! What both preprocessors do with their files.
 
 use std::path::Path;
 

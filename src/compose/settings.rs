@@ -9,3 +9,10 @@ pub(super) struct Settings {
     pub defines: BTreeMap<String, String>,
     pub folders: Vec<PathBuf>,
 }
+
+impl Settings {
+    /// What a name stands for in WESL's `@if`.
+    pub fn is_on(&self, name: &str) -> bool {
+        self.defines.get(name).is_some_and(|value| value != "false")
+    }
+}

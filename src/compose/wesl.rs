@@ -65,8 +65,7 @@ pub(super) fn load(path: &Path, text: &str, settings: &Settings) -> Result<Kerne
         by_module: RefCell::new([(root.clone(), 0)].into()),
     };
 
-    let flags =
-        settings.defines.iter().map(|(name, value)| (name.clone(), (value != "false").into())).collect();
+    let flags = settings.defines.keys().map(|name| (name.clone(), settings.is_on(name).into())).collect();
     let own = modules.prepared(0).parse::<TranslationUnit>().unwrap_or_default().global_declarations;
     let keep = own.iter().filter(|own| !is_of_another_stage(own)).filter_map(|own| name_of(own)).collect();
     // naga validates the result, and knows more of wgpu's extensions.

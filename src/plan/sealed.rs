@@ -4,8 +4,9 @@ use std::collections::HashSet;
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::{BufferId, Region, ResidentKind, RestorePoint, Source, SourceId, Stage, Task};
-use super::{Cursor, Unfinished};
+use super::{
+    BufferId, Cursor, Region, ResidentKind, RestorePoint, Source, SourceId, Stage, Task, Unfinished,
+};
 use crate::TextureDescriptor;
 use crate::kernel::{Control, Program};
 use crate::util::Bytes;

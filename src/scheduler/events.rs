@@ -97,8 +97,9 @@ impl<D: Device> Scheduler<D> {
         while !self.is_held && self.flights.len() < MAX_IN_FLIGHT && self.submit_next(1.0) {}
         self.publish();
         let is_busy = !self.flights.is_empty();
-        let timeout = self.spin(timeout);
-        timeout.into_iter().for_each(|timeout| _ = self.collect(timeout));
+        if let Some(timeout) = self.spin(timeout) {
+            self.collect(timeout);
+        }
         is_busy
     }
 

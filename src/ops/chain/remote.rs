@@ -36,12 +36,11 @@ impl NamedBuffer<'_> {
 
 impl Kernel {
     fn handle(&self, client: &Client) -> Result<u64> {
-        let make = || {
-            let ((name, wgsl), mut payload) = (self.for_a_server()?, Payload::default());
+        client.copy_of(self.on_servers(), |payload| {
+            let (name, wgsl) = self.for_a_server()?;
             let wgsl = payload.add("", wgsl.into_bytes());
-            client.make(|handle| Request::Kernel { handle, name, wgsl }, &payload, 0)
-        };
-        self.on_servers().get_or_make(client.engine, make).map(|copy| copy.id)
+            Ok(move |handle| Request::Kernel { handle, name, wgsl })
+        })
     }
 }
 

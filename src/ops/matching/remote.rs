@@ -21,7 +21,7 @@ impl Descriptors<'_> {
         };
         client.copy_of(&self.on_servers, |payload| {
             let images = self.image_bytes().map(|bytes| payload.add_bytes("", element, bytes)).collect();
-            move |handle| Request::Descriptors { handle, width: self.width(), images }
+            Ok(move |handle| Request::Descriptors { handle, width: self.width(), images })
         })
     }
 }

@@ -18,7 +18,7 @@ impl Problem<'_> {
         let matrix = client.copy_of(self.matrix.on_servers(), |own| {
             let (pointers, columns, values) =
                 (own.add("", &csr.pointers), own.add("", &csr.columns), own.add("", &csr.values));
-            move |handle| Request::SparseMatrix { handle, shape: csr.shape, pointers, columns, values }
+            Ok(move |handle| Request::SparseMatrix { handle, shape: csr.shape, pointers, columns, values })
         })?;
         let y = match &self.y {
             Some(y) => Some(client.source(y, payload)?),
