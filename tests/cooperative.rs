@@ -155,7 +155,7 @@ fn the_screen_gives_the_plain_answers_and_falls_back_where_it_cannot_prove_them(
         ("wide", |rng, _| rng.u8(..).into(), 200, false),
         ("a few long rows", |rng, row| rng.f32() * if row % 1000 == 999 { 30.0 } else { 1.0 }, 20, false),
         ("far clusters", |rng, row| (row % 2) as f32 * 1e4 + rng.f32(), 20, true),
-        ("many equal rows", |rng, _| rng.u8(..2).into(), 4, true),
+        ("many equal rows", |rng, _| rng.u8(..2).into(), 5, true),
         ("underflowing", |rng, _| rng.f32() * 1e-18, 20, true),
     ];
     let plain = plain();
@@ -167,9 +167,10 @@ fn the_screen_gives_the_plain_answers_and_falls_back_where_it_cannot_prove_them(
         });
         for k in [2, 40] {
             let search = engine().nearest(&queries, &train).k(k).spawn();
-            let (found, [screens, scans @ ..]) = finish(search, ["cooperative", "tiled", "software", "thin"]);
+            let (found, [screens, scans @ ..]) =
+                finish(search, ["cooperative", "sieve", "tiled", "software", "thin"]);
             assert!(found == plain.nearest(&queries, &train).k(k).run().unwrap(), "{name}");
-            assert!(screens == 1 && (k > 2 || (scans != [0; 3]) == falls_back), "{name}: {scans:?}");
+            assert!(screens == 1 && (k > 2 || (scans != [0; 4]) == falls_back), "{name}: {scans:?}");
         }
     }
 }
@@ -200,9 +201,35 @@ fn cosines_dot_products_and_long_rows_are_screened() {
         for metric in [Metric::Cosine, Metric::Dot, Metric::L2] {
             let search = |engine: &Engine| engine.nearest(&queries, &train).metric(metric).k(4).spawn();
             let (found, [screens, scans @ ..]) =
-                finish(search(engine()), ["cooperative", "tiled", "software", "thin"]);
+                finish(search(engine()), ["cooperative", "sieve", "tiled", "software", "thin"]);
             assert!(found == search(&plain).unwrap().wait().unwrap(), "{name}, {metric}");
-            assert!(screens == 1 && (!is_settled || scans == [0; 3]), "{name}, {metric}: {scans:?}");
+            assert!(screens == 1 && (!is_settled || scans == [0; 4]), "{name}, {metric}: {scans:?}");
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs cooperative matrices"]
+fn tight_clusters_are_sieved_and_one_that_is_too_large_is_scanned() {
+    type ClusterOf = fn(usize) -> usize;
+    let cases: [(ClusterOf, bool); 3] =
+        [(|row| row % 10, false), (|row| row / 2000, false), (|row| row % 2, true)];
+    let plain = plain();
+    for (cluster_of, is_scanned) in cases {
+        let mut rng = fastrand::Rng::with_seed(1);
+        let centres = random(11, 20, 1);
+        let [queries, train] = [(41, 487), (20_011, 1)].map(|(rows, stride)| {
+            let value = |at: usize| centres[(cluster_of(at / 20 * stride), at % 20)] + 1e-3 * rng.f32();
+            Descriptors::new((0..rows * 20).map(value).collect::<Vec<_>>(), 20).unwrap()
+        });
+        for metric in [Metric::L2, Metric::SqEuclidean, Metric::Cosine, Metric::Dot] {
+            let search = |engine: &Engine| engine.nearest(&queries, &train).metric(metric).k(5).spawn();
+            let (found, [sieves, scans]) = finish(search(engine()), ["sieve", "software"]);
+            assert!(found == search(&plain).unwrap().wait().unwrap(), "{metric}");
+            assert!(
+                metric == Metric::Dot || (sieves, scans) == (1, is_scanned.into()),
+                "{metric}: {sieves}, {scans}"
+            );
         }
     }
 }

@@ -39,10 +39,14 @@ struct Shape {
     // Where the block and the span start in their bindings, in rows.
     first_query: u32,
     first_row: u32,
+    // From one train row to the next, in rows. It is 1 except in the sample for a sieve, which only some kernels take.
+    row_step: u32,
     // From one query to the next in `minima` and `mask`.
     groups: u32,
     // 1 if a distance is the root of its score.
     is_root: u32,
+    // For cooperative.wgsl: the k of the sample's lists if it is to sieve, or else 0.
+    sieve_k: u32,
 }
 
 @group(0) @binding(0) var<uniform> shape: Shape;

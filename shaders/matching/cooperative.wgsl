@@ -2,6 +2,8 @@
 // STRETCH train rows. Tiles of TILE rows pass through workgroup memory, WORDS of each row at a time, as short_rows.wgsl or
 // long_rows.wgsl has it. Like the other scans it leaves the least key of each query in each group, here as a lower bound.
 //
+// As a sieve, it leaves a bit for each row instead, which is set unless the row is farther than the query's k-th in `sample`.
+//
 // The host defines SCREENED, MARGIN, WORDS, TILE, STRETCH, SUBGROUPS, and the counts of the `unrolled` blocks. The queries are padded to
 // whole workgroups, and the train rows to whole bundles.
 
@@ -10,6 +12,7 @@
 @group(0) @binding(4) var<storage, read_write> minima: array<vec4u>;
 @group(0) @binding(5) var<storage, read> query_notes: array<vec2f>;
 @group(0) @binding(6) var<storage, read> train_notes: array<vec4f>;
+@group(0) @binding(7) var<storage, read> sample: array<vec2u>;
 
 const INVOCATIONS = SUBGROUPS * LANES;
 // The rows whose minima are stored together.
@@ -35,6 +38,8 @@ struct Invocation {
     spill: u32,
     // What turns its query's products into scores.
     factor: f32,
+    // The largest score that passes the sieve.
+    limit: f32,
 }
 
 fn hold_queries(first: u32, word: u32) {
@@ -65,21 +70,52 @@ fn stash(index: u32) {
     }
 }
 
-// The least score of a lane's query in the F rows of the slab that have just been spilt, without its own term.
-fn least_spilt(row: u32, own: Invocation) -> f32 {
-    subgroupBarrier();
-    var least = vec2f(FAR);
-    unrolled (pair < PAIRS) {
-        let at = own.spill + 2u * pair * SPILL_PITCH + own.lane;
-        let notes = slab_notes[row / 2u + pair];
-        var products = vec2f(spill[at], spill[at + SPILL_PITCH]);
-        // The other metrics have their margins in the rows' terms.
-        if SCREENED == DOT {
-            products += MARGIN * 0x1p28f;
-        }
-        least = min(least, fma(products * notes.xz, vec2f(own.factor), notes.yw));
+// The scores of a lane's query, without its own term, in a pair of the F rows of the slab that have just been spilt.
+fn spilt_scores(row: u32, pair: u32, own: Invocation) -> vec2f {
+    let at = own.spill + 2u * pair * SPILL_PITCH + own.lane;
+    let notes = slab_notes[row / 2u + pair];
+    var products = vec2f(spill[at], spill[at + SPILL_PITCH]);
+    // The other metrics have their margins in the rows' terms.
+    if SCREENED == DOT {
+        products += MARGIN * 0x1p28f;
     }
-    return min(least.x, least.y);
+    return fma(products * notes.xz, vec2f(own.factor), notes.yw);
+}
+
+// A group's summary is the bits of its least score, or in a sieve its flags.
+fn empty_summary() -> u32 {
+    return select(0u, bitcast<u32>(FAR), shape.sieve_k == 0u);
+}
+
+fn add_spilt(summary: u32, row: u32, own: Invocation) -> u32 {
+    subgroupBarrier();
+    if shape.sieve_k != 0u {
+        var flags = 0u;
+        unrolled (pair < PAIRS) {
+            let bits = select(vec2u(), vec2u(1u, 2u) << vec2u(2u * pair), spilt_scores(row, pair, own) <= vec2f(own.limit));
+            flags |= bits.x | bits.y;
+        }
+        return summary | (flags << (row % GROUP));
+    }
+    var least = vec2f(bitcast<f32>(summary));
+    unrolled (pair < PAIRS) {
+        least = min(least, spilt_scores(row, pair, own));
+    }
+    return bitcast<u32>(min(least.x, least.y));
+}
+
+// Undoes `keys_of`, takes the query's own term off, and adds more than rounding can have taken.
+fn limit_of(query: u32, term: f32) -> f32 {
+    if shape.sieve_k == 0u {
+        return 0.0;
+    }
+    let key = sample[min(query, shape.queries - 1u) * (shape.sieve_k + 1u) + shape.sieve_k - 1u].x;
+    if key == NONE {
+        return FAR / 2.0;
+    }
+    var score = bitcast<f32>(select(0u - key, key ^ (1u << 31u), key >= 1u << 31u));
+    score *= select(1.0, score, shape.is_root != 0u);
+    return score - term + (abs(score) + abs(term)) * 0x1p-20f + 0x1p-100f;
 }
 
 fn store_bundle(query: u32, row: u32, keys: vec4u) {
@@ -102,22 +138,28 @@ fn main(
         is_expected.x = u32(subgroups == SUBGROUPS);
     }
     if workgroupUniformLoad(&is_expected).x == 0u {
-        // The driver has picked another size of subgroup. No row beats these keys, so the queries fall back.
+        // The driver has picked another size of subgroup. No row beats these keys, and every row passes the sieve.
         for (var row = begin; row < end; row += BUNDLE) {
-            store_bundle(workgroup.x * INVOCATIONS + index, row, vec4u());
+            store_bundle(workgroup.x * INVOCATIONS + index, row, vec4u(select(NONE, 0u, shape.sieve_k == 0u)));
         }
         return;
     }
     let first = workgroup.x * INVOCATIONS + subgroup * LANES;
     let note = query_notes[first + lane];
-    let own = Invocation(index, lane, subgroup * F * SPILL_PITCH, select(-1.0, -2.0, SCREENED == SQUARES) * note.x);
-    var least = Quad();
+    let factor = select(-1.0, -2.0, SCREENED == SQUARES) * note.x;
+    let own = Invocation(index, lane, subgroup * F * SPILL_PITCH, factor, limit_of(first + lane, note.y));
+    var summaries = vec4u();
     begin_stretch(first);
     fetch(begin, 0u, index);
     for (var row = begin; row < end; row += TILE) {
-        least = scan_tile(least, row, min(row + TILE, end - TILE), own);
+        summaries = scan_tile(summaries, row, min(row + TILE, end - TILE), own);
         if (row + TILE) % BUNDLE == 0u {
-            store_bundle(first + lane, row, keys_of(select(least + note.y, least, least == Quad(FAR))));
+            var words = summaries;
+            if shape.sieve_k == 0u {
+                let least = bitcast<Quad>(summaries);
+                words = keys_of(select(least + note.y, least, least == Quad(FAR)));
+            }
+            store_bundle(first + lane, row, words);
         }
     }
 }

@@ -12,8 +12,8 @@ fn begin_stretch(first: u32) {
     first_query = first;
 }
 
-// Shifts the least scores of the tile's groups into `old`. The start of the tile at `next` is fetched meanwhile.
-fn scan_tile(old: Quad, row: u32, next: u32, own: Invocation) -> Quad {
+// Shifts the summaries of the tile's groups into `old`. The start of the tile at `next` is fetched meanwhile.
+fn scan_tile(old: vec4u, row: u32, next: u32, own: Invocation) -> vec4u {
     var zero: Sums;
     unrolled (y < TILE_PARTS) {
         unrolled (x < ACROSS) {
@@ -36,16 +36,16 @@ fn scan_tile(old: Quad, row: u32, next: u32, own: Invocation) -> Quad {
             }
         }
     }
-    var least = old;
+    var summaries = old;
     unrolled (group < TILE_GROUPS) {
-        least = Quad(least.yzw, FAR);
+        summaries = vec4u(summaries.yzw, empty_summary());
         unrolled (part < PARTS) {
             subgroupBarrier();
             unrolled (x < ACROSS) {
                 coopStoreT(sums[(group * PARTS + part) * ACROSS + x], &spill[own.spill + x * F], SPILL_PITCH);
             }
-            least.w = min(least.w, least_spilt(group * GROUP + part * F, own));
+            summaries.w = add_spilt(summaries.w, group * GROUP + part * F, own);
         }
     }
-    return least;
+    return summaries;
 }

@@ -20,7 +20,7 @@ var<workgroup> shares: array<f32, INVOCATIONS>;
 // A quad of a row, times `factors.x`, less the centre times `factors.y`.
 fn quad_of(row: u32, quad: u32, factors: vec2f) -> Quad {
     let own = min(quad, shape.quads - 1u);
-    let values = widen(words_of(train[(shape.first_row + min(row, shape.rows - 1u)) * shape.quads + own]));
+    let values = widen(words_of(train[(shape.first_row + min(row, shape.rows - 1u) * shape.row_step) * shape.quads + own]));
     return select(Quad(), values * factors.x - centre[own] * factors.y, row < shape.rows && quad < shape.quads);
 }
 

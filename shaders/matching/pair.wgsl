@@ -28,7 +28,8 @@ fn add_words(sums: Quad, a: vec4u, b: vec4u) -> Quad {
     return first;
 }
 
-// The invocations of a group have its rows in order, and agree on whether it is wanted.
+// The invocations of a group agree on the query and on whether it is wanted. The host defines `row_of`, which gives the row that
+// one of them has.
 struct Pair {
     query: u32,
     row: u32,

@@ -1,164 +1,92 @@
-// Keeps the best entries of a stream of keys, in a sorted list. An entry is a key and an index, and the
-// lower index wins a tie. A workgroup has one list, and a step offers it 4 * INVOCATIONS keys.
+// Chooses the groups with the least minima. A workgroup has one list, and a step gives each invocation `step_rounds` keys.
 //
-// Each query has `lanes` lists, which share out the groups of a span. Without ROWS, the keys are minima and
-// the list is the groups to measure. With ROWS, they are what was measured, and the list is the running best.
-// After the k best comes the floor: the least key of any group that was left out for want of room.
-//
-// The host defines INVOCATIONS, CAPACITY and ROWS.
+// An invocation offers only its four least. If all four rounds of offers change the list, it looks for its next four.
 
 const NONE = 0xffffffffu;
-const GROUP = 32u;
 
-struct Selection {
-    lanes: u32,
-    // The groups of a query, and of one of its lanes.
-    groups: u32,
-    lane_groups: u32,
-    // The groups in a list that are measured. One more follows them.
-    measured_groups: u32,
-    k: u32,
-    // The index of the span's first row, and 1 if an earlier span has filled `best`.
-    first_row: u32,
-    resume: u32,
+@group(0) @binding(1) var<storage, read> minima: array<u32>;
+@group(0) @binding(6) var<storage, read_write> chosen: array<vec2u>;
+
+// Four entries in order.
+struct Least {
+    keys: vec4u,
+    groups: vec4u,
 }
 
-@group(0) @binding(0) var<uniform> selection: Selection;
-@group(0) @binding(1) var<storage, read> keys: array<u32>;
-@group(0) @binding(2) var<storage, read_write> chosen: array<vec2u>;
-@group(0) @binding(3) var<storage, read_write> best: array<vec2u>;
-
-// The list is in one half, and is merged into the other.
-var<workgroup> lists: array<array<vec2u, CAPACITY>, 2>;
-var<workgroup> offers: array<vec2u, INVOCATIONS>;
-var<workgroup> offered: atomic<u32>;
-var<workgroup> counted: u32;
-
-var<private> half: u32;
-
-fn precedes(a: vec2u, b: vec2u) -> bool {
-    return a.x < b.x || (a.x == b.x && a.y < b.y);
+// `group` is higher than those in `old`, so it loses a tie. An entry before `first` has been offered already.
+fn inserted(old: Least, key: u32, group: u32, first: vec2u) -> Least {
+    let moves = (old.keys > vec4u(key)) & vec4(!precedes(vec2u(key, group), first));
+    let follows = vec4(false, moves.xyz);
+    return Least(
+        select(old.keys, select(vec4u(key), old.keys.xxyz, follows), moves),
+        select(old.groups, select(vec4u(group), old.groups.xxyz, follows), moves),
+    );
 }
 
-fn beats_last(entry: vec2u, length: u32) -> bool {
-    return entry.x != NONE && precedes(entry, lists[half][length - 1u]);
+fn four_keys(start: u32, groups: vec4u, end: u32, limit: u32) -> vec4u {
+    let at = start + min(groups, vec4u(end - 1u));
+    let keys = vec4u(minima[at.x], minima[at.y], minima[at.z], minima[at.w]);
+    return select(vec4u(NONE), keys, (groups < vec4u(end)) & (keys < vec4u(limit)));
 }
 
-// What has been added to `offered`, which starts again from 0.
-fn take_count(index: u32) -> u32 {
-    workgroupBarrier();
-    if index == 0u {
-        counted = atomicExchange(&offered, 0u);
+fn with_four(old: Least, keys: vec4u, groups: vec4u, first: vec2u) -> Least {
+    if all(keys >= old.keys.wwww) {
+        return old;
     }
-    return workgroupUniformLoad(&counted);
+    let two = inserted(inserted(old, keys.x, groups.x, first), keys.y, groups.y, first);
+    return inserted(inserted(two, keys.z, groups.z, first), keys.w, groups.w, first);
 }
 
-// Each entry of the list and each offer goes to the place that it has among them all.
-fn offer(entry: vec2u, length: u32, index: u32) {
-    if beats_last(entry, length) {
-        offers[atomicAdd(&offered, 1u)] = entry;
+// Of an invocation's groups from `begin` to `end`, those from `first` on whose keys are below `limit`.
+fn least_of(start: u32, begin: u32, end: u32, first: vec2u, limit: u32) -> Least {
+    var least = Least(vec4u(NONE), vec4u(NONE));
+    for (var group = begin; group < end; group += 8u * INVOCATIONS) {
+        let early = group + INVOCATIONS * vec4u(0u, 1u, 2u, 3u);
+        let late = early + 4u * INVOCATIONS;
+        let keys = array(four_keys(start, early, end, limit), four_keys(start, late, end, limit));
+        least = with_four(with_four(least, keys[0], early, first), keys[1], late, first);
     }
-    let count = take_count(index);
-    if count == 0u {
-        return;
-    }
-    for (var at = index; at < length + count; at += INVOCATIONS) {
-        var own: vec2u;
-        var place = at;
-        if at < length {
-            own = lists[half][at];
-        } else {
-            own = offers[at - length];
-            place = 0u;
-            for (var stride = 1u << firstLeadingBit(length); stride > 0u; stride /= 2u) {
-                if precedes(lists[half][min(place + stride, length) - 1u], own) {
-                    place += stride;
-                }
-            }
-        }
-        for (var other = 0u; other < count; other++) {
-            place += u32(precedes(offers[other], own));
-        }
-        if place < length {
-            lists[1u - half][place] = own;
-        }
-    }
-    half = 1u - half;
-    workgroupBarrier();
-}
-
-fn entry_at(list: u32, at: u32, bound: u32) -> vec2u {
-    var entry = vec2u(NONE);
-    if ROWS {
-        let first = list * (selection.measured_groups + 1u);
-        if at < selection.measured_groups * GROUP {
-            let row = chosen[first + at / GROUP].y * GROUP + at % GROUP;
-            entry = vec2u(keys[first * GROUP + at], selection.first_row + row);
-        }
-    } else {
-        let group = list % selection.lanes * selection.lane_groups + at;
-        if at < selection.lane_groups && group < selection.groups {
-            entry = vec2u(keys[list / selection.lanes * selection.groups + group], group);
-        }
-    }
-    return select(vec2u(NONE), entry, entry.x < bound);
+    return least;
 }
 
 @compute @workgroup_size(INVOCATIONS)
 fn main(@builtin(workgroup_id) workgroup: vec3u, @builtin(local_invocation_index) index: u32) {
     let list = workgroup.x;
-    let length = select(selection.measured_groups + 1u, selection.k, ROWS);
-    let in_chosen = list * (selection.measured_groups + 1u);
-    let in_best = list * (selection.k + 1u);
-    let resumes = steps.begin > 0u || (ROWS && selection.resume != 0u);
+    let length = selection.measured_groups + 1u;
     for (var at = index; at < length; at += INVOCATIONS) {
-        var entry = vec2u(NONE);
-        if resumes && ROWS {
-            entry = best[in_best + at];
-        } else if resumes {
-            entry = chosen[in_chosen + at];
-        }
-        lists[0][at] = entry;
+        lists[0][at] = select(vec2u(NONE), chosen[list * length + at], steps.begin > 0u);
     }
     // A later span has higher indices, so it must do better than the k-th key so far.
-    var bound = NONE;
-    if !ROWS && selection.resume != 0u {
-        bound = best[in_best + selection.k - 1u].x;
-    }
+    let bound = select(NONE, best[list * (selection.k + 1u) + selection.k - 1u].x, selection.resume != 0u);
     if index == 0u {
         atomicStore(&offered, 0u);
     }
     workgroupBarrier();
 
+    let start = list / selection.lanes * selection.groups;
+    let lane_begin = list % selection.lanes * selection.lane_groups;
+    let lane_end = min(lane_begin + selection.lane_groups, selection.groups);
     for (var step = steps.begin; step < steps.end; step++) {
-        let at = 4u * step * INVOCATIONS + index;
-        var entries = array(
-            entry_at(list, at, bound),
-            entry_at(list, at + INVOCATIONS, bound),
-            entry_at(list, at + 2u * INVOCATIONS, bound),
-            entry_at(list, at + 3u * INVOCATIONS, bound),
-        );
-        let least = min(min(entries[0].x, entries[1].x), min(entries[2].x, entries[3].x));
-        if beats_last(vec2u(least, 0u), length) {
-            atomicStore(&offered, 1u);
-        }
-        if take_count(index) != 0u {
-            for (var turn = 0u; turn < 4u; turn++) {
-                offer(entries[0], length, index);
-                entries = array(entries[1], entries[2], entries[3], entries[3]);
+        let begin = lane_begin + step * selection.step_rounds * INVOCATIONS;
+        let end = min(begin + selection.step_rounds * INVOCATIONS, lane_end);
+        // So does a later step.
+        let limit = min(bound, lists[half][length - 1u].x);
+        var first = vec2u();
+        var least: Least;
+        for (var turn = 0u; turn < selection.step_rounds; turn++) {
+            if turn % 4u == 0u {
+                least = least_of(start, select(end, begin + index, beats_last(first, length)), end, first, limit);
             }
+            first = vec2u(least.keys.x, least.groups.x);
+            if !offer(first, length, index) {
+                break;
+            }
+            first.y += 1u;
+            least = Least(least.keys.yzwx, least.groups.yzwx);
         }
     }
 
     for (var at = index; at < length; at += INVOCATIONS) {
-        if ROWS {
-            best[in_best + at] = lists[half][at];
-        } else {
-            chosen[in_chosen + at] = lists[half][at];
-        }
-    }
-    if ROWS && index == 0u && steps.begin == 0u {
-        let earlier = select(NONE, best[in_best + length].x, resumes);
-        best[in_best + length] = vec2u(min(earlier, chosen[in_chosen + selection.measured_groups].x), NONE);
+        chosen[list * length + at] = lists[half][at];
     }
 }

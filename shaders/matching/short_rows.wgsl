@@ -8,23 +8,23 @@ fn begin_stretch(first_query: u32) {
     hold_queries(first_query, 0u);
 }
 
-// Shifts the least scores of the tile's groups into `old`. The tile at `next` is fetched meanwhile.
-fn scan_tile(old: Quad, row: u32, next: u32, own: Invocation) -> Quad {
+// Shifts the summaries of the tile's groups into `old`. The tile at `next` is fetched meanwhile.
+fn scan_tile(old: vec4u, row: u32, next: u32, own: Invocation) -> vec4u {
     workgroupBarrier();
     stash(own.index);
     workgroupBarrier();
     fetch(next, 0u, own.index);
-    var least = old;
+    var summaries = old;
     unrolled (group < TILE_GROUPS) {
-        least = Quad(least.yzw, FAR);
+        summaries = vec4u(summaries.yzw, empty_summary());
         unrolled (part < PARTS) {
-            least.w = min(least.w, least_of(group * GROUP + part * F, own));
+            summaries.w = add_part(summaries.w, group * GROUP + part * F, own);
         }
     }
-    return least;
+    return summaries;
 }
 
-fn least_of(row: u32, own: Invocation) -> f32 {
+fn add_part(summary: u32, row: u32, own: Invocation) -> u32 {
     var sums: array<Sums, ACROSS>;
     var zero: Sums;
     unrolled (x < ACROSS) {
@@ -40,5 +40,5 @@ fn least_of(row: u32, own: Invocation) -> f32 {
     unrolled (x < ACROSS) {
         coopStoreT(sums[x], &spill[own.spill + x * F], SPILL_PITCH);
     }
-    return least_spilt(row, own);
+    return add_spilt(summary, row, own);
 }

@@ -15,8 +15,8 @@ fn add_stretch(old: Quad, pair: Pair, begin: u32, end: u32) -> Quad {
         var words: array<vec4u, RANK>;
         if pair.is_wanted {
             for (var turn = 0u; turn < RANK; turn++) {
-                let row = min(pair.row - lane + turn * TURN_ROWS + lane / RANK, shape.rows - 1u);
-                words[turn] = train[(shape.first_row + row) * pitch + min(at + lane % RANK, end - 1u)];
+                let row = min(row_of(pair, turn * TURN_ROWS + lane / RANK), shape.rows - 1u);
+                words[turn] = train[(shape.first_row + row * shape.row_step) * pitch + min(at + lane % RANK, end - 1u)];
             }
         }
         workgroupBarrier();

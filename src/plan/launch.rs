@@ -40,7 +40,7 @@ impl Launch<'_> {
         let bindings = self.program.variables.iter().map(region).collect::<Result<_>>()?;
         let window = Window::whole(self.grid.map(|side| side as u32));
         let breadth = window.workgroups().min(device.saturating_workgroups()).next_power_of_two();
-        let work = Work { key: hash((self.program.id, breadth, cost)), first: 1, even: true };
+        let work = Work::new(hash((self.program.id, breadth, cost)), true);
         Ok(plan.stage(Stage::new(self.program, bindings, window, self.steps as u32, work)))
     }
 

@@ -32,7 +32,7 @@ pub(super) enum Transfer {
 
 impl Transfer {
     fn work(self) -> Work {
-        Work { key: self as u64, first: 1 << 20, even: true }
+        Work { first: 1 << 20, ..Work::new(self as u64, true) }
     }
 
     /// The most bytes of it in a slice that holds nothing yet.

@@ -27,6 +27,15 @@ pub(crate) struct Work {
     pub first: u32,
     /// Whether all its units cost the same.
     pub even: bool,
+    /// The most units in any slice, for work whose cost can jump with its data.
+    pub most: u32,
+}
+
+impl Work {
+    /// Its first slice has one unit.
+    pub const fn new(key: u64, even: bool) -> Self {
+        Self { key, first: 1, even, most: u32::MAX }
+    }
 }
 
 /// The work in one slice.
@@ -126,7 +135,8 @@ impl Splitter {
             return least * u64::from(work.first);
         };
         let held = load.units.get(&work).copied().unwrap_or(0);
-        model.room((1.0 - load.spared) * self.target(model.floor()), load.expected, held).max(least)
+        let room = model.room((1.0 - load.spared) * self.target(model.floor()), load.expected, held);
+        room.min(u64::from(work.most).saturating_sub(held)).max(least)
     }
 
     pub fn add(&self, load: &mut Load, work: Work, units: u64) {
@@ -216,7 +226,7 @@ impl Splitter {
 mod tests {
     use super::*;
 
-    const KERNEL: Work = Work { key: 1, first: 1, even: true };
+    const KERNEL: Work = Work::new(1, true);
 
     /// Runs `count` slices that take `time(slice, units)`, and returns their sizes.
     fn sizes(splitter: &mut Splitter, count: usize, time: impl Fn(usize, f64) -> f64) -> Vec<u64> {
@@ -271,6 +281,19 @@ mod tests {
         splitter.add(&mut load, KERNEL, 1);
         assert_eq!((0..10).filter(|_| splitter.record(&load, 0.3)).count(), 1);
         assert_eq!(splitter.room(&Load::default(), KERNEL), 1);
+    }
+
+    #[test]
+    fn work_that_has_been_cheap_stays_within_its_limit() {
+        let mut splitter = Splitter::new(0.012);
+        let limited = Work { most: 500, ..KERNEL };
+        for _ in 0..20 {
+            let mut load = Load::default();
+            let units = splitter.room(&load, limited);
+            splitter.add(&mut load, limited, units);
+            splitter.record(&load, 1e-4);
+        }
+        assert_eq!(splitter.room(&Load::default(), limited), 500);
     }
 
     #[test]

@@ -405,7 +405,7 @@ impl<'a> Planner<'_, 'a> {
                     window.scattered()
                 },
                 steps,
-                Work { key, first: 1, even: false },
+                Work::new(key, false),
             )
         }
     }

@@ -4,8 +4,8 @@ use std::ops::Range;
 
 use super::cooperative::Cooperative;
 use super::descriptors::Piece;
-use super::kernels::{GROUP, MAX_LISTED, screened_groups};
-use super::problem::{Problem, Queries, Rows};
+use super::kernels::{GROUP, MAX_LISTED, invocations, is_point, screened_groups};
+use super::problem::{Method, Problem, Queries};
 use super::{Descriptors, Metric};
 use crate::plan::DeviceContext;
 use crate::util::{even, pieces};
@@ -25,7 +25,8 @@ const GRAIN: usize = 256;
 /// Below these, the exact pass is too large a share of the work for a screen to pay.
 const LEAST_SCREENED_ROWS: usize = 1 << 15;
 const LEAST_SCREENED_QUERIES: usize = 33;
-/// A lane has at least this many groups for each that it chooses, and this many in all.
+const LEAST_POINT_QUERIES: usize = 65;
+/// A lane has at least this many groups for each row that it keeps, and this many in all.
 const LANE_SURPLUS: usize = 32;
 const LEAST_LANE_GROUPS: usize = 512;
 
@@ -62,8 +63,9 @@ impl<'a> Blocking<'a> {
         let in_one_span = |_| self.buffer_bytes / 4 / train.len().div_ceil(GROUP);
         let wanted = self.screen.map_or(0, in_one_span).min(COOPERATIVE_GAIN * wanted).max(wanted);
         let listed = Some(problem.needed(rest)).filter(|&k| k <= MAX_LISTED).unwrap_or(0);
-        let measured = 4 * GROUP * (screened_groups(listed) + 1);
-        let most = (self.buffer_bytes / train.pitch().max(self.packed_bytes()).max(measured))
+        // A sieve has a cursor for each invocation.
+        let list_bytes = (8 * (screened_groups(listed) + 1)).max(4 * invocations(self.device));
+        let most = (self.buffer_bytes / train.pitch().max(self.packed_bytes()).max(list_bytes))
             .min(wanted)
             .clamp(1, MAX_BLOCK);
         size(rest.rows.len(), most)
@@ -82,18 +84,27 @@ impl<'a> Blocking<'a> {
     }
 
     /// How many lists each query has. With few queries, one each would leave the device idle.
-    pub fn lanes(self, queries: usize, span_rows: usize, chosen: usize) -> usize {
-        let room = self.buffer_bytes / (queries * 4 * GROUP * (chosen + 1));
-        let worthwhile = span_rows / GROUP / (LANE_SURPLUS * chosen).max(LEAST_LANE_GROUPS);
+    pub fn lanes(self, queries: usize, span_rows: usize, k: usize) -> usize {
+        let room = self.buffer_bytes / (queries * 8 * (screened_groups(k) + 1));
+        let worthwhile = span_rows / GROUP / (LANE_SURPLUS * k).max(LEAST_LANE_GROUPS);
         (self.device.saturating_workgroups() as usize / queries).min(room).min(worthwhile).max(1)
+    }
+
+    /// Whether the scan for points suits a block.
+    pub fn scans_points(self, problem: &Problem, block: &Queries) -> bool {
+        is_point(problem.metric, problem.sides(block)[1])
+            && problem.mask.is_none()
+            && self.device.kind != DeviceKind::Software
+            && block.rows.len() >= LEAST_POINT_QUERIES
     }
 
     /// Whether to find candidates by dot products, which take half the arithmetic of differences.
     pub fn screens(self, problem: &Problem, block: &Queries) -> bool {
         matches!(problem.metric, Metric::L2 | Metric::SqEuclidean)
             && self.device.kind != DeviceKind::Software
-            // Listed queries are those for which a screen has failed.
-            && matches!(&block.rows, Rows::Run(run) if run.len() >= LEAST_SCREENED_QUERIES)
+            && block.method == Method::Screen
+            && block.rows.len() >= LEAST_SCREENED_QUERIES
+            && !is_point(problem.metric, problem.sides(block)[1])
             && problem.sides(block)[1].len() >= LEAST_SCREENED_ROWS
     }
 }

@@ -11,10 +11,55 @@ use super::transfers::{Contents, Hits, Readback, group_rows};
 /// A key and a train row, which sort best first.
 pub(super) type Entry = [u32; 2];
 
+/// Each query's nearest rows, best first.
+#[derive(Default)]
+pub(super) struct NearestRows {
+    entries: Vec<Entry>,
+    /// Where each query's entries end, or `None` if a screen may have missed one.
+    ends: Vec<Option<usize>>,
+}
+
+impl NearestRows {
+    pub fn iter(&self) -> impl Iterator<Item = Option<&[Entry]>> {
+        let mut start = 0;
+        self.ends.iter().map(move |end| end.map(|end| &self.entries[std::mem::replace(&mut start, end)..end]))
+    }
+
+    /// Adds a query from its lists. A screen's keys are lower bounds, so the answer is proved if it beats every row that was left out.
+    fn merge(&mut self, lists: &[Entry], k: usize, screened: bool) {
+        let (start, mut floor) = (self.entries.len(), NONE);
+        for list in lists.chunks_exact(k + 1) {
+            self.entries.extend(list[..k].iter().take_while(|[key, _]| *key != NONE));
+            floor = floor.min(list[k][0]);
+        }
+        if lists.len() > k + 1 {
+            let best = sorted_best(self.entries.split_off(start), k);
+            self.entries.extend(best);
+        }
+        let is_proved = !screened
+            || floor == NONE
+            || self.entries.get(start + k - 1).is_some_and(|[key, _]| *key < floor);
+        if !is_proved {
+            self.entries.truncate(start);
+        }
+        self.ends.push(is_proved.then_some(self.entries.len()));
+    }
+}
+
+impl FromIterator<Vec<Entry>> for NearestRows {
+    fn from_iter<I: IntoIterator<Item = Vec<Entry>>>(queries: I) -> Self {
+        let mut all = Self::default();
+        for entries in queries {
+            all.entries.extend(entries);
+            all.ends.push(Some(all.entries.len()));
+        }
+        all
+    }
+}
+
 /// What a block's readbacks add up to.
 pub(super) enum Finding {
-    /// Each query's nearest, best first, or `None` if a screen may have missed one.
-    Rows(Vec<Option<Vec<Entry>>>),
+    Rows(NearestRows),
     /// The groups that are left to measure.
     Groups(Vec<Hits>),
 }
@@ -49,6 +94,17 @@ impl Candidates {
     /// Takes in the whole of a readback. Returns the finding if it was the block's last.
     pub fn add(&mut self, problem: &Problem, readback: &Readback, words: &[u32]) -> Option<Finding> {
         let (block, k) = (&readback.block, problem.needed(&readback.block));
+        if let Contents::Lists { lanes, screened } = readback.contents {
+            let queries = block.rows.len();
+            let mut nearest =
+                NearestRows { entries: Vec::with_capacity(queries * k), ends: Vec::with_capacity(queries) };
+            words
+                .as_chunks()
+                .0
+                .chunks_exact(lanes * (k + 1))
+                .for_each(|lists| nearest.merge(lists, k, screened));
+            return Some(Finding::Rows(nearest));
+        }
         let limit = problem.radius.map_or(NONE - 1, |radius| problem.metric.key_within(radius));
         self.entries.resize(block.rows.len(), Vec::new());
         let mut offer = |query: usize, key: u32, row: usize| {
@@ -59,11 +115,7 @@ impl Candidates {
             }
         };
         match &readback.contents {
-            &Contents::Lists { lanes, screened } => {
-                self.entries.clear();
-                let queries = words.as_chunks().0.chunks(lanes * (k + 1));
-                return Some(Finding::Rows(queries.map(|lists| merge(lists, k, screened)).collect()));
-            }
+            Contents::Lists { .. } => {}
             Contents::Minima(span) => {
                 for (query, keys) in words.chunks(span.len().div_ceil(GROUP)).enumerate() {
                     keys.iter()
@@ -100,7 +152,7 @@ impl Candidates {
     fn conclude(self, k: usize) -> Finding {
         let Self { entries, spans } = self;
         if spans.is_empty() || entries.iter().all(Vec::is_empty) {
-            return Finding::Rows(entries.into_iter().map(|entries| Some(sorted_best(entries, k))).collect());
+            return Finding::Rows(entries.into_iter().map(|entries| sorted_best(entries, k)).collect());
         }
         let mut hits = vec![Vec::new(); spans.len()];
         for (query, mut entries) in (0..).zip(entries) {
@@ -113,14 +165,4 @@ impl Candidates {
         let spans = spans.into_iter().zip(hits).filter(|(_, hits)| !hits.is_empty());
         Finding::Groups(spans.map(|(span, hits)| Hits { span, hits: Arc::new(hits) }).collect())
     }
-}
-
-/// A screen's keys are lower bounds, so the answer is proved if it beats every group that was left out.
-fn merge(lists: &[Entry], k: usize, screened: bool) -> Option<Vec<Entry>> {
-    let lists = lists.chunks(k + 1);
-    let mut found = Vec::with_capacity(lists.len() * k);
-    lists.clone().for_each(|list| found.extend(list[..k].iter().filter(|[key, _]| *key != NONE)));
-    let best = sorted_best(found, k);
-    let floor = lists.map(|list| list[k][0]).min().filter(|&floor| screened && floor != NONE);
-    floor.is_none_or(|floor| best.get(k - 1).is_some_and(|[key, _]| *key < floor)).then_some(best)
 }

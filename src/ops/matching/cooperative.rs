@@ -1,6 +1,7 @@
 //! The screen on cooperative matrices: where it serves, its tiles, and its check.
 
-use super::{Descriptors, Metric};
+use super::problem::Method;
+use super::{Descriptors, Match, Metric};
 use crate::device::Fragments;
 use crate::plan::DeviceContext;
 use crate::{Engine, Result};
@@ -106,7 +107,7 @@ impl Cooperative {
 
     /// Each query is a train row, a little changed. The screen must find them all without falling back.
     pub fn is_right(self, engine: &Engine) -> Result<bool> {
-        const ROWS: usize = 20 * GROUP + 5;
+        const ROWS: usize = 40 * GROUP + 5;
         let value = |row: usize, at: usize| {
             let (hash, scale) =
                 (crate::util::hash((row, at)), if self.metric == Metric::Dot { 1 } else { 1 + row % 3 });
@@ -118,12 +119,17 @@ impl Cooperative {
             Descriptors::new(values.map(|value| value + nudge).collect::<Vec<_>>(), self.width)
         };
         let (queries, train) = (rows(self.tile()[0] + 3, 7, 1.0)?, rows(ROWS, 1, 0.0)?);
-        let mut search = engine.nearest(&queries, &train).metric(self.metric);
-        search.problem.forced = Some(self);
-        let found = search.run()?;
         // Only a sum of squares is exact: each of a query's values is off by one.
         let is_exact = |distance: f32| self.metric != Metric::SqEuclidean || distance == self.width as f32;
-        Ok(found.len() == queries.len()
-            && found.iter().all(|own| own.train == own.query * 7 % ROWS as u32 && is_exact(own.distance)))
+        for method in [Method::Screen, Method::Sieve] {
+            let mut search = engine.nearest(&queries, &train).metric(self.metric);
+            search.problem.forced = Some((self, method));
+            let found = search.run()?;
+            let is_own = |own: &Match| own.train == own.query * 7 % ROWS as u32 && is_exact(own.distance);
+            if found.len() != queries.len() || !found.iter().all(is_own) {
+                return Ok(false);
+            }
+        }
+        Ok(true)
     }
 }

@@ -5,7 +5,7 @@ use std::fmt;
 use std::ops::Range;
 use std::sync::{Arc, Mutex};
 
-use super::values::{Component, FAINTEST, Kind, Values};
+use super::values::{Component, Kind, Values};
 use crate::plan::Cached;
 use crate::util::{even, lock, pieces};
 use crate::{Data, Error, Result};
@@ -17,7 +17,6 @@ const MAX_ROWS: usize = u32::MAX as usize - 1;
 const ROW_ALIGNMENT: usize = 16;
 /// Added rows join the last piece while that is this small, at the price of uploading it again.
 const SMALL_PIECE_BYTES: usize = 4 << 20;
-const CENTRE_SAMPLES: usize = 64;
 
 #[derive(Clone)]
 struct Image<'a> {
@@ -172,25 +171,6 @@ impl<'a> Descriptors<'a> {
 
     pub(super) fn image_bytes(&self) -> impl Iterator<Item = &[u8]> {
         self.images.iter().map(|image| image.values.bytes())
-    }
-
-    /// The mean of a sample of the rows, or of their directions, padded with zeros as a row is.
-    pub(super) fn centre(&self, of_directions: bool) -> Vec<f32> {
-        let (mut centre, mut values) = (vec![0.0; self.pitch() / self.kind.bytes()], vec![0.0; self.width]);
-        for sample in 0..CENTRE_SAMPLES {
-            self.kind
-                .widen(&self.onward(sample * self.len() / CENTRE_SAMPLES)[..self.row_bytes()], &mut values);
-            let length = if of_directions {
-                values.iter().map(|value| value * value).sum::<f32>().sqrt().max(FAINTEST)
-            } else {
-                1.0
-            };
-            centre
-                .iter_mut()
-                .zip(&values)
-                .for_each(|(mean, value)| *mean += value / length / CENTRE_SAMPLES as f32);
-        }
-        centre
     }
 
     /// All the rows, in pieces of at most `most_bytes` or one row. Later calls give the same pieces.

@@ -3,7 +3,7 @@
 use rustc_hash::FxHashMap;
 
 use super::Match;
-use super::candidates::Entry;
+use super::candidates::{Entry, NearestRows};
 use super::metric::NONE;
 use super::problem::{Problem, Queries};
 
@@ -36,29 +36,29 @@ impl MatchFilter {
         &mut self,
         problem: &Problem,
         block: &Queries,
-        found: Vec<Option<Vec<Entry>>>,
+        found: &NearestRows,
         mut finish: impl FnMut(usize, &[Match]),
     ) -> FollowUps {
         let (mut follow_ups, mut matches) = (FollowUps::default(), Vec::new());
-        for (at, entries) in found.into_iter().enumerate() {
+        for (at, entries) in found.iter().enumerate() {
             let row = block.rows.get(at);
-            let (own, awaiting) = match entries {
-                None => {
-                    follow_ups.again.push(row as u32);
-                    continue;
-                }
-                Some(entries) if block.reverse => (None, self.note_best(problem, block.pair, row, &entries)),
-                Some(entries) => (Some((row, entries)), Vec::new()),
-            };
-            for (query, entries) in own.into_iter().chain(awaiting) {
-                if self.matches(problem, block.pair, query, &entries, &mut matches) {
-                    finish(query, &matches);
-                    continue;
+            let mut settle = |filter: &mut Self, query: usize, entries: &[Entry]| {
+                if filter.matches(problem, block.pair, query, entries, &mut matches) {
+                    return finish(query, &matches);
                 }
                 let [_, train] = entries[0];
-                let waiting = self.waiting.entry((block.pair, train)).or_default();
+                let waiting = filter.waiting.entry((block.pair, train)).or_default();
                 follow_ups.awaited.extend(waiting.is_empty().then_some(train));
-                waiting.push((query, entries));
+                waiting.push((query, entries.into()));
+            };
+            match entries {
+                None => follow_ups.again.push(row as u32),
+                Some(entries) if block.reverse => {
+                    for (query, entries) in self.note_best(problem, block.pair, row, entries) {
+                        settle(self, query, &entries);
+                    }
+                }
+                Some(entries) => settle(self, row, entries),
             }
         }
         follow_ups

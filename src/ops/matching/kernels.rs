@@ -23,9 +23,14 @@ const RUN_QUADS: usize = 64;
 /// The workgroup memory of the largest tile.
 const WIDE_TILE_BYTES: u32 = 26_240;
 
+/// The bundles of flags that an invocation of a sieve looks at in a round.
+pub(super) const LOOKS: usize = 8;
+/// The queries and the train rows of a workgroup of the scan for points.
+const POINTS_TILE: [usize; 2] = [256, 512];
+
 /// The groups that a screen passes on. Those beyond k leave a gap for its error.
 pub(super) const fn screened_groups(k: usize) -> usize {
-    k + k / 4 + 6
+    k + k / 4 + 21
 }
 
 /// The invocations in a workgroup of any kernel without tiles.
@@ -37,6 +42,7 @@ pub(super) fn invocations(device: &DeviceInfo) -> usize {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Scan {
     Tiled([usize; 2]),
+    Points,
     Thin { rows: usize },
     Software { shuffles: bool },
     Cooperative(Cooperative),
@@ -47,6 +53,7 @@ impl Scan {
     pub fn tile(self) -> [usize; 2] {
         match self {
             Self::Tiled(tile) => tile,
+            Self::Points => POINTS_TILE,
             Self::Thin { rows } => [1, rows],
             Self::Software { .. } => [64, GROUP],
             Self::Cooperative(own) => own.tile(),
@@ -61,6 +68,8 @@ pub(super) struct ScanOptions {
     kind: Kind,
     /// In a row, with its padding.
     pub quads: usize,
+    /// The values in a row, if the scan for points is used.
+    pub point_width: Option<usize>,
     pub masked: bool,
     pub screens: bool,
     pub cooperative: Option<Cooperative>,
@@ -73,6 +82,7 @@ impl ScanOptions {
             metric,
             kind: train.kind,
             quads: train.pitch() / quad_bytes,
+            point_width: None,
             masked,
             screens: false,
             cooperative: None,
@@ -81,7 +91,11 @@ impl ScanOptions {
 
     /// From one query to the next in the minima.
     pub fn groups(self, rows: usize) -> usize {
-        rows.next_multiple_of(if self.cooperative.is_some() { BUNDLE } else { GROUP }) / GROUP
+        rows.next_multiple_of(if self.cooperative.is_some() || self.point_width.is_some() {
+            BUNDLE
+        } else {
+            GROUP
+        }) / GROUP
     }
 
     fn is_long(self) -> bool {
@@ -92,6 +106,9 @@ impl ScanOptions {
         if let Some(own) = self.cooperative {
             return Scan::Cooperative(own);
         }
+        if self.point_width.is_some() {
+            return Scan::Points;
+        }
         let fills_device =
             queries.div_ceil(128) * rows.div_ceil(128) >= device.saturating_workgroups() as usize / 8;
         let may_be_wide = fills_device && !self.is_long() && device.limits.workgroup_bytes >= WIDE_TILE_BYTES;
@@ -99,7 +116,8 @@ impl ScanOptions {
             (DeviceKind::Software, ..=4) => Scan::Thin { rows: GROUP },
             (DeviceKind::Software, _) => Scan::Software { shuffles },
             (_, ..=2) => Scan::Thin { rows: 2 * GROUP },
-            (_, 3..=32) => Scan::Tiled([16, 128]),
+            (_, 3..=16) => Scan::Tiled([16, 128]),
+            (_, 17..=32) => Scan::Tiled([32, 128]),
             (_, 65..) if may_be_wide => Scan::Tiled([128, 128]),
             _ => Scan::Tiled([64, 64]),
         }
@@ -126,7 +144,17 @@ impl ScanOptions {
                     )
                 })
             }
-            Scan::Thin { rows } => self.program(context, "thin", || {
+            Scan::Points => {
+                let (has_fourth, [queries, rows]) = (self.point_width == Some(4), POINTS_TILE);
+                self.program(context, if has_fourth { "points4" } else { "points3" }, || {
+                    format!(
+                        "{} const INVOCATIONS = {}u; const STRETCH = {rows}u; const HAS_FOURTH = {has_fourth};",
+                        shader!("points"),
+                        queries / 4
+                    )
+                })
+            }
+Scan::Thin { rows } => self.program(context, "thin", || {
                 format!("{}{} const INVOCATIONS = {rows}u;", pair(context), shader!("thin"))
             }),
             Scan::Cooperative(own) => context.trusted(format!("match_{}_screen", own.name()), || {
@@ -157,8 +185,27 @@ own.fragments.wgsl(&self.wgsl(&[shader!("cooperative"), rows, &own.definitions()
     }
 
     pub fn measure(self, context: &DeviceContext) -> Result<Arc<Program>> {
-        let exact = Self { screens: false, quads: 0, ..self };
-        exact.program(context, "measure", || sized(context, &(pair(context) + shader!("measure"))))
+        self.exact().program(context, "measure", || sized(context, &(pair(context) + shader!("measure"))))
+    }
+
+    pub fn refine(self, context: &DeviceContext) -> Result<Arc<Program>> {
+        self.exact().program(context, "refine", || {
+            with_list(context, MAX_LISTED, &(pair(context) + shader!("refine")))
+        })
+    }
+
+    pub fn sieve(self, context: &DeviceContext) -> Result<Arc<Program>> {
+        self.exact().program(context, "sieve", || {
+            with_list(
+                context,
+                MAX_LISTED,
+                &format!("{}{} const LOOKS = {LOOKS}u;", walk(context), shader!("sieve")),
+            )
+        })
+    }
+
+    fn exact(self) -> Self {
+        Self { screens: false, quads: 0, ..self }
     }
 
     fn program(
@@ -204,19 +251,33 @@ own.fragments.wgsl(&self.wgsl(&[shader!("cooperative"), rows, &own.definitions()
     }
 }
 
-fn pair(context: &DeviceContext) -> String {
+/// Whether rows fit one quad, and their metric needs no norms.
+pub(super) fn is_point(metric: Metric, train: &Descriptors) -> bool {
+    train.width() <= 4 && !metric.is_binary() && metric != Metric::Cosine
+}
+
+fn walk(context: &DeviceContext) -> String {
     let is_software = context.device.kind == DeviceKind::Software;
     String::from(shader!("pair")) + if is_software { shader!("direct") } else { shader!("staged") }
+}
+
+/// The same for invocations that have the rows of a group in order.
+fn pair(context: &DeviceContext) -> String {
+    walk(context)
+        + "fn row_of(pair: Pair, lane: u32) -> u32 { return pair.row - pair.index % GROUP + lane; }\n"
+}
+
+fn with_list(context: &DeviceContext, capacity: usize, wgsl: &str) -> String {
+    format!("{}{} const CAPACITY = {capacity}u;", shader!("list"), sized(context, wgsl))
 }
 
 fn sized(context: &DeviceContext, wgsl: &str) -> String {
     format!("{wgsl} const INVOCATIONS = {}u;", invocations(&context.device))
 }
 
-pub(super) fn select(context: &DeviceContext, rows: bool) -> Result<Arc<Program>> {
-    context.built_in(if rows { "match_select_rows" } else { "match_select_groups" }.into(), || {
-        let capacity = screened_groups(MAX_LISTED) + 1;
-        format!("{} const CAPACITY = {capacity}u; const ROWS = {rows};", sized(context, shader!("select")))
+pub(super) fn select(context: &DeviceContext) -> Result<Arc<Program>> {
+    context.built_in("match_select".into(), || {
+        with_list(context, screened_groups(MAX_LISTED) + 1, shader!("select"))
     })
 }
 

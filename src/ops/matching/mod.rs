@@ -18,6 +18,7 @@ mod planner;
 mod problem;
 #[cfg(feature = "server")]
 mod remote;
+mod sample;
 #[cfg(test)]
 mod tests;
 mod transfers;

@@ -2,6 +2,7 @@
 //! through a list of pending work, a plan at a time.
 
 use std::collections::VecDeque;
+use std::ops::Range;
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
@@ -11,7 +12,8 @@ use super::filter::{FollowUps, MatchFilter};
 use super::optional_kernels::OptionalKernels;
 use super::output::Found;
 use super::planner::Planner;
-use super::problem::{Problem, Queries, Rows};
+use super::problem::{Method, Problem, Queries, Rows};
+use super::sample::first_method;
 use super::transfers::{Hits, Readback};
 use crate::Result;
 use crate::channel::Delivery;
@@ -56,18 +58,21 @@ pub(super) struct MatchOperation<'a> {
 }
 
 /// Each pass over a train set is costly, so the rows that need another share it.
-fn add_search(follow_ups: &mut Vec<Work>, pair: usize, reverse: bool, mut rows: Vec<u32>) {
+fn add_search(
+    follow_ups: &mut Vec<Work>,
+    (pair, reverse, method): (usize, bool, Method),
+    mut rows: Vec<u32>,
+) {
     if rows.is_empty() {
         return;
     }
-    let is_alike =
-        |work: &Work| matches!(work, Work::Search(other) if (other.pair, other.reverse) == (pair, reverse));
+    let is_alike = |work: &Work| matches!(work, Work::Search(other) if (other.pair, other.reverse, other.method) == (pair, reverse, method));
     if let Some(Work::Search(earlier)) = follow_ups.iter().rposition(is_alike).map(|at| follow_ups.remove(at))
     {
         rows.extend((0..earlier.rows.len()).map(|at| earlier.rows.get(at) as u32));
     }
     rows.sort_unstable();
-    follow_ups.push(Work::Search(Queries { pair, reverse, rows: Rows::Listed(rows.into()) }));
+    follow_ups.push(Work::Search(Queries { pair, reverse, rows: Rows::Listed(rows.into()), method }));
 }
 
 impl Progress {
@@ -92,7 +97,8 @@ impl<'a> MatchOperation<'a> {
     fn restart<T>(&mut self, results: &mut Results<Found<T>>) {
         let (problem, mut progress, mut last_pair) = (&self.problem, Progress::default(), None);
         let reverses_all = |pair| problem.cross_check && !problem.reverses_only_matches(pair);
-        let run = |pair, reverse, rows| Queries { pair, reverse, rows: Rows::Run(rows) };
+        let run =
+            |pair, reverse, rows| Queries { pair, reverse, rows: Rows::Run(rows), method: Method::Screen };
         for (pair, [queries, _]) in problem.pairs.iter().enumerate() {
             progress.total += if reverses_all(pair) { 2.0 } else { 1.0 }
                 * problem.weight(&run(pair, false, 0..queries.len()));
@@ -107,7 +113,9 @@ impl<'a> MatchOperation<'a> {
             let reverse = (reverses_all(pair) && is_first).then(|| run(pair, true, 0..train_rows));
             for queries in reverse.into_iter().chain([run(pair, false, block.rows)]) {
                 progress.unplanned += problem.weight(&queries);
-                progress.pending.push_back(Work::Search(queries));
+                progress
+                    .pending
+                    .push_back(Work::Search(Queries { method: first_method(problem, &queries), ..queries }));
             }
         }
         self.progress = progress;
@@ -144,17 +152,22 @@ impl<'a> MatchOperation<'a> {
                 return Ok(());
             }
         };
-        let (mut finished, pair) = (Vec::<Block>::new(), queries.pair);
+        // Runs of queries that follow each other, each with where its matches start.
+        let (mut runs, mut all, pair) = (Vec::<(Range<usize>, usize)>::new(), Vec::new(), queries.pair);
         let FollowUps { again, awaited } =
-            filter.apply(&self.problem, &queries, nearest, |query, matches| {
-                self.found += matches.len();
-                results.output.add(pair, query..query + 1, matches);
-                match finished.last_mut() {
-                    Some(last) if last.rows.end == query => last.rows.end += 1,
-                    _ => finished.push(Block::rows(pair, query..query + 1)),
+            filter.apply(&self.problem, &queries, &nearest, |query, matches| {
+                match runs.last_mut() {
+                    Some((last, _)) if last.end == query => last.end += 1,
+                    _ => runs.push((query..query + 1, all.len())),
                 }
+                all.extend_from_slice(matches);
             });
-        finished.into_iter().for_each(|block| results.mark_finished(block));
+        self.found += all.len();
+        for (at, (run, start)) in runs.iter().enumerate() {
+            let end = runs.get(at + 1).map_or(all.len(), |(_, next)| *next);
+            results.output.add(pair, run.clone(), &all[*start..end]);
+            results.mark_finished(Block::rows(pair, run.clone()));
+        }
         if self.problem.cross_check
             && results.is_finished(&Block::rows(pair, 0..self.problem.pairs[pair][0].len()))
         {
@@ -163,9 +176,9 @@ impl<'a> MatchOperation<'a> {
         if self.problem.forced.is_some() && !again.is_empty() {
             return Err(crate::Error::internal("a screen has had to fall back"));
         }
-        add_search(follow_ups, pair, queries.reverse, again);
+        add_search(follow_ups, (pair, queries.reverse, queries.method.fallback()), again);
         if self.problem.reverses_only_matches(pair) {
-            add_search(follow_ups, pair, true, awaited);
+            add_search(follow_ups, (pair, true, Method::Direct), awaited);
         }
         self.problem.check_count(|| self.found)
     }

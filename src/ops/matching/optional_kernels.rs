@@ -2,8 +2,8 @@
 //! would wait for ever for the memory that a job holds between plans.
 
 use super::cooperative::Cooperative;
-use super::kernels::{GROUP, MAX_LISTED, screened_groups};
-use super::problem::{Problem, Queries, Rows};
+use super::kernels::{GROUP, MAX_LISTED, is_point};
+use super::problem::{Method, Problem, Queries, Rows};
 use crate::job::PlanContext;
 use crate::ops::optional::has_shuffles;
 use crate::plan::DeviceContext;
@@ -22,14 +22,15 @@ pub(super) struct OptionalKernels {
 
 impl OptionalKernels {
     pub fn new(context: &PlanContext, problem: &Problem) -> Result<Self> {
-        if let Some(screen) = problem.forced {
+        if let Some((screen, _)) = problem.forced {
             return Ok(Self { shuffles: false, screens: vec![screen] });
         }
         let shuffles = context.device.kind == DeviceKind::Software && has_shuffles(context)?;
         let mut screens = Vec::new();
         for (pair, sides) in problem.pairs.iter().enumerate() {
             for reverse in [false, true].into_iter().filter(|reverse| problem.cross_check || !reverse) {
-                let block = Queries { pair, reverse, rows: Rows::Run(0..sides[usize::from(reverse)].len()) };
+                let rows = Rows::Run(0..sides[usize::from(reverse)].len());
+                let block = Queries { pair, reverse, rows, method: Method::Screen };
                 if let Some(own) = suited(context, problem, &block).filter(|own| !screens.contains(own))
                     && context
                         .validate_kernel(&format!("match_{}", own.name()), |engine| own.is_right(engine))?
@@ -42,20 +43,24 @@ impl OptionalKernels {
     }
 
     pub fn screen(&self, context: &DeviceContext, problem: &Problem, block: &Queries) -> Option<Cooperative> {
-        problem.forced.or_else(|| suited(context, problem, block).filter(|own| self.screens.contains(own)))
+        problem
+            .forced
+            .map(|(own, _)| own)
+            .or_else(|| suited(context, problem, block).filter(|own| self.screens.contains(own)))
     }
 }
 
-/// Listed queries are those for which a screen has failed.
 fn suited(context: &DeviceContext, problem: &Problem, block: &Queries) -> Option<Cooperative> {
     let ([queries, train], k) = (problem.sides(block), problem.needed(block));
     let own = Cooperative::new(context, problem.metric, train)?;
-    let can = k <= MAX_LISTED && problem.mask.is_none() && matches!(block.rows, Rows::Run(_));
+    let can = k <= MAX_LISTED && problem.mask.is_none() && block.method != Method::Direct;
+    let count = if let Rows::Listed(list) = &block.rows { list.len() } else { queries.len() };
     let is_faster = || {
         !own.fragments.are_emulated
-            && queries.len() >= LEAST_QUERIES
-            && queries.len().saturating_mul(train.len()) >= LEAST_PAIRS
-            && train.len() / GROUP >= LEAST_GROUPS_FOR_EACH_MEASURED * screened_groups(k)
+            && !is_point(problem.metric, train)
+            && count >= LEAST_QUERIES
+            && count.saturating_mul(train.len()) >= LEAST_PAIRS
+            && train.len() / GROUP >= LEAST_GROUPS_FOR_EACH_MEASURED * (k + k / 4 + 6)
     };
     (can && context.validation.wants(is_faster())).then_some(own)
 }

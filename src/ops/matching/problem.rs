@@ -30,7 +30,7 @@ pub(super) struct Problem<'a> {
     pub mask: Option<Data<'a, u8>>,
     pub room: Option<Arc<dyn Room>>,
     /// The screen that a check is for. Nothing falls back then.
-    pub forced: Option<super::cooperative::Cooperative>,
+    pub forced: Option<(super::cooperative::Cooperative, Method)>,
 }
 
 /// Rows of a set of descriptors, in rising order.
@@ -63,12 +63,30 @@ impl Rows {
     }
 }
 
+/// The ways to search, in the order in which they are tried. Each that the device cannot use is passed over.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Method {
+    /// Lower bounds choose a few groups to measure.
+    Screen,
+    /// Lower bounds flag every row that could beat those of a sample. It suits rows that are too close together for a screen.
+    Sieve,
+    Direct,
+}
+
+impl Method {
+    /// The one for the queries that this one leaves unsettled.
+    pub fn fallback(self) -> Self {
+        if self == Self::Screen { Self::Sieve } else { Self::Direct }
+    }
+}
+
 /// Some queries of a pair. In `reverse`, which a cross-check needs, the train rows are the queries.
 #[derive(Clone, Debug)]
 pub(super) struct Queries {
     pub pair: usize,
     pub reverse: bool,
     pub rows: Rows,
+    pub method: Method,
 }
 
 impl<'a> Problem<'a> {

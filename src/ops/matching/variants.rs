@@ -1,7 +1,7 @@
 //! Every kernel that a search can have on a device.
 
 use super::cooperative::Cooperative;
-use super::kernels::{ScanOptions, flag, select};
+use super::kernels::{Scan, ScanOptions, flag, is_point, select};
 use super::values::Kind;
 use super::{Component, Descriptors, Metric};
 use crate::plan::DeviceContext;
@@ -30,10 +30,15 @@ pub(crate) fn build(context: &DeviceContext) -> Result<()> {
                     options.screens = screens;
                     plain(context, options)?;
                 }
+                for point_width in [3, 4].into_iter().filter(|_| is_point(metric, &train)) {
+                    let mut options = ScanOptions::new(metric, &train, false);
+                    options.point_width = Some(point_width);
+                    options.scan(context, Scan::Points)?;
+                }
             }
         }
     }
-    select(context, false).and(select(context, true)).and(flag(context)).map(drop)
+    select(context).and(flag(context)).map(drop)
 }
 
 fn plain(context: &DeviceContext, options: ScanOptions) -> Result<()> {
@@ -42,7 +47,7 @@ fn plain(context: &DeviceContext, options: ScanOptions) -> Result<()> {
         options.scan(context, scan)?;
         options.needs_norms(scan).then(|| options.norms(context)).transpose()?;
     }
-    options.measure(context).map(drop)
+    options.measure(context).and(options.refine(context)).map(drop)
 }
 
 fn cooperative(context: &DeviceContext, metric: Metric, train: &Descriptors) -> Result<()> {
@@ -50,5 +55,5 @@ fn cooperative(context: &DeviceContext, metric: Metric, train: &Descriptors) -> 
     (options.screens, options.cooperative) = (true, Cooperative::new(context, metric, train));
     let Some(own) = options.cooperative else { return Ok(()) };
     let scan = options.scan_for(1, 1, &context.device, false);
-    options.scan(context, scan).and(options.pack(context, own)).map(drop)
+    options.scan(context, scan).and(options.pack(context, own)).and(options.sieve(context)).map(drop)
 }

@@ -32,7 +32,7 @@ static KERNEL: LazyLock<Arc<Program>> = LazyLock::new(|| {
 });
 
 fn stage(workgroups: u32, steps: u32, wave: u32) -> Stage {
-    let (window, work) = (Window::whole([workgroups, 1, 1]), Work { key: 99, first: 1, even: true });
+    let (window, work) = (Window::whole([workgroups, 1, 1]), Work::new(99, true));
     Stage { wave, weight: 1.0, ..Stage::new(Arc::clone(&KERNEL), Vec::new(), window, steps, work) }
 }
 
@@ -344,7 +344,7 @@ fn only_the_job_whose_smallest_slice_is_killed_fails() {
     let innocent = rig.start(lasting(5.0, &Traits::default()));
     rig.run_until(1.0);
     let mut plan = Plan::new("the culprit".into(), 0.0);
-    let (mut window, work) = (Window::whole([1; 3]), Work { key: 7, first: 1, even: false });
+    let (mut window, work) = (Window::whole([1; 3]), Work::new(7, false));
     // The simulated GPU multiplies a workgroup's time by its origin.
     window.origin[0] = 1_000_000;
     plan.stage(Stage::new(Arc::clone(&KERNEL), Vec::new(), window, 1, work));

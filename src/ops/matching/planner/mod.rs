@@ -4,6 +4,8 @@
 //! Up to `MAX_LISTED`, the device chooses the groups and keeps the running best. Past that, and for a radius,
 //! the answer has no size that a plan could know. The host then chooses, and a later plan measures.
 
+mod lists;
+
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -12,9 +14,10 @@ use rustc_hash::FxHashMap;
 use super::blocking::{Blocking, pieces_of};
 use super::cooperative::Cooperative;
 use super::descriptors::Piece;
-use super::kernels::{self, GROUP, MAX_LISTED, ScanOptions, screened_groups};
+use super::kernels::{self, GROUP, MAX_LISTED, ScanOptions};
 use super::optional_kernels::OptionalKernels;
-use super::problem::{Problem, Queries, Rows};
+use super::problem::{Method, Problem, Queries, Rows};
+use super::sample::centre;
 use super::transfers::{Contents, Hits, Readback, Source};
 use super::{Descriptors, Metric};
 use crate::Result;
@@ -23,15 +26,14 @@ use crate::kernel::Program;
 use crate::plan::{Launch, PlanBuilder, ReadbackId, Region, ReusedBuffer, Stage};
 use crate::util::pieces;
 
-/// Keeps a selection under old lavapipe's cap on loop iterations.
-const CAPPED_SELECT_STEPS: u32 = 8;
-
 /// Rows on the device.
 #[derive(Clone, Copy)]
 struct Placed {
     region: Region,
     first: usize,
     len: usize,
+    /// From one to the next, in rows.
+    step: usize,
 }
 
 /// A block and a span, on the device. The kernels bind a mask and a centre even if they do not read them.
@@ -44,6 +46,8 @@ struct Tile {
     centre: Region,
     /// For a cooperative screen: the packed queries, and their notes.
     packed: [Region; 2],
+    /// For a sieve: the lists of its sample, and their k.
+    sieve: Option<(Region, usize)>,
 }
 
 impl Tile {
@@ -63,6 +67,7 @@ struct Buffers {
     chosen: ReusedBuffer,
     measured: ReusedBuffer,
     best: ReusedBuffer,
+    sample: ReusedBuffer,
     /// For the queries and the train rows: their values, and their notes.
     packed: [[ReusedBuffer; 2]; 2],
 }
@@ -115,10 +120,14 @@ impl<'p, 'a> Planner<'p, 'a> {
 
     /// Plans the search for the first queries of `rest`, and returns those.
     pub fn search(&mut self, rest: &Queries) -> Result<Queries> {
-        let (problem, blocking) = (self.problem, self.blocking(rest));
-        let [queries, train] = problem.sides(rest);
+        let (problem, [queries, train]) = (self.problem, self.problem.sides(rest));
         let pieces = pieces_of(train, self.context);
         let copies: Vec<_> = pieces.iter().map(|piece| self.cached(train, piece)).collect();
+        // A sieve passes over the train rows twice.
+        let is_too_dear = rest.method == Method::Sieve && copies.contains(&None) && problem.forced.is_none();
+        let rest =
+            &Queries { method: if is_too_dear { Method::Direct } else { rest.method }, ..rest.clone() };
+        let blocking = self.blocking(rest);
         let mut len = blocking.queries(problem, rest, copies.contains(&None));
         if let Rows::Run(run) = &rest.rows {
             len = len.min(self.piece_with(queries, run.start).rows.end - run.start);
@@ -134,56 +143,6 @@ impl<'p, 'a> Planner<'p, 'a> {
             _ => self.survey(&block, &spans)?,
         }
         Ok(block)
-    }
-
-    fn list(&mut self, block: &Queries, spans: &[Range<usize>], k: usize) -> Result<()> {
-        let (blocking, cooperative) =
-            (self.blocking(block), self.optional_kernels.screen(self.context, self.problem, block));
-        let screened = cooperative.is_some() || blocking.screens(self.problem, block);
-        let (queries, most_chosen) = (block.rows.len(), if screened { screened_groups(k) } else { k });
-        let lanes = blocking.lanes(queries, spans[0].len(), most_chosen);
-        let lists = queries * lanes;
-        let best = self.buffers.best.scratch(self.plan, lists * (k + 1) * 8);
-        let mut start = self.start(block, self.problem.mask.is_some(), screened);
-        if let Some(own) = cooperative {
-            start.options.cooperative = cooperative;
-            start.packed = self.pack(own, start, 0, queries.next_multiple_of(own.tile()[0]))?;
-        }
-        for span in spans {
-            let tile = self.tile(start, block, span);
-            let minima = self.scan(block, tile)?;
-            let lane_groups = tile.groups().div_ceil(lanes);
-            let measured_groups = most_chosen.min(lane_groups);
-            let (per_list, resume) = (measured_groups + 1, span.start > 0);
-            let chosen = self.buffers.chosen.scratch(self.plan, lists * per_list * 8);
-            let fields = [
-                ("lanes", lanes),
-                ("groups", tile.groups()),
-                ("lane_groups", lane_groups),
-                ("measured_groups", measured_groups),
-                ("k", k),
-                ("first_row", span.start),
-                ("resume", resume.into()),
-            ];
-            let select = |planner: &mut Self, rows: bool, keys: Region, offered: usize| {
-                let device = &planner.context.device;
-                let steps = offered.div_ceil(4 * kernels::invocations(device));
-                let buffers = [("keys", keys), ("chosen", chosen), ("best", best)];
-                let program = kernels::select(planner.context, rows)?;
-                let launch =
-                    Launch { program, fields: &fields, buffers: &buffers, grid: [lists, 1, 1], steps };
-                let stage = launch.add_to(planner.plan, device, (k.ilog2(), steps.ilog2(), resume))?;
-                stage.max_steps = if device.may_cap_loops() { CAPPED_SELECT_STEPS } else { stage.steps };
-                Ok::<_, crate::Error>(())
-            };
-            select(self, false, minima, lane_groups)?;
-            let measured = self.measure(tile, chosen, [lanes * per_list, per_list], resume)?;
-            select(self, true, measured, measured_groups * GROUP)?;
-        }
-        self.leaves_queries_waiting |= self.problem.reverses_only_matches(block.pair);
-        self.may_need_follow_ups |= screened || self.leaves_queries_waiting;
-        self.read(best, block, Contents::Lists { lanes, screened }, true);
-        Ok(())
     }
 
     fn survey(&mut self, block: &Queries, spans: &[Range<usize>]) -> Result<()> {
@@ -216,7 +175,7 @@ impl<'p, 'a> Planner<'p, 'a> {
             for part in pieces(0..hits.hits.len(), self.blocking(block).buffer_bytes / (4 * GROUP)) {
                 let source = Source::Hits(hits.clone(), part.clone()).of(self.problem);
                 let chosen = self.buffers.hits.upload(self.plan, part.len() * 8, source);
-                let measured = self.measure(tile, chosen, [0, 0], false)?;
+                let measured = self.measure(tile, chosen)?;
                 last = Some(self.read(measured, block, Contents::Measured(hits.clone(), part), false));
             }
         }
@@ -232,10 +191,8 @@ impl<'p, 'a> Planner<'p, 'a> {
         let queries = self.place(queries, block.rows.clone(), |buffers| &mut buffers.queries);
         let mut options = ScanOptions::new(self.problem.metric, train, masked);
         options.screens = screens;
-        let centre = screens.then(|| {
-            self.plan
-                .uniform(bytemuck::cast_slice(&train.centre(self.problem.metric == Metric::Cosine)).to_vec())
-        });
+        let centre = screens
+            .then(|| self.plan.uniform(bytemuck::cast_slice(&centre(train, self.problem.metric)).to_vec()));
         Tile {
             options,
             queries,
@@ -243,6 +200,7 @@ impl<'p, 'a> Planner<'p, 'a> {
             mask: queries.region,
             centre: centre.unwrap_or(queries.region),
             packed: [queries.region; 2],
+            sieve: None,
         }
     }
 
@@ -281,11 +239,16 @@ impl<'p, 'a> Planner<'p, 'a> {
         if let Rows::Run(run) = &rows {
             let piece = self.piece_with(set, run.start);
             if let Some(region) = self.cached(set, &piece) {
-                return Placed { region, first: run.start - piece.rows.start, len };
+                return Placed { region, first: run.start - piece.rows.start, len, step: 1 };
             }
         }
         let source = Source::Rows(set.clone(), rows).of(self.problem);
-        Placed { region: slot(&mut self.buffers).upload(self.plan, len * set.pitch(), source), first: 0, len }
+        Placed {
+            region: slot(&mut self.buffers).upload(self.plan, len * set.pitch(), source),
+            first: 0,
+            len,
+            step: 1,
+        }
     }
 
     /// Packs a tile's train rows, padded to `rows`, into the buffers of one `side`.
@@ -294,7 +257,7 @@ impl<'p, 'a> Planner<'p, 'a> {
         let regions = [packed.scratch(self.plan, rows * 2 * own.width), notes.scratch(self.plan, rows * 8)];
         let (program, buffers) =
             (tile.options.pack(self.context, own)?, [("packed", regions[0]), ("notes", regions[1])]);
-        self.stage(program, tile, &[], &buffers, [rows / own.packed_rows(), 1, 1], false)?;
+        self.stage(program, tile, &[], &buffers, [rows / own.packed_rows(), 1, 1])?;
         Ok(regions)
     }
 
@@ -306,18 +269,12 @@ impl<'p, 'a> Planner<'p, 'a> {
         if options.needs_norms(scan) {
             let count = queries.next_multiple_of(4) + rows.next_multiple_of(4);
             norms = self.buffers.norms.scratch(self.plan, count * 4);
-            self.stage(
-                options.norms(self.context)?,
-                tile,
-                &[],
-                &[("norms", norms)],
-                self.grid(count),
-                false,
-            )?;
+            self.stage(options.norms(self.context)?, tile, &[], &[("norms", norms)], self.grid(count))?;
         }
         let minima = self.buffers.minima.scratch(self.plan, queries * tile.groups() * 4);
         let grid = [queries.div_ceil(scan.tile()[0]), rows.div_ceil(scan.tile()[1]), 1];
-        let mut buffers = vec![("norms", norms), ("minima", minima)];
+        let sample = tile.sieve.map_or(norms, |(lists, _)| lists);
+        let mut buffers = vec![("norms", norms), ("minima", minima), ("sample", sample)];
         if let Some(own) = options.cooperative {
             let packed = [tile.packed, self.pack(own, tile, 1, tile.groups() * GROUP)?].concat();
             buffers.extend(
@@ -327,28 +284,21 @@ impl<'p, 'a> Planner<'p, 'a> {
         let share = rows as f64 / self.problem.sides(block)[1].len() as f64;
         let weight =
             if matches!(block.rows, Rows::Run(_)) { share * self.problem.weight(block) } else { 0.0 };
-        self.stage(options.scan(self.context, scan)?, tile, &[], &buffers, grid, false)?.weight = weight;
+        self.stage(options.scan(self.context, scan)?, tile, &[], &buffers, grid)?.weight = weight;
         Ok(minima)
     }
 
-    /// Returns the keys. A span that `resumes` a search chooses few groups, and so costs less.
-    fn measure(
-        &mut self,
-        tile: Tile,
-        chosen: Region,
-        [per_query, per_list]: [usize; 2],
-        resumes: bool,
-    ) -> Result<Region> {
+    /// Returns the keys.
+    fn measure(&mut self, tile: Tile, chosen: Region) -> Result<Region> {
         let count = chosen.bytes as usize / 8;
         let measured = self.buffers.measured.scratch(self.plan, count * GROUP * 4);
-        let fields = [("count", count), ("per_query", per_query), ("per_list", per_list)];
         let (program, buffers) =
             (tile.options.measure(self.context)?, [("chosen", chosen), ("measured", measured)]);
-        self.stage(program, tile, &fields, &buffers, self.grid(count * GROUP), resumes)?;
+        self.stage(program, tile, &[("count", count)], &buffers, self.grid(count * GROUP))?;
         Ok(measured)
     }
 
-    /// A stage of a kernel that includes `common.wgsl`.
+    /// A stage of one step, of a kernel that includes `common.wgsl`.
     fn stage(
         &mut self,
         program: Arc<Program>,
@@ -356,8 +306,12 @@ impl<'p, 'a> Planner<'p, 'a> {
         fields: &[(&str, usize)],
         buffers: &[(&str, Region)],
         grid: [usize; 3],
-        is_sparse: bool,
     ) -> Result<&mut Stage> {
+        self.launch(Launch { program, fields, buffers, grid, steps: 1 }, tile, ())
+    }
+
+    /// Adds the arguments that `common.wgsl` declares to a launch. `cost` is as for [`Launch::add_to`].
+    fn launch(&mut self, launch: Launch, tile: Tile, cost: impl std::hash::Hash) -> Result<&mut Stage> {
         let Tile { options, queries, train, mask, centre, .. } = tile;
         let shape = [
             ("queries", queries.len),
@@ -365,14 +319,19 @@ impl<'p, 'a> Planner<'p, 'a> {
             ("quads", options.quads),
             ("first_query", queries.first),
             ("first_row", train.first),
+            ("row_step", train.step),
+            ("sieve_k", tile.sieve.map_or(0, |(_, k)| k)),
             ("groups", tile.groups()),
             ("is_root", (self.problem.metric == Metric::L2).into()),
         ];
         let common =
             [("queries", queries.region), ("train", train.region), ("mask", mask), ("centre", centre)];
-        let (fields, buffers) = ([&shape, fields].concat(), [&common, buffers].concat());
-        let launch = Launch { program, fields: &fields, buffers: &buffers, grid, steps: 1 };
-        launch.add_to(self.plan, &self.context.device, (options.quads, is_sparse))
+        let (fields, buffers) = ([&shape, launch.fields].concat(), [&common, launch.buffers].concat());
+        Launch { fields: &fields, buffers: &buffers, ..launch }.add_to(
+            self.plan,
+            &self.context.device,
+            (options.quads, cost),
+        )
     }
 
     fn grid(&self, invocations: usize) -> [usize; 3] {
