@@ -42,12 +42,16 @@ struct Invocation {
     limit: f32,
 }
 
-fn hold_queries(first: u32, word: u32) {
+fn hold_layer(first: u32, word: u32, layer: u32) {
     unrolled (x < ACROSS) {
-        unrolled (layer < LAYERS) {
-            let at = ((first + x * F) * row_words() + word + layer * WIDTH) * CELLS;
-            held[x * LAYERS + layer] = coopLoad<FragmentB>(&packed_queries[at], row_words() * CELLS);
-        }
+        let at = ((first + x * F) * row_words() + word + layer * WIDTH) * CELLS;
+        held[x * LAYERS + layer] = coopLoad<FragmentB>(&packed_queries[at], row_words() * CELLS);
+    }
+}
+
+fn hold_queries(first: u32) {
+    unrolled (layer < LAYERS) {
+        hold_layer(first, 0u, layer);
     }
 }
 

@@ -10,6 +10,7 @@ fn row_words() -> u32 {
 
 fn begin_stretch(first: u32) {
     first_query = first;
+    hold_queries(first);
 }
 
 // Shifts the summaries of the tile's groups into `old`. The start of the tile at `next` is fetched meanwhile.
@@ -21,12 +22,12 @@ fn scan_tile(old: vec4u, row: u32, next: u32, own: Invocation) -> vec4u {
         }
     }
     for (var word = 0u; word < row_words(); word += WORDS) {
-        hold_queries(first_query, word);
         workgroupBarrier();
         stash(own.index);
         workgroupBarrier();
         let is_last = word + WORDS == row_words();
-        fetch(select(row, next, is_last), select(word + WORDS, 0u, is_last), own.index);
+        let next_word = select(word + WORDS, 0u, is_last);
+        fetch(select(row, next, is_last), next_word, own.index);
         unrolled (layer < LAYERS) {
             unrolled (y < TILE_PARTS) {
                 let rows = coopLoadT<FragmentA>(&slab[(y * F * PITCH + layer * WIDTH) * CELLS], PITCH * CELLS);
@@ -34,6 +35,7 @@ fn scan_tile(old: vec4u, row: u32, next: u32, own: Invocation) -> vec4u {
                     sums[y * ACROSS + x] = coopMultiplyAdd(rows, held[x * LAYERS + layer], sums[y * ACROSS + x]);
                 }
             }
+            hold_layer(first_query, next_word, layer);
         }
     }
     var summaries = old;

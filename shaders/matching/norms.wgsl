@@ -1,9 +1,8 @@
-// The norms that tiles.wgsl reads, with an invocation for each. The squares are summed as pair.wgsl does.
+// The norms that tiles.wgsl reads for a cosine, with an invocation for each. The squares are summed as pair.wgsl does.
 
 @group(0) @binding(1) var<storage, read> queries: array<Stored>;
 @group(0) @binding(2) var<storage, read> train: array<Stored>;
 @group(0) @binding(5) var<storage, read_write> norms: array<f32>;
-@group(0) @binding(6) var<storage, read> centre: array<Quad>;
 
 @compute @workgroup_size(INVOCATIONS)
 fn main(@builtin(global_invocation_id) id: vec3u) {
@@ -24,13 +23,10 @@ fn main(@builtin(global_invocation_id) id: vec3u) {
             } else {
                 values = widen(words_of(train[start + quad]));
             }
-            if METRIC == SCREEN {
-                values -= centre[quad];
-            }
             sum = fma(values.y, values.y, fma(values.x, values.x, sum));
             sum = fma(values.w, values.w, fma(values.z, values.z, sum));
         }
         total += sum;
     }
-    norms[id.x] = norm_of(total);
+    norms[id.x] = total;
 }

@@ -5,7 +5,7 @@ fn row_words() -> u32 {
 }
 
 fn begin_stretch(first_query: u32) {
-    hold_queries(first_query, 0u);
+    hold_queries(first_query);
 }
 
 // Shifts the summaries of the tile's groups into `old`. The tile at `next` is fetched meanwhile.

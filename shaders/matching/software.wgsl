@@ -88,3 +88,8 @@ fn main(@builtin(workgroup_id) tile: vec3u, @builtin(local_invocation_index) lan
     store_minima(query, tile.y, least_top);
     store_minima(query + 4u, tile.y, least_bottom);
 }
+
+// A software device has no screen.
+fn screen_norms(is_query: bool, line: u32) -> Quad {
+    return Quad();
+}

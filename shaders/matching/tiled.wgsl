@@ -28,6 +28,16 @@ struct Layer {
 var<workgroup> slab: array<Layer, LAYERS>;
 var<workgroup> least: array<array<Quad, ACROSS + 1u>, TILE_Q / 4u>;
 
+// For a screen, each invocation that fetches sums the squares of its four lines.
+var<workgroup> squares: array<Quad, select(1u, TILE_T + TILE_Q, METRIC == SCREEN)>;
+var<private> own_squares: Quad;
+
+fn screen_norms(is_query: bool, line: u32) -> Quad {
+    let at = select(line % TILE_T, TILE_T + line % TILE_Q, is_query);
+    let sums = (squares[at] + squares[at + 1u]) + (squares[at + 2u] + squares[at + 3u]);
+    return Quad(norm_of(sums.x), norm_of(sums.y), norm_of(sums.z), norm_of(sums.w));
+}
+
 // The first four queries or the second, by the first four rows or the second.
 var<private> top_left: Block;
 var<private> top_right: Block;
@@ -56,6 +66,9 @@ fn stash(is_query: bool, place: u32, quad: u32, fetched: array<Stored, 4>) {
         widen(words_of(fetched[2])) - offset,
         widen(words_of(fetched[3])) - offset,
     ));
+    if METRIC == SCREEN && quad < shape.quads {
+        own_squares += (block[0] * block[0] + block[1] * block[1]) + (block[2] * block[2] + block[3] * block[3]);
+    }
     let layer = quad % LAYERS;
     let half = place % HALVES;
     if is_query {
@@ -133,6 +146,12 @@ fn main(@builtin(workgroup_id) tile: vec3u, @builtin(local_invocation_index) ind
         }
     }
 
+    if METRIC == SCREEN {
+        if fetches {
+            squares[index] = own_squares;
+        }
+        workgroupBarrier();
+    }
     let query = tile.x * TILE_Q + 4u * HALVES * y;
     let row = tile.y * TILE_T + 4u * HALVES * x;
     if LONG {

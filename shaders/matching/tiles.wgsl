@@ -1,7 +1,7 @@
 // Shared by the scans that compute whole tiles of pairs. They leave only the least key of each query in
 // each group.
 //
-// The host defines Stored, the words of one quad, and `words_of`, which makes a vec4u of them.
+// The host defines Stored, the words of one quad, and `words_of`, which makes a vec4u of them. The scan defines `screen_norms`.
 
 @group(0) @binding(1) var<storage, read> queries: array<Stored>;
 @group(0) @binding(2) var<storage, read> train: array<Stored>;
@@ -40,8 +40,19 @@ fn lines_from(first: u32, count: u32) -> vec4u {
     return min(first + vec4u(0u, 1u, 2u, 3u), vec4u(count - 1u));
 }
 
+// A screen finds its own norms, as their rounding does not matter.
 fn query_norms(query: u32) -> Quad {
+    if METRIC == SCREEN {
+        return screen_norms(true, query);
+    }
     return norms[min(query, shape.queries - 1u) / 4u];
+}
+
+fn row_norms(row: u32) -> Quad {
+    if METRIC == SCREEN {
+        return screen_norms(false, row);
+    }
+    return norms[(shape.queries + 3u) / 4u + row / 4u];
 }
 
 fn allowed(scores: Quad, bits: vec4u, bit: u32) -> Quad {
@@ -57,7 +68,7 @@ fn least_of(sums: Block, query: u32, row: u32) -> Quad {
     var of_rows: Quad;
     if METRIC == COSINE || METRIC == SCREEN {
         of_queries = query_norms(query);
-        of_rows = norms[(shape.queries + 3u) / 4u + row / 4u];
+        of_rows = row_norms(row);
     }
     var bits: vec4u;
     if MASKED {

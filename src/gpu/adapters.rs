@@ -65,6 +65,10 @@ pub(super) fn demands(adapter: &wgpu::Adapter, baseline: bool) -> (Features, wgp
         if fragments(adapter, &info).is_none() {
             features.remove(Features::EXPERIMENTAL_COOPERATIVE_MATRIX);
         }
+        // On a discrete GPU, a kernel would reach such a buffer through the bus.
+        if matches!(info.device_type, wgpu::DeviceType::IntegratedGpu | wgpu::DeviceType::Cpu) {
+            features |= adapter.features() & Features::MAPPABLE_PRIMARY_BUFFERS;
+        }
         (features, adapter.limits())
     }
 }

@@ -17,7 +17,11 @@ impl Idle {
     }
 
     pub fn take(&mut self, size: u64) -> Option<wgpu::Buffer> {
-        let at = self.buffers.iter().rposition(|(own, _)| *own == size)?;
+        self.take_if(size, |_| true)
+    }
+
+    pub fn take_if(&mut self, size: u64, suits: impl Fn(&wgpu::Buffer) -> bool) -> Option<wgpu::Buffer> {
+        let at = self.buffers.iter().rposition(|(own, buffer)| *own == size && suits(buffer))?;
         self.bytes -= size;
         self.buffers.remove(at).map(|(_, buffer)| buffer)
     }
@@ -30,12 +34,15 @@ impl Idle {
         *self = Self::new(self.most_bytes);
     }
 
-    pub fn put(&mut self, buffer: wgpu::Buffer) {
+    /// Says whether it has had to drop any buffer.
+    pub fn put(&mut self, buffer: wgpu::Buffer) -> bool {
+        let before = self.buffers.len();
         if buffer.size() <= self.most_bytes {
             self.bytes += buffer.size();
             self.buffers.push_back((buffer.size(), buffer));
         }
         self.trim(self.most_bytes);
+        self.buffers.len() <= before
     }
 
     pub fn trim(&mut self, most_bytes: u64) {

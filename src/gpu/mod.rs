@@ -11,11 +11,13 @@ mod holders;
 mod idle;
 mod lending;
 mod lent;
+mod mapped;
 mod memory;
 mod nvidia;
 mod object;
 mod pipelines;
 mod queue;
+mod recent_bindings;
 mod record;
 mod staging;
 #[cfg(test)]
@@ -40,13 +42,14 @@ pub(crate) use lent::Lent;
 pub(crate) use object::Object;
 use pipelines::{Bound, Pipelines};
 use queue::Queue;
+use recent_bindings::RecentBindings;
 use record::Submission;
 use staging::Outgoing;
 pub(crate) use texture::Texture;
 
 use crate::channel::{Event, Inbox};
 use crate::kernel::Program;
-use crate::plan::Resource;
+use crate::plan::{Mapping, Resource};
 use crate::scheduler::{Device, Receipt, Span};
 use crate::util::{lock, thread_named};
 use crate::{Backend, DeviceChoice, DeviceInfo, Error, ErrorKind, Result, TextureDescriptor};
@@ -59,6 +62,7 @@ const SPARES_IN_MEMORY: u64 = 8;
 
 /// Everything that dies with a device.
 struct OpenDevice {
+    recent: RecentBindings,
     spare: Idle,
     pipelines: Pipelines,
     queue: Queue,
@@ -81,7 +85,14 @@ impl OpenDevice {
         let most = (memory::default_limit(info) / SPARES_IN_MEMORY).clamp(SPARE_BYTES, BUSY_SPARE_BYTES);
         let spare = Idle::new(if memory_limit.is_some() { 0 } else { most });
         let holder = DeviceUser::new(&context, Some(inbox.clone()));
-        Ok(Self { spare, pipelines: Pipelines::default(), queue, context, holder })
+        Ok(Self {
+            recent: RecentBindings::default(),
+            spare,
+            pipelines: Pipelines::default(),
+            queue,
+            context,
+            holder,
+        })
     }
 }
 
@@ -211,18 +222,56 @@ impl Device for Gpu {
 
     fn buffer(&mut self, bytes: u64) -> Result<Object> {
         use wgpu::BufferUsages as Use;
-        let OpenDevice { spare, context, .. } = self.session()?;
+        let OpenDevice { recent, spare, context, .. } = self.session()?;
         let usage = Use::STORAGE | Use::UNIFORM | Use::COPY_SRC | Use::COPY_DST;
-        let buffer = spare.take(bytes).map_or_else(|| context.buffer(bytes, usage), Ok).or_else(|_| {
+        if let Some(buffer) = spare.take(bytes) {
+            return Ok(Object::Buffer(buffer));
+        }
+        recent.clear();
+        let buffer = context.buffer(bytes, usage).or_else(|_| {
             spare.clear();
             context.buffer(bytes, usage)
         });
         buffer.map(Object::Buffer)
     }
 
+    fn maps_buffers(&self) -> bool {
+        let has_feature = |own: &OpenDevice| {
+            own.context.device.features().contains(wgpu::Features::MAPPABLE_PRIMARY_BUFFERS)
+        };
+        matches!(self.origin, Origin::Own { .. }) && self.session.as_ref().is_some_and(has_feature)
+    }
+
+    fn mappable_buffer(&mut self, bytes: u64, mapping: Mapping) -> Result<(Object, bool)> {
+        let OpenDevice { recent, spare, queue, .. } = self.session()?;
+        let mappable = &queue.pools.mappable;
+        if let Some(buffer) = mappable.spare(bytes, mapping) {
+            return Ok((Object::Mappable(buffer), false));
+        }
+        recent.clear();
+        let buffer = mappable.new_buffer(bytes, mapping).or_else(|_| {
+            spare.clear();
+            mappable.new_buffer(bytes, mapping)
+        });
+        Ok((Object::Mappable(buffer?), true))
+    }
+
+    fn mapped_range(&mut self, span: &Span<Object>) -> Result<Outgoing> {
+        Outgoing::within(
+            &self.session()?.context,
+            span.buffer.mappable()?,
+            span.offset..span.offset + span.bytes,
+        )
+    }
+
+    fn unmap(&mut self, buffer: &Object) -> Result<()> {
+        buffer.mappable()?.unmap()
+    }
+
     fn texture(&mut self, texture: &TextureDescriptor) -> Result<Object> {
         let format = self.info.textures.formats.get(&texture.format).cloned().unwrap_or_default();
-        let OpenDevice { spare, context, .. } = self.session()?;
+        let OpenDevice { recent, spare, context, .. } = self.session()?;
+        recent.clear();
         let made = Texture::new(context, *texture, &format).or_else(|_| {
             spare.clear();
             Texture::new(context, *texture, &format)
@@ -235,7 +284,8 @@ impl Device for Gpu {
     }
 
     fn trim(&mut self) {
-        if let Some(OpenDevice { spare, queue, context, .. }) = &mut self.session {
+        if let Some(OpenDevice { recent, spare, queue, context, .. }) = &mut self.session {
+            recent.clear();
             spare.trim(SPARE_BYTES);
             queue.pools.trim();
             context.run_callbacks();
@@ -254,8 +304,10 @@ impl Device for Gpu {
     }
 
     fn recycle(&mut self, buffer: Object) {
-        if let (Some(session), Object::Buffer(buffer)) = (&mut self.session, buffer) {
-            session.spare.put(buffer);
+        if let (Some(session), Object::Buffer(buffer)) = (&mut self.session, buffer)
+            && session.spare.put(buffer)
+        {
+            session.recent.clear();
         }
     }
 
@@ -282,8 +334,15 @@ impl Device for Gpu {
         spans: &[Span<Object>],
         resources: &[Resource<Object>],
     ) -> Result<Arc<Bound>> {
-        let OpenDevice { pipelines, queue, context, .. } = self.session()?;
-        pipelines.bind(context, program, (spans, resources), queue.recorder.hidden()).map(Arc::new)
+        let OpenDevice { recent, pipelines, queue, context, .. } = self.session()?;
+        let make =
+            || pipelines.bind(context, program, (spans, resources), queue.recorder.hidden()).map(Arc::new);
+        // An application expects its buffer to go when it drops it.
+        if resources.is_empty() && !context.is_lent() {
+            recent.get_or_make(program.id, spans, make)
+        } else {
+            make()
+        }
     }
 
     fn submit(&mut self, submission: Submission) -> Result<()> {

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::mapped::Mappable;
 use super::texture::Texture;
 use crate::{Error, Result};
 
@@ -10,6 +11,7 @@ use crate::{Error, Result};
 #[cfg_attr(not(feature = "wgpu30"), allow(dead_code))]
 pub(crate) enum Object {
     Buffer(wgpu::Buffer),
+    Mappable(Arc<Mappable>),
     Texture(Arc<Texture>),
     View(wgpu::TextureView),
     Sampler(wgpu::Sampler),
@@ -19,7 +21,15 @@ pub(crate) enum Object {
 
 impl Object {
     pub(super) fn buffer(&self) -> Result<&wgpu::Buffer> {
-        if let Self::Buffer(buffer) = self { Ok(buffer) } else { Err(self.is_misplaced()) }
+        match self {
+            Self::Buffer(buffer) => Ok(buffer),
+            Self::Mappable(own) => Ok(&own.buffer),
+            _ => Err(self.is_misplaced()),
+        }
+    }
+
+    pub(super) fn mappable(&self) -> Result<&Arc<Mappable>> {
+        if let Self::Mappable(own) = self { Ok(own) } else { Err(self.is_misplaced()) }
     }
 
     pub(super) fn is_misplaced(&self) -> Error {

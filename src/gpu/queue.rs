@@ -83,8 +83,10 @@ impl Queue {
             let ticket = self.waiter.submit(serial, || self.queue.submit([commands]));
             staged.uploads.iter().for_each(|buffer| buffer.map_async(MapMode::Write, .., drop));
             for returned in &staged.returns {
-                if let Return::Own(buffer, bytes) = returned {
-                    buffer.map_async(MapMode::Read, ..*bytes, drop);
+                match returned {
+                    Return::Own(buffer, bytes) => buffer.map_async(MapMode::Read, ..*bytes, drop),
+                    Return::InPlace(buffer, _) => buffer.map_for_reading(),
+                    Return::WithProof(_) => {}
                 }
             }
             // wgpu maps a submission's buffers in order, so the last one speaks for all.
@@ -119,6 +121,7 @@ impl Queue {
         let proof = Arc::new(self.pools.open(staged.proof.0, staged.proof.1)?);
         let open = |returned| match returned {
             Return::Own(buffer, bytes) => Ok(Box::new(self.pools.open(buffer, bytes)?) as Readback),
+            Return::InPlace(buffer, range) => Ok(Box::new(buffer.read(range)?) as Readback),
             Return::WithProof(range) => Ok(Box::new(Excerpt(Arc::clone(&proof), range)) as Readback),
         };
         let reads = staged.returns.into_iter().map(open).collect::<Result<_>>()?;

@@ -4,8 +4,8 @@
 //! Metal can kill any one of those and run the next, so each has its own proof:
 //!
 //! - A compute pass counts its workgroups, and a render pass its texels.
-//! - The first run of transfers also zeroes the counters and copies in the windows. It and every later run end with a
-//!   copy of the submission's serial number, each to its own place in the proof.
+//! - Every run of transfers ends with a copy of the submission's serial number, each to its own place in the proof. The
+//!   first run also copies in the windows, and its copy of the serial number brings zeros for the rest of the proof.
 //! - The last run ends with the copy of the proof to the host, which is otherwise left with an older one.
 //!
 //! Small transfers travel with the windows on the way there and with the proof on the way back, as a staging
@@ -18,6 +18,7 @@ use wgpu::BufferUsages;
 
 use super::context::Context;
 use super::draw::{Draw, Painter, drawn_rows};
+use super::mapped::Mappable;
 use super::object::Object;
 use super::pipelines::Bound;
 use super::staging::{Outgoing, Pools};
@@ -48,6 +49,7 @@ const ZEROS_BYTES: u64 = 256 << 10;
 pub(super) enum Return {
     Own(wgpu::Buffer, u64),
     WithProof(Range<usize>),
+    InPlace(Arc<Mappable>, Range<u64>),
 }
 
 /// The staging buffers of one submission.
@@ -89,7 +91,7 @@ pub(super) enum Encoded {
     ToTexture(TexelCopy),
     FromTexture(TexelCopy),
     Draw(Draw),
-    /// The submission's first pass writes the timestamp for its start, and the last one that for its end.
+    /// A timed submission's first pass writes the timestamp for its start, and the last one that for its end.
     Pass {
         dispatches: Vec<Dispatch>,
         is_first: bool,
@@ -113,8 +115,8 @@ struct Recording<'a> {
     calls: Vec<Encoded>,
     pools: &'a Pools,
     recorder: &'a mut Recorder,
-    /// Where the serial number is in `outgoing`, and the runs of transfers that have ended with a copy of it.
-    serial_at: u64,
+    /// Where a fresh proof is in `outgoing`, and the runs of transfers that have ended with a copy of its serial number.
+    fresh_proof: Range<u64>,
     runs: u64,
     /// The buffer with the small uploads, and where the next of them is.
     outgoing: (wgpu::Buffer, u64),
@@ -145,7 +147,7 @@ fn draws(command: &Command) -> usize {
 
 /// Whether a transfer travels with the windows or with the proof. A texture's needs an offset that is better aligned.
 fn is_shared(span: &Span<Object>) -> bool {
-    span.bytes <= SMALL_BYTES && matches!(span.buffer, Object::Buffer(_))
+    span.bytes <= SMALL_BYTES && !matches!(span.buffer, Object::Texture(_))
 }
 
 impl Recorder {
@@ -181,14 +183,16 @@ impl Recorder {
         let serials = (passes + submission.commands.iter().map(draws).sum::<usize>()).max(1) as u64;
         let (windows_bytes, proof_bytes) =
             (submission.windows.len() as u64 * BINDING_ALIGNMENT, SERIALS_AT + serials * SERIAL_BYTES);
-        let (proof, windows, timed) =
-            (self.proof.clone(), self.windows.clone(), passes > 0 && self.timestamps.is_some());
+        let (proof, windows, timed) = (
+            self.proof.clone(),
+            self.windows.clone(),
+            passes > 0 && submission.is_timed && self.timestamps.is_some(),
+        );
         let mut recording =
             Recording::start(self, pools, &submission, [windows_bytes, proof_bytes], serials)?;
         let (outgoing, mut commands) =
             (recording.outgoing.0.clone(), submission.commands.into_iter().peekable());
 
-        recording.calls.push(Encoded::Clear(span(&proof, 0, proof_bytes)));
         if windows_bytes > 0 {
             recording.copy(&outgoing, 0, span(&windows, 0, windows_bytes));
         }
@@ -203,8 +207,8 @@ impl Recorder {
             }
             recording.calls.push(Encoded::Pass {
                 dispatches,
-                is_first: pass == 0,
-                is_last: pass + 1 == passes,
+                is_first: timed && pass == 0,
+                is_last: timed && pass + 1 == passes,
             });
         }
         commands.try_for_each(|transfer| recording.transfer(transfer))?;
@@ -252,7 +256,7 @@ impl Recorder {
 }
 
 impl<'a> Recording<'a> {
-    /// Stages the windows, the serial number and the small uploads, in that order.
+    /// Stages the windows, a fresh proof and the small uploads, in that order.
     fn start(
         recorder: &'a mut Recorder,
         pools: &'a Pools,
@@ -260,7 +264,7 @@ impl<'a> Recording<'a> {
         [windows_bytes, proof_bytes]: [u64; 2],
         serials: u64,
     ) -> Result<Self> {
-        let uploads_at = windows_bytes + SERIAL_BYTES;
+        let uploads_at = windows_bytes + proof_bytes;
         let (mut written, mut read) = (uploads_at, proof_bytes);
         for command in &submission.commands {
             match command {
@@ -273,7 +277,8 @@ impl<'a> Recording<'a> {
         for (at, window) in submission.windows.iter().enumerate() {
             staging.write(at * BINDING_ALIGNMENT as usize, bytemuck::bytes_of(window));
         }
-        staging.write(windows_bytes as usize, &(submission.echo ^ SERIAL_MASK).to_ne_bytes());
+        staging.copy_to(windows_bytes as usize, &[], 0, proof_bytes as usize);
+        staging.write((windows_bytes + SERIALS_AT) as usize, &(submission.echo ^ SERIAL_MASK).to_ne_bytes());
         let mut place = uploads_at as usize;
         for command in &submission.commands {
             if let Command::Write { from, offset, to } = command
@@ -296,7 +301,7 @@ impl<'a> Recording<'a> {
             calls: Vec::with_capacity(16),
             pools,
             recorder,
-            serial_at: windows_bytes,
+            fresh_proof: windows_bytes..uploads_at,
             runs: 0,
             outgoing: (outgoing, uploads_at),
             staged,
@@ -308,8 +313,12 @@ impl<'a> Recording<'a> {
     }
 
     fn end_run(&mut self) {
-        let to = span(&self.recorder.proof, SERIALS_AT + self.runs * SERIAL_BYTES, SERIAL_BYTES);
-        self.calls.push(Encoded::Copy { from: self.outgoing.0.clone(), offset: self.serial_at, to });
+        let (Range { start, end }, proof) = (self.fresh_proof.clone(), &self.recorder.proof);
+        let (offset, to) = match self.runs {
+            0 => (start, span(proof, 0, end - start)),
+            runs => (start + SERIALS_AT, span(proof, SERIALS_AT + runs * SERIAL_BYTES, SERIAL_BYTES)),
+        };
+        self.calls.push(Encoded::Copy { from: self.outgoing.0.clone(), offset, to });
         self.runs += 1;
     }
 
@@ -338,6 +347,12 @@ impl<'a> Recording<'a> {
                 let to = self.pools.incoming(from.bytes)?;
                 self.staged.returns.push(Return::Own(to.clone(), from.bytes));
                 self.read(&from, span(&to, 0, from.bytes))
+            }
+            Command::Map(Span { buffer, offset, bytes }) => {
+                self.staged
+                    .returns
+                    .push(Return::InPlace(Arc::clone(buffer.mappable()?), offset..offset + bytes));
+                Ok(())
             }
             Command::Dispatch { .. } => unreachable!("dispatches are recorded in a pass"),
         }

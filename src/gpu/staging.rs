@@ -8,9 +8,10 @@ use wgpu::{BufferUsages, WriteOnly};
 use super::context::Context;
 use super::guard::DeviceGuard;
 use super::idle::Idle;
+use super::mapped::{Mappable, MappablePool, unmapped};
+use crate::Result;
 use crate::plan::Staging;
 use crate::util::{COPY_SHARE, copy_in_parallel, lock};
-use crate::{Error, Result};
 
 const MAP_PATIENCE: std::time::Duration = std::time::Duration::from_secs(1);
 const SMALLEST_BYTES: u64 = 16 << 10;
@@ -26,12 +27,18 @@ pub(super) struct Pools {
     pub context: Context,
     uploads: Mutex<Idle>,
     readbacks: Arc<Mutex<Idle>>,
+    pub mappable: MappablePool,
 }
 
 impl Pools {
     pub fn new(context: &Context, idle_bytes: u64) -> Self {
-        let idle = || Mutex::new(Idle::new(idle_bytes.min(BUSY_BYTES)));
-        Self { context: context.clone(), uploads: idle(), readbacks: Arc::new(idle()) }
+        let idle = || Idle::new(idle_bytes.min(BUSY_BYTES));
+        Self {
+            context: context.clone(),
+            uploads: Mutex::new(idle()),
+            readbacks: Arc::new(Mutex::new(idle())),
+            mappable: MappablePool::new(context, idle()),
+        }
     }
 
     /// Memory for an upload of at least `bytes`.
@@ -50,18 +57,20 @@ impl Pools {
         Ok(Outgoing {
             view: buffer.get_mapped_range_mut(..).map_err(|cause| unmapped(context, cause))?,
             buffer,
+            _owner: None,
             _guard: context.guard.clone(),
         })
     }
 
     pub fn trim(&self) {
         [&self.uploads, &*self.readbacks].into_iter().for_each(|pool| lock(pool).trim(IDLE_BYTES));
+        self.mappable.trim(IDLE_BYTES);
     }
 
     pub fn stock_up(&self) -> Result<()> {
         let sizes = || (0..=STOCK_DOUBLINGS).flat_map(|doublings| [SMALLEST_BYTES << doublings; STOCK]);
         let readbacks: Vec<_> = sizes().map(|bytes| self.incoming(bytes)).collect::<Result<_>>()?;
-        readbacks.into_iter().for_each(|buffer| lock(&self.readbacks).put(buffer));
+        readbacks.into_iter().for_each(|buffer| _ = lock(&self.readbacks).put(buffer));
         let uploads = sizes().take(STOCK * STOCK).map(|bytes| self.outgoing(bytes).map(|own| own.buffer));
         uploads.collect::<Result<Vec<_>>>().map(|all| all.into_iter().for_each(|buffer| self.reuse(buffer)))
     }
@@ -96,21 +105,29 @@ fn rounded(bytes: u64) -> u64 {
     bytes.next_power_of_two().max(SMALLEST_BYTES)
 }
 
-fn unmapped(context: &Context, cause: wgpu::MapRangeError) -> Error {
-    context
-        .probe()
-        .err()
-        .unwrap_or_else(|| Error::internal(format!("a staging buffer is not mapped: {cause}")))
-}
-
 /// An upload buffer, lent to whoever fills it.
 pub(crate) struct Outgoing {
     view: wgpu::BufferViewMut,
     buffer: wgpu::Buffer,
+    /// Set if it is a part of a plan's own buffer, which must stay mapped meanwhile.
+    _owner: Option<Arc<Mappable>>,
     _guard: DeviceGuard,
 }
 
 impl Outgoing {
+    pub(super) fn within(
+        context: &Context,
+        owner: &Arc<Mappable>,
+        range: std::ops::Range<u64>,
+    ) -> Result<Self> {
+        Ok(Self {
+            view: owner.buffer.get_mapped_range_mut(range).map_err(|cause| unmapped(context, cause))?,
+            buffer: owner.buffer.clone(),
+            _owner: Some(Arc::clone(owner)),
+            _guard: context.guard.clone(),
+        })
+    }
+
     /// The buffer, ready for the GPU to read.
     pub(super) fn close(self) -> wgpu::Buffer {
         drop(self.view);

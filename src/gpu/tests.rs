@@ -44,7 +44,7 @@ fn two_passes(gpu: &mut Gpu, program: &Program, serial: u64) -> Submission {
     ];
     let mut window = Window::whole([1; 3]);
     window.first = WHOLE;
-    Submission { serial, echo: serial, commands, windows: vec![window] }
+    Submission { serial, echo: serial, commands, windows: vec![window], is_timed: true }
 }
 
 #[test]
@@ -81,7 +81,7 @@ fn a_kill_at_any_point_of_any_command_buffer_fails_the_proof() {
         )
     };
     let (_, calls) = run(None);
-    assert!(calls >= 12);
+    assert!(calls >= 11);
     for at in 0..calls {
         // The clean run leaves a perfect proof in every buffer that the next one reuses.
         assert_eq!(run(None).0, Some(vec![10, 20]));

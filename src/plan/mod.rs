@@ -7,6 +7,7 @@ mod builder;
 mod device;
 mod host_copy;
 mod launch;
+mod mapping;
 mod resident;
 mod restore;
 mod reused;
@@ -21,6 +22,7 @@ pub(crate) use builder::{BlockReadback, HostSide, PlanBuilder, StopTest, TaskId}
 pub(crate) use device::{Cached, DeviceContext, buffer_memory};
 pub(crate) use host_copy::SpareHostMemory;
 pub(crate) use launch::{Launch, float};
+pub(crate) use mapping::Mapping;
 pub(crate) use resident::{Resident, ResidentKind, foreign_buffer};
 pub(crate) use restore::{Cursor, RestorePoint, Unfinished};
 pub(crate) use reused::ReusedBuffer;

@@ -14,7 +14,7 @@ use super::suspension::{Fueled, narrow};
 use super::uploads::{CHUNKS_AHEAD, Uploads, chunk_bytes};
 use crate::channel::{Answer, JobChannel, JobRequest, Readback};
 use crate::kernel::Control;
-use crate::plan::{BufferId, BufferSpec, Cursor, Plan, Region, ResidentUse, RestorePoint, Task};
+use crate::plan::{BufferId, BufferSpec, Cursor, Mapping, Plan, Region, ResidentUse, RestorePoint, Task};
 use crate::splitter::Work;
 use crate::util::{Bytes, unique_id};
 use crate::{Error, ErrorKind, Result};
@@ -98,16 +98,27 @@ impl<D: Device> Attempt<D> {
     ) -> Result<Self> {
         let mut bindings = Bindings::new(plan, reused);
         let mut tasks = plan.transfers_to(start);
-        for ((buffer, spec), memory) in
-            plan.each_buffer().zip(&mut bindings.buffers).filter(|((_, spec), _)| spec.bytes > 0)
-        {
+        // A procedure keeps its buffers for its next call, and a plan that starts midway has other uploads.
+        let is_whole = start.cursor == Cursor::default() && start.saved.is_empty();
+        if device.maps_buffers() && is_whole && !plan.residents().any(|(.., used)| used.is_state) {
+            bindings.mappings = plan.mappings();
+        }
+        for (buffer, spec) in plan.each_buffer().filter(|(_, spec)| spec.bytes > 0) {
+            let (mapping, memory) = (bindings.mapping(buffer), &mut bindings.buffers[buffer.index()]);
             // Without a clear of ours, wgpu would clear what a stage binds of a new buffer, all in one submission.
             let (to, needs_clear) = (plan.whole(buffer), start.saved(buffer).is_none() && plan.has_stages());
             let Some(used) = &spec.resident else {
-                let is_new_scratch =
-                    spec.is_scratch && spec.bytes > SMALL_BYTES && !device.has_spare(spec.bytes);
+                let (own, is_new) = match memory.take() {
+                    _ if mapping != Mapping::default() => device.mappable_buffer(spec.bytes, mapping)?,
+                    Some(own) => (own, false),
+                    None => {
+                        let is_new = !device.has_spare(spec.bytes);
+                        (device.allocate(spec.bytes, spec.texture)?, is_new)
+                    }
+                };
+                *memory = Some(own);
+                let is_new_scratch = is_new && spec.is_scratch && spec.bytes > SMALL_BYTES;
                 tasks.extend((is_new_scratch && needs_clear).then_some(Task::Clear(to)));
-                *memory = Some(memory.take().map_or_else(|| device.allocate(spec.bytes, spec.texture), Ok)?);
                 continue;
             };
             let (claimed, needs) = claim(device, buffer, spec, used)?;
@@ -196,6 +207,8 @@ impl<D: Device> Attempt<D> {
             Task::Repeat(repeat) => {
                 !self.plan.tasks[repeat.start..].iter().any(|task| matches!(task, Task::Upload { .. }))
             }
+            // The stalled stage could not go on with a buffer that is mapped.
+            Task::Read { from, .. } => !self.bindings.mapping(from.buffer).is_read,
             other => other.writes().next().is_none(),
         }
     }

@@ -3,7 +3,7 @@
 use rustc_hash::FxHashMap;
 
 use super::device::{Device, Span};
-use crate::plan::{BufferId, Plan, Region, Resource, Stage};
+use crate::plan::{BufferId, Mapping, Plan, Region, Resource, Stage};
 use crate::{Result, TextureDescriptor};
 
 /// A buffer's size, what texture it is, and if it stays on the device, its id.
@@ -15,6 +15,8 @@ pub(super) struct Bindings<D: Device> {
     shape: Vec<Shape>,
     pub buffers: Vec<Option<D::Buffer>>,
     groups: FxHashMap<u64, Groups<D>>,
+    /// For each buffer, or empty if none is mappable.
+    pub mappings: Vec<Mapping>,
 }
 
 impl<D: Device> Bindings<D> {
@@ -28,11 +30,16 @@ impl<D: Device> Bindings<D> {
             buffers: vec![None; shape.len()],
             shape,
             groups: FxHashMap::default(),
+            mappings: Vec::new(),
         })
     }
 
     fn memory(&self, buffer: BufferId) -> D::Buffer {
         self.buffers[buffer.index()].clone().expect("an empty buffer has no region in use")
+    }
+
+    pub fn mapping(&self, buffer: BufferId) -> Mapping {
+        self.mappings.get(buffer.index()).copied().unwrap_or_default()
     }
 
     pub fn span(&self, region: Region) -> Span<D::Buffer> {

@@ -11,7 +11,7 @@ use super::suspension::{Fueled, Ticket, fueled_window, resumes};
 use super::uploads::CHUNKS_AHEAD;
 use crate::channel::{Delivery, JobChannel};
 use crate::kernel::{Control, RESUMING, Window};
-use crate::plan::{Cursor, Region, Repeat, Stage, Staging, Task, Unfinished};
+use crate::plan::{Cursor, ReadbackId, Region, Repeat, Stage, Staging, Task, Unfinished};
 use crate::splitter::{Load, Patch, Splitter};
 use crate::util::hash;
 use crate::{Error, Result};
@@ -63,8 +63,8 @@ impl<D: Device> Cutter<'_, D> {
     }
 
     fn ask_for_uploads(&mut self) -> Result<()> {
-        let Attempt { id, plan, uploads, .. } = &mut *self.attempt;
-        uploads.ask(self.device, self.splitter, (*id, plan), self.driver)
+        let Attempt { id, plan, uploads, bindings, .. } = &mut *self.attempt;
+        uploads.ask(self.device, self.splitter, (*id, plan, bindings), self.driver)
     }
 
     /// The bytes of the task at the cursor that were handed over before a recovery.
@@ -108,7 +108,17 @@ impl<D: Device> Cutter<'_, D> {
                     .map(|again| if again { (repeat.start, round + 1) } else { (next, 0) }),
                 transfer => {
                     let mut offset = self.attempt.cursor.offset.max(self.delivered_of(transfer));
-                    let whole = self.add_transfer(transfer, &mut offset)?;
+                    let whole = match transfer {
+                        Task::Upload { to, .. } if self.attempt.bindings.mapping(to.buffer).is_written => {
+                            self.take_mapped(*to, &mut offset)?
+                        }
+                        &Task::Read { from, readback, is_final }
+                            if self.attempt.bindings.mapping(from.buffer).is_read =>
+                        {
+                            self.add_mapped_read((from, readback, is_final), &mut offset)
+                        }
+                        _ => self.add_transfer(transfer, &mut offset)?,
+                    };
                     let cursor = &mut self.attempt.cursor;
                     cursor.done += if plan.has_stages() { 0.0 } else { (offset - cursor.offset) as f64 };
                     cursor.offset = offset;
@@ -336,16 +346,50 @@ impl<D: Device> Cutter<'_, D> {
                     self.slice.read(span(self.attempt, region), Recipient::Save(region.buffer));
                 }
                 &Task::Read { from, readback, is_final } => {
-                    let delivery = Delivery { readback, offset: *offset, fraction: self.attempt.fraction() };
-                    self.attempt.reading_bytes += bytes;
-                    let final_task = is_final.then_some(self.attempt.cursor.task);
-                    self.slice.read(span(self.attempt, &from), Recipient::Driver { delivery, final_task });
+                    let recipient = self.for_driver((readback, is_final), *offset, bytes);
+                    self.slice.read(span(self.attempt, &from), recipient);
                 }
                 Task::Stage(_) | Task::Repeat(_) => unreachable!("only a transfer has bytes"),
             }
             *offset += bytes;
         }
         Ok(true)
+    }
+
+    /// Notes that the driver will be sent `bytes` of a readback.
+    fn for_driver(&mut self, (readback, is_final): (ReadbackId, bool), offset: u64, bytes: u64) -> Recipient {
+        self.attempt.reading_bytes += bytes;
+        let delivery = Delivery { readback, offset, fraction: self.attempt.fraction() };
+        Recipient::Driver { delivery, final_task: is_final.then_some(self.attempt.cursor.task) }
+    }
+
+    /// Passes the chunks of an upload that have been filled in place, which need no command.
+    fn take_mapped(&mut self, to: Region, offset: &mut u64) -> Result<bool> {
+        while *offset < to.bytes {
+            let Some(bytes) = self.attempt.uploads.ready() else { return Ok(false) };
+            drop(self.attempt.uploads.take());
+            *offset += bytes;
+            self.ask_for_uploads()?;
+        }
+        self.device.unmap(&self.attempt.span(to).buffer).map(|()| true)
+    }
+
+    /// Reads in place. It still goes in chunks, so that the driver's thread is free for other jobs between them.
+    fn add_mapped_read(
+        &mut self,
+        (from, readback, is_final): (Region, ReadbackId, bool),
+        offset: &mut u64,
+    ) -> bool {
+        while *offset < from.bytes {
+            let bytes = (from.bytes - *offset).min(self.attempt.uploads.chunk_bytes);
+            if self.attempt.is_backed_up(bytes) && !self.splitter.is_off() {
+                return false;
+            }
+            let recipient = self.for_driver((readback, is_final), *offset, bytes);
+            self.slice.map(self.attempt.span(from.part(*offset, bytes)), recipient);
+            *offset += bytes;
+        }
+        true
     }
 
     /// How many of the `left` bytes of a transfer can go into the slice now.

@@ -6,9 +6,9 @@ use std::time::Duration;
 
 use crate::channel::Readback;
 use crate::kernel::{Program, Tally, Window};
-use crate::plan::{Resource, Staging};
+use crate::plan::{Mapping, Resource, Staging};
 use crate::util::Bytes;
-use crate::{Result, TextureDescriptor};
+use crate::{Error, Result, TextureDescriptor};
 
 /// The most windows in one submission.
 pub(crate) const MAX_WINDOWS: usize = 1024;
@@ -51,6 +51,8 @@ pub(crate) enum Command<B, G, S> {
         size: [u32; 3],
     },
     Read(Span<B>),
+    /// Reads a mappable buffer where it is. No later command may use that buffer, except for more of these.
+    Map(Span<B>),
 }
 
 pub(crate) struct Submission<B, G, S> {
@@ -60,6 +62,8 @@ pub(crate) struct Submission<B, G, S> {
     pub echo: u64,
     pub commands: Vec<Command<B, G, S>>,
     pub windows: Vec<Window>,
+    /// Whether it should have timestamps, where the device has them.
+    pub is_timed: bool,
 }
 
 /// What came back from a submission. None of it is trusted until it has been checked.
@@ -70,7 +74,7 @@ pub(crate) struct Receipt {
     pub stamps: Option<[f64; 2]>,
     /// When it began and ended by `now`, on a queue that it shares with an application's work.
     pub observed: Option<[f64; 2]>,
-    /// One for each `Command::Read`.
+    /// One for each `Command::Read` and `Command::Map`.
     pub reads: Vec<Readback>,
 }
 
@@ -103,6 +107,25 @@ pub(crate) trait Device {
             Some(texture) => self.texture(&texture),
             None => self.buffer(bytes),
         }
+    }
+
+    /// Whether the host can reach its buffers in place. Only then are the next three called.
+    fn maps_buffers(&self) -> bool {
+        false
+    }
+
+    /// A buffer for that, and whether it is new. One that the host is to write comes mapped.
+    fn mappable_buffer(&mut self, _bytes: u64, _mapping: Mapping) -> Result<(Self::Buffer, bool)> {
+        Err(Error::internal("the device maps no buffers"))
+    }
+
+    /// A part of a mapped buffer, for the host to fill. It must be dropped before the buffer is unmapped.
+    fn mapped_range(&mut self, span: &Span<Self::Buffer>) -> Result<Self::Staging> {
+        self.staging(span.bytes)
+    }
+
+    fn unmap(&mut self, _buffer: &Self::Buffer) -> Result<()> {
+        Ok(())
     }
 
     /// Whether `buffer` would give one that has been used. Binding a new one has all of it cleared at once.

@@ -191,6 +191,7 @@ impl Device for Simulated {
                 | Command::Write { to: span, .. }
                 | Command::Clear(span)
                 | Command::Copy { to: span, .. }
+                | Command::Map(span)
                 | Command::Read(span) => {
                     copying += span.bytes as f64 / BYTES_A_SECOND;
                     reads

@@ -165,6 +165,11 @@ impl<D: Device> Slice<D> {
         self.commands.push(Command::Read(from));
     }
 
+    pub fn map(&mut self, from: Span<D::Buffer>, recipient: Recipient) {
+        self.contents.reads.push((recipient, from.bytes));
+        self.commands.push(Command::Map(from));
+    }
+
     fn is_in_pass(&self) -> bool {
         matches!(self.commands.last(), Some(Command::Dispatch { .. }))
     }
@@ -244,10 +249,9 @@ impl<D: Device> Slice<D> {
         for (job, slice) in slices.into_iter().enumerate() {
             let is_dispatch = |command: &CommandTo<D>| matches!(command, Command::Dispatch { .. });
             // Readbacks keep the order of their jobs.
-            let first = slice
-                .commands
-                .iter()
-                .position(|command| is_dispatch(command) || matches!(command, Command::Read(_)));
+            let first = slice.commands.iter().position(|command| {
+                is_dispatch(command) || matches!(command, Command::Read(_) | Command::Map(_))
+            });
             let (first, last) = (first.unwrap_or(usize::MAX), slice.commands.iter().rposition(is_dispatch));
             for (at, mut command) in slice.commands.into_iter().enumerate() {
                 if let Command::Dispatch { window, .. } = &mut command {
@@ -260,7 +264,7 @@ impl<D: Device> Slice<D> {
         }
         let [mut commands, middle, last] = phases;
         commands.extend(middle.into_iter().chain(last));
-        (Submission { serial, echo: serial, commands, windows }, all_contents)
+        (Submission { serial, echo: serial, commands, windows, is_timed: true }, all_contents)
     }
 }
 

@@ -26,6 +26,8 @@ const MAX_URGENT_SHARERS: usize = 32;
 /// Their transfers are not timed, so they are bounded together: by this, and by a part of the memory limit.
 const MAX_SHARED_BYTES: u64 = 8 << 20;
 const SHARED_IN_MEMORY: u64 = 16;
+/// Timestamps would add noticeably to a slice that is shorter than this.
+const UNTIMED_SECONDS: f64 = 500e-6;
 
 impl<D: Device> Scheduler<D> {
     /// Submits up to a `share` of the budget for the job whose turn it is, or ends a job. Returns false if
@@ -198,6 +200,13 @@ impl<D: Device> Scheduler<D> {
             has_first_dispatch,
             effort: 0.0,
         };
+        // A caller that polls for its last slice sees the end at once, so the wall clock will do.
+        let is_last = || {
+            self.active.len() == 1
+                && self.active.values().all(|run| run.attempt().is_some_and(|own| own.is_ending))
+        };
+        submission.is_timed =
+            !(self.may_spin && self.flights.is_empty() && flight.expected() < UNTIMED_SECONDS && is_last());
         let submitted = self.device.submit(submission);
         flight.effort = self.device.now() - began;
         match submitted {

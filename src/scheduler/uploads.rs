@@ -3,11 +3,12 @@
 use std::collections::VecDeque;
 use std::sync::{Arc, Mutex};
 
+use super::bindings::Bindings;
 use super::device::Device;
 use super::slice::Transfer;
 use crate::Result;
 use crate::channel::{JobChannel, JobRequest};
-use crate::plan::{Plan, SourceId, Task, Upload};
+use crate::plan::{Plan, Region, SourceId, Task, Upload};
 use crate::splitter::{Load, Splitter};
 
 /// The least and the most staging memory in one chunk of a long transfer. Only large ones are worth several
@@ -30,8 +31,8 @@ pub(super) fn staging_memory(memory_limit: u64) -> u64 {
 }
 
 pub(super) struct Uploads<D: Device> {
-    /// The uploads still to ask for: each one's source, and the range of it.
-    wanted: VecDeque<(SourceId, u64, u64)>,
+    /// The uploads still to ask for: each one's source, how much of it has been asked for, and where it goes.
+    wanted: VecDeque<(SourceId, u64, Region)>,
     /// The chunks that have been asked for and not yet taken, with their sizes.
     asked: VecDeque<(u64, Arc<Mutex<D::Staging>>)>,
     /// How many of those have been filled.
@@ -50,7 +51,7 @@ impl<D: Device> Uploads<D> {
     pub fn want<'a>(&mut self, tasks: impl Iterator<Item = &'a Task>) {
         let tasks = tasks.take_while(|task| !matches!(task, Task::Repeat(_)));
         self.wanted.extend(tasks.filter_map(|task| match *task {
-            Task::Upload { source, to } if to.bytes > 0 => Some((source, 0, to.bytes)),
+            Task::Upload { source, to } if to.bytes > 0 => Some((source, 0, to)),
             _ => None,
         }));
     }
@@ -61,18 +62,25 @@ impl<D: Device> Uploads<D> {
         &mut self,
         device: &mut D,
         splitter: &Splitter,
-        (attempt, plan): (u64, &Plan),
+        (attempt, plan, bindings): (u64, &Plan, &Bindings<D>),
         driver: Option<&JobChannel>,
     ) -> Result<()> {
-        while let Some((source, offset, end)) = self.wanted.front_mut() {
+        while let Some((source, offset, to)) = self.wanted.front_mut() {
+            let (is_mapped, chunk) =
+                (bindings.mapping(to.buffer).is_written, (to.bytes - *offset).min(self.chunk_bytes));
             let bytes =
-                (*end - *offset).min(self.chunk_bytes).min(Transfer::Upload.most(splitter, &Load::default()));
+                if is_mapped { chunk } else { chunk.min(Transfer::Upload.most(splitter, &Load::default())) };
+            let held = if is_mapped { 0 } else { bytes };
             let full =
-                self.held_bytes + bytes > CHUNKS_AHEAD * self.chunk_bytes || self.asked.len() >= MAX_AHEAD;
+                self.held_bytes + held > CHUNKS_AHEAD * self.chunk_bytes || self.asked.len() >= MAX_AHEAD;
             if full && !splitter.is_off() {
                 break;
             }
-            let mut staging = device.staging(bytes)?;
+            let mut staging = if is_mapped {
+                device.mapped_range(&bindings.span(to.part(*offset, bytes)))
+            } else {
+                device.staging(bytes)
+            }?;
             if let (None, Some(fill)) = (driver, &plan.kept_sources[source.index()]) {
                 fill(Upload {
                     offset: *offset as usize,
@@ -93,9 +101,9 @@ impl<D: Device> Uploads<D> {
                     staging,
                 });
             }
-            self.held_bytes += bytes;
+            self.held_bytes += held;
             *offset += bytes;
-            if offset == end {
+            if *offset == to.bytes {
                 self.wanted.pop_front();
             }
         }

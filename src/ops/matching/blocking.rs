@@ -24,7 +24,7 @@ const MAX_BLOCK: usize = 1 << 16;
 const GRAIN: usize = 256;
 /// Below these, the exact pass is too large a share of the work for a screen to pay.
 const LEAST_SCREENED_ROWS: usize = 1 << 15;
-const LEAST_SCREENED_QUERIES: usize = 33;
+const LEAST_SCREENED_QUERIES: usize = 17;
 const LEAST_POINT_QUERIES: usize = 65;
 /// A lane has at least this many groups for each row that it keeps, and this many in all.
 const LANE_SURPLUS: usize = 32;

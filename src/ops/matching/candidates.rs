@@ -11,55 +11,45 @@ use super::transfers::{Contents, Hits, Readback, group_rows};
 /// A key and a train row, which sort best first.
 pub(super) type Entry = [u32; 2];
 
-/// Each query's nearest rows, best first.
-#[derive(Default)]
-pub(super) struct NearestRows {
-    entries: Vec<Entry>,
-    /// Where each query's entries end, or `None` if a screen may have missed one.
-    ends: Vec<Option<usize>>,
+/// Each query's nearest rows.
+pub(super) enum NearestRows<'w> {
+    Sorted(Vec<Vec<Entry>>),
+    /// As the device has left them: for each query, `lanes` lists of k entries and a floor.
+    Lists {
+        entries: &'w [Entry],
+        lanes: usize,
+        k: usize,
+        screened: bool,
+    },
 }
 
-impl NearestRows {
-    pub fn iter(&self) -> impl Iterator<Item = Option<&[Entry]>> {
-        let mut start = 0;
-        self.ends.iter().map(move |end| end.map(|end| &self.entries[std::mem::replace(&mut start, end)..end]))
-    }
-
-    /// Adds a query from its lists. A screen's keys are lower bounds, so the answer is proved if it beats every row that was left out.
-    fn merge(&mut self, lists: &[Entry], k: usize, screened: bool) {
-        let (start, mut floor) = (self.entries.len(), NONE);
-        for list in lists.chunks_exact(k + 1) {
-            self.entries.extend(list[..k].iter().take_while(|[key, _]| *key != NONE));
-            floor = floor.min(list[k][0]);
+impl NearestRows<'_> {
+    /// Gives `visit` each query's place, and its rows best first, or `None` if a screen may have missed one.
+    pub fn for_each(&self, mut visit: impl FnMut(usize, Option<&[Entry]>)) {
+        let (entries, lanes, k, screened) = match *self {
+            Self::Sorted(ref all) => {
+                return all.iter().enumerate().for_each(|(at, own)| visit(at, Some(own)));
+            }
+            Self::Lists { entries, lanes, k, screened } => (entries, lanes, k, screened),
+        };
+        for (at, lists) in entries.chunks_exact(lanes * (k + 1)).enumerate() {
+            let (merged, each) = (lanes > 1, || lists.chunks_exact(k + 1));
+            let merged =
+                merged.then(|| sorted_best(each().flat_map(|list| &list[..k]).copied().collect(), k));
+            let best = merged.as_deref().unwrap_or(&lists[..k]);
+            let floor =
+                if lanes > 1 { each().fold(NONE, |floor, list| floor.min(list[k][0])) } else { lists[k][0] };
+            // A screen's keys are lower bounds, so the answer is proved if it beats every row that was left out.
+            let is_proved = !screened || floor == NONE || best[k - 1][0] < floor;
+            let found = best.iter().rposition(|[key, _]| *key != NONE).map_or(0, |last| last + 1);
+            visit(at, is_proved.then(|| &best[..found]));
         }
-        if lists.len() > k + 1 {
-            let best = sorted_best(self.entries.split_off(start), k);
-            self.entries.extend(best);
-        }
-        let is_proved = !screened
-            || floor == NONE
-            || self.entries.get(start + k - 1).is_some_and(|[key, _]| *key < floor);
-        if !is_proved {
-            self.entries.truncate(start);
-        }
-        self.ends.push(is_proved.then_some(self.entries.len()));
-    }
-}
-
-impl FromIterator<Vec<Entry>> for NearestRows {
-    fn from_iter<I: IntoIterator<Item = Vec<Entry>>>(queries: I) -> Self {
-        let mut all = Self::default();
-        for entries in queries {
-            all.entries.extend(entries);
-            all.ends.push(Some(all.entries.len()));
-        }
-        all
     }
 }
 
 /// What a block's readbacks add up to.
-pub(super) enum Finding {
-    Rows(NearestRows),
+pub(super) enum Finding<'w> {
+    Rows(NearestRows<'w>),
     /// The groups that are left to measure.
     Groups(Vec<Hits>),
 }
@@ -92,18 +82,20 @@ pub(super) fn sorted_best(mut entries: Vec<Entry>, k: usize) -> Vec<Entry> {
 
 impl Candidates {
     /// Takes in the whole of a readback. Returns the finding if it was the block's last.
-    pub fn add(&mut self, problem: &Problem, readback: &Readback, words: &[u32]) -> Option<Finding> {
+    pub fn add<'w>(
+        &mut self,
+        problem: &Problem,
+        readback: &Readback,
+        words: &'w [u32],
+    ) -> Option<Finding<'w>> {
         let (block, k) = (&readback.block, problem.needed(&readback.block));
         if let Contents::Lists { lanes, screened } = readback.contents {
-            let queries = block.rows.len();
-            let mut nearest =
-                NearestRows { entries: Vec::with_capacity(queries * k), ends: Vec::with_capacity(queries) };
-            words
-                .as_chunks()
-                .0
-                .chunks_exact(lanes * (k + 1))
-                .for_each(|lists| nearest.merge(lists, k, screened));
-            return Some(Finding::Rows(nearest));
+            return Some(Finding::Rows(NearestRows::Lists {
+                entries: words.as_chunks().0,
+                lanes,
+                k,
+                screened,
+            }));
         }
         let limit = problem.radius.map_or(NONE - 1, |radius| problem.metric.key_within(radius));
         self.entries.resize(block.rows.len(), Vec::new());
@@ -149,10 +141,12 @@ impl Candidates {
         self.entries.iter().map(Vec::len).sum()
     }
 
-    fn conclude(self, k: usize) -> Finding {
+    fn conclude(self, k: usize) -> Finding<'static> {
         let Self { entries, spans } = self;
         if spans.is_empty() || entries.iter().all(Vec::is_empty) {
-            return Finding::Rows(entries.into_iter().map(|entries| sorted_best(entries, k)).collect());
+            return Finding::Rows(NearestRows::Sorted(
+                entries.into_iter().map(|entries| sorted_best(entries, k)).collect(),
+            ));
         }
         let mut hits = vec![Vec::new(); spans.len()];
         for (query, mut entries) in (0..).zip(entries) {

@@ -25,7 +25,7 @@ pub(super) fn queries_a_turn(problem: &Problem, rest: &Queries) -> usize {
 }
 
 /// Each query's nearest, best first.
-pub(super) fn search(problem: &Problem, block: &Queries, cores_to_use: &Cores) -> NearestRows {
+pub(super) fn search(problem: &Problem, block: &Queries, cores_to_use: &Cores) -> NearestRows<'static> {
     let (train, queries) = (problem.sides(block)[1], block.rows.len());
     let work = queries.min(QUERIES_A_SHARE) * train.len() * train.width();
     let spans = (2 * cores()).div_ceil(queries.div_ceil(QUERIES_A_SHARE)).min(work.div_ceil(SHARE_WORK));
@@ -40,7 +40,9 @@ pub(super) fn search(problem: &Problem, block: &Queries, cores_to_use: &Cores) -
     for (queries, lists) in searched {
         found[queries].iter_mut().zip(lists).for_each(|(all, list)| all.extend(list));
     }
-    found.into_iter().map(|entries| sorted_best(entries, problem.needed(block))).collect()
+    NearestRows::Sorted(
+        found.into_iter().map(|entries| sorted_best(entries, problem.needed(block))).collect(),
+    )
 }
 
 struct Share<'s> {

@@ -5,6 +5,7 @@ use rustc_hash::FxHashMap;
 use super::Match;
 use super::candidates::{Entry, NearestRows};
 use super::metric::NONE;
+use super::output::Runs;
 use super::problem::{Problem, Queries};
 
 /// In place of a train row's best query, until that is proved.
@@ -31,25 +32,37 @@ pub(super) struct FollowUps {
 }
 
 impl MatchFilter {
-    /// Gives `finish` each query that is final with its matches.
+    /// Adds each query that is final to `runs`, with its matches.
     pub fn apply(
         &mut self,
         problem: &Problem,
         block: &Queries,
         found: &NearestRows,
-        mut finish: impl FnMut(usize, &[Match]),
+        runs: &mut Runs,
     ) -> FollowUps {
-        let (mut follow_ups, mut matches) = (FollowUps::default(), Vec::new());
-        for (at, entries) in found.iter().enumerate() {
+        let mut follow_ups = FollowUps::default();
+        found.for_each(|at, entries| {
             let row = block.rows.get(at);
             let mut settle = |filter: &mut Self, query: usize, entries: &[Entry]| {
-                if filter.matches(problem, block.pair, query, entries, &mut matches) {
-                    return finish(query, &matches);
-                }
-                let [_, train] = entries[0];
-                let waiting = filter.waiting.entry((block.pair, train)).or_default();
-                follow_ups.awaited.extend(waiting.is_empty().then_some(train));
-                waiting.push((query, entries.into()));
+                let Some(count) = filter.count(problem, block.pair, query, entries) else {
+                    let [_, train] = entries[0];
+                    let waiting = filter.waiting.entry((block.pair, train)).or_default();
+                    follow_ups.awaited.extend(waiting.is_empty().then_some(train));
+                    return waiting.push((query, entries.into()));
+                };
+                let (train, metric) = (&problem.pairs[block.pair][1], problem.metric);
+                runs.add(
+                    query,
+                    entries[..count].iter().map(|&[key, row]| {
+                        let (image, row) = train.locate(row as usize);
+                        Match {
+                            query: query as u32,
+                            image: image as u32,
+                            train: row as u32,
+                            distance: metric.distance(key),
+                        }
+                    }),
+                );
             };
             match entries {
                 None => follow_ups.again.push(row as u32),
@@ -60,7 +73,7 @@ impl MatchFilter {
                 }
                 Some(entries) => settle(self, row, entries),
             }
-        }
+        });
         follow_ups
     }
 
@@ -77,40 +90,22 @@ impl MatchFilter {
         self.waiting.remove(&(pair, row as u32)).unwrap_or_default()
     }
 
-    /// Replaces `matches` with a query's. Returns false if its cross-check cannot be done yet.
-    fn matches(
-        &self,
-        problem: &Problem,
-        pair: usize,
-        query: usize,
-        entries: &[Entry],
-        matches: &mut Vec<Match>,
-    ) -> bool {
-        let (metric, query) = (problem.metric, query as u32);
-        let found = entries.iter().map(|&[key, train]| Match {
-            query,
-            image: 0,
-            train,
-            distance: metric.distance(key),
-        });
-        matches.clear();
-        matches.extend(found.filter(|found| {
-            problem.radius.is_none_or(|radius| metric.rank(found.distance) <= metric.rank(radius))
-        }));
+    /// How many of a query's entries are matches, or `None` if its cross-check cannot be done yet.
+    #[inline]
+    fn count(&self, problem: &Problem, pair: usize, query: usize, entries: &[Entry]) -> Option<usize> {
+        let (metric, mut count) = (problem.metric, entries.len());
+        let distance = |&[key, _]: &Entry| metric.distance(key);
+        if let Some(radius) = problem.radius {
+            count = entries.partition_point(|entry| metric.rank(distance(entry)) <= metric.rank(radius));
+        }
         if let Some(ratio) = problem.ratio {
-            let passes = matches!(matches[..], [best, second] if f64::from(best.distance) < ratio * f64::from(second.distance));
-            matches.truncate(passes.into());
+            count = matches!(&entries[..count], [best, second] if f64::from(distance(best)) < ratio * f64::from(distance(second))).into();
         }
-        if let Some(best) = matches.first().filter(|_| problem.cross_check) {
-            match self.best_queries.get(&pair).map_or(PENDING, |queries| queries[best.train as usize]) {
-                PENDING => return false,
-                other => matches.truncate((other == query).into()),
-            }
+        if problem.cross_check && count > 0 {
+            let best =
+                self.best_queries.get(&pair).map_or(PENDING, |queries| queries[entries[0][1] as usize]);
+            return (best != PENDING).then_some((best == query as u32).into());
         }
-        for found in matches {
-            let (image, row) = problem.pairs[pair][1].locate(found.train as usize);
-            (found.image, found.train) = (image as u32, row as u32);
-        }
-        true
+        Some(count)
     }
 }

@@ -21,7 +21,7 @@ pub(super) const MAX_LISTED: usize = 256;
 /// The quads in one running sum.
 const RUN_QUADS: usize = 64;
 /// The workgroup memory of the largest tile.
-const WIDE_TILE_BYTES: u32 = 26_240;
+const WIDE_TILE_BYTES: u32 = 30_336;
 
 /// The bundles of flags that an invocation of a sieve looks at in a round.
 pub(super) const LOOKS: usize = 8;
@@ -125,8 +125,7 @@ impl ScanOptions {
 
     /// Whether a scan reads norms that an earlier stage must find.
     pub fn needs_norms(self, scan: Scan) -> bool {
-        (self.screens || self.metric == Metric::Cosine)
-            && matches!(scan, Scan::Tiled(_) | Scan::Software { .. })
+        self.metric == Metric::Cosine && matches!(scan, Scan::Tiled(_) | Scan::Software { .. })
     }
 
     pub fn scan(self, context: &DeviceContext, scan: Scan) -> Result<Arc<Program>> {

@@ -1,8 +1,9 @@
 //! A search as a job. What the device finds for a block of queries can call for more work on them, so the search goes
 //! through a list of pending work, a plan at a time.
 
+use std::borrow::Cow;
 use std::collections::VecDeque;
-use std::ops::Range;
+
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
@@ -152,22 +153,13 @@ impl<'a> MatchOperation<'a> {
                 return Ok(());
             }
         };
-        // Runs of queries that follow each other, each with where its matches start.
-        let (mut runs, mut all, pair) = (Vec::<(Range<usize>, usize)>::new(), Vec::new(), queries.pair);
-        let FollowUps { again, awaited } =
-            filter.apply(&self.problem, &queries, &nearest, |query, matches| {
-                match runs.last_mut() {
-                    Some((last, _)) if last.end == query => last.end += 1,
-                    _ => runs.push((query..query + 1, all.len())),
-                }
-                all.extend_from_slice(matches);
-            });
-        self.found += all.len();
-        for (at, (run, start)) in runs.iter().enumerate() {
-            let end = runs.get(at + 1).map_or(all.len(), |(_, next)| *next);
-            results.output.add(pair, run.clone(), &all[*start..end]);
-            results.mark_finished(Block::rows(pair, run.clone()));
-        }
+        let (pair, mut called_for) = (queries.pair, FollowUps::default());
+        let (finished, count) = results.output.add(pair, self.problem.certain_matches(pair), |runs| {
+            called_for = filter.apply(&self.problem, &queries, &nearest, runs);
+        });
+        let FollowUps { again, awaited } = called_for;
+        self.found += count;
+        finished.into_iter().for_each(|rows| results.mark_finished(Block::rows(pair, rows)));
         if self.problem.cross_check
             && results.is_finished(&Block::rows(pair, 0..self.problem.pairs[pair][0].len()))
         {
@@ -236,12 +228,15 @@ impl<'a, T> Operation<'a, Found<T>> for MatchOperation<'a> {
     fn receive(&mut self, delivery: Delivery, bytes: &[u8], results: &mut Results<Found<T>>) -> Result<()> {
         let Progress { readbacks, incoming, candidates, .. } = &mut self.progress;
         let readback = &readbacks[&delivery.readback];
-        incoming.extend_from_slice(bytemuck::cast_slice(bytes));
-        if 4 * incoming.len() < readback.bytes {
-            return Ok(());
+        let mut words = Cow::Borrowed(bytemuck::cast_slice(bytes));
+        if bytes.len() < readback.bytes {
+            incoming.extend_from_slice(&words);
+            if 4 * incoming.len() < readback.bytes {
+                return Ok(());
+            }
+            words = std::mem::take(incoming).into();
         }
-        let (finding, queries) = (candidates.add(&self.problem, readback, incoming), readback.block.clone());
-        incoming.clear();
+        let (finding, queries) = (candidates.add(&self.problem, readback, &words), readback.block.clone());
         self.problem.check_count(|| self.found + candidates.count() / 2)?;
         finding.map_or(Ok(()), |finding| self.settle(queries, finding, results))
     }

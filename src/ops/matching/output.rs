@@ -15,20 +15,66 @@ pub(super) struct Found<T> {
     finish: fn(Vec<Matches>) -> T,
 }
 
+/// Adds queries to a pair's runs.
+pub(super) struct Runs<'f> {
+    all: &'f mut BTreeMap<(usize, usize), (usize, Vec<Match>)>,
+    pair: usize,
+    expected: usize,
+    /// The run that was last added to, which is out of the map meanwhile.
+    open: Option<(Range<usize>, Vec<Match>)>,
+    added: Vec<Range<usize>>,
+    count: usize,
+}
+
+impl Runs<'_> {
+    #[inline]
+    pub fn add(&mut self, query: usize, matches: impl ExactSizeIterator<Item = Match>) {
+        if self.open.as_ref().is_none_or(|(queries, _)| queries.end != query) {
+            self.open_at(query);
+        }
+        if let (Some((queries, run)), Some(added)) = (&mut self.open, self.added.last_mut()) {
+            (queries.end, added.end, self.count) = (query + 1, query + 1, self.count + matches.len());
+            run.extend(matches);
+        }
+    }
+
+    fn open_at(&mut self, query: usize) {
+        self.close();
+        let before = self.all.range((self.pair, 0)..(self.pair, query)).next_back();
+        let start = before.filter(|(_, (end, _))| *end == query).map_or(query, |(&(_, start), _)| start);
+        let mut run = self.all.remove(&(self.pair, start)).map(|(_, run)| run).unwrap_or_default();
+        if query == 0 {
+            // Without room, the run still grows as it must.
+            let _ = run.try_reserve_exact(self.expected);
+        }
+        self.open = Some((start..query, run));
+        self.added.push(query..query);
+    }
+
+    fn close(&mut self) {
+        if let Some((queries, run)) = self.open.take() {
+            self.all.insert((self.pair, queries.start), (queries.end, run));
+        }
+    }
+}
+
 impl<T> Found<T> {
     pub fn new(pairs: usize, finish: fn(Vec<Matches>) -> T) -> Self {
         Self { runs: BTreeMap::new(), pairs, finish }
     }
 
-    /// A run grows in place, which spares the result a copy.
-    pub fn add(&mut self, pair: usize, queries: Range<usize>, matches: &[Match]) {
-        match self.runs.range_mut((pair, 0)..(pair, queries.start)).next_back() {
-            Some((_, (end, run))) if *end == queries.start => {
-                *end = queries.end;
-                run.extend_from_slice(matches);
-            }
-            _ => drop(self.runs.insert((pair, queries.start), (queries.end, matches.to_vec()))),
-        }
+    /// Has `fill` add finished queries to a pair, and returns those with the number of their matches. The run that starts the pair gets
+    /// room for so many `expected` matches, which spares the result a copy.
+    pub fn add(
+        &mut self,
+        pair: usize,
+        expected: usize,
+        fill: impl FnOnce(&mut Runs),
+    ) -> (Vec<Range<usize>>, usize) {
+        let mut runs = Runs { all: &mut self.runs, pair, expected, open: None, added: Vec::new(), count: 0 };
+        fill(&mut runs);
+        runs.close();
+        (runs.added, runs.count)
     }
 
     fn matches_in(&self, Block { output: pair, rows, .. }: &Block) -> Matches {
@@ -55,7 +101,8 @@ impl<T> Output for Found<T> {
     const ELEMENT_BYTES: Option<usize> = None;
 
     fn write(&mut self, block: &Block, values: Strided) -> Result<()> {
-        self.add(block.output, block.rows.clone(), &Matches::from_bytes(values.bytes));
+        self.runs
+            .insert((block.output, block.rows.start), (block.rows.end, Matches::from_bytes(values.bytes).0));
         Ok(())
     }
 

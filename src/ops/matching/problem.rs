@@ -186,6 +186,14 @@ impl<'a> Problem<'a> {
         needed.min(self.sides(block)[1].len())
     }
 
+    /// How many matches a pair will have, if nothing filters them, or else 0.
+    pub fn certain_matches(&self, pair: usize) -> usize {
+        let [queries, train] = &self.pairs[pair];
+        let is_filtered =
+            self.radius.is_some() || self.ratio.is_some() || self.cross_check || self.mask.is_some();
+        if is_filtered { 0 } else { queries.len().saturating_mul(self.k.unwrap_or(1).min(train.len())) }
+    }
+
     /// Whether the mask lets a query of a block meet each of some rows.
     pub fn allows(&self, block: &Queries, query: usize, rows: Range<usize>) -> impl Iterator<Item = bool> {
         let mask = self.mask.as_ref().map(Data::on_host);
