@@ -67,6 +67,22 @@ fn every_kind_of_sample_is_convolved_with_its_tail() {
 }
 
 #[test]
+fn a_long_response_gets_long_partitions_unless_the_blocks_are_short() {
+    let (response, mut signal) = (decaying(20_000, 1), decaying(900, 2));
+    let folder =
+        Folder::new().with("in.wav", floats(&signal, 2, 44_100)).with("ir.wav", floats(&response, 1, 44_100));
+    signal.resize(2 * (900 + 19_999), 0.0);
+    let exact = convolved(&signal, 2, &response, 1);
+    for (option, is_long) in
+        [("", true), ("--block 5000", true), ("--block 1000", false), ("--block 1024", true)]
+    {
+        folder.succeed(&format!("filter in.wav --convolve ir.wav {option} -o out.wav --report r.json"));
+        assert_filtered(&result(&folder), &exact);
+        assert_eq!(folder.json("r.json")["kernels"].to_string().contains("split_nodes"), is_long, "{option}");
+    }
+}
+
+#[test]
 fn sections_come_from_text_and_the_report_covers_every_block() {
     let (signal, row) = (decaying(5000, 2), NOTCH[0].map(|coefficient| coefficient.to_string()).join(" "));
     // As it comes out of a pipe, with no size for its samples.

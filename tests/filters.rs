@@ -3,7 +3,7 @@
 use crate::common::audio::{
     HIGH_PASS, LOW_PASS, NOTCH, assert_filtered, cascaded, cascaded_exactly, convolved, decaying, noise,
 };
-use crate::common::{assert_refused, engine};
+use crate::common::{assert_refused, engine, engine_with_slices_of};
 use gpuslice::{Engine, Fault, Instance, Procedure};
 
 /// Filters a signal in blocks of the given numbers of samples, over and over, with several calls in flight.
@@ -78,10 +78,14 @@ fn any_channels_any_response_and_any_run_of_block_lengths_work_on_each_device() 
             let run = |procedure: gpuslice::Result<Procedure>| {
                 filter(&mut engine.instantiate(&procedure.unwrap()).unwrap(), &signal, &blocks, drop)
             };
-            assert_filtered(
-                &run(Procedure::fir(&response, response_channels, channels)),
-                &convolved(&signal, channels, &response, response_channels),
-            );
+            let exact = convolved(&signal, channels, &response, response_channels);
+            assert_filtered(&run(Procedure::fir(&response, response_channels, channels)), &exact);
+            for block in [0, 3000] {
+                assert_filtered(
+                    &run(Procedure::fir_in_blocks(&response, response_channels, channels, block)),
+                    &exact,
+                );
+            }
             assert_filtered(
                 &run(Procedure::biquads(&sections, channels)),
                 &cascaded(&signal, channels, &sections),
@@ -115,6 +119,73 @@ fn a_response_of_ten_seconds_comes_out_whole() {
     assert_filtered(&filter(&mut instance, &impulse, &[100_000], drop), &exact);
 }
 
+/// The signal is silent but for a few frames, so that float64 can give every sample of the output.
+#[test]
+fn long_blocks_are_within_90_db_for_every_length_of_partition_on_each_device() {
+    for (taps, block) in
+        [(9000, 4096), (48_000, 1 << 16), (480_000, 1 << 17), (1 << 21, 1 << 20), (70_000, 1024)]
+    {
+        let (response, frames) = (decaying(taps, 1), taps + taps / 2);
+        let (mut signal, mut exact, mut rng) =
+            (vec![0.0; frames], vec![0.0; frames], fastrand::Rng::with_seed(1));
+        for (at, sample) in
+            std::iter::once(0).chain(std::iter::repeat_with(|| rng.usize(..frames))).zip(noise(16, 2))
+        {
+            signal[at] += sample;
+            exact[at..]
+                .iter_mut()
+                .zip(&response)
+                .for_each(|(sum, &tap)| *sum += f64::from(sample) * f64::from(tap));
+        }
+        let fir = Procedure::fir_in_blocks(&response, 1, 1, block).unwrap();
+        for engine in engines() {
+            let output =
+                filter(&mut engine.instantiate(&fir).unwrap(), &signal, &[block, 7, 2 * block], drop);
+            println!("{taps} taps in blocks of {block}: {:.1} dB", assert_filtered(&output, &exact));
+        }
+    }
+}
+
+#[test]
+fn long_blocks_of_noise_have_the_same_bits_however_they_are_sliced_or_recovered() {
+    let (signal, response) = (noise(2 * 40_000, 6), decaying(10_000, 2));
+    let fir = Procedure::fir_in_blocks(&response, 2, 2, 8192).unwrap();
+    let whole = filter(&mut engine().instantiate(&fir).unwrap(), &signal, &[2 * 8192], drop);
+    assert_filtered(&whole, &convolved(&signal, 2, &response, 2));
+    let engine = engine_with_slices_of(0.2);
+    for fault in [Fault::DeviceLoss, Fault::CutSlice] {
+        let (mut instance, mut output, mut recoveries) = (engine.instantiate(&fir).unwrap(), Vec::new(), 0);
+        for (at, block) in signal.chunks(2 * 8192).enumerate() {
+            if at == 2 {
+                engine.inject(fault, 2);
+            }
+            let call = instance.call().input("input", block).spawn().unwrap();
+            let control = call.control();
+            output.extend(call.wait().unwrap().take::<f32>("output").unwrap());
+            recoveries += control.report().recoveries;
+        }
+        assert!(output == whole && recoveries > 0, "{fault:?}");
+    }
+}
+
+/// Each channel keeps 2 MiB of spectra, so the last one goes past the 128 MiB that a binding may hold.
+#[test]
+fn long_blocks_may_have_more_state_than_a_binding_holds() {
+    const CHANNELS: usize = 65;
+    let signal = noise(1500 * CHANNELS, 4);
+    for response_channels in [1, CHANNELS] {
+        let response = noise(5 * response_channels, 5);
+        let fir = Procedure::fir_in_blocks(&response, response_channels, CHANNELS, usize::MAX).unwrap();
+        let exact = convolved(&signal, CHANNELS, &response, response_channels);
+        for engine in engines() {
+            assert_filtered(
+                &filter(&mut engine.instantiate(&fir).unwrap(), &signal, &[800 * CHANNELS], drop),
+                &exact,
+            );
+        }
+    }
+}
+
 #[test]
 fn a_gain_that_f32_cannot_hold_in_the_first_section_is_spread() {
     let mut sections = [LOW_PASS, LOW_PASS, LOW_PASS].concat();
@@ -133,7 +204,10 @@ fn a_gain_that_f32_cannot_hold_in_the_first_section_is_spread() {
 #[test]
 fn switching_state_away_and_back_continues_exactly_and_on_another_device_closely() {
     let (signal, response) = (noise(2 * 5000, 4), decaying(3000, 2));
-    for procedure in [Procedure::fir(&response, 2, 2).unwrap(), Procedure::biquads(&LOW_PASS, 2).unwrap()] {
+    let in_blocks = Procedure::fir_in_blocks(&response, 2, 2, 1024);
+    for procedure in
+        [Procedure::fir(&response, 2, 2), in_blocks, Procedure::biquads(&LOW_PASS, 2)].map(Result::unwrap)
+    {
         let mut instance = engine().instantiate(&procedure).unwrap();
         let whole = filter(&mut instance, &signal, &[2 * 300], drop);
         instance.reset().unwrap();
@@ -157,6 +231,7 @@ fn bad_filters_are_refused_with_the_cause() {
     assert_refused(Procedure::fir(&[1.0; 6], 2, 3), "2 channels and the signal 3");
     assert_refused(Procedure::fir(&[1.0, 1.0, 1.0, f32::NAN], 2, 2), "frame 1 of the response is NaN");
     assert_refused(Procedure::fir(&[1.0], 1, 0), "channels, not 0");
+    assert_refused(Procedure::fir_in_blocks(&[], 1, 1, 4096), "1 to 2097152 frames, not 0");
     assert_refused(Procedure::biquads(&[], 1), "sections, not 0");
     assert_refused(
         Procedure::biquads(&[NOTCH[0], [1.0, 0.0, 0.0, 1.0, -2.0, 1.01]], 1),

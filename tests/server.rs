@@ -145,12 +145,14 @@ fn filters_keep_their_state_across_a_loss_and_a_switch() {
     let (client, response, signal) = (served.client(), decaying(3000, 1), noise(2 * 256 * 24, 1));
     for (procedure, exact) in [
         (Procedure::fir(&response, 1, 2), convolved(&signal, 2, &response, 1)),
+        (Procedure::fir_in_blocks(&response, 1, 2, 1024), convolved(&signal, 2, &response, 1)),
         (Procedure::biquads(&NOTCH, 2), cascaded(&signal, 2, &NOTCH)),
     ] {
         let (mut instance, mut calls) = (client.instantiate(&procedure.unwrap()).unwrap(), Vec::new());
         for (at, block) in signal.chunks(2 * 256).enumerate() {
             if at == 8 {
                 let saved = instance.save().unwrap();
+                assert!(format!("{saved:?}").contains(&format!("`{}`", instance.procedure().id())));
                 instance.reset().and_then(|()| instance.call().input("input", &[9.0_f32; 2]).run()).unwrap();
                 instance.restore(&saved).unwrap();
                 own.inject(Fault::DeviceLoss, 6);

@@ -16,10 +16,11 @@ use std::path::Path;
 pub(crate) use subgroups::simulate_subgroups;
 
 /// Each shader with an entry point, and how the names of its kernels start.
-const PLAIN: [(&str, &str); 20] = [
+const PLAIN: [(&str, &str); 21] = [
     ("burn", "burn"),
     ("common/loops", "body"),
     ("dsp/biquads", "biquads"),
+    ("dsp/block_fir", "split_nodes"),
     ("dsp/extended", "extended_biquads"),
     ("dsp/fir", "synthesise"),
     ("matching/flag", "match_flag"),

@@ -22,6 +22,7 @@ pub(super) fn built_in(device: &DeviceInfo) -> Vec<Arc<Program>> {
 
     for filter in [
         include_str!("../../shaders/dsp/fir.wgsl"),
+        include_str!("../../shaders/dsp/block_fir.wgsl"),
         include_str!("../../shaders/dsp/extended.wgsl"),
         include_str!("../../shaders/dsp/biquads.wgsl"),
     ] {

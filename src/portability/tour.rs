@@ -61,12 +61,14 @@ impl Tour {
         Ok(())
     }
 
-    /// Both filters delay by a frame.
+    /// All these filters delay by a frame.
     fn filters(&mut self) -> Result<()> {
         let signal = integers(1, 700).into_values();
-        for delay in
-            [Procedure::fir(&[0.0, 1.0], 1, 1)?, Procedure::biquads(&[[0.0, 1.0, 0.0, 1.0, 0.0, 0.0]], 1)?]
-        {
+        for delay in [
+            Procedure::fir(&[0.0, 1.0], 1, 1)?,
+            Procedure::fir_in_blocks(&[0.0, 1.0], 1, 1, 1024)?,
+            Procedure::biquads(&[[0.0, 1.0, 0.0, 1.0, 0.0, 0.0]], 1)?,
+        ] {
             let (mut instance, mut heard) = (self.engine.instantiate(&delay)?, Vec::new());
             for block in signal.chunks(600) {
                 heard.extend(

@@ -120,6 +120,8 @@ pub(crate) enum Request {
         #[serde(default = "one")]
         response_channels: usize,
         channels: usize,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        block: Option<usize>,
     },
     Biquads {
         handle: u64,

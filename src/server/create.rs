@@ -93,11 +93,16 @@ pub(super) fn make(request: Request, mut from: Operands) -> Result<()> {
             )
         }
         Request::Procedure(request) => register(handle, procedure(*request, &engine, &mut from)?, from),
-        Request::Fir { response, response_channels, channels, .. } => {
+        Request::Fir { response, response_channels, channels, block, .. } => {
             let response = from.array(response)?.values()?;
-            let bytes = most_fir_bytes(response.len() / response_channels.max(1), channels.min(1 << 16));
+            let bytes =
+                most_fir_bytes(response.len() / response_channels.max(1), channels.min(1 << 16), block);
             drop(from.session.quota.charge("the filter", bytes)?);
-            built_in(handle, Procedure::fir(response, response_channels, channels)?, from)
+            let filter = match block {
+                Some(block) => Procedure::fir_in_blocks(response, response_channels, channels, block),
+                None => Procedure::fir(response, response_channels, channels),
+            };
+            built_in(handle, filter?, from)
         }
         Request::Biquads { sections, channels, .. } => {
             built_in(handle, Procedure::biquads(from.array(sections)?.values()?, channels)?, from)

@@ -4,13 +4,13 @@ use std::collections::VecDeque;
 use std::path::{Path, PathBuf};
 
 use gpuslice::Procedure;
-use gpuslice::formats::{Array, Reader, WavReader, WavWriter, read_text, wav_header};
+use gpuslice::formats::{Array, WavReader, WavWriter, read_text, wav_header};
 
 use crate::failure::{Failure, Outcome, print};
 use crate::files::{Files, TextOptions, is_standard_output};
 use crate::session::{Amount, Common, Session, count_non_finite};
 
-/// The samples in a block, unless the caller says, and the most that are sent to the device at once.
+/// The samples in a block, unless the caller says or a response is long, and the most that are sent to the device at once.
 const DEFAULT_SAMPLES: usize = 1 << 17;
 const MAX_SAMPLES: usize = 1 << 22;
 /// Blocks that are started before the first is waited for.
@@ -46,6 +46,14 @@ impl Arguments {
         let inputs = [&self.input].into_iter().chain(&self.convolve).chain(&self.sos).cloned().collect();
         Files { inputs, outputs: vec![self.output.clone()], in_place: false }
     }
+
+    /// The frames in a block for a procedure of so many channels. By default it is a power of two, which a convolution divides
+    /// into whole partitions, and grows with the `taps` of a response.
+    fn block(&self, paths: usize, taps: usize) -> usize {
+        let most = (MAX_SAMPLES / paths).max(1);
+        let default = 1 << (DEFAULT_SAMPLES / paths).max(taps / 2).clamp(1, most).ilog2();
+        self.block.map_or(default, usize::from).min(most)
+    }
 }
 
 /// A procedure, and how the file's channels reach it.
@@ -56,6 +64,8 @@ struct Filter {
     /// Each of the input's channels goes through this many of the procedure's. If that is more than one, those are the
     /// output's channels, and each is the sum over the input's.
     spread: usize,
+    /// The frames in a block.
+    block: usize,
 }
 
 pub fn run(arguments: &Arguments, session: &Session) -> Outcome {
@@ -63,18 +73,15 @@ pub fn run(arguments: &Arguments, session: &Session) -> Outcome {
         return Err(Failure::input("filter does not take --checkpoint"));
     }
     let mut input = WavReader::open(&arguments.input)?;
-    let Filter { procedure, tail, spread } = match (&arguments.convolve, &arguments.sos) {
-        (Some(path), _) => convolution(path, &input, &arguments.input)?,
-        (_, path) => {
-            cascade(path.as_deref().unwrap_or(Path::new("")), arguments.text.reader(), input.channels())?
-        }
+    let Filter { procedure, tail, spread, block } = match (&arguments.convolve, &arguments.sos) {
+        (Some(path), _) => convolution(path, &input, arguments)?,
+        (_, path) => cascade(path.as_deref().unwrap_or(Path::new("")), arguments, input.channels())?,
     };
     let (paths, channels) = (input.channels() * spread, if spread > 1 { spread } else { input.channels() });
     let frames = if input.frames() == 0 { 0 } else { input.frames() + tail };
     let to_file = !is_standard_output(&arguments.output);
     let mut file =
         to_file.then(|| WavWriter::new(&arguments.output, input.rate(), channels, frames)).transpose()?;
-    let block = arguments.block.map_or(DEFAULT_SAMPLES / paths, usize::from).clamp(1, MAX_SAMPLES / paths);
 
     let mut instance = session.engine()?.instantiate(&procedure)?;
     if !to_file {
@@ -112,10 +119,10 @@ pub fn run(arguments: &Arguments, session: &Session) -> Outcome {
     Ok(())
 }
 
-fn convolution(path: &Path, input: &WavReader, input_path: &Path) -> Outcome<Filter> {
+fn convolution(path: &Path, input: &WavReader, arguments: &Arguments) -> Outcome<Filter> {
     let mut response = WavReader::open(path)?;
     if response.rate() != input.rate() {
-        let [own, other] = [(path, &response), (input_path, input)]
+        let [own, other] = [(path, &response), (&*arguments.input, input)]
             .map(|(path, file)| format!("{} is at {} Hz", path.display(), file.rate()));
         return Err(Failure::input(format!("{own} and {other}: the sample rates must be equal"))
             .with_hint(Some("resample one of them")));
@@ -127,13 +134,15 @@ fn convolution(path: &Path, input: &WavReader, input_path: &Path) -> Outcome<Fil
         _ => 1,
     };
     let taps = response.read(response.frames())?;
-    let procedure = Procedure::fir(&taps, response.channels(), input.channels() * spread);
+    let paths = input.channels() * spread;
+    let block = arguments.block(paths, response.frames());
+    let procedure = Procedure::fir_in_blocks(&taps, response.channels(), paths, block);
     let procedure = procedure.map_err(|error| Failure::from(error).about(path.display()))?;
-    Ok(Filter { procedure, tail: response.frames() - 1, spread })
+    Ok(Filter { procedure, tail: response.frames() - 1, spread, block })
 }
 
-fn cascade(path: &Path, reader: Reader, channels: usize) -> Outcome<Filter> {
-    let Array { shape, values, column_names, .. } = reader.array::<f64>(path)?;
+fn cascade(path: &Path, arguments: &Arguments, channels: usize) -> Outcome<Filter> {
+    let Array { shape, values, column_names, .. } = arguments.text.reader().array::<f64>(path)?;
     let plain = |name: &String| name.to_lowercase().replace(|c: char| !c.is_alphanumeric(), "");
     let mut names: Vec<_> =
         column_names.iter().map(|name| plain(name).replace("num", "b").replace("den", "a")).collect();
@@ -142,7 +151,8 @@ fn cascade(path: &Path, reader: Reader, channels: usize) -> Outcome<Filter> {
     }
     let procedure =
         sections(&shape, &values, &names).and_then(|rows| Ok(Procedure::biquads(&rows, channels)?));
-    Ok(Filter { procedure: procedure.map_err(|failure| failure.about(path.display()))?, tail: 0, spread: 1 })
+    let procedure = procedure.map_err(|failure| failure.about(path.display()))?;
+    Ok(Filter { procedure, tail: 0, spread: 1, block: arguments.block(channels, 0) })
 }
 
 /// The coefficients in a title or a comment that lists them, however it separates them.

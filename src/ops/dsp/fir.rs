@@ -9,13 +9,13 @@ use crate::util::{pieces, zeroed};
 use crate::{Error, Kernel, Procedure, Result, Stage, Twin};
 
 /// Over 10 s at 192 kHz.
-const MAX_TAPS: usize = 1 << 21;
+pub(super) const MAX_TAPS: usize = 1 << 21;
 /// A call is done in parts of this many frames, as the spectra of one are all kept at once.
 const PART: usize = 32 * SIZE;
 /// Up to this many frames, a second dispatch would cost more than it gains.
 const SHORT: usize = SIZE;
 /// The spectra of a group of channels fit one binding on any device. A saved state has an array for each group.
-const GROUP_BYTES: usize = 128 << 20;
+pub(super) const GROUP_BYTES: usize = 128 << 20;
 
 static KERNEL: LazyLock<Result<Kernel>> =
     LazyLock::new(|| Kernel::built_in("fir.wgsl", include_str!("../../../shaders/dsp/fir.wgsl")));
@@ -75,7 +75,8 @@ impl Procedure {
     /// The built-in type `fir`, which convolves each of `channels` with a response, with no delay.
     ///
     /// The response has up to 2^21 frames of `response_channels` samples: one for all channels, or one for each.
-    /// The input is called `input` and the output `output`, and channels are interleaved in all three.
+    /// The input is called `input` and the output `output`, and channels are interleaved in all three. It is made for
+    /// the short calls of a live stream, and [`fir_in_blocks`](Self::fir_in_blocks) is faster for long ones.
     ///
     /// ```
     /// use gpuslice::{Engine, Procedure};
@@ -120,19 +121,19 @@ impl Procedure {
             .constant("twiddles", TWIDDLES.map(|twiddle| twiddle.map(|part| part as f32)).into())
             .set("shape", [channels, partitions, response_stride * SIZE / 2, shape.slots])
             .twin(move |arrays, start| twin(shape, arrays, start))
-            .made_from(Filter::Fir { response: response.into(), response_channels, channels }))
+            .made_from(Filter::Fir { response: response.into(), response_channels, channels, block: None }))
     }
 }
 
 /// At least the bytes of such a filter's state and constants, for one who must know before it is made.
 #[cfg(feature = "server")]
-pub(crate) fn most_fir_bytes(taps: usize, channels: usize) -> u64 {
+pub(super) fn most_bytes(taps: usize, channels: usize) -> u64 {
     let slots = (taps.min(MAX_TAPS).div_ceil(SIZE) + PART / SIZE).next_power_of_two();
     (((2 * slots + 1) * SIZE * size_of::<[f32; 2]>()) as u64).saturating_mul(channels as u64 + 1)
 }
 
 /// Returns the response's frames.
-fn check(response: &[f32], response_channels: usize, channels: usize) -> Result<usize> {
+pub(super) fn check(response: &[f32], response_channels: usize, channels: usize) -> Result<usize> {
     let taps = response.len() / response_channels.max(1);
     let cause = match response.iter().position(|tap| !tap.is_finite()) {
         _ if response_channels != 1 && response_channels != channels => {

@@ -2,12 +2,13 @@
 //! `f32` for each channel in a frame.
 
 mod biquads;
+mod block_fir;
 mod fft;
 mod fir;
 
 pub(in crate::ops) use biquads::added_array;
 #[cfg(feature = "server")]
-pub(crate) use fir::most_fir_bytes;
+pub(crate) use block_fir::most_fir_bytes;
 
 use crate::{Error, Procedure, Result};
 

@@ -24,7 +24,7 @@ pub enum Needs {
 /// Says whether the result is right.
 type Check = fn(&mut Rig) -> Outcome<bool>;
 
-pub const CHECKS: [(&str, Needs, Check); 14] = [
+pub const CHECKS: [(&str, Needs, Check); 15] = [
     ("transfers", Needs::Gpu, transfers),
     ("matmul", Needs::Nothing, |rig| square(rig, Precision::F32)),
     ("matmul f16", Needs::Nothing, |rig| square(rig, Precision::F16)),
@@ -33,6 +33,7 @@ pub const CHECKS: [(&str, Needs, Check); 14] = [
     ("match hamming", Needs::Nothing, |rig| search(rig, Metric::Hamming, WIDTH as f32)),
     ("spmv", Needs::Nothing, sparse),
     ("fir", Needs::Nothing, |rig| delay(rig, &Procedure::fir(&[0.0, 1.0], 1, 1)?)),
+    ("fir in blocks", Needs::Nothing, |rig| delay(rig, &Procedure::fir_in_blocks(&[0.0, 1.0], 1, 1, 1024)?)),
     ("biquads", Needs::Nothing, |rig| delay(rig, &Procedure::biquads(&[[0.0, 1.0, 0.0, 1.0, 0.0, 0.0]], 1)?)),
     ("own kernel", Needs::Gpu, own_kernel),
     ("slicing", Needs::Slices, slicing),

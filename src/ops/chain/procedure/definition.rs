@@ -26,7 +26,7 @@ pub(super) enum Role {
 /// What a built-in type was made from, which is all that a server needs.
 #[cfg_attr(not(feature = "server"), expect(dead_code))]
 pub(crate) enum Filter {
-    Fir { response: Vec<f32>, response_channels: usize, channels: usize },
+    Fir { response: Vec<f32>, response_channels: usize, channels: usize, block: Option<usize> },
     Biquads { sections: Vec<[f64; 6]>, channels: usize },
 }
 

@@ -51,9 +51,13 @@ impl Procedure {
     pub(super) fn instantiate_on(&self, client: &Client) -> Result<Arc<Resident>> {
         let (mut payload, stages) = (Payload::default(), self.stages_of(1));
         let mut request = match self.filter.as_deref() {
-            Some(&Filter::Fir { ref response, response_channels, channels }) => {
-                Request::Fir { handle: 0, response: payload.add("", response), response_channels, channels }
-            }
+            Some(&Filter::Fir { ref response, response_channels, channels, block }) => Request::Fir {
+                handle: 0,
+                response: payload.add("", response),
+                response_channels,
+                channels,
+                block,
+            },
             Some(&Filter::Biquads { ref sections, channels }) => {
                 Request::Biquads { handle: 0, sections: payload.add("", sections), channels }
             }
