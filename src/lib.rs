@@ -46,6 +46,7 @@ mod compose;
 mod cpu;
 mod data;
 mod device;
+mod disk_cache;
 mod engine;
 mod error;
 mod fault;

@@ -3,8 +3,8 @@
 use std::collections::HashMap;
 use std::path::Path;
 
-const LAYERS: &str = "out_of_bounds error util memo fault checkpoint texture device kernel splitter plan data monitor cpu channel protocol client \
-                      scheduler gpu engine job ops formats compose stream server wgpu30";
+const LAYERS: &str = "out_of_bounds error util memo fault checkpoint texture device kernel disk_cache splitter plan data monitor cpu channel \
+                      protocol client scheduler gpu engine job ops formats compose stream server wgpu30";
 
 fn words(text: &str) -> impl Iterator<Item = &str> {
     text.split(|letter: char| !letter.is_alphanumeric() && letter != '_').filter(|word| !word.is_empty())

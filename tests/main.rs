@@ -20,6 +20,7 @@ mod common;
 mod compatibility;
 mod cooperative;
 mod crashes;
+mod disk_cache;
 mod durable_buffers;
 mod embedded;
 mod embedded_objects;

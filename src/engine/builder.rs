@@ -7,6 +7,7 @@ use super::devices::{DeviceEntry, Devices, Processor};
 use super::handle::Engine;
 use crate::channel::{Event, Inbox, InboxReceiver, WorkerThread};
 use crate::cpu::Cpu;
+use crate::disk_cache::{DiskCache, default_folder};
 use crate::gpu::{self, Gpu};
 use crate::kernel::Loops;
 use crate::monitor::{Monitor, Recorder};
@@ -98,6 +99,9 @@ impl EngineBuilder {
     }
 
     /// Whether to try kernels that give the same bits, and remember the fastest on disk. The default is true.
+    ///
+    /// This is the switch for the whole disk cache, which also keeps the compiled code of built-in kernels and the checks that they
+    /// have passed.
     pub fn tuning(self, tuning: bool) -> Self {
         Self { no_tuning: !tuning, ..self }
     }
@@ -194,7 +198,7 @@ impl EngineBuilder {
     /// Starts a GPU's scheduler.
     fn start(
         &self,
-        gpu: Gpu,
+        mut gpu: Gpu,
         (inbox, events): (Inbox, InboxReceiver),
         place: usize,
         (recorder, copier): (&Arc<Recorder>, &WorkerThread),
@@ -210,8 +214,13 @@ impl EngineBuilder {
         let monitor = Arc::new(Monitor::new(place, recorder, Some(memory_limit), info.budget_bytes));
         let scheduler = inbox.clone();
         let release = move |resident| scheduler.send(Event::Release { resident });
-        let tuning = if self.no_tuning || cfg!(test) { Tuning::default() } else { Tuning::of(&info) };
-        let validation = KernelValidation::new(self.optional.unwrap_or_else(Optional::from_env));
+        let mut tuning = Tuning::default();
+        if !self.no_tuning && !cfg!(test) {
+            gpu.disk_cache = DiskCache::new(default_folder(), &info, crate::gpu::compiler_id());
+            tuning = Tuning::of(&info, gpu.disk_cache.clone());
+        }
+        let validation = KernelValidation::new(self.optional.unwrap_or_else(Optional::from_env))
+            .remembered_in(gpu.disk_cache.clone());
         let mut context = DeviceContext::new(info.clone(), memory_limit, release).with(validation, tuning);
         context.loops = if self.no_split {
             Loops::RunWhole
@@ -232,9 +241,13 @@ impl EngineBuilder {
             cleanup: copier.clone(),
             spare_host_memory: context.spare_host_memory.clone(),
         };
-        let closed = gpu.closed.clone();
+        let (closed, disk_cache) = (gpu.closed.clone(), gpu.disk_cache.clone());
         let shared = SharedScheduler::start(Scheduler::new(gpu, settings), events)?;
-        Ok(DeviceEntry::new(info, monitor, Processor::Gpu { context, inbox, shared, paced, closed }))
+        Ok(DeviceEntry::new(
+            info,
+            monitor,
+            Processor::Gpu { context, inbox, shared, paced, closed, disk_cache },
+        ))
     }
 
     fn finish(

@@ -10,6 +10,7 @@ use rustc_hash::FxHashMap;
 use super::balance::Account;
 use crate::channel::{Event, Inbox, Status, WeakWorkerThread, WorkerThread};
 use crate::cpu::Cpu;
+use crate::disk_cache::DiskCache;
 use crate::gpu::{DeviceClosed, Gpu};
 use crate::monitor::{Monitor, Recorder};
 use crate::plan::DeviceContext;
@@ -36,6 +37,7 @@ pub(crate) enum Processor {
         shared: Arc<SharedScheduler<Gpu>>,
         paced: bool,
         closed: DeviceClosed,
+        disk_cache: DiskCache,
     },
     Cpu(Cpu),
     #[cfg(feature = "server")]
@@ -173,6 +175,11 @@ impl Devices {
 
     fn wait_for_devices(&self, deadline: Instant) {
         self.gpus().for_each(|(_, closed)| closed.wait(deadline));
+        for entry in &self.entries {
+            if let Processor::Gpu { disk_cache, .. } = &entry.processor {
+                disk_cache.finish(deadline);
+            }
+        }
     }
 
     /// Has each device close once it has no job left. Waits for all but the detached jobs that go on, and if there

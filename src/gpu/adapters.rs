@@ -19,8 +19,9 @@ const NAMED_FEATURES: [Features; FEATURES.len()] = [
     Features::EXPERIMENTAL_COOPERATIVE_MATRIX,
 ];
 
-/// The optional features that a compute kernel can use.
+/// The optional features that a compute kernel can use, and those that serve to time it and to compile it.
 const WANTED: Features = Features::TIMESTAMP_QUERY
+    .union(Features::PIPELINE_CACHE)
     .union(Features::SUBGROUP)
     .union(Features::SUBGROUP_BARRIER)
     .union(Features::SHADER_F16)
@@ -67,6 +68,11 @@ pub(super) fn demands(adapter: &wgpu::Adapter, baseline: bool) -> (Features, wgp
         }
         (features, adapter.limits())
     }
+}
+
+/// Tells this build of wgpu, and of the naga in it, from others.
+pub(crate) fn compiler_id() -> std::any::TypeId {
+    std::any::TypeId::of::<(wgpu::Device, naga::Module)>()
 }
 
 pub(crate) fn list() -> Vec<DeviceInfo> {

@@ -14,6 +14,7 @@ mod lent;
 mod memory;
 mod nvidia;
 mod object;
+mod pipeline_cache;
 mod pipelines;
 mod queue;
 mod record;
@@ -29,7 +30,7 @@ use std::sync::{Arc, Mutex};
 use std::task::Poll;
 use std::time::{Duration, Instant};
 
-pub(crate) use adapters::list;
+pub(crate) use adapters::{compiler_id, list};
 use context::Context;
 pub(crate) use guard::DeviceClosed;
 use guard::DeviceGuard;
@@ -45,6 +46,7 @@ use staging::Outgoing;
 pub(crate) use texture::Texture;
 
 use crate::channel::{Event, Inbox};
+use crate::disk_cache::DiskCache;
 use crate::kernel::Program;
 use crate::plan::Resource;
 use crate::scheduler::{Device, Receipt, Span};
@@ -112,6 +114,7 @@ fn open_own(
 pub(crate) struct Gpu {
     pub info: DeviceInfo,
     pub closed: DeviceClosed,
+    pub disk_cache: DiskCache,
     lending: Arc<Mutex<Lending>>,
     origin: Origin,
     memory_limit: Option<u64>,
@@ -135,6 +138,7 @@ impl Gpu {
         Ok(Self {
             info,
             closed,
+            disk_cache: DiskCache::default(),
             lending: Arc::default(),
             origin,
             memory_limit,
@@ -154,8 +158,18 @@ impl Gpu {
     ) -> Result<Self> {
         let (info, origin) = (lent.describe()?, Origin::Lent(Some(lent)));
         let ((guard, closed), epoch) = (DeviceGuard::new(), Instant::now());
-        let mut gpu =
-            Self { info, closed, lending, origin, memory_limit, session: None, inbox, epoch, guard };
+        let mut gpu = Self {
+            info,
+            closed,
+            disk_cache: DiskCache::default(),
+            lending,
+            origin,
+            memory_limit,
+            session: None,
+            inbox,
+            epoch,
+            guard,
+        };
         gpu.session()?;
         Ok(gpu)
     }
@@ -271,9 +285,11 @@ impl Device for Gpu {
     fn compile(&mut self, program: &Arc<Program>) -> Poll<Result<()>> {
         let layouts =
             program.app_groups.iter().map(|(group, _)| self.import(group.layout)).collect::<Result<_>>()?;
-        let inbox = self.inbox.clone();
+        let (inbox, disk) = (self.inbox.clone(), self.disk_cache.clone());
         let session = self.session()?;
-        session.pipelines.compile(&session.context, program, layouts, move || inbox.send(Event::Wake))
+        session
+            .pipelines
+            .compile((&session.context, &disk), program, layouts, move || inbox.send(Event::Wake))
     }
 
     fn bind(

@@ -4,11 +4,14 @@ use std::collections::HashMap;
 
 use std::sync::{Arc, OnceLock, Weak};
 use std::task::Poll;
+use std::time::Instant;
 
 use super::bindings;
 use super::context::Context;
 use super::holders::DeviceUser;
 use super::object::Object;
+use super::pipeline_cache::PipelineCache;
+use crate::disk_cache::DiskCache;
 use crate::kernel::{Program, compiler_thread};
 use crate::plan::Resource;
 use crate::scheduler::Span;
@@ -38,7 +41,7 @@ impl Pipelines {
     /// Compiles on a thread of its own, which calls `wake` at the end. `layouts` are those of the application's groups.
     pub fn compile(
         &mut self,
-        context: &Context,
+        (context, disk): (&Context, &DiskCache),
         program: &Arc<Program>,
         layouts: Vec<Object>,
         wake: impl FnOnce() + Send + 'static,
@@ -53,11 +56,10 @@ impl Pipelines {
         let work = {
             let (holder, program, slot) =
                 (DeviceUser::new(context, None), Arc::clone(program), Arc::clone(&slot));
+            let disk = disk.clone();
             move || {
-                let context = &holder.context;
-                let build = std::panic::AssertUnwindSafe(|| {
-                    context.scoped(|| build(&context.device, &program, &layouts))
-                });
+                let build =
+                    std::panic::AssertUnwindSafe(|| compile(&holder.context, &disk, &program, &layouts));
                 let built =
                     std::panic::catch_unwind(build).unwrap_or_else(|_| Err(Error::internal("it panicked")));
                 let _ = slot.set(built.map_err(|error| match error.kind() {
@@ -126,10 +128,27 @@ fn refusal(program: &Program, report: &str) -> Error {
         .about(format_args!("the driver's compiler refused kernel {}", program.name))
 }
 
-fn build(device: &wgpu::Device, program: &Program, lent: &[Object]) -> Compiled {
-    let label = Some(program.name.as_str());
+fn compile(context: &Context, disk: &DiskCache, program: &Program, lent: &[Object]) -> Result<Compiled> {
+    let (started, cache) = (Instant::now(), PipelineCache::open(context, disk, program));
+    if cache.as_ref().is_some_and(PipelineCache::was_stored) {
+        log::debug!("{}: read its pipeline from the disk cache in {:.1?}", program.name, started.elapsed());
+    }
+    let compiled =
+        context.scoped(|| build(&context.device, program, lent, cache.as_ref().map(|own| &own.cache)))?;
+    cache.into_iter().for_each(|cache| cache.store(disk));
+    Ok(compiled)
+}
+
+fn build(
+    device: &wgpu::Device,
+    program: &Program,
+    lent: &[Object],
+    cache: Option<&wgpu::PipelineCache>,
+) -> Compiled {
+    let (label, started) = (Some(program.name.as_str()), Instant::now());
     let source = wgpu::ShaderSource::Naga(std::borrow::Cow::Owned(program.module.clone()));
     let module = shader(device, wgpu::ShaderModuleDescriptor { label, source }, program);
+    let for_module = started.elapsed();
     let layouts = bindings::layouts(device, program, lent);
     let bind_group_layouts: Vec<_> = layouts.iter().map(Some).collect();
     let layout = device.create_pipeline_layout(&wgpu::PipelineLayoutDescriptor {
@@ -146,8 +165,13 @@ fn build(device: &wgpu::Device, program: &Program, lent: &[Object]) -> Compiled 
             constants: &[],
             zero_initialize_workgroup_memory: program.needs_zeroing,
         },
-        cache: None,
+        cache,
     });
+    let for_pipeline = started.elapsed() - for_module;
+    log::debug!(
+        "{}: made its shader module in {for_module:.1?}, and its pipeline in {for_pipeline:.1?}",
+        program.name
+    );
     Compiled { pipeline, layouts }
 }
 

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use naga::valid::{Capabilities, ModuleInfo};
 use naga::{Handle, Module, Statement};
+use xxhash_rust::xxh3::xxh3_128;
 
 use super::flow::{Findings, examine};
 use super::handles::{call_with_an_element, handles_with_filters};
@@ -115,6 +116,7 @@ impl<'a> Build<'a> {
             app_groups,
             id: unique_id(),
             name: options.name.clone(),
+            digest: options.built_in.then(|| xxh3_128(format!("{options:?}{}", source.text.wgsl).as_bytes())),
             text: Arc::clone(&source.text),
             sites: Vec::new(),
             findings: if is_a_users {
@@ -293,7 +295,8 @@ impl<'a> Build<'a> {
             passes::store_matrices_by_columns(module, &info);
             passes::remove_early_returns(module, self.program.has_barriers);
         }
-        validate(module).map(drop)
+        // wgpu validates it too, so this is only for an error that quotes the source.
+        if is_a_users || cfg!(debug_assertions) { validate(module).map(drop) } else { Ok(()) }
     }
 }
 

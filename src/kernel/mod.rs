@@ -46,7 +46,7 @@ pub(crate) use tokens::tokens;
 #[cfg(any(feature = "wesl", feature = "naga-oil"))]
 pub(crate) use {screen::screen, source::on_large_stack, source_map::SourceMap};
 
-pub(crate) use program::{Options, Program};
+pub(crate) use program::{Options, Program, checks_built_in_kernels};
 pub(crate) use reflect::{Access, Variable};
 pub(crate) use source::{Source, compiler_thread};
 pub(crate) use suspension::{Control, QUANTA, RESUMING, Suspension};

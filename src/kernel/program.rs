@@ -41,6 +41,8 @@ pub(crate) struct Options {
 pub(crate) struct Program {
     pub id: u64,
     pub name: String,
+    /// A hash of its text and options. Only a built-in kernel has one, as only those go into the disk cache.
+    pub digest: Option<u128>,
     pub module: Module,
     /// The WGSL that the module's spans point into.
     pub(super) text: Arc<Text>,
@@ -106,6 +108,6 @@ impl Program {
 
 /// Tests are debug builds, so every shape that they cover has run with its indices checked. `GPUSLICE_AS_RELEASED` has
 /// them run the same kernels as a release build.
-pub(super) fn checks_built_in_kernels() -> bool {
+pub(crate) fn checks_built_in_kernels() -> bool {
     cfg!(debug_assertions) && std::env::var_os("GPUSLICE_AS_RELEASED").is_none()
 }

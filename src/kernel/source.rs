@@ -42,7 +42,7 @@ pub(crate) struct Source {
     pub(super) text: Arc<Text>,
     pub(super) module: Module,
     pub(super) info: ModuleInfo,
-    /// Whether it reads `steps` without declaring it.
+    /// Whether `steps` has been declared for it.
     pub(super) has_steps: bool,
     /// Every buffer that it declares.
     pub variables: Vec<Variable>,
@@ -57,6 +57,13 @@ impl Source {
         Self::parse_text(Text { file: name.into(), wgsl: text.into(), map: None })
     }
 
+    /// For our own text, which needs no screening and must not `enable subgroups`. It gets `steps` whether it reads that or not, as
+    /// finding out would take a second parse.
+    pub fn parse_built_in(name: &str, mut wgsl: String) -> Result<Self> {
+        declare_steps(&mut wgsl);
+        Self::parse_screened(Text { file: name.into(), wgsl, map: None }, true)
+    }
+
     pub fn parse_text(text: Text) -> Result<Self> {
         Self::parse_screened(Text { wgsl: screen(&text.file, &text.wgsl)?, ..text }, false)
     }
@@ -69,9 +76,7 @@ impl Source {
                     && error.message().contains(&format!("`{STEPS}`"))
             };
             if parsed.as_ref().is_err_and(lacks_steps) {
-                let range = unused_name(&text.wgsl);
-                text.wgsl +=
-                    &format!("\nstruct {range} {{ begin: u32, end: u32 }} var<private> {STEPS}: {range};\n");
+                declare_steps(&mut text.wgsl);
                 (parsed, has_steps) = (naga::front::wgsl::parse_str(&text.wgsl), true);
             }
             let module = parsed.map_err(|error| match text.map {
@@ -186,6 +191,11 @@ impl Source {
     pub fn error(&self, message: impl Into<String>) -> Error {
         Error::new(ErrorKind::Kernel, message).about(&self.name)
     }
+}
+
+fn declare_steps(wgsl: &mut String) {
+    let range = unused_name(wgsl);
+    *wgsl += &format!("\nstruct {range} {{ begin: u32, end: u32 }} var<private> {STEPS}: {range};\n");
 }
 
 fn validate(module: &Module, capabilities: Capabilities, text: &Text) -> Result<ModuleInfo> {

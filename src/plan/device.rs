@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, Weak};
+use std::time::Instant;
 
 use super::{KernelValidation, Resident, ResidentKind, SpareHostMemory, Tuning};
 use crate::kernel::{Loops, Options, Program, Source};
@@ -181,11 +182,18 @@ impl DeviceContext {
 
     fn make(&self, name: String, is_trusted: bool, wgsl: impl FnOnce() -> String) -> Result<Arc<Program>> {
         self.built_in.get_or_make(name.clone(), || {
+            let started = Instant::now();
             let wgsl = format!("{} const UNROLLS = {};", wgsl(), !self.device.may_use_fxc());
-            let source = Source::parse(&name, &wgsl)?;
+            let (bytes, source) = (wgsl.len(), Source::parse_built_in(&name, wgsl)?);
+            let parsing = started.elapsed();
             let options =
                 Options { name, entry: "main".into(), built_in: true, is_trusted, ..Options::default() };
-            Program::build(&source, &options, &self.device).map(Arc::new)
+            let program = Program::build(&source, &options, &self.device)?;
+            let (name, rewriting) = (&program.name, started.elapsed() - parsing);
+            log::debug!(
+                "{name}: parsed {bytes} bytes of WGSL in {parsing:.1?}, and rewrote them in {rewriting:.1?}"
+            );
+            Ok(Arc::new(program))
         })
     }
 }

@@ -5,12 +5,11 @@
 //! has run, and their least seconds for each operation, apart by tabs.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
 use std::sync::Mutex;
-use std::{env, fs};
 
 use crate::DeviceInfo;
-use crate::util::{lock, unique_id};
+use crate::disk_cache::DiskCache;
+use crate::util::lock;
 
 /// The first job with a kernel also finds its slice size, so one would not do.
 const SAMPLES: u32 = 3;
@@ -25,7 +24,8 @@ type Records = BTreeMap<String, (u32, f64)>;
 #[derive(Default)]
 pub(crate) struct Tuning {
     is_on: bool,
-    path: Option<PathBuf>,
+    disk: DiskCache,
+    file: String,
     /// Read at first use.
     records: Mutex<Option<Records>>,
 }
@@ -36,22 +36,12 @@ pub(crate) struct Trial {
     operations: f64,
 }
 
-fn folder() -> Option<PathBuf> {
-    let given = |name| env::var_os(name).filter(|path| !path.is_empty()).map(PathBuf::from);
-    let caches = match env::consts::OS {
-        "windows" => given("LOCALAPPDATA"),
-        "macos" => given("HOME").map(|home| home.join("Library/Caches")),
-        _ => given("XDG_CACHE_HOME").or(given("HOME").map(|home| home.join(".cache"))),
-    };
-    given("GPUSLICE_CACHE").or(caches.map(|caches| caches.join("gpuslice")))
-}
-
 impl Tuning {
-    pub fn of(device: &DeviceInfo) -> Self {
+    pub fn of(device: &DeviceInfo, disk: DiskCache) -> Self {
         let identity =
             [&device.name, &device.driver, device.backend.name(), env!("CARGO_PKG_VERSION")].join("\n");
-        let name = format!("tuning-{:016x}.tsv", xxhash_rust::xxh3::xxh3_64(identity.as_bytes()));
-        Self { is_on: true, path: folder().map(|folder| folder.join(name)), records: Mutex::default() }
+        let file = format!("tuning-{:016x}.tsv", xxhash_rust::xxh3::xxh3_64(identity.as_bytes()));
+        Self { is_on: true, disk, file, records: Mutex::default() }
     }
 
     fn read(&self) -> Records {
@@ -62,8 +52,7 @@ impl Tuning {
                 (count.parse().ok()?, rate.parse().ok().filter(|rate| (1e-18..1.0).contains(rate))?),
             ))
         };
-        let text = self.path.as_ref().and_then(|path| fs::read_to_string(path).ok());
-        text.unwrap_or_default().lines().filter_map(record).collect()
+        self.disk.read_text(&self.file).unwrap_or_default().lines().filter_map(record).collect()
     }
 
     /// One of `names`, of which the first is the default. Only a job that `may_try` gets one that is unproved.
@@ -99,18 +88,16 @@ impl Tuning {
         (*count, *rate) = (count.saturating_add(1), rate.min(seconds / operations));
         let text: String =
             records.iter().map(|(key, (count, rate))| format!("{key}\t{count}\t{rate:e}\n")).collect();
-        let Some(path) = &self.path else { return };
-        let draft = path.with_extension(format!("{}-{}", std::process::id(), unique_id()));
-        let written = path.parent().map_or(Ok(()), fs::create_dir_all).and_then(|()| fs::write(&draft, text));
-        if let Err(cause) = written.and_then(|()| fs::rename(&draft, path)) {
-            log::debug!("cannot write {}: {cause}", path.display());
-            let _ = fs::remove_file(draft);
-        }
+        self.disk.write_text(&self.file, text);
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use std::fs;
+    use std::path::PathBuf;
+    use std::time::{Duration, Instant};
+
     use super::*;
 
     /// The choices of so many jobs, each in a process of its own if they do not share `tuning`.
@@ -121,11 +108,17 @@ mod tests {
             trial.into_iter().for_each(|trial| tuning.record(trial, operations * [2e-12, 1e-12, 3e-12][at]));
             at
         };
-        (0..jobs).map(job).collect()
+        let choices = (0..jobs).map(job).collect();
+        tuning.disk.finish(Instant::now() + Duration::from_secs(60));
+        choices
     }
 
     fn at(path: PathBuf) -> Tuning {
-        Tuning { is_on: true, path: Some(path), records: Mutex::default() }
+        let (disk, file) = (
+            DiskCache::in_folder(path.parent().unwrap()),
+            path.file_name().unwrap().to_str().unwrap().into(),
+        );
+        Tuning { is_on: true, disk, file, records: Mutex::default() }
     }
 
     #[test]

@@ -1,5 +1,8 @@
 //! Which kernels that need an optional feature may be used on a device.
 
+use std::time::Instant;
+
+use crate::disk_cache::DiskCache;
 use crate::memo::Memo;
 use crate::{ErrorKind, Result};
 
@@ -26,11 +29,18 @@ impl Optional {
 pub(crate) struct KernelValidation {
     optional: Optional,
     verdicts: Memo<String, bool>,
+    /// It has an empty entry for each check that this build has seen pass. A failure is not kept there, so that no stale
+    /// entry can turn a kernel off, and with that change the bits of a result.
+    disk: DiskCache,
 }
 
 impl KernelValidation {
     pub fn new(optional: Optional) -> Self {
         Self { optional, ..Self::default() }
+    }
+
+    pub fn remembered_in(self, disk: DiskCache) -> Self {
+        Self { disk, ..self }
     }
 
     pub fn wants(&self, is_faster: bool) -> bool {
@@ -41,8 +51,17 @@ impl KernelValidation {
     /// is no verdict, as the bits of a result would then depend on chance.
     pub fn passes(&self, name: &str, check: impl FnOnce() -> Result<bool>) -> Result<bool> {
         self.verdicts.get_or_make(name.into(), || {
+            let (key, started) = (("check", name), Instant::now());
+            if self.disk.read(key).is_some() {
+                log::debug!("{name}: its check has passed in an earlier process");
+                return Ok(true);
+            }
             let cause = match check() {
-                Ok(true) => return Ok(true),
+                Ok(true) => {
+                    log::debug!("{name}: passed its check in {:.1?}", started.elapsed());
+                    self.disk.write(key, Vec::new());
+                    return Ok(true);
+                }
                 Ok(false) => "its answer was wrong".into(),
                 Err(error) if matches!(error.kind(), ErrorKind::Kernel | ErrorKind::Internal) => {
                     error.message().to_owned()
@@ -71,5 +90,20 @@ mod tests {
         assert!(
             !validation.passes("b", || Ok(true)).unwrap() && !validation.passes("c", || Ok(false)).unwrap()
         );
+    }
+
+    #[test]
+    fn a_later_process_skips_only_the_checks_that_have_passed() {
+        let folder = tempfile::tempdir().unwrap();
+        let disk = DiskCache::in_folder(folder.path());
+        let process = |answers: [bool; 2]| {
+            let validation = KernelValidation::default().remembered_in(disk.clone());
+            let verdicts = [0, 1].map(|at| validation.passes(["a", "b"][at], || Ok(answers[at])).unwrap());
+            disk.finish(Instant::now() + std::time::Duration::from_secs(60));
+            verdicts
+        };
+        assert_eq!(process([true, false]), [true, false]);
+        assert_eq!(process([false, false]), [true, false]);
+        assert_eq!(process([false, true]), [true, true]);
     }
 }
