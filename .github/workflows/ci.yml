@@ -34,7 +34,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        script: [lint, pictures, portability, cross, long vulkan, long bevy, package]
+        script: [lint, pictures, portability, cross, long vulkan, long bevy, long cubecl, package]
     runs-on: ubuntu-latest
     timeout-minutes: 60
     steps:
