@@ -1,7 +1,8 @@
-"""Runs the whole comparison with the CUDA peers, and rewrites its table and chart in docs/.
+"""Runs the whole comparison with the CUDA peers and Burn, and rewrites its table and chart in docs/.
 
-Run it from the repository's root, on a large NVIDIA GPU, with numpy, scipy, torch and cupy. Each benchmark checks
-its results before it times them, and nothing is written unless all succeed.
+Run it from the repository's root, on a large NVIDIA GPU, with numpy, scipy, torch, cupy, flashlib and
+sentence-transformers. Each benchmark checks its results before it times them, and nothing is written unless
+all succeed.
 """
 
 import argparse
@@ -12,10 +13,10 @@ import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
-PARTS = {"matmul": ["cublas", "data"], "matching": ["nearest", "one"], "spmv": ["products"], "transfers": []}
+PARTS = {"matmul": ["cublas", "data"], "matching": ["flashlib", "sentences", "nearest", "one"], "spmv": ["products"], "transfers": ["torch"]}
 TABLE = re.compile(r"(?<=<!-- comparison -->\n).*(?=<!-- end -->)", re.DOTALL)
 # In pixels: where a ratio of 1 lies, a factor of two, and a row.
-PAR, OCTAVE, PITCH = 470, 60, 20
+PAR, OCTAVE, PITCH = 560, 60, 20
 
 
 @dataclass
@@ -31,17 +32,23 @@ class Row:
         return self.theirs / self.ours
 
 
+def commands(built: Path | None) -> list[list[str]]:
+    if built:
+        return [[str(built / bench), *parts] for bench, parts in [*PARTS.items(), ("cubecl", [])]]
+    own = [["cargo", "bench", "--all-features", "--bench", bench, "--", *parts] for bench, parts in PARTS.items()]
+    burn = "cargo run --release --manifest-path benches/cubecl/Cargo.toml --target-dir target/cubecl"
+    return [*own, burn.split()]
+
+
 def measure(built: Path | None) -> list[Row]:
     rows = []
-    for bench, parts in PARTS.items():
-        cargo = ["cargo", "bench", "--all-features", "--bench", bench, "--"]
-        command = [str(built / bench)] if built else cargo
-        output = subprocess.run(command + parts, check=True, stdout=subprocess.PIPE, text=True).stdout
+    for command in commands(built):
+        output = subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
         print(output, end="", flush=True)
         for line in output.splitlines():
             if line.startswith("row\t"):
                 _, work, ours, peer, theirs, note = line.split("\t")
-                rows.append(Row(work, float(ours), peer, float(theirs), note))
+                rows.append(Row(work + (", beside Burn" if peer == "Burn" else ""), float(ours), peer, float(theirs), note))
     return rows
 
 

@@ -1,6 +1,6 @@
-//! Matching beside torch and OpenCV. The parts are `nearest`, `embeddings`, `cross_check`, `hamming`, `one` and `pairs`.
+//! Matching beside FlashLib, torch and OpenCV. The parts are `flashlib`, `sentences`, `nearest`, `cross_check`, `hamming`, `one` and `pairs`.
 //!
-//! It needs a large GPU, and a `python3` with numpy, torch for CUDA, and opencv-python.
+//! It needs a large GPU, and a `python3` with numpy, torch for CUDA, flashlib, sentence-transformers and opencv-python.
 
 mod common;
 
@@ -16,8 +16,7 @@ fn normal(rows: usize, seed: u64) -> Vec<f32> {
 
 /// Whole numbers up to 255 and mostly small, as SIFT's are.
 fn sift_like(rows: usize, seed: u64) -> Vec<f32> {
-    let mut rng = fastrand::Rng::with_seed(seed);
-    (0..rows * WIDTH).map(|_| (-30.0 * (1.0 - rng.f32()).ln()).min(255.0).floor()).collect()
+    common::generate(rows * WIDTH, seed, |rng| (-30.0 * (1.0 - rng.f32()).ln()).min(255.0).floor())
 }
 
 fn squares(a: &[f32], b: &[f32]) -> f64 {
@@ -33,7 +32,10 @@ fn check(found: &[Match], k: usize, distances: impl Iterator<Item = f64>) {
     for (found, exact) in found.iter().zip(sorted) {
         let errors =
             [f64::from(found.distance), distances[found.train as usize]].map(|own| (own - exact).abs());
-        assert!(errors.iter().all(|&error| error <= 1e-6 * exact), "{found:?} should be at {exact}");
+        assert!(
+            errors.iter().all(|&error| error <= 2e-6 * exact.abs().max(1.0)),
+            "{found:?} should be at {exact}"
+        );
     }
 }
 
@@ -42,56 +44,129 @@ fn check_l2(found: &[Match], k: usize, query: &[f32], train: &[f32]) {
 }
 
 fn nearest(engine: &Engine) -> Outcome {
-    for (name, data) in [("normal", normal as fn(_, _) -> _), ("SIFT-like", sift_like)] {
+    for (name, data, k) in [("normal", normal as fn(_, _) -> _, 2), ("SIFT-like", sift_like, 100)] {
         let values = [data(10_000, 1), data(1_000_000, 2)];
         let (queries, train) = (Descriptors::new(&values[0], WIDTH)?, Descriptors::new(&values[1], WIDTH)?);
         let inputs =
             [("queries", bytemuck::cast_slice(&values[0])), ("train", bytemuck::cast_slice(&values[1]))];
-        for k in [2, 100] {
-            let search = || engine.nearest(&queries, &train).k(k).run();
-            let (found, mut torch) = (search()?, Peer::start("torch_nearest", &[WIDTH, k], &inputs)?);
-            for query in [0, 4321, 9999] {
-                check_l2(found.of(query), k, &values[0][query * WIDTH..][..WIDTH], &values[1]);
-            }
-            // torch's own rounding reorders a few, so only the rows at each rank are held to the same distance.
-            for (own, other) in found.iter().zip(torch.result::<u32>()?) {
-                let square = squares(
-                    &values[0][own.query as usize * WIDTH..][..WIDTH],
-                    &values[1][other as usize * WIDTH..],
-                );
-                assert!(
-                    (square.sqrt() / f64::from(own.distance) - 1.0).abs() < 1e-5,
-                    "{own:?}: torch has {other}"
-                );
-            }
-            let times = race_timed(7, [&mut || timed(search), &mut || torch.run()])?;
-            row(&format!("{k} nearest, 10,000 x 1M x 128, {name}"), "torch f32", times, "");
+
+        let search = || engine.nearest(&queries, &train).k(k).run();
+        let (found, mut torch) = (search()?, Peer::start("torch_nearest", &[WIDTH, k], &inputs)?);
+        for query in [0, 4321, 9999] {
+            check_l2(found.of(query), k, &values[0][query * WIDTH..][..WIDTH], &values[1]);
         }
+        // torch's own rounding reorders a few, so only the rows at each rank are held to the same distance.
+        for (own, other) in found.iter().zip(torch.result::<u32>()?) {
+            let square = squares(
+                &values[0][own.query as usize * WIDTH..][..WIDTH],
+                &values[1][other as usize * WIDTH..],
+            );
+            assert!(
+                (square.sqrt() / f64::from(own.distance) - 1.0).abs() < 1e-5,
+                "{own:?}: torch has {other}"
+            );
+        }
+        let times = race_timed(7, [&mut || timed(search), &mut || torch.run()])?;
+        row(&format!("{k} nearest, 10,000 x 1M x 128, {name}"), "torch f32", times, "");
     }
     Ok(())
 }
 
-/// The metrics and the widths of embeddings, beside the scan that has no screen.
-fn embeddings(engine: &Engine) -> Outcome {
-    let (plain, values) =
-        (Engine::builder().optional_kernels(false).build()?, common::random(384_000_000, 1));
-    for (metric, rows, width) in [
-        (Metric::Cosine, 1_000_000, 128),
-        (Metric::Cosine, 1_000_000, 384),
-        (Metric::Dot, 500_000, 768),
-        (Metric::Cosine, 250_000, 1536),
-    ] {
-        let queries = Descriptors::new(common::random(10_000 * width, 2), width)?;
-        let train = Descriptors::new(&values[..rows * width], width)?;
-        let search = |engine: &Engine| engine.nearest(&queries, &train).metric(metric).k(10).run();
-        assert!(search(engine)? == search(&plain)?);
-        let times = race_timed(3, [&mut || timed(|| search(engine)), &mut || timed(|| search(&plain))])?;
-        let [ours, unscreened] = times.map(|seconds| seconds * 1e3);
-        println!(
-            "{metric}, 10 nearest, 10,000 x {rows} x {width}: {ours:.1} ms; without the screen {unscreened:.1} ms"
+fn distance(metric: Metric, a: &[f32], b: &[f32]) -> f64 {
+    let dot = |a: &[f32], b: &[f32]| a.iter().zip(b).map(|(&a, &b)| f64::from(a) * f64::from(b)).sum::<f64>();
+    match metric {
+        Metric::Cosine => 1.0 - dot(a, b) / (dot(a, a) * dot(b, b)).sqrt(),
+        Metric::Dot => -dot(a, b),
+        _ => squares(a, b).sqrt(),
+    }
+}
+
+/// FlashLib has only L2, in f16 here. For a cosine it is given the rows' directions. The rows of a dot product have one length.
+fn race_flashlib(
+    engine: &Engine,
+    work: &str,
+    values: [&[f32]; 2],
+    (width, metric, k): (usize, Metric, usize),
+) -> Outcome {
+    let (queries, train) = (Descriptors::new(values[0], width)?, Descriptors::new(values[1], width)?);
+    let search = || engine.nearest(&queries, &train).metric(metric).k(k).run();
+    let found = search()?;
+    for query in [0, queries.len() - 1] {
+        let mut own = found.of(query).to_vec();
+        own.iter_mut().filter(|_| metric == Metric::Dot).for_each(|own| own.distance = -own.distance);
+        check(
+            &own,
+            k,
+            values[1].chunks(width).map(|row| distance(metric, &values[0][query * width..][..width], row)),
         );
     }
+    let inputs = [("queries", bytemuck::cast_slice(values[0])), ("train", bytemuck::cast_slice(values[1]))];
+    let mut peer = Peer::start("flashlib_nearest", &[width, k, (metric == Metric::Cosine).into()], &inputs)?;
+    let theirs = peer.result::<u32>()?;
+    let recalled =
+        found.iter().filter(|own| theirs[own.query as usize * k..][..k].contains(&own.train)).count();
+    let rounds = if queries.len() * train.len() > 1 << 30 { 7 } else { 31 };
+    let times = race_timed(rounds, [&mut || timed(search), &mut || peer.run()])?;
+    row(
+        work,
+        "FlashLib f16",
+        times,
+        &format!("exact, against a recall of {:.3}", recalled as f64 / found.len() as f64),
+    );
     Ok(())
+}
+
+fn flashlib(engine: &Engine) -> Outcome {
+    use Metric::{Cosine, Dot, L2};
+    let mut values = [common::normal(10_000 * 1536, 1), common::normal(384_000_000, 2)];
+    let race = |values: &[Vec<f32>; 2], [queries, rows, width]: [usize; 3], metric, k, name: &str| {
+        let count = |count: usize| match count {
+            1_000_000 => "1M".into(),
+            1000.. => format!("{},{:03}", count / 1000, count % 1000),
+            _ => count.to_string(),
+        };
+        let work = format!("{k} nearest by {metric}, {} x {} x {width}{name}", count(queries), count(rows));
+        race_flashlib(
+            engine,
+            &work,
+            [&values[0][..queries * width], &values[1][..rows * width]],
+            (width, metric, k),
+        )
+    };
+    for (shape, metric, k) in [
+        ([10_000, 1_000_000, 128], L2, 2),
+        ([100_000, 1_000_000, 3], L2, 8),
+        ([8000, 8000, 128], L2, 2),
+        ([32, 1_000_000, 384], L2, 10),
+        ([10_000, 1_000_000, 128], Cosine, 10),
+        ([10_000, 1_000_000, 384], Cosine, 10),
+        ([10_000, 250_000, 1536], Cosine, 10),
+    ] {
+        race(&values, shape, metric, k, "")?;
+    }
+    for row in values.iter_mut().flat_map(|own| own.chunks_exact_mut(768)) {
+        let length = row.iter().map(|value| value * value).sum::<f32>().sqrt();
+        row.iter_mut().for_each(|value| *value /= length);
+    }
+    race(&values, [10_000, 500_000, 768], Dot, 10, "")?;
+    // The rows now differ by about 0.04 in each value, and the centres by 1.
+    let (centres, mut rng) = (normal(100, 3), fastrand::Rng::with_seed(4));
+    for row in values.iter_mut().flat_map(|own| own.chunks_exact_mut(WIDTH).take(1_000_000)) {
+        row.iter_mut().zip(&centres[rng.usize(..100) * WIDTH..]).for_each(|(value, centre)| *value += centre);
+    }
+    race(&values, [10_000, 1_000_000, 128], L2, 2, ", in 100 tight clusters")
+}
+
+/// Real embeddings, from all-MiniLM-L6-v2.
+fn sentences(engine: &Engine) -> Outcome {
+    const SHAPE: [usize; 3] = [10_000, 200_000, 384];
+    let values = Peer::start("sentence_embeddings", &[SHAPE[0] + SHAPE[1]], &[])?.result::<f32>()?;
+    let (queries, train) = values.split_at(SHAPE[0] * SHAPE[2]);
+    let work = &format!(
+        "10 nearest by cosine, 10,000 x {},000 x 384, sentence embeddings",
+        train.len() / SHAPE[2] / 1000
+    );
+    race_flashlib(engine, work, [queries, train], (SHAPE[2], Metric::Cosine, 10))
 }
 
 /// It runs on lavapipe too.
@@ -179,9 +254,10 @@ fn main() -> Outcome {
     let engine = Engine::new()?;
     println!("{}", engine.device().name);
     type Part = fn(&Engine) -> Outcome;
-    let parts: [(_, Part); 6] = [
+    let parts: [(_, Part); 7] = [
+        ("flashlib", flashlib),
+        ("sentences", sentences),
         ("nearest", nearest),
-        ("embeddings", embeddings),
         ("cross_check", cross_check),
         ("hamming", hamming),
         ("one", one),

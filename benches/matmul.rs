@@ -86,7 +86,7 @@ impl Case {
 }
 
 fn cublas(engine: &Engine) -> Outcome {
-    for side in [8192, 4096, 3000, 1024] {
+    for side in [8192, 4096, 3000, 2048, 1024] {
         let case = Case::new(side, side, side);
         case.race_cublas(&format!("f32 matmul, {side}^3"), case.on(engine, false)?, [false; 2])?;
     }

@@ -132,6 +132,22 @@ fn a_kernel_that_changes_a_buffer_in_place() {
     });
 }
 
+/// On a device that shares the host's memory, the buffer is filled and read in place, in two chunks.
+#[test]
+fn a_suspended_kernel_on_a_buffer_that_is_mapped() {
+    const LEN: usize = (1 << 20) + 1001;
+    let (alone, values) = (kernel("suspended").count([3]).entry("alone"), words(LEN));
+    let engine = || Engine::builder().fuel(100).build().unwrap();
+    survives_on(engine, 2, |engine, arm| {
+        arm();
+        let chain = engine.chain().in_out("values", values.clone()).set("turns", 300).stage(alone.clone());
+        let (mut outputs, job) = finish(chain.spawn())?;
+        let got = outputs.take::<u32>("values")?;
+        assert!(got[2] != values[2] && got[3..] == values[3..] && job.report().suspensions > 0);
+        Ok((got, job))
+    });
+}
+
 #[test]
 fn a_chain_with_suspended_workgroups() {
     let (suspended, increment) = (kernel("suspended"), kernel("increment"));

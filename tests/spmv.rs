@@ -91,6 +91,17 @@ fn a_row_with_every_entry_is_within_the_bound_and_is_cut_into_slices() {
 }
 
 #[test]
+fn runs_of_columns_in_a_long_row_meet_the_right_values_of_x() {
+    let columns: Vec<_> = [5, 9, 11].into_iter().chain(7..3000).chain(3001..9002).collect();
+    let a =
+        SparseMatrix::from_csr([2, 9002], &[0, 3, columns.len()], &columns, &vector(columns.len())).unwrap();
+    let x = vector(9002);
+    for engine in [engine(), cramped()] {
+        assert_sparse_product(&engine.spmv(&a, &x).run().unwrap(), (1.0, a.triplets(), &x), None);
+    }
+}
+
+#[test]
 fn a_nan_in_x_reaches_only_the_rows_that_use_it() {
     let (a, mut x) = (sparse((0..2000).map(|row| row % 9), 50), vector(50));
     (x[0], x[49]) = (f32::NAN, f32::NAN);

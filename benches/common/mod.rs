@@ -49,17 +49,29 @@ pub fn race_timed<const N: usize>(
     }))
 }
 
+/// So many values, made on every core.
+pub fn generate(len: usize, seed: u64, value: impl Fn(&mut fastrand::Rng) -> f32 + Sync) -> Vec<f32> {
+    const SHARES: usize = 16;
+    let (mut values, mut seeds, value) = (vec![0.0; len], fastrand::Rng::with_seed(seed), &value);
+    std::thread::scope(|scope| {
+        for share in values.chunks_mut(len.div_ceil(SHARES).max(1)) {
+            let mut rng = seeds.fork();
+            scope.spawn(move || share.fill_with(|| value(&mut rng)));
+        }
+    });
+    values
+}
+
 /// Uniform in -1 to 1.
 pub fn random(len: usize, seed: u64) -> Vec<f32> {
-    let mut rng = fastrand::Rng::with_seed(seed);
-    (0..len).map(|_| 2.0 * rng.f32() - 1.0).collect()
+    generate(len, seed, |rng| 2.0 * rng.f32() - 1.0)
 }
 
 /// Normally distributed.
 pub fn normal(len: usize, seed: u64) -> Vec<f32> {
-    let mut rng = fastrand::Rng::with_seed(seed);
-    let mut value = || (-2.0 * (1.0 - rng.f32()).ln()).sqrt() * (std::f32::consts::TAU * rng.f32()).cos();
-    (0..len).map(|_| value()).collect()
+    generate(len, seed, |rng| {
+        (-2.0 * (1.0 - rng.f32()).ln()).sqrt() * (std::f32::consts::TAU * rng.f32()).cos()
+    })
 }
 
 /// Whether the command line selects a part of a benchmark. With no names, it selects all.

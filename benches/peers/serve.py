@@ -4,7 +4,11 @@ A line names a folder of raw little-endian inputs, a peer, and its sizes, apart 
 result to that folder and prints a line. After that, each empty line asks for one run, whose seconds it prints.
 """
 
+import os
+import random
+import re
 import sys
+import sysconfig
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -70,6 +74,43 @@ def torch_nearest(folder: Path, width: int, k: int) -> Run:
 
     search().astype(np.uint32).tofile(folder / "result")
     return run
+
+
+def flashlib_nearest(folder: Path, width: int, k: int, of_directions: int) -> Run:
+    """`flash_knn` in f16, with the rows converted beforehand. Its indices and distances come to the host, as ours do."""
+    import torch
+    from flashlib import flash_knn
+
+    def load(name: str) -> torch.Tensor:
+        rows = torch.from_numpy(np.fromfile(folder / name, np.float32).reshape(-1, width)).cuda()
+        return (torch.nn.functional.normalize(rows) if of_directions else rows).half()
+
+    queries, train = load("queries"), load("train")
+
+    def search() -> list[np.ndarray]:
+        return [np.asarray(part.cpu()) for part in flash_knn(queries, train, k)]
+
+    def run() -> None:
+        search()
+
+    search()[1].astype(np.uint32).tofile(folder / "result")
+    return run
+
+
+def sentence_embeddings(folder: Path, count: int) -> Run:
+    """Embeds lines of prose from the installed packages' sources. `SENTENCE_MODEL` may name a folder with the model."""
+    from sentence_transformers import SentenceTransformer
+
+    prose = re.compile(r"^[ #]*([A-Za-z][a-z]* (?:[\w'`,.()-]+ ){5,}[\w'`,.()-]+)$", re.MULTILINE)
+    lines: set[str] = set()
+    for path in sorted(Path(sysconfig.get_path("purelib")).rglob("*.py")):
+        lines.update(prose.findall(path.read_text(encoding="utf-8", errors="replace")))
+        if len(lines) >= count:
+            break
+    model = SentenceTransformer(os.environ.get("SENTENCE_MODEL", "sentence-transformers/all-MiniLM-L6-v2")).float()
+    sample = random.Random(1).sample(sorted(lines), min(count, len(lines)))
+    np.asarray(model.encode(sample, batch_size=2048), np.float32).tofile(folder / "result")
+    return lambda: None
 
 
 def torch_copy(folder: Path, size: int) -> Run:
@@ -144,6 +185,8 @@ PEERS: list[Callable[..., Run]] = [
     torch_matmul,
     torch_transfer,
     torch_nearest,
+    flashlib_nearest,
+    sentence_embeddings,
     torch_copy,
     opencv_pairs,
     cusparse_chain,

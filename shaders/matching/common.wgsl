@@ -47,6 +47,8 @@ struct Shape {
     is_root: u32,
     // For cooperative.wgsl: the k of the sample's lists if it is to sieve, or else 0.
     sieve_k: u32,
+    // For pack.wgsl: 1 if the rows are queries.
+    packs_queries: u32,
 }
 
 @group(0) @binding(0) var<uniform> shape: Shape;
@@ -68,11 +70,18 @@ fn roots(squares: vec4f) -> vec4f {
     return select(vec4f(), bitcast<vec4f>(bits), squares >= vec4f(0x1p-126f));
 }
 
+// At most `roots`, and much cheaper.
+fn lower_roots(squares: vec4f) -> vec4f {
+    return select(vec4f(), sqrt(max(squares, vec4f(0x1p-120f))) * (1.0 - 0x1p-19f), squares >= vec4f(0x1p-120f));
+}
+
 // Numbers that sort as the scores do, with one for both zeros.
 fn keys_of(scores: Quad) -> vec4u {
     var bits = bitcast<vec4u>(vec4f(scores));
-    if (METRIC == SQUARES || METRIC == SCREEN) && shape.is_root != 0u {
+    if METRIC == SQUARES && shape.is_root != 0u {
         bits = bitcast<vec4u>(roots(vec4f(scores)));
+    } else if METRIC == SCREEN && shape.is_root != 0u {
+        bits = bitcast<vec4u>(lower_roots(vec4f(scores)));
     }
     let keys = select(bits | vec4u(1u << 31u), vec4u() - bits, bits >= vec4u(1u << 31u));
     return select(keys, vec4u(NONE), scores == Quad(FAR));

@@ -1,10 +1,11 @@
 // The screen on cooperative matrices, for rows from pack.wgsl. Workgroup (x, y) takes a query for each invocation, and
-// STRETCH train rows. Tiles of TILE rows pass through workgroup memory, WORDS of each row at a time, as short_rows.wgsl or
-// long_rows.wgsl has it. Like the other scans it leaves the least key of each query in each group, here as a lower bound.
+// STRETCH train rows. Tiles of TILE rows pass through workgroup memory, WORDS of each row at a time. Each subgroup keeps the sums of a whole
+// tile in registers, and those WORDS of its queries. If a row IS_LONG, it loads the next ones as it is done with each layer.
+// Like the other scans it leaves the least key of each query in each group, here as a lower bound.
 //
 // As a sieve, it leaves a bit for each row instead, which is set unless the row is farther than the query's k-th in `sample`.
 //
-// The host defines SCREENED, MARGIN, WORDS, TILE, STRETCH, SUBGROUPS, and the counts of the `unrolled` blocks. The queries are padded to
+// The host defines SCREENED, MARGIN, IS_LONG, WORDS, TILE, STRETCH, SUBGROUPS, and the counts of the `unrolled` blocks. The queries are padded to
 // whole workgroups, and the train rows to whole bundles.
 
 @group(0) @binding(1) var<storage, read> packed_queries: array<Cell>;
@@ -28,12 +29,15 @@ var<workgroup> spill: array<f32, SUBGROUPS * F * SPILL_PITCH>;
 var<workgroup> is_expected: vec4u;
 
 var<private> held: array<FragmentB, ACROSS * LAYERS>;
+var<private> sums: array<Sums, TILE / F * ACROSS>;
 var<private> fetched: array<vec4u, FETCHES>;
 var<private> fetched_notes: vec4f;
 
 struct Invocation {
     index: u32,
     lane: u32,
+    // Its subgroup's.
+    first_query: u32,
     // Where its subgroup's part of `spill` starts.
     spill: u32,
     // What turns its query's products into scores.
@@ -42,10 +46,14 @@ struct Invocation {
     limit: f32,
 }
 
+fn row_words() -> u32 {
+    return select(WORDS, (shape.quads + 2u * WORDS - 1u) / (2u * WORDS) * WORDS, IS_LONG);
+}
+
 fn hold_layer(first: u32, word: u32, layer: u32) {
     unrolled (x < ACROSS) {
-        let at = ((first + x * F) * row_words() + word + layer * WIDTH) * CELLS;
-        held[x * LAYERS + layer] = coopLoad<FragmentB>(&packed_queries[at], row_words() * CELLS);
+        let at = ((first + x * F) * row_words() + (word + layer * WIDTH) * F) * CELLS;
+        held[x * LAYERS + layer] = coopLoad<FragmentB>(&packed_queries[at], WIDTH * CELLS);
     }
 }
 
@@ -122,6 +130,47 @@ fn limit_of(query: u32, term: f32) -> f32 {
     return score - term + (abs(score) + abs(term)) * 0x1p-20f + 0x1p-100f;
 }
 
+// Shifts the summaries of the tile's groups into `old`. The start of the tile at `next` is fetched meanwhile.
+fn scan_tile(old: vec4u, row: u32, next: u32, own: Invocation) -> vec4u {
+    var zero: Sums;
+    unrolled (y < TILE_PARTS) {
+        unrolled (x < ACROSS) {
+            sums[y * ACROSS + x] = zero;
+        }
+    }
+    for (var word = 0u; word < row_words(); word += WORDS) {
+        workgroupBarrier();
+        stash(own.index);
+        workgroupBarrier();
+        let is_last = word + WORDS == row_words();
+        let next_word = select(word + WORDS, 0u, is_last);
+        fetch(select(row, next, is_last), next_word, own.index);
+        unrolled (layer < LAYERS) {
+            unrolled (y < TILE_PARTS) {
+                let rows = coopLoadT<FragmentA>(&slab[(y * F * PITCH + layer * WIDTH) * CELLS], PITCH * CELLS);
+                unrolled (x < ACROSS) {
+                    sums[y * ACROSS + x] = coopMultiplyAdd(rows, held[x * LAYERS + layer], sums[y * ACROSS + x]);
+                }
+            }
+            if IS_LONG {
+                hold_layer(own.first_query, next_word, layer);
+            }
+        }
+    }
+    var summaries = old;
+    unrolled (group < TILE_GROUPS) {
+        summaries = vec4u(summaries.yzw, empty_summary());
+        unrolled (part < PARTS) {
+            subgroupBarrier();
+            unrolled (x < ACROSS) {
+                coopStoreT(sums[(group * PARTS + part) * ACROSS + x], &spill[own.spill + x * F], SPILL_PITCH);
+            }
+            summaries.w = add_spilt(summaries.w, group * GROUP + part * F, own);
+        }
+    }
+    return summaries;
+}
+
 fn store_bundle(query: u32, row: u32, keys: vec4u) {
     if query < shape.queries {
         minima[(query * shape.groups + row / GROUP) / 4u] = keys;
@@ -151,9 +200,9 @@ fn main(
     let first = workgroup.x * INVOCATIONS + subgroup * LANES;
     let note = query_notes[first + lane];
     let factor = select(-1.0, -2.0, SCREENED == SQUARES) * note.x;
-    let own = Invocation(index, lane, subgroup * F * SPILL_PITCH, factor, limit_of(first + lane, note.y));
+    let own = Invocation(index, lane, first, subgroup * F * SPILL_PITCH, factor, limit_of(first + lane, note.y));
     var summaries = vec4u();
-    begin_stretch(first);
+    hold_queries(first);
     fetch(begin, 0u, index);
     for (var row = begin; row < end; row += TILE) {
         summaries = scan_tile(summaries, row, min(row + TILE, end - TILE), own);

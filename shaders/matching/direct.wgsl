@@ -1,4 +1,4 @@
-// Walks along rows on a software device, whose caches serve each invocation well enough.
+// Walks along rows on a software device, whose caches serve each invocation well enough, and where few invocations have a row.
 
 fn add_stretch(old: Quad, pair: Pair, begin: u32, end: u32) -> Quad {
     let pitch = shape.quads / PACKED;

@@ -3,6 +3,8 @@
 // A row is taken about the centre, scaled to a length of 2^14, and rounded to f16. Its note is the inverse of that scale,
 // and what the row adds to a score. Rows past the last are zeros, and FAR from everything.
 //
+// Queries are loaded straight into fragments, so each fragment of them lies in one piece. Train rows lie one after another.
+//
 // A cosine distance is half the squared distance of the rows' directions, so for that metric they are normalised first.
 //
 // The host defines WORDS, INVOCATIONS, SCREENED and MARGIN. The buffers have room for the rows of every workgroup.
@@ -55,7 +57,8 @@ fn main(@builtin(global_invocation_id) id: vec3u, @builtin(local_invocation_inde
     for (var word = index % WORDS; word < words; word += WORDS) {
         let first = quad_of(row, 2u * word, factors);
         let second = quad_of(row, 2u * word + 1u, factors);
-        packed[row * words + word] = word_of(rounded(first * scale), rounded(second * scale));
+        let in_fragments = ((row / F * words + word / WIDTH * WIDTH) * F + row % F * WIDTH) + word % WIDTH;
+        packed[select(row * words + word, in_fragments, shape.packs_queries != 0u)] = word_of(rounded(first * scale), rounded(second * scale));
     }
     var term = norm_of(squares) - MARGIN * squares;
     if SCREENED == COSINE {

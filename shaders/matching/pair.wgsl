@@ -28,8 +28,7 @@ fn add_words(sums: Quad, a: vec4u, b: vec4u) -> Quad {
     return first;
 }
 
-// The invocations of a group agree on the query and on whether it is wanted. The host defines `row_of`, which gives the row that
-// one of them has.
+// For staged.wgsl, the invocations of a group have its rows in order, and agree on whether it is wanted.
 struct Pair {
     query: u32,
     row: u32,

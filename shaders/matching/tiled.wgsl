@@ -28,13 +28,28 @@ struct Layer {
 var<workgroup> slab: array<Layer, LAYERS>;
 var<workgroup> least: array<array<Quad, ACROSS + 1u>, TILE_Q / 4u>;
 
-// For a screen, each invocation that fetches sums the squares of its four lines.
-var<workgroup> squares: array<Quad, select(1u, TILE_T + TILE_Q, METRIC == SCREEN)>;
+// For a screen, each invocation that fetches sums the squares of its four lines, and leaves them in the slab at the end.
 var<private> own_squares: Quad;
 
+fn stash_squares(is_query: bool, place: u32, layer: u32) {
+    if is_query {
+        slab[layer].queries[0][place % HALVES][place / HALVES] = own_squares;
+    } else {
+        slab[layer].rows[0][place % HALVES][place / HALVES] = own_squares;
+    }
+}
+
+fn squares_at(is_query: bool, place: u32, layer: u32) -> Quad {
+    if is_query {
+        return slab[layer].queries[0][place % HALVES][place / HALVES];
+    }
+    return slab[layer].rows[0][place % HALVES][place / HALVES];
+}
+
 fn screen_norms(is_query: bool, line: u32) -> Quad {
-    let at = select(line % TILE_T, TILE_T + line % TILE_Q, is_query);
-    let sums = (squares[at] + squares[at + 1u]) + (squares[at + 2u] + squares[at + 3u]);
+    let place = line % select(TILE_T, TILE_Q, is_query) / 4u;
+    let half = squares_at(is_query, place, 0u) + squares_at(is_query, place, 1u);
+    let sums = half + (squares_at(is_query, place, 2u) + squares_at(is_query, place, 3u));
     return Quad(norm_of(sums.x), norm_of(sums.y), norm_of(sums.z), norm_of(sums.w));
 }
 
@@ -44,27 +59,33 @@ var<private> top_right: Block;
 var<private> bottom_left: Block;
 var<private> bottom_right: Block;
 
-fn fetch(is_query: bool, line: u32, wanted_quad: u32) -> array<Stored, 4> {
+// One quad of four lines, and for a screen that of the centre.
+struct Fetched {
+    lines: array<Stored, 4>,
+    offset: Quad,
+}
+
+fn fetch(is_query: bool, line: u32, wanted_quad: u32) -> Fetched {
     let quad = min(wanted_quad, shape.quads - 1u);
+    var offset = Quad();
+    if METRIC == SCREEN {
+        offset = centre[quad];
+    }
     if is_query {
         let at = (shape.first_query + lines_from(line, shape.queries)) * shape.quads + quad;
-        return array(queries[at.x], queries[at.y], queries[at.z], queries[at.w]);
+        return Fetched(array(queries[at.x], queries[at.y], queries[at.z], queries[at.w]), offset);
     }
     let at = (shape.first_row + lines_from(line, shape.rows)) * shape.quads + quad;
-    return array(train[at.x], train[at.y], train[at.z], train[at.w]);
+    return Fetched(array(train[at.x], train[at.y], train[at.z], train[at.w]), offset);
 }
 
 // `place` counts the tile's queries or rows in fours.
-fn stash(is_query: bool, place: u32, quad: u32, fetched: array<Stored, 4>) {
-    var offset = Quad();
-    if METRIC == SCREEN {
-        offset = centre[min(quad, shape.quads - 1u)];
-    }
+fn stash(is_query: bool, place: u32, quad: u32, fetched: Fetched) {
     let block = transposed(Block(
-        widen(words_of(fetched[0])) - offset,
-        widen(words_of(fetched[1])) - offset,
-        widen(words_of(fetched[2])) - offset,
-        widen(words_of(fetched[3])) - offset,
+        widen(words_of(fetched.lines[0])) - fetched.offset,
+        widen(words_of(fetched.lines[1])) - fetched.offset,
+        widen(words_of(fetched.lines[2])) - fetched.offset,
+        widen(words_of(fetched.lines[3])) - fetched.offset,
     ));
     if METRIC == SCREEN && quad < shape.quads {
         own_squares += (block[0] * block[0] + block[1] * block[1]) + (block[2] * block[2] + block[3] * block[3]);
@@ -117,7 +138,7 @@ fn main(@builtin(workgroup_id) tile: vec3u, @builtin(local_invocation_index) ind
     let is_query = index >= TILE_T;
     let place = index % TILE_T / LAYERS;
     let line = select(tile.y * TILE_T, tile.x * TILE_Q, is_query) + 4u * place;
-    var fetched: array<Stored, 4>;
+    var fetched: Fetched;
     if fetches {
         fetched = fetch(is_query, line, index % LAYERS);
     }
@@ -147,8 +168,9 @@ fn main(@builtin(workgroup_id) tile: vec3u, @builtin(local_invocation_index) ind
     }
 
     if METRIC == SCREEN {
+        workgroupBarrier();
         if fetches {
-            squares[index] = own_squares;
+            stash_squares(is_query, place, index % LAYERS);
         }
         workgroupBarrier();
     }
@@ -157,7 +179,7 @@ fn main(@builtin(workgroup_id) tile: vec3u, @builtin(local_invocation_index) ind
     if LONG {
         top_left = add_blocks(totals, top_left);
     }
-    if WIDE {
+    if WIDE && computes {
         least[2u * y][x] = min(least_of(top_left, query, row), least_of(top_right, query, row + 4u));
         least[2u * y + 1u][x] =
             min(least_of(bottom_left, query + 4u, row), least_of(bottom_right, query + 4u, row + 4u));

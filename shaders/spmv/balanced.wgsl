@@ -51,9 +51,19 @@ fn main(@builtin(workgroup_id) workgroup: vec3u, @builtin(local_invocation_index
     var stretch = stretch_of(tile, index);
 
     var products: array<vec4f, TURNS>;
-    for (var turn = 0u; turn < TURNS; turn++) {
-        let quad = min(first_quad + turn * INVOCATIONS + index, last_quad);
-        products[turn] = values[quad] * x_for(4u * quad + vec4u(0u, 1u, 2u, 3u), columns[quad]);
+    if tile.counts >> 29u != 0u {
+        let first = tile.entry - product.first_entry;
+        let first_column = columns[first_quad][first % 4u];
+        for (var turn = 0u; turn < TURNS; turn++) {
+            let quad = min(first_quad + turn * INVOCATIONS + index, last_quad);
+            let entries = clamp(4u * quad + vec4u(0u, 1u, 2u, 3u), vec4u(first), vec4u(first + entries_of(tile) - 1u));
+            products[turn] = values[quad] * x_for(entries, entries - first + first_column);
+        }
+    } else {
+        for (var turn = 0u; turn < TURNS; turn++) {
+            let quad = min(first_quad + turn * INVOCATIONS + index, last_quad);
+            products[turn] = values[quad] * x_for(4u * quad + vec4u(0u, 1u, 2u, 3u), columns[quad]);
+        }
     }
     for (var turn = 0u; turn < TURNS; turn++) {
         let quad = turn * INVOCATIONS + index;
@@ -65,7 +75,7 @@ fn main(@builtin(workgroup_id) workgroup: vec3u, @builtin(local_invocation_index
         tree[FOURS + quad] = (four.x + four.y) + (four.z + four.w);
     }
     workgroupBarrier();
-    let has_tree = tile.counts >> 28u != 0u;
+    let has_tree = (tile.counts & (1u << 28u)) != 0u;
     if has_tree {
         add_level(FOURS, THIRTY_TWOS, TILE / 32u, index);
         add_level(THIRTY_TWOS, TOP, TILE / 256u, index);

@@ -8,7 +8,8 @@ const WHOLE_ROWS = 0xffffffffu;
 struct Tile {
     row: u32,
     entry: u32,
-    // From the lowest bit: 14 bits of entries, 14 of rows, and 1 if any row is long enough to need a tree.
+    // From the lowest bit: 14 bits of entries, 14 of rows, 1 if any row is long enough to need a tree, and 1 if the columns follow
+    // each other, as in a dense row.
     counts: u32,
     // Where its sum goes, or WHOLE_ROWS.
     partial: u32,

@@ -90,6 +90,30 @@ fn a_kill_at_any_point_of_any_command_buffer_fails_the_proof() {
 }
 
 #[test]
+fn a_device_that_shares_memory_is_written_and_read_in_place() {
+    use crate::plan::Staging;
+    let (mut gpu, _receiver) = open();
+    assert_eq!(
+        gpu.maps_buffers(),
+        matches!(gpu.info.kind, crate::DeviceKind::Integrated | crate::DeviceKind::Software)
+    );
+    for serial in (1..=2).filter(|_| gpu.maps_buffers()).collect::<Vec<u64>>() {
+        let (buffer, is_new) = gpu.mappable_buffer(64, Mapping { is_written: true, is_read: true }).unwrap();
+        assert_eq!(is_new, serial == 1);
+        let span = |offset, bytes| Span { buffer: buffer.clone(), offset, bytes };
+        gpu.mapped_range(&span(8, 8)).unwrap().write(0, &serial.to_le_bytes());
+        gpu.unmap(&buffer).unwrap();
+        let commands = vec![Command::Clear(span(12, 8)), Command::Map(span(8, 4)), Command::Map(span(12, 4))];
+        gpu.submit(Submission { serial, echo: serial, commands, windows: Vec::new(), is_timed: true })
+            .unwrap();
+        let receipt = std::iter::repeat_with(|| gpu.wait(PATIENCE).unwrap()).flatten().next().unwrap();
+        let reads: Vec<u32> =
+            receipt.reads.iter().map(|read| bytemuck::pod_read_unaligned((**read).as_ref())).collect();
+        assert_eq!((receipt.serial, reads), (serial, vec![serial as u32, 0]));
+    }
+}
+
+#[test]
 fn on_metal_a_process_takes_few_query_sets_and_none_on_an_applications_device() {
     use timestamps::{MAX_ON_METAL, Timestamps};
     let (instance, adapter, info) = adapters::find(|all| DeviceChoice::Fastest.pick(all), false).unwrap();

@@ -9,7 +9,7 @@ const MOST_WRITTEN_BYTES: u64 = 64 << 20;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Mapping {
-    /// Whether its only upload comes before any other use, and runs once.
+    /// Whether its only upload runs once, before every stage and every other use. A snapshot can be taken only among the stages.
     pub is_written: bool,
     /// Whether its readbacks come after every stage and every other use.
     pub is_read: bool,
@@ -26,17 +26,20 @@ impl Plan {
     /// One for each buffer, if the plan runs from its first task.
     pub fn mappings(&self) -> Vec<Mapping> {
         let mut all = vec![Uses::default(); self.buffers.len()];
-        let repeat = |task: &Task| if let Task::Repeat(repeat) = task { Some(repeat.start) } else { None };
-        let first_repeated = self.tasks.iter().find_map(repeat).unwrap_or(usize::MAX);
-        let last_computing =
-            self.tasks.iter().rposition(|task| matches!(task, Task::Stage(_) | Task::Repeat(_)));
+        let computes = |task: &Task| matches!(task, Task::Stage(_) | Task::Repeat(_));
+        let last_computing = self.tasks.iter().rposition(computes);
+        let start = |(at, task): (usize, &Task)| match task {
+            Task::Repeat(repeat) => Some(repeat.start),
+            _ => computes(task).then_some(at),
+        };
+        let first_computing = self.tasks.iter().enumerate().filter_map(start).min().unwrap_or(usize::MAX);
         for (at, task) in self.tasks.iter().enumerate() {
             for region in regions(task) {
                 let Uses { mapping, has_been_used, has_been_read } = &mut all[region.buffer.index()];
                 let is_read = matches!(task, Task::Read { .. });
                 if matches!(task, Task::Upload { .. }) {
                     let fits = region.offset == 0 && region.bytes > 0;
-                    mapping.is_written = !*has_been_used && at < first_repeated && fits;
+                    mapping.is_written = !*has_been_used && at < first_computing && fits;
                 }
                 mapping.is_read =
                     is_read && Some(at) > last_computing && (mapping.is_read || !*has_been_read);

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::cooperative::Cooperative;
 use super::descriptors::Piece;
-use super::kernels::{GROUP, MAX_LISTED, invocations, is_point, screened_groups};
+use super::kernels::{GROUP, LIST_INVOCATIONS, MAX_LISTED, is_point, screened_groups};
 use super::problem::{Method, Problem, Queries};
 use super::{Descriptors, Metric};
 use crate::plan::DeviceContext;
@@ -28,7 +28,7 @@ const LEAST_SCREENED_QUERIES: usize = 17;
 const LEAST_POINT_QUERIES: usize = 65;
 /// A lane has at least this many groups for each row that it keeps, and this many in all.
 const LANE_SURPLUS: usize = 32;
-const LEAST_LANE_GROUPS: usize = 512;
+const LEAST_LANE_GROUPS: usize = 2048;
 
 /// The pieces in which a device keeps descriptors.
 pub(super) fn pieces_of(set: &Descriptors, context: &DeviceContext) -> Vec<Piece> {
@@ -64,7 +64,7 @@ impl<'a> Blocking<'a> {
         let wanted = self.screen.map_or(0, in_one_span).min(COOPERATIVE_GAIN * wanted).max(wanted);
         let listed = Some(problem.needed(rest)).filter(|&k| k <= MAX_LISTED).unwrap_or(0);
         // A sieve has a cursor for each invocation.
-        let list_bytes = (8 * (screened_groups(listed) + 1)).max(4 * invocations(self.device));
+        let list_bytes = (8 * (screened_groups(listed) + 1)).max(4 * LIST_INVOCATIONS);
         let most = (self.buffer_bytes / train.pitch().max(self.packed_bytes()).max(list_bytes))
             .min(wanted)
             .clamp(1, MAX_BLOCK);

@@ -85,7 +85,11 @@ impl Cooperative {
     pub fn definitions(self) -> String {
         let metric =
             if self.metric == Metric::SqEuclidean { "squares".into() } else { self.metric.to_string() };
-        format!("const SCREENED = {}; const MARGIN = {MARGIN};", metric.to_uppercase())
+        format!(
+            "const SCREENED = {}; const MARGIN = {MARGIN}; const IS_LONG = {};",
+            metric.to_uppercase(),
+            self.is_long()
+        )
     }
 
     pub fn constants(self) -> Vec<(&'static str, usize)> {

@@ -5,6 +5,7 @@ use std::fmt;
 use std::ops::Range;
 use std::sync::{Arc, Mutex};
 
+use super::sample::Samples;
 use super::values::{Component, Kind, Values};
 use crate::plan::Cached;
 use crate::util::{even, lock, pieces};
@@ -58,6 +59,7 @@ pub struct Descriptors<'a> {
     /// By the most rows in a piece.
     pieces: Arc<Mutex<HashMap<usize, Vec<Piece>>>>,
     pub(super) on_servers: Arc<Cached>,
+    pub(super) samples: Arc<Samples>,
 }
 
 impl<'a> Descriptors<'a> {
@@ -85,6 +87,7 @@ impl<'a> Descriptors<'a> {
             faint,
             pieces: Arc::default(),
             on_servers: Arc::default(),
+            samples: Arc::default(),
         })
     }
 
@@ -103,7 +106,8 @@ impl<'a> Descriptors<'a> {
         };
         Arc::make_mut(&mut self.images).extend(more.images.iter().map(moved));
         let pieces = lock(&self.pieces).clone();
-        (self.pieces, self.on_servers) = (Arc::new(Mutex::new(pieces)), Arc::default());
+        (self.pieces, self.on_servers, self.samples) =
+            (Arc::new(Mutex::new(pieces)), Arc::default(), Arc::default());
         Ok(())
     }
 

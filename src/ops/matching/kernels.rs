@@ -18,11 +18,15 @@ macro_rules! shader {
 
 /// The largest k whose lists stay on the device.
 pub(super) const MAX_LISTED: usize = 256;
+/// Lists of up to this many entries have kernels of their own, of which a device runs more at once.
+const SHORT_LIST: usize = 64;
 /// The quads in one running sum.
 const RUN_QUADS: usize = 64;
 /// The workgroup memory of the largest tile.
-const WIDE_TILE_BYTES: u32 = 30_336;
+const WIDE_TILE_BYTES: u32 = 26_240;
 
+/// The invocations in a workgroup that keeps a list. With one for each row of a group, no group is measured needlessly.
+pub(super) const LIST_INVOCATIONS: usize = GROUP;
 /// The bundles of flags that an invocation of a sieve looks at in a round.
 pub(super) const LOOKS: usize = 8;
 /// The queries and the train rows of a workgroup of the scan for points.
@@ -33,7 +37,7 @@ pub(super) const fn screened_groups(k: usize) -> usize {
     k + k / 4 + 21
 }
 
-/// The invocations in a workgroup of any kernel without tiles.
+/// The invocations in a workgroup of any other kernel without tiles.
 pub(super) fn invocations(device: &DeviceInfo) -> usize {
     if device.kind == DeviceKind::Software { 32 } else { 64 }
 }
@@ -98,8 +102,9 @@ impl ScanOptions {
         }) / GROUP
     }
 
+    /// A screen sums in one run, as its bound allows for any order.
     fn is_long(self) -> bool {
-        self.quads > RUN_QUADS
+        self.quads > RUN_QUADS && !self.screens
     }
 
     pub fn scan_for(self, queries: usize, rows: usize, device: &DeviceInfo, shuffles: bool) -> Scan {
@@ -117,6 +122,9 @@ impl ScanOptions {
             (DeviceKind::Software, _) => Scan::Software { shuffles },
             (_, ..=2) => Scan::Thin { rows: 2 * GROUP },
             (_, 3..=16) => Scan::Tiled([16, 128]),
+            (_, 17..=32) if may_be_wide && device.limits.workgroup_invocations >= 32 + 256 => {
+                Scan::Tiled([32, 256])
+            }
             (_, 17..=32) => Scan::Tiled([32, 128]),
             (_, 65..) if may_be_wide => Scan::Tiled([128, 128]),
             _ => Scan::Tiled([64, 64]),
@@ -134,18 +142,19 @@ impl ScanOptions {
             Scan::Tiled([queries, rows]) => {
                 let ragged = !self.quads.is_multiple_of(4);
                 let name = format!("tiled_{queries}x{rows}{}", if ragged { "r" } else { "" });
-                self.program(context, &name, || {
+                self.program(context, (&name, true), || {
                     format!(
                         "{tiles}{} const TILE_Q = {queries}u; const TILE_T = {rows}u; const WIDE = {};
                         const RAGGED = {ragged};",
                         shader!("tiled"),
-                        queries == 128
+                        queries * rows > 64 * 64
+
                     )
                 })
             }
             Scan::Points => {
                 let (has_fourth, [queries, rows]) = (self.point_width == Some(4), POINTS_TILE);
-                self.program(context, if has_fourth { "points4" } else { "points3" }, || {
+                self.program(context, (if has_fourth { "points4" } else { "points3" }, true), || {
                     format!(
                         "{} const INVOCATIONS = {}u; const STRETCH = {rows}u; const HAS_FOURTH = {has_fourth};",
                         shader!("points"),
@@ -153,14 +162,13 @@ impl ScanOptions {
                     )
                 })
             }
-Scan::Thin { rows } => self.program(context, "thin", || {
+Scan::Thin { rows } => self.program(context, ("thin", true), || {
                 format!("{}{} const INVOCATIONS = {rows}u;", pair(context), shader!("thin"))
             }),
             Scan::Cooperative(own) => context.trusted(format!("match_{}_screen", own.name()), || {
-                let rows = if own.is_long() { shader!("long_rows") } else { shader!("short_rows") };
-own.fragments.wgsl(&self.wgsl(&[shader!("cooperative"), rows, &own.definitions()].concat()), &own.constants())
+                own.fragments.wgsl(&self.wgsl(&[shader!("cooperative"), &own.definitions()].concat()), &own.constants())
             }),
-            Scan::Software { shuffles } => self.program(context, "software", || {
+            Scan::Software { shuffles } => self.program(context, ("software", true), || {
                 let rows = if shuffles { "subgroupShuffle(own, lane)" } else { "row_block(row + 4u * lane, quad)[value]" };
                 format!(
                     "{tiles}{}
@@ -173,7 +181,7 @@ own.fragments.wgsl(&self.wgsl(&[shader!("cooperative"), rows, &own.definitions()
 
     pub fn norms(self, context: &DeviceContext) -> Result<Arc<Program>> {
         let plain = Self { masked: false, quads: 0, ..self };
-        plain.program(context, "norms", || sized(context, shader!("norms")))
+        plain.program(context, ("norms", false), || sized(context, shader!("norms")))
     }
 
     pub fn pack(self, context: &DeviceContext, own: Cooperative) -> Result<Arc<Program>> {
@@ -184,21 +192,28 @@ own.fragments.wgsl(&self.wgsl(&[shader!("cooperative"), rows, &own.definitions()
     }
 
     pub fn measure(self, context: &DeviceContext) -> Result<Arc<Program>> {
-        self.exact().program(context, "measure", || sized(context, &(pair(context) + shader!("measure"))))
+        self.exact()
+            .program(context, ("measure", false), || sized(context, &(pair(context) + shader!("measure"))))
     }
 
-    pub fn refine(self, context: &DeviceContext) -> Result<Arc<Program>> {
-        self.exact().program(context, "refine", || {
-            with_list(context, MAX_LISTED, &(pair(context) + shader!("refine")))
+    pub fn refine(self, context: &DeviceContext, k: usize) -> Result<Arc<Program>> {
+        let capacity = capacity(k);
+        self.exact().program(context, (&format!("refine{capacity}"), false), || {
+            with_list(capacity, &(pair(context) + shader!("refine")))
         })
     }
 
-    pub fn sieve(self, context: &DeviceContext) -> Result<Arc<Program>> {
-        self.exact().program(context, "sieve", || {
+    pub fn sieve(self, context: &DeviceContext, k: usize) -> Result<Arc<Program>> {
+        let capacity = capacity(k);
+        self.exact().program(context, (&format!("sieve{capacity}"), false), || {
             with_list(
-                context,
-                MAX_LISTED,
-                &format!("{}{} const LOOKS = {LOOKS}u;", walk(context), shader!("sieve")),
+                capacity,
+                &format!(
+                    "{}{}{} const LOOKS = {LOOKS}u;",
+                    shader!("pair"),
+                    shader!("direct"),
+                    shader!("sieve")
+                ),
             )
         })
     }
@@ -207,16 +222,18 @@ own.fragments.wgsl(&self.wgsl(&[shader!("cooperative"), rows, &own.definitions()
         Self { screens: false, quads: 0, ..self }
     }
 
+    /// A scan's indices depend on shapes alone. The other kernels read theirs from lists.
     fn program(
         self,
         context: &DeviceContext,
-        name: &str,
+        (name, is_scan): (&str, bool),
         kernel: impl FnOnce() -> String,
     ) -> Result<Arc<Program>> {
         let [metric, stored] = self.words();
         let options = [(self.is_long(), "_long"), (self.masked, "_masked")];
         let options = options.map(|(is, word)| if is { word } else { "" }).concat();
-        context.built_in(format!("match_{name}_{metric}_{stored}{options}"), || self.wgsl(&kernel()))
+        let (name, wgsl) = (format!("match_{name}_{metric}_{stored}{options}"), || self.wgsl(&kernel()));
+        if is_scan { context.trusted(name, wgsl) } else { context.built_in(name, wgsl) }
     }
 
     /// What the shaders call the metric and the type.
@@ -255,29 +272,30 @@ pub(super) fn is_point(metric: Metric, train: &Descriptors) -> bool {
     train.width() <= 4 && !metric.is_binary() && metric != Metric::Cosine
 }
 
-fn walk(context: &DeviceContext) -> String {
+fn pair(context: &DeviceContext) -> String {
     let is_software = context.device.kind == DeviceKind::Software;
     String::from(shader!("pair")) + if is_software { shader!("direct") } else { shader!("staged") }
 }
 
-/// The same for invocations that have the rows of a group in order.
-fn pair(context: &DeviceContext) -> String {
-    walk(context)
-        + "fn row_of(pair: Pair, lane: u32) -> u32 { return pair.row - pair.index % GROUP + lane; }\n"
-}
-
-fn with_list(context: &DeviceContext, capacity: usize, wgsl: &str) -> String {
-    format!("{}{} const CAPACITY = {capacity}u;", shader!("list"), sized(context, wgsl))
+fn with_list(capacity: usize, wgsl: &str) -> String {
+    format!(
+        "{}{wgsl} const CAPACITY = {capacity}u; const INVOCATIONS = {LIST_INVOCATIONS}u;",
+        shader!("list")
+    )
 }
 
 fn sized(context: &DeviceContext, wgsl: &str) -> String {
     format!("{wgsl} const INVOCATIONS = {}u;", invocations(&context.device))
 }
 
-pub(super) fn select(context: &DeviceContext) -> Result<Arc<Program>> {
-    context.built_in("match_select".into(), || {
-        with_list(context, screened_groups(MAX_LISTED) + 1, shader!("select"))
-    })
+/// The room for a list of so many entries.
+fn capacity(entries: usize) -> usize {
+    if entries <= SHORT_LIST { SHORT_LIST } else { screened_groups(MAX_LISTED) + 1 }
+}
+
+pub(super) fn select(context: &DeviceContext, entries: usize) -> Result<Arc<Program>> {
+    let capacity = capacity(entries);
+    context.built_in(format!("match_select{capacity}"), || with_list(capacity, shader!("select")))
 }
 
 pub(super) fn flag(context: &DeviceContext) -> Result<Arc<Program>> {

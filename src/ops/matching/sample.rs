@@ -1,5 +1,7 @@
 //! What a few rows on the host say of a search. It changes how fast the search is, and never its answer.
 
+use std::sync::OnceLock;
+
 use super::problem::{Method, Problem, Queries};
 use super::values::FAINTEST;
 use super::{Descriptors, Metric};
@@ -36,11 +38,21 @@ fn mean(values: &[f32], width: usize) -> Vec<f32> {
     mean
 }
 
+/// What is kept with a train set, first for its rows and then for their directions.
+#[derive(Default)]
+pub(super) struct Samples {
+    centres: [OnceLock<Vec<f32>>; 2],
+    probed: [OnceLock<Vec<f32>>; 2],
+}
+
 /// About the mean of the rows, or of their directions, padded with zeros as a row is.
-pub(super) fn centre(set: &Descriptors, metric: Metric) -> Vec<f32> {
-    let mut centre = mean(&sample(set, CENTRE_ROWS, set.width(), metric == Metric::Cosine), set.width());
-    centre.resize(set.pitch() / set.kind.bytes(), 0.0);
-    centre
+pub(super) fn centre<'s>(set: &'s Descriptors, metric: Metric) -> &'s [f32] {
+    let is_cosine = metric == Metric::Cosine;
+    set.samples.centres[usize::from(is_cosine)].get_or_init(|| {
+        let mut centre = mean(&sample(set, CENTRE_ROWS, set.width(), is_cosine), set.width());
+        centre.resize(set.pitch() / set.kind.bytes(), 0.0);
+        centre
+    })
 }
 
 /// Queries that lie in tight clusters of train rows skip the screen, which would fail.
@@ -55,9 +67,10 @@ pub(super) fn first_method(problem: &Problem, block: &Queries) -> Method {
 }
 
 fn are_clustered([queries, train]: [&Descriptors; 2], metric: Metric) -> bool {
-    let width = train.width().min(PROBE_WIDTH);
-    let [queries, rows] = [(queries, PROBE_QUERIES), (train, PROBE_ROWS)]
-        .map(|(set, count)| sample(set, count, width, metric == Metric::Cosine));
+    let (width, is_cosine) = (train.width().min(PROBE_WIDTH), metric == Metric::Cosine);
+    let queries = sample(queries, PROBE_QUERIES, width, is_cosine);
+    let rows = train.samples.probed[usize::from(is_cosine)]
+        .get_or_init(|| sample(train, PROBE_ROWS, width, is_cosine));
     // The queries lie side by side, so that they are measured together.
     let columns: Vec<[f32; PROBE_QUERIES]> =
         (0..width).map(|at| std::array::from_fn(|query| queries[query * width + at])).collect();
@@ -67,7 +80,7 @@ fn are_clustered([queries, train]: [&Descriptors; 2], metric: Metric) -> bool {
         };
         columns.iter().zip(row).fold([0.0; PROBE_QUERIES], add)
     };
-    let (from_centre, mut is_close) = (squares(&mean(&rows, width)), [false; PROBE_QUERIES]);
+    let (from_centre, mut is_close) = (squares(&mean(rows, width)), [false; PROBE_QUERIES]);
     for own in rows.chunks(width).map(squares) {
         (0..PROBE_QUERIES).for_each(|query| is_close[query] |= own[query] < TIGHT * from_centre[query]);
     }

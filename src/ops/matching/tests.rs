@@ -43,7 +43,8 @@ fn every_scan_gives_the_same_bits() {
     let halves = |count, width| rows(count, width, |rng| f16::from_f32(rng.f32()));
     let bytes = |count, width| rows(count, width, |rng| rng.u8(..));
     type Make<'a> = &'a dyn Fn(usize, usize) -> Descriptors<'static>;
-    let cases: [(_, _, Make, _, _); 14] = [
+    let cases: [(_, _, Make, _, _); 15] = [
+        ("tiled_32x256r_l1_f32", Metric::L1, &floats, [29, 4333, 21], false),
         ("points3_squares_f32", Metric::L2, &floats, [259, 1501, 3], false),
         ("points4_squares_u8", Metric::SqEuclidean, &bytes, [70, 513, 4], false),
         ("points3_dot_f16", Metric::Dot, &halves, [70, 33, 1], false),
@@ -127,4 +128,12 @@ fn groups_are_chosen_rightly_in_any_order() {
             assert!(found.iter().map(|own| own.train).eq(expected[..k].iter().copied()));
         }
     }
+}
+
+#[test]
+fn a_screen_of_long_rows_changes_no_answer() {
+    let [queries, train] = [20, 33_000].map(|count| rows(count, 265, |rng| rng.u8(..)));
+    let (found, report) = finish(gpu().nearest(&queries, &train).k(3));
+    assert!(ran(&report, "32x256_screen"), "{:?}", report.kernels);
+    assert!(found == software().nearest(&queries, &train).k(3).run().unwrap());
 }

@@ -1,7 +1,7 @@
 //! Every kernel that a search can have on a device.
 
 use super::cooperative::Cooperative;
-use super::kernels::{Scan, ScanOptions, flag, is_point, select};
+use super::kernels::{MAX_LISTED, Scan, ScanOptions, flag, is_point, select};
 use super::values::Kind;
 use super::{Component, Descriptors, Metric};
 use crate::plan::DeviceContext;
@@ -38,7 +38,7 @@ pub(crate) fn build(context: &DeviceContext) -> Result<()> {
             }
         }
     }
-    select(context).and(flag(context)).map(drop)
+    select(context, 2).and(select(context, MAX_LISTED)).and(flag(context)).map(drop)
 }
 
 fn plain(context: &DeviceContext, options: ScanOptions) -> Result<()> {
@@ -47,7 +47,7 @@ fn plain(context: &DeviceContext, options: ScanOptions) -> Result<()> {
         options.scan(context, scan)?;
         options.needs_norms(scan).then(|| options.norms(context)).transpose()?;
     }
-    options.measure(context).and(options.refine(context)).map(drop)
+    options.measure(context).and(options.refine(context, MAX_LISTED)).map(drop)
 }
 
 fn cooperative(context: &DeviceContext, metric: Metric, train: &Descriptors) -> Result<()> {
@@ -55,5 +55,5 @@ fn cooperative(context: &DeviceContext, metric: Metric, train: &Descriptors) -> 
     (options.screens, options.cooperative) = (true, Cooperative::new(context, metric, train));
     let Some(own) = options.cooperative else { return Ok(()) };
     let scan = options.scan_for(1, 1, &context.device, false);
-    options.scan(context, scan).and(options.pack(context, own)).and(options.sieve(context)).map(drop)
+    options.scan(context, scan).and(options.pack(context, own)).and(options.sieve(context, 1)).map(drop)
 }

@@ -91,7 +91,7 @@ impl Variant {
         let [invocations, tile] = match lanes {
             _ if software => [64, 1024],
             Some(_) => [128, 2048],
-            None => [128, 1024],
+            None => [256, 1024],
         };
         Self { lanes, invocations, tile, takes_diagonals: lanes.is_some() && binds_x && !software }
     }

@@ -17,9 +17,10 @@ use crate::plan::{BINDING_ALIGNMENT, Region};
 
 /// In place of a partial sum's index.
 const WHOLE_ROWS: u32 = u32::MAX;
-/// Where a tile's count of rows and its flag start.
+/// Where a tile's count of rows and its flags start.
 const ROWS_SHIFT: u32 = 14;
 const TREE_SHIFT: u32 = 28;
+const DENSE_SHIFT: u32 = 29;
 /// A row longer than this is worth the balanced kernel's tree.
 const TREE_ROW: usize = 64;
 
@@ -113,12 +114,11 @@ impl Tiling {
             (LongRow { row: first as u32, first_partial, partials: 0 }, csr.row(first));
         while !rest.is_empty() {
             let part = rest.start..rest.end.min(limit(rest.start));
-            self.tiles.push(Tile::new(
-                first..first + 1,
-                part.clone(),
-                part.len(),
-                first_partial + long.partials,
-            ));
+            let mut tile =
+                Tile::new(first..first + 1, part.clone(), part.len(), first_partial + long.partials);
+            let is_dense = csr.columns[part.clone()].windows(2).all(|pair| pair[0] + 1 == pair[1]);
+            tile.counts |= u32::from(is_dense) << DENSE_SHIFT;
+            self.tiles.push(tile);
             (rest.start, long.partials) = (part.end, long.partials + 1);
         }
         self.long_rows.push(long);

@@ -3,20 +3,20 @@
 use std::ops::Range;
 
 use super::{Placed, Planner, Tile};
-use crate::ops::matching::kernels::{self, GROUP, LOOKS, screened_groups};
+use crate::ops::matching::kernels::{self, GROUP, LIST_INVOCATIONS, LOOKS, screened_groups};
 use crate::ops::matching::problem::{Method, Queries};
 use crate::ops::matching::transfers::Contents;
 use crate::plan::{Launch, Region};
 use crate::{DeviceKind, Result};
 
 /// The keys that an invocation takes in a step of a selection.
-const SELECT_ROUNDS: usize = 128;
+const SELECT_ROUNDS: usize = 256;
 /// These keep a dispatch under old lavapipe's cap on loop iterations.
 const CAPPED_SELECT_ROUNDS: usize = 16;
 const CAPPED_STEPS: u32 = 4;
 /// A step that measures rows reads about so many bytes, in at most so many rounds.
 const STEP_BYTES: usize = 256 << 10;
-const MAX_STEP_ROUNDS: usize = 8;
+const MAX_STEP_ROUNDS: usize = 16;
 /// A slice has at most so many of those steps for each workgroup that the device can run at once. Most steps find nothing
 /// left to do, so their measured time says little of the next.
 const STEPS_A_SLICE: u32 = 64;
@@ -96,18 +96,19 @@ impl Planner<'_, '_> {
         let buffers = [("minima", minima), ("chosen", chosen), ("best", best.region)];
         let sizes = [lane_groups, measured_groups];
 
-        let rounds = lane_groups.div_ceil(kernels::invocations(device));
+        let rounds = lane_groups.div_ceil(LIST_INVOCATIONS);
         let step_rounds = if device.may_cap_loops() { CAPPED_SELECT_ROUNDS } else { SELECT_ROUNDS };
         let fields = fields((tile, span), best, sizes, [rounds, step_rounds]);
-        let (program, steps) = (kernels::select(self.context)?, rounds.div_ceil(step_rounds));
+        let (program, steps) =
+            (kernels::select(self.context, measured_groups + 1)?, rounds.div_ceil(step_rounds));
         let launch = Launch { program, fields: &fields, buffers: &buffers, grid: [lists, 1, 1], steps };
         let cost = (best.k.ilog2(), rounds.ilog2(), span.start > 0);
         let stage = launch.add_to(self.plan, device, cost)?;
         stage.max_steps = if device.may_cap_loops() { CAPPED_STEPS } else { stage.steps };
 
-        let rounds = (measured_groups * GROUP).div_ceil(kernels::invocations(device));
+        let rounds = (measured_groups * GROUP).div_ceil(LIST_INVOCATIONS);
         let launch = Launch {
-            program: tile.options.refine(self.context)?,
+            program: tile.options.refine(self.context, best.k)?,
             fields: &[],
             buffers: &buffers,
             grid: [lists, 1, 1],
@@ -118,13 +119,13 @@ impl Planner<'_, '_> {
 
     /// Flags a span's rows, and measures those.
     fn sieve(&mut self, block: &Queries, (tile, span): (Tile, &Range<usize>), best: Lists) -> Result<()> {
-        let (invocations, flags) = (kernels::invocations(&self.context.device), self.scan(block, tile)?);
+        let (invocations, flags) = (LIST_INVOCATIONS, self.scan(block, tile)?);
         let cursors = self.buffers.chosen.scratch(self.plan, tile.queries.len * invocations * 4);
         let rounds = (span.len() / SIEVED_SHARE).max(LEAST_SIEVED_ROWS) / invocations
             + tile.groups() / (4 * invocations * LOOKS);
         let buffers = [("flags", flags), ("cursors", cursors), ("best", best.region)];
         let launch = Launch {
-            program: tile.options.sieve(self.context)?,
+            program: tile.options.sieve(self.context, best.k)?,
             fields: &[],
             buffers: &buffers,
             grid: [tile.queries.len, 1, 1],
@@ -143,7 +144,7 @@ impl Planner<'_, '_> {
         rounds: usize,
     ) -> Result<()> {
         let device = &self.context.device;
-        let round_bytes = 16 * tile.options.quads * kernels::invocations(device);
+        let round_bytes = 16 * tile.options.quads * LIST_INVOCATIONS;
         let step_rounds = (STEP_BYTES / round_bytes).clamp(1, MAX_STEP_ROUNDS);
         let fields = fields((tile, span), best, sizes, [rounds, step_rounds]);
         let launch = Launch { fields: &fields, steps: rounds.div_ceil(step_rounds), ..launch };

@@ -192,7 +192,7 @@ impl<'p, 'a> Planner<'p, 'a> {
         let mut options = ScanOptions::new(self.problem.metric, train, masked);
         options.screens = screens;
         let centre = screens
-            .then(|| self.plan.uniform(bytemuck::cast_slice(&centre(train, self.problem.metric)).to_vec()));
+            .then(|| self.plan.uniform(bytemuck::cast_slice(centre(train, self.problem.metric)).to_vec()));
         Tile {
             options,
             queries,
@@ -257,7 +257,13 @@ impl<'p, 'a> Planner<'p, 'a> {
         let regions = [packed.scratch(self.plan, rows * 2 * own.width), notes.scratch(self.plan, rows * 8)];
         let (program, buffers) =
             (tile.options.pack(self.context, own)?, [("packed", regions[0]), ("notes", regions[1])]);
-        self.stage(program, tile, &[], &buffers, [rows / own.packed_rows(), 1, 1])?;
+        self.stage(
+            program,
+            tile,
+            &[("packs_queries", usize::from(side == 0))],
+            &buffers,
+            [rows / own.packed_rows(), 1, 1],
+        )?;
         Ok(regions)
     }
 
@@ -310,7 +316,7 @@ impl<'p, 'a> Planner<'p, 'a> {
         self.launch(Launch { program, fields, buffers, grid, steps: 1 }, tile, ())
     }
 
-    /// Adds the arguments that `common.wgsl` declares to a launch. `cost` is as for [`Launch::add_to`].
+    /// Adds the arguments that `common.wgsl` declares to a launch, whose own come first. `cost` is as for [`Launch::add_to`].
     fn launch(&mut self, launch: Launch, tile: Tile, cost: impl std::hash::Hash) -> Result<&mut Stage> {
         let Tile { options, queries, train, mask, centre, .. } = tile;
         let shape = [
@@ -320,13 +326,14 @@ impl<'p, 'a> Planner<'p, 'a> {
             ("first_query", queries.first),
             ("first_row", train.first),
             ("row_step", train.step),
+            ("packs_queries", 0),
             ("sieve_k", tile.sieve.map_or(0, |(_, k)| k)),
             ("groups", tile.groups()),
             ("is_root", (self.problem.metric == Metric::L2).into()),
         ];
         let common =
             [("queries", queries.region), ("train", train.region), ("mask", mask), ("centre", centre)];
-        let (fields, buffers) = ([&shape, launch.fields].concat(), [&common, launch.buffers].concat());
+        let (fields, buffers) = ([launch.fields, &shape].concat(), [&common, launch.buffers].concat());
         Launch { fields: &fields, buffers: &buffers, ..launch }.add_to(
             self.plan,
             &self.context.device,
