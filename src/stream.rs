@@ -59,7 +59,9 @@ impl StreamBuilder {
         // Once through now, so that the first block finds the state on the device and its kernels measured.
         let state = instance.save()?;
         let silence = vec![0.0_f32; block * ins];
-        instance.call().input(&input_name, &silence).run().and_then(|_| instance.restore(&state))?;
+        instance.call().input(&input_name, &silence).run()?;
+        // The first snapshot, which takes memory, runs before this does.
+        instance.save().and_then(|_| instance.restore(&state))?;
         instance.save()?;
 
         let room = block * (latency + 1) + (BACKLOG.as_secs_f64() * f64::from(rate)) as usize;

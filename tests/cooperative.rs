@@ -224,7 +224,8 @@ fn tight_clusters_are_sieved_and_one_that_is_too_large_is_scanned() {
         });
         for metric in [Metric::L2, Metric::SqEuclidean, Metric::Cosine, Metric::Dot] {
             let search = |engine: &Engine| engine.nearest(&queries, &train).metric(metric).k(5).spawn();
-            let (found, [sieves, scans]) = finish(search(engine()), ["sieve", "software"]);
+            let (found, [sieves, tiled, software]) = finish(search(engine()), ["sieve", "tiled", "software"]);
+            let scans = tiled + software;
             assert!(found == search(&plain).unwrap().wait().unwrap(), "{metric}");
             assert!(
                 metric == Metric::Dot || (sieves, scans) == (1, is_scanned.into()),

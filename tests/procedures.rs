@@ -97,6 +97,27 @@ fn calls_on_different_instances_share_submissions() {
     assert!(String::from_utf8(trace).unwrap().contains("small jobs"));
 }
 
+/// The larger state has a shadow on the device, and a snapshot may be on its way when it is restored.
+#[test]
+fn a_state_that_is_restored_in_place_survives_a_loss() {
+    for table in [1, 100_000] {
+        let engine = Engine::new().unwrap().priority(gpuslice::Priority::RealTime);
+        let mut instance = engine.instantiate(&mixer(table)).unwrap();
+        assert_eq!(mix(&mut instance, 4).unwrap(), [7, 1]);
+        let saved = instance.save().unwrap();
+        for loses_device in [false, true, false] {
+            instance.reset().unwrap();
+            assert_eq!(mix(&mut instance, 5).unwrap(), [8, 1]);
+            instance.restore(&saved).unwrap();
+            assert_eq!(mix(&mut instance, 1).unwrap(), [22, 2]);
+            if loses_device {
+                engine.inject(Fault::DeviceLoss, 0);
+            }
+            assert_eq!(mix(&mut instance, 2).unwrap(), [68, 3]);
+        }
+    }
+}
+
 #[test]
 fn a_cancelled_call_fails_the_later_ones_until_a_state_is_restored() {
     let mut instance = engine().instantiate(&mixer(4)).unwrap();

@@ -7,7 +7,7 @@
 // The host defines INVOCATIONS, PLANES_A_STEP, and IN_PLACE if C is `out` itself. With no planes the sum is 0.
 
 // The planes whose loads wait for memory together.
-const BATCH = 8u;
+const BATCH = 32u;
 
 struct Fold {
     m: u32,

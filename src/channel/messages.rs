@@ -76,7 +76,7 @@ pub(crate) enum Event {
     },
     /// A fault, and the chances that it lets pass first.
     Inject(Fault, u64),
-    /// A new durable buffer starts as these bytes. They are uploaded when a job first uses it.
+    /// A durable buffer, which is new or which no job is using, starts as these bytes. They are uploaded when a job first uses it.
     Define {
         resident: u64,
         bytes: u64,

@@ -80,6 +80,16 @@ impl<D: Device> Scheduler<D> {
         true
     }
 
+    /// Ends such jobs now, before a buffer that they would mark as lost gets new contents.
+    pub(super) fn end_cancelled_writers(&mut self, resident: u64) {
+        let runs = self.waiting.values().chain(self.active.values());
+        let writers =
+            runs.filter(|run| run.is_cancelled() && run.footprint.written().any(|id| id == resident));
+        for job in writers.map(|run| run.channel.status.job).collect::<Vec<_>>() {
+            self.end(job, Err(Error::cancelled()));
+        }
+    }
+
     /// Starts waiting jobs that have a place and memory.
     pub(super) fn admit(&mut self) {
         if self.waiting.is_empty() {

@@ -67,7 +67,11 @@ impl<D: Device> Scheduler<D> {
                     job.is_paused = request == Request::Pause && !job.is_cancelled();
                 }
             }
-            Event::Define { resident, bytes, contents } => self.residents.define(resident, bytes, contents),
+            Event::Define { resident, bytes, contents } => {
+                self.end_cancelled_writers(resident);
+                self.cancel_snapshot(resident);
+                self.residents.define(resident, bytes, contents);
+            }
             Event::Release { resident } => {
                 self.cancel_snapshot(resident);
                 self.residents.release(resident, &mut self.device);

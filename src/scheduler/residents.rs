@@ -119,10 +119,14 @@ impl<D: Device> Residents<D> {
         })
     }
 
-    /// A new durable buffer starts as `contents`.
+    /// A durable buffer that no job is using starts afresh as `contents`. It keeps any memory that it has.
     pub fn define(&mut self, id: u64, bytes: u64, contents: Bytes) {
         let version = Version::new(unique_id(), self.history_size.on_host(contents));
-        self.entry(id, bytes, ResidentKind::Durable).version = Some(version);
+        let stored = self.entry(id, bytes, ResidentKind::Durable);
+        (stored.emptied_by, stored.replay_seconds) = (Some("it was never filled"), 0.0);
+        if let Some(old) = stored.version.replace(version) {
+            self.cleanup.run(move || drop(old));
+        }
     }
 
     /// The versions that a plan needs to go on from `point`, and that only running jobs again can bring back.

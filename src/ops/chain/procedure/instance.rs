@@ -75,11 +75,7 @@ impl Engine {
         let Ok((_, inbox)) = self.gpu() else { return Ok(State::Host(Arc::new(Mutex::new(arrays)))) };
         let define = |values: Values| {
             let own = self.durable_buffers(true).unfilled::<u8>(values.bytes().len())?.resident;
-            inbox.send(Event::Define {
-                resident: own.id,
-                bytes: own.bytes,
-                contents: Arc::new(StoreBytes(values)),
-            });
+            inbox.send(definition(&own, values));
             Ok(own)
         };
         Ok(State::Device { state: arrays.into_iter().map(define).collect::<Result<_>>()?, constants })
@@ -175,7 +171,16 @@ impl Instance {
             Some(saved) => (saved.arrays_for(&self.procedure)?, saved.frames),
             None => (self.procedure.starts(Role::State), 0),
         };
-        (self.state, self.frames) = (self.engine.new_state(arrays, constants)?, frames);
+        match (&self.state, self.engine.gpu()) {
+            // No call is using the buffers, so they can stay, with the bind groups and the memory that a stream's trial call has made.
+            (State::Device { state, .. }, Ok((_, inbox)))
+                if state.iter().all(|own| Arc::strong_count(own) == 1) =>
+            {
+                state.iter().zip(arrays).for_each(|(own, values)| inbox.send(definition(own, values)));
+            }
+            _ => self.state = self.engine.new_state(arrays, constants)?,
+        }
+        self.frames = frames;
         Ok(())
     }
 
@@ -188,6 +193,10 @@ impl Instance {
     pub(crate) fn engine_mut(&mut self) -> &mut Engine {
         &mut self.engine
     }
+}
+
+fn definition(buffer: &Resident, values: Values) -> Event {
+    Event::Define { resident: buffer.id, bytes: buffer.bytes, contents: Arc::new(StoreBytes(values)) }
 }
 
 impl fmt::Debug for Instance {
