@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::attempt::{Attempt, AwaitedRead, Snapshot};
 use super::device::{Command, Device, SMALL_BYTES};
-use super::restore_points::RestorePoints;
+use super::restore_points::{RestorePoints, transfer_seconds};
 use super::slice::{Recipient, Slice, Transfer};
 use super::suspension::{Fueled, Ticket, fueled_window, resumes};
 use super::uploads::CHUNKS_AHEAD;
@@ -397,7 +397,18 @@ impl<D: Device> Cutter<'_, D> {
         if !self.slice.admit_draws(self.attempt.plan.draws(task)) && !self.splitter.is_off() {
             return None;
         }
-        let chunk = left.min(self.attempt.uploads.chunk_bytes);
+        let mut chunk = left.min(self.attempt.uploads.chunk_bytes);
+        // The scheduler's own thread copies these bytes, which takes it far longer than the transfer takes the device.
+        if self.splitter.has_deadline
+            && matches!(task, Task::Save(_) | Task::UploadBytes { .. })
+            && chunk > SMALL_BYTES
+        {
+            if !self.slice.contents.load.is_empty() {
+                return None;
+            }
+            let pieces = self.splitter.budget() / 2.0 / transfer_seconds(SMALL_BYTES);
+            chunk = chunk.min((pieces as u64).max(2).saturating_mul(SMALL_BYTES));
+        }
         match task {
             Task::Upload { .. } => {
                 self.slice.admit(self.splitter, Transfer::Upload, self.attempt.uploads.ready()?, false)

@@ -50,6 +50,7 @@ impl<D: Device> Scheduler<D> {
 
     fn apply_limits(&mut self) {
         let least = self.pacing.deadlines.iter().chain(&self.pacing.frame_budget).min();
+        self.splitter.has_deadline = !self.pacing.deadlines.is_empty();
         self.splitter.is_strict = self.settings.paced || least.is_some();
         self.limit_budget(least.map_or(f64::INFINITY, Duration::as_secs_f64));
     }

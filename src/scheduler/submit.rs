@@ -321,9 +321,14 @@ impl<D: Device> Scheduler<D> {
             }
             if let Some((attempt, restore_points, channel)) = run.attempt_mut(contents.attempt) {
                 (attempt.in_flight, attempt.expected) = (attempt.in_flight - 1, attempt.expected - expected);
-                if let Err(error) =
-                    attempt.deliver((contents, reads), [reading.seconds, seen], restore_points, channel)
-                {
+                let replaced = contents.restore_point.as_ref().map(|_| restore_points.last.saved.clone());
+                let delivered =
+                    attempt.deliver((contents, reads), [reading.seconds, seen], restore_points, channel);
+                // Freeing a large snapshot can take longer than a real-time job may wait.
+                if let Some(replaced) = replaced.filter(|saved| !saved.is_empty()) {
+                    self.settings.cleanup.run(move || drop(replaced));
+                }
+                if let Err(error) = delivered {
                     self.end(job, Err(error));
                 }
             }

@@ -67,6 +67,8 @@ pub(crate) struct Splitter {
     budget: f64,
     /// Whether the budget holds even where a fixed cost makes it wasteful.
     pub is_strict: bool,
+    /// Whether a stream is open, whose calls must not wait long for the scheduler's thread either.
+    pub has_deadline: bool,
     /// The time of a slice with no work in it, once that has been measured.
     empty_slice: Option<f64>,
     /// The shortest slice so far.
@@ -77,7 +79,14 @@ pub(crate) struct Splitter {
 impl Splitter {
     /// An infinite budget turns slicing off.
     pub fn new(budget: f64) -> Self {
-        Self { budget, is_strict: false, empty_slice: None, shortest: None, models: FxHashMap::default() }
+        Self {
+            budget,
+            is_strict: false,
+            has_deadline: false,
+            empty_slice: None,
+            shortest: None,
+            models: FxHashMap::default(),
+        }
     }
 
     pub fn strict(budget: f64) -> Self {

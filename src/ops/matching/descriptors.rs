@@ -162,7 +162,11 @@ impl<'a> Descriptors<'a> {
     }
 
     /// The image that a row is in, and its place there.
+    #[inline]
     pub(super) fn locate(&self, row: usize) -> (usize, usize) {
+        if self.images.len() == 1 {
+            return (0, row);
+        }
         let image = self.images.partition_point(|image| image.rows.end <= row);
         (image, row - self.images[image].rows.start)
     }

@@ -35,6 +35,7 @@ impl Metric {
     }
 
     /// The distance that a key stands for. This undoes `keys_of` in `common.wgsl`.
+    #[inline]
     pub(super) fn distance(self, key: u32) -> f32 {
         let score = f32::from_bits(if key >> 31 == 1 { key ^ 1 << 31 } else { key.wrapping_neg() });
         if self == Self::Dot { 0.0 - score } else { score }

@@ -105,22 +105,3 @@ fn is_right(engine: &Engine, own: Cooperative) -> Result<bool> {
         (f64::from(got.values()[at]) - exact).abs() <= tolerance * exact
     }))
 }
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn the_plain_kernels_that_tuning_tries_give_the_same_bits() {
-        let engine = Engine::builder().build_with(|device| device.kind = DeviceKind::Discrete).unwrap();
-        let mut rng = fastrand::Rng::with_seed(1);
-        let [a, b] =
-            [(61, 531), (531, 133)].map(|(rows, columns)| Matrix::from_fn(rows, columns, |_, _| rng.f32()));
-        let problem = || Problem::new([a.view(), b.view()], (1.0, 0.0), None, None).unwrap();
-        let variants = Variant::plain(61, &problem().operands[1].layout, engine.device(), false);
-        let product =
-            |&variant| engine.run(Check(problem(), variant), Matrix::zeros(61, 133).unwrap(), None).unwrap();
-        let products: Vec<_> = variants.iter().map(product).collect();
-        assert!(products.len() == 3 && products.iter().all(|own| *own == products[0]));
-    }
-}

@@ -26,7 +26,7 @@ pub(super) const PLANES_A_STEP: usize = 64;
 /// A kernel that multiplies. Each shader describes its own.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Variant {
-    Tiled { rows: usize, columns: usize, depth: usize, is_wide: bool },
+    Tiled { rows: usize, columns: usize, depth: usize },
     Thin { invocations: usize, lanes: usize, lanes_adjacent: bool },
     Software { shuffles: bool },
     Cooperative(Cooperative),
@@ -77,15 +77,7 @@ impl Variant {
             && device.limits.workgroup_bytes >= DEEP_TILE_BYTES
             && device.limits.workgroup_invocations >= 512;
         let depth = |rows| if rows < 128 && is_roomy { 32 } else { 16 };
-        let tiled = |&[rows, columns]: &[usize; 2]| Self::Tiled {
-            rows,
-            columns,
-            depth: depth(rows),
-            is_wide: rows == 128,
-        };
-        // A small result of a long K has many workgroups, so each can do with few invocations that hold more.
-        let small_and_wide = Self::Tiled { rows: 64, columns: 64, depth: 16, is_wide: true };
-        tiles.iter().map(tiled).chain((tiles == [[64, 64], [32, 128]]).then_some(small_and_wide)).collect()
+        tiles.iter().map(|&[rows, columns]| Self::Tiled { rows, columns, depth: depth(rows) }).collect()
     }
 
     /// The rows and columns that one workgroup computes.
@@ -109,7 +101,6 @@ impl Variant {
 
     pub fn name(self) -> String {
         let family = match self {
-            Self::Tiled { rows: ..128, is_wide: true, .. } => "wide".into(),
             Self::Tiled { .. } => "tiled".into(),
             Self::Software { .. } => "software".into(),
             Self::Cooperative(own) => own.family(),
@@ -130,9 +121,10 @@ impl Variant {
         let operands = a.wgsl("a", 1, "m") + &b.wgsl("b", 2, "n");
         let kernel = match self {
             Self::Cooperative(own) => return own.wgsl(&operands),
-            Self::Tiled { rows, columns, depth, is_wide } => {
+            Self::Tiled { rows, columns, depth } => {
                 format!(
-                    "{TILED} const TILE_M = {rows}u; const TILE_N = {columns}u; const WIDE = {is_wide}; const DEPTH = {depth}u;"
+                    "{TILED} const TILE_M = {rows}u; const TILE_N = {columns}u; const WIDE = {}; const DEPTH = {depth}u;",
+                    rows == 128
                 )
             }
             Self::Software { shuffles } => {

@@ -77,3 +77,21 @@ fn the_log_of_jobs_with_large_uploads_is_bounded() {
         assert!(!rig.scheduler.residents.is_history_full());
     }
 }
+
+#[test]
+fn beside_a_stream_the_scheduler_copies_a_large_buffer_in_small_pieces() {
+    const STATE: u64 = 64 << 20;
+    let slices_of_transfers = |has_stream: bool| {
+        let mut rig = rig_with(&[STATE]);
+        if has_stream {
+            rig.scheduler.handle(Event::Deadline { budget: std::time::Duration::from_millis(1), is: true });
+        }
+        let mut plan = Plan::new("the job".into(), 0.0);
+        let state = plan.resident_by_id(STATE, STATE, ResidentKind::Durable, false);
+        plan.save(state);
+        rig.run(plan).unwrap();
+        rig.log().len()
+    };
+    // The buffer goes to the device and back, in pieces of 512 KiB.
+    assert!(slices_of_transfers(true) >= 256 && slices_of_transfers(false) < 64);
+}
