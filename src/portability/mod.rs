@@ -16,7 +16,7 @@ use std::path::Path;
 pub(crate) use subgroups::simulate_subgroups;
 
 /// Each shader with an entry point, and how the names of its kernels start.
-const PLAIN: [(&str, &str); 21] = [
+const PLAIN: [(&str, &str); 23] = [
     ("burn", "burn"),
     ("common/loops", "body"),
     ("dsp/biquads", "biquads"),
@@ -26,6 +26,8 @@ const PLAIN: [(&str, &str); 21] = [
     ("matching/flag", "match_flag"),
     ("matching/measure", "match_measure"),
     ("matching/norms", "match_norms"),
+    ("matching/points", "match_points"),
+    ("matching/refine", "match_refine"),
     ("matching/select", "match_select"),
     ("matching/software", "match_software"),
     ("matching/thin", "match_thin"),
@@ -39,9 +41,10 @@ const PLAIN: [(&str, &str); 21] = [
     ("spmv/gather", "spmv_gather"),
     ("spmv/lanes", "spmv_lanes"),
 ];
-const COOPERATIVE: [(&str, &str); 4] = [
+const COOPERATIVE: [(&str, &str); 5] = [
     ("matching/cooperative", "match_cooperative"),
     ("matching/pack", "match_pack"),
+    ("matching/sieve", "match_sieve"),
     ("matmul/cooperative", "matmul_half"),
     ("matmul/pack", "matmul_pack"),
 ];

@@ -45,6 +45,18 @@ impl Tour {
         for (count, search) in [plain, (count, cosine.metric(Metric::Cosine)), (one, thin.radius(0.5))] {
             assert!(self.finish(search.spawn())?.iter().map(|found| found.train).eq(0..count));
         }
+        // Points, and rows that are too many alike for a screen.
+        let points = Descriptors::new((0..210).map(|at| at as f32).collect::<Vec<_>>(), 3)?;
+        assert!(
+            self.finish(self.engine.nearest(&points, &points).spawn())?
+                .iter()
+                .map(|found| found.train)
+                .eq(0..70)
+        );
+        let alike = Descriptors::new(vec![1.0_f32; 20 * 1000], 20)?;
+        assert!(
+            self.finish(self.engine.nearest(&rows(2)?, &alike).spawn())?.iter().all(|found| found.train == 0)
+        );
         Ok(())
     }
 
