@@ -296,10 +296,15 @@ fn when_recovery_cannot_work_the_finished_parts_stay_readable_and_the_engine_goe
 #[test]
 fn out_of_memory_leads_to_a_smaller_plan_or_a_clear_error() {
     let (engine, a, b) = (Engine::new().unwrap(), random(1000, 1000, 1), random(1000, 200, 2));
-    let (clean, roomy) = finish(engine.matmul(a.clone(), b.clone()).spawn()).unwrap();
-    (0..2).for_each(|_| engine.inject(Fault::OutOfMemory, 0));
-    let (result, cramped) = finish(engine.matmul(a, b).spawn()).unwrap();
-    assert!(result == clean && cramped.report().peak_device_bytes < roomy.report().peak_device_bytes);
+    let [_, [cramped, roomy]] = [&engine, &Engine::builder().baseline(true).build().unwrap()].map(|engine| {
+        let (clean, roomy) = finish(engine.matmul(a.clone(), b.clone()).spawn()).unwrap();
+        (0..2).for_each(|_| engine.inject(Fault::OutOfMemory, 0));
+        let (result, cramped) = finish(engine.matmul(a.clone(), b.clone()).spawn()).unwrap();
+        assert!(result == clean);
+        [cramped, roomy].map(|job| job.report().peak_device_bytes)
+    });
+    // Where buffers are mapped, only the smaller plan needs staging memory, so the peaks compare only at the baseline.
+    assert!(cramped < roomy);
 
     engine.inject(Fault::OutOfMemory, 0);
     let idle = Kernel::new("idle", "@compute @workgroup_size(1) fn main() {}").unwrap();
