@@ -1,6 +1,6 @@
 //! The screen on cooperative matrices: where it serves, its tiles, and its check.
 
-use super::problem::Method;
+use super::method::Method;
 use super::{Descriptors, Match, Metric};
 use crate::device::Fragments;
 use crate::plan::DeviceContext;

@@ -3,9 +3,8 @@
 use std::collections::HashMap;
 use std::fmt;
 use std::ops::Range;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 
-use super::sample::Samples;
 use super::values::{Component, Kind, Values};
 use crate::plan::Cached;
 use crate::util::{even, lock, pieces};
@@ -31,6 +30,13 @@ struct Image<'a> {
 pub(super) struct Piece {
     pub rows: Range<usize>,
     pub copy: Arc<Cached>,
+}
+
+/// What `sample.rs` keeps with a train set, first for its rows and then for their directions.
+#[derive(Default)]
+pub(super) struct Samples {
+    pub centres: [OnceLock<Vec<f32>>; 2],
+    pub probed: [OnceLock<Vec<f32>>; 2],
 }
 
 /// Descriptors to match, as queries or as a train set: rows of one width and type, from one or more images.

@@ -10,6 +10,7 @@ mod descriptors;
 mod filter;
 mod kernels;
 mod matches;
+mod method;
 mod metric;
 mod operation;
 mod optional_kernels;

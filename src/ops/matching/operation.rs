@@ -10,10 +10,11 @@ use rustc_hash::FxHashMap;
 
 use super::candidates::{Candidates, Finding};
 use super::filter::{FollowUps, MatchFilter};
+use super::method::Method;
 use super::optional_kernels::OptionalKernels;
 use super::output::Found;
 use super::planner::Planner;
-use super::problem::{Method, Problem, Queries, Rows};
+use super::problem::{Problem, Queries, Rows};
 use super::sample::first_method;
 use super::transfers::{Hits, Readback};
 use crate::Result;

@@ -3,7 +3,8 @@
 
 use super::cooperative::Cooperative;
 use super::kernels::{GROUP, MAX_LISTED, is_point};
-use super::problem::{Method, Problem, Queries, Rows};
+use super::method::Method;
+use super::problem::{Problem, Queries, Rows};
 use crate::job::PlanContext;
 use crate::ops::optional::has_shuffles;
 use crate::plan::DeviceContext;

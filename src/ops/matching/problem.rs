@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Arc;
 
+use super::method::Method;
 use super::values::{FAINTEST, Kind};
 use super::{Descriptors, Metric};
 use crate::checkpoint::Fingerprint;
@@ -60,23 +61,6 @@ impl Rows {
             Self::Run(run) => Self::Run(run.start + part.start..run.start + part.end),
             Self::Listed(list) => Self::Listed(list[part].into()),
         }
-    }
-}
-
-/// The ways to search, in the order in which they are tried. Each that the device cannot use is passed over.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Method {
-    /// Lower bounds choose a few groups to measure.
-    Screen,
-    /// Lower bounds flag every row that could beat those of a sample. It suits rows that are too close together for a screen.
-    Sieve,
-    Direct,
-}
-
-impl Method {
-    /// The one for the queries that this one leaves unsettled.
-    pub fn fallback(self) -> Self {
-        if self == Self::Screen { Self::Sieve } else { Self::Direct }
     }
 }
 

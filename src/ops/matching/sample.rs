@@ -1,8 +1,7 @@
 //! What a few rows on the host say of a search. It changes how fast the search is, and never its answer.
 
-use std::sync::OnceLock;
-
-use super::problem::{Method, Problem, Queries};
+use super::method::Method;
+use super::problem::{Problem, Queries};
 use super::values::FAINTEST;
 use super::{Descriptors, Metric};
 
@@ -36,13 +35,6 @@ fn mean(values: &[f32], width: usize) -> Vec<f32> {
         mean.iter_mut().zip(row).for_each(|(mean, value)| *mean += value * share);
     }
     mean
-}
-
-/// What is kept with a train set, first for its rows and then for their directions.
-#[derive(Default)]
-pub(super) struct Samples {
-    centres: [OnceLock<Vec<f32>>; 2],
-    probed: [OnceLock<Vec<f32>>; 2],
 }
 
 /// About the mean of the rows, or of their directions, padded with zeros as a row is.

@@ -4,7 +4,8 @@ use std::ops::Range;
 
 use super::{Placed, Planner, Tile};
 use crate::ops::matching::kernels::{self, GROUP, LIST_INVOCATIONS, LOOKS, screened_groups};
-use crate::ops::matching::problem::{Method, Queries};
+use crate::ops::matching::method::Method;
+use crate::ops::matching::problem::Queries;
 use crate::ops::matching::transfers::Contents;
 use crate::plan::{Launch, Region};
 use crate::{DeviceKind, Result};
