@@ -15,10 +15,6 @@ const POINTS_A_WORKGROUP = 256u;
 // These take 16 points each.
 const SPLITTERS = 64u;
 
-struct Call {
-    start: u32,
-}
-
 struct Part {
     // Where it lies within the call.
     offset: u32,
@@ -42,11 +38,6 @@ struct Shape {
     touched: u32,
 }
 
-@group(0) @binding(0) var<uniform> call: Call;
-@group(0) @binding(1) var<uniform> part: Part;
-@group(0) @binding(2) var<uniform> shape: Shape;
-@group(0) @binding(3) var<storage, read> input: array<f32>;
-@group(0) @binding(4) var<storage, read_write> output: array<f32>;
 // Each channel's last two partitions of samples before this part, by their frames modulo that length.
 @group(0) @binding(5) var<storage, read_write> recent: array<f32>;
 @group(0) @binding(6) var<storage, read_write> spectra: array<vec2f>;
@@ -56,10 +47,6 @@ struct Shape {
 @group(0) @binding(8) var<storage, read_write> sums: array<vec2f>;
 // Each node's r, from the host, as a GPU's own sines are not accurate enough.
 @group(0) @binding(9) var<storage, read> roots: array<vec2f>;
-
-fn times(a: vec2f, b: vec2f) -> vec2f {
-    return vec2f(a.x * b.x - a.y * b.y, a.x * b.y + a.y * b.x);
-}
 
 // Multiplies point m by r^m.
 fn turned(points: mat4x2f, r: vec2f) -> mat4x2f {

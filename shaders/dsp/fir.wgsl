@@ -14,10 +14,6 @@
 const SIZE = 256u;
 const PAIRS = SIZE / 2u;
 
-struct Call {
-    start: u32,
-}
-
 struct Part {
     // Where it lies within the call.
     offset: u32,
@@ -35,11 +31,6 @@ struct Shape {
     slots: u32,
 }
 
-@group(0) @binding(0) var<uniform> call: Call;
-@group(0) @binding(1) var<uniform> part: Part;
-@group(0) @binding(2) var<uniform> shape: Shape;
-@group(0) @binding(3) var<storage, read> input: array<f32>;
-@group(0) @binding(4) var<storage, read_write> output: array<f32>;
 // Each channel's last 2 * SIZE samples before this part, by their frames modulo that.
 @group(0) @binding(5) var<storage, read_write> recent: array<f32>;
 @group(0) @binding(6) var<storage, read_write> spectra: array<vec4f>;
@@ -50,10 +41,6 @@ struct Shape {
 var<workgroup> points: array<vec2f, 2u * SIZE>;
 var<workgroup> turns: array<vec2f, SIZE>;
 var<workgroup> partial_sums: array<vec4f, SIZE>;
-
-fn times(a: vec2f, b: vec2f) -> vec2f {
-    return vec2f(a.x * b.x - a.y * b.y, a.x * b.y + a.y * b.x);
-}
 
 fn put(at: u32, value: vec2f) {
     points[reverseBits(at) >> 23u] = value;

@@ -96,6 +96,15 @@ impl OpenDevice {
             holder,
         })
     }
+
+    /// Makes something that takes device memory. If there is none, it frees the spare buffers and tries once more.
+    fn allocate<T>(&mut self, make: impl Fn(&Self) -> Result<T>) -> Result<T> {
+        self.recent.clear();
+        make(self).or_else(|_| {
+            self.spare.clear();
+            make(self)
+        })
+    }
 }
 
 impl Drop for OpenDevice {
@@ -236,17 +245,10 @@ impl Device for Gpu {
 
     fn buffer(&mut self, bytes: u64) -> Result<Object> {
         use wgpu::BufferUsages as Use;
-        let OpenDevice { recent, spare, context, .. } = self.session()?;
+        let session = self.session()?;
         let usage = Use::STORAGE | Use::UNIFORM | Use::COPY_SRC | Use::COPY_DST;
-        if let Some(buffer) = spare.take(bytes) {
-            return Ok(Object::Buffer(buffer));
-        }
-        recent.clear();
-        let buffer = context.buffer(bytes, usage).or_else(|_| {
-            spare.clear();
-            context.buffer(bytes, usage)
-        });
-        buffer.map(Object::Buffer)
+        let spare = session.spare.take(bytes);
+        spare.map_or_else(|| session.allocate(|own| own.context.buffer(bytes, usage)), Ok).map(Object::Buffer)
     }
 
     fn maps_buffers(&self) -> bool {
@@ -257,17 +259,12 @@ impl Device for Gpu {
     }
 
     fn mappable_buffer(&mut self, bytes: u64, mapping: Mapping) -> Result<(Object, bool)> {
-        let OpenDevice { recent, spare, queue, .. } = self.session()?;
-        let mappable = &queue.pools.mappable;
-        if let Some(buffer) = mappable.spare(bytes, mapping) {
+        let session = self.session()?;
+        if let Some(buffer) = session.queue.pools.mappable.spare(bytes, mapping) {
             return Ok((Object::Mappable(buffer), false));
         }
-        recent.clear();
-        let buffer = mappable.new_buffer(bytes, mapping).or_else(|_| {
-            spare.clear();
-            mappable.new_buffer(bytes, mapping)
-        });
-        Ok((Object::Mappable(buffer?), true))
+        let buffer = session.allocate(|own| own.queue.pools.mappable.new_buffer(bytes, mapping))?;
+        Ok((Object::Mappable(buffer), true))
     }
 
     fn mapped_range(&mut self, span: &Span<Object>) -> Result<Outgoing> {
@@ -284,13 +281,8 @@ impl Device for Gpu {
 
     fn texture(&mut self, texture: &TextureDescriptor) -> Result<Object> {
         let format = self.info.textures.formats.get(&texture.format).cloned().unwrap_or_default();
-        let OpenDevice { recent, spare, context, .. } = self.session()?;
-        recent.clear();
-        let made = Texture::new(context, *texture, &format).or_else(|_| {
-            spare.clear();
-            Texture::new(context, *texture, &format)
-        });
-        Ok(Object::Texture(Arc::new(made?)))
+        let made = self.session()?.allocate(|own| Texture::new(&own.context, *texture, &format))?;
+        Ok(Object::Texture(Arc::new(made)))
     }
 
     fn has_spare(&self, bytes: u64) -> bool {

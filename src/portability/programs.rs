@@ -21,8 +21,14 @@ pub(super) fn built_in(device: &DeviceInfo) -> Vec<Arc<Program>> {
     let mut programs = context.take_programs();
 
     for filter in [
-        include_str!("../../shaders/dsp/fir.wgsl"),
-        include_str!("../../shaders/dsp/block_fir.wgsl"),
+        concat!(
+            include_str!("../../shaders/dsp/fir.wgsl"),
+            include_str!("../../shaders/dsp/convolution.wgsl")
+        ),
+        concat!(
+            include_str!("../../shaders/dsp/block_fir.wgsl"),
+            include_str!("../../shaders/dsp/convolution.wgsl")
+        ),
         include_str!("../../shaders/dsp/extended.wgsl"),
         include_str!("../../shaders/dsp/biquads.wgsl"),
     ] {

@@ -17,8 +17,15 @@ const SHORT: usize = SIZE;
 /// The spectra of a group of channels fit one binding on any device. A saved state has an array for each group.
 pub(super) const GROUP_BYTES: usize = 128 << 20;
 
-static KERNEL: LazyLock<Result<Kernel>> =
-    LazyLock::new(|| Kernel::built_in("fir.wgsl", include_str!("../../../shaders/dsp/fir.wgsl")));
+static KERNEL: LazyLock<Result<Kernel>> = LazyLock::new(|| {
+    Kernel::built_in(
+        "fir.wgsl",
+        concat!(
+            include_str!("../../../shaders/dsp/fir.wgsl"),
+            include_str!("../../../shaders/dsp/convolution.wgsl")
+        ),
+    )
+});
 
 #[derive(Clone, Copy)]
 struct Shape {

@@ -56,12 +56,14 @@ fn suited(context: &DeviceContext, problem: &Problem, block: &Queries) -> Option
     let own = Cooperative::new(context, problem.metric, train)?;
     let can = k <= MAX_LISTED && problem.mask.is_none() && block.method != Method::Direct;
     let count = if let Rows::Listed(list) = &block.rows { list.len() } else { queries.len() };
+    // A screen seldom measures all of its spare groups.
+    let measured_groups = k + k / 4 + 6;
     let is_faster = || {
         !own.fragments.are_emulated
             && !is_point(problem.metric, train)
             && count >= LEAST_QUERIES
             && count.saturating_mul(train.len()) >= LEAST_PAIRS
-            && train.len() / GROUP >= LEAST_GROUPS_FOR_EACH_MEASURED * (k + k / 4 + 6)
+            && train.len() / GROUP >= LEAST_GROUPS_FOR_EACH_MEASURED * measured_groups
     };
     (can && context.validation.wants(is_faster())).then_some(own)
 }

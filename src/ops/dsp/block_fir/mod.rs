@@ -19,7 +19,13 @@ use crate::{Kernel, Procedure, Result, Stage};
 const POINTS_A_WORKGROUP: usize = 256;
 
 static KERNEL: LazyLock<Result<Kernel>> = LazyLock::new(|| {
-    Kernel::built_in("block_fir.wgsl", include_str!("../../../../shaders/dsp/block_fir.wgsl"))
+    Kernel::built_in(
+        "block_fir.wgsl",
+        concat!(
+            include_str!("../../../../shaders/dsp/block_fir.wgsl"),
+            include_str!("../../../../shaders/dsp/convolution.wgsl")
+        ),
+    )
 });
 
 impl Procedure {

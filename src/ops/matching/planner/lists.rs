@@ -1,8 +1,10 @@
 //! The stages that keep each query's best rows in lists on the device.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use super::{Placed, Planner, Tile};
+use crate::kernel::Program;
 use crate::ops::matching::kernels::{self, GROUP, LIST_INVOCATIONS, LOOKS, screened_groups};
 use crate::ops::matching::method::Method;
 use crate::ops::matching::problem::Queries;
@@ -108,37 +110,25 @@ impl Planner<'_, '_> {
         stage.max_steps = if device.may_cap_loops() { CAPPED_STEPS } else { stage.steps };
 
         let rounds = (measured_groups * GROUP).div_ceil(LIST_INVOCATIONS);
-        let launch = Launch {
-            program: tile.options.refine(self.context, best.k)?,
-            fields: &[],
-            buffers: &buffers,
-            grid: [lists, 1, 1],
-            steps: 0,
-        };
-        self.measure_in_rounds(launch, (tile, span), best, sizes, rounds)
+        let program = tile.options.refine(self.context, best.k)?;
+        self.measure_in_rounds((program, &buffers), (tile, span), best, sizes, rounds)
     }
 
     /// Flags a span's rows, and measures those.
     fn sieve(&mut self, block: &Queries, (tile, span): (Tile, &Range<usize>), best: Lists) -> Result<()> {
-        let (invocations, flags) = (LIST_INVOCATIONS, self.scan(block, tile)?);
-        let cursors = self.buffers.chosen.scratch(self.plan, tile.queries.len * invocations * 4);
-        let rounds = (span.len() / SIEVED_SHARE).max(LEAST_SIEVED_ROWS) / invocations
-            + tile.groups() / (4 * invocations * LOOKS);
+        let flags = self.scan(block, tile)?;
+        let cursors = self.buffers.chosen.scratch(self.plan, tile.queries.len * LIST_INVOCATIONS * 4);
+        let rounds = (span.len() / SIEVED_SHARE).max(LEAST_SIEVED_ROWS) / LIST_INVOCATIONS
+            + tile.groups() / (4 * LIST_INVOCATIONS * LOOKS);
         let buffers = [("flags", flags), ("cursors", cursors), ("best", best.region)];
-        let launch = Launch {
-            program: tile.options.sieve(self.context, best.k)?,
-            fields: &[],
-            buffers: &buffers,
-            grid: [tile.queries.len, 1, 1],
-            steps: 0,
-        };
-        self.measure_in_rounds(launch, (tile, span), best, [0; 2], rounds)
+        let program = tile.options.sieve(self.context, best.k)?;
+        self.measure_in_rounds((program, &buffers), (tile, span), best, [0; 2], rounds)
     }
 
-    /// Gives a launch its fields and its steps.
+    /// Adds a stage that measures rows, with a workgroup for each list.
     fn measure_in_rounds(
         &mut self,
-        launch: Launch,
+        (program, buffers): (Arc<Program>, &[(&str, Region)]),
         (tile, span): (Tile, &Range<usize>),
         best: Lists,
         sizes: [usize; 2],
@@ -148,7 +138,8 @@ impl Planner<'_, '_> {
         let round_bytes = 16 * tile.options.quads * LIST_INVOCATIONS;
         let step_rounds = (STEP_BYTES / round_bytes).clamp(1, MAX_STEP_ROUNDS);
         let fields = fields((tile, span), best, sizes, [rounds, step_rounds]);
-        let launch = Launch { fields: &fields, steps: rounds.div_ceil(step_rounds), ..launch };
+        let (grid, steps) = ([tile.queries.len * best.lanes, 1, 1], rounds.div_ceil(step_rounds));
+        let launch = Launch { program, fields: &fields, buffers, grid, steps };
         let stage = self.launch(launch, tile, (best.k.ilog2(), span.start > 0))?;
         stage.max_steps = if device.may_cap_loops() { CAPPED_STEPS } else { stage.steps };
         let each = if device.kind == DeviceKind::Software { SOFTWARE_STEPS_A_SLICE } else { STEPS_A_SLICE };
