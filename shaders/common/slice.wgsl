@@ -44,6 +44,8 @@ struct Window {
     started_below: u32,
     // Whether it counts the workgroups that it leaves unfinished.
     tallies: u32,
+    // The round of the stage's repeat, if the kernel reads it.
+    round: u32,
 }
 
 // What an invocation would be told by one dispatch of the whole grid.
@@ -54,6 +56,7 @@ struct Place {
     may_run: bool,
     step_begin: u32,
     step_end: u32,
+    round: u32,
 }
 
 @group(0) @binding(0) var<uniform> window: Window;
@@ -113,7 +116,7 @@ fn enter(slot: vec3u, local: vec3u) -> Place {
             may_run = window.one == 1u;
         }
     }
-    return Place(workgroup, invocation, window.grid, may_run, window.step_begin, window.step_end);
+    return Place(workgroup, invocation, window.grid, may_run, window.step_begin, window.step_end, window.round);
 }
 
 // Tells the host of an invocation's first out-of-bounds access: its code, or 0 for none, its index and its length.

@@ -138,13 +138,7 @@ impl EngineBuilder {
             match Gpu::open(&one, self.baseline, self.memory_limit, inbox.clone()) {
                 Ok(mut gpu) => {
                     adjust(&mut gpu.info);
-                    entries.push(self.start(
-                        gpu,
-                        (inbox, events),
-                        entries.len(),
-                        (&recorder, &copier),
-                        false,
-                    )?);
+                    entries.push(self.start(gpu, (inbox, events), entries.len(), &recorder, false)?);
                 }
                 Err(error) if choice == DeviceChoice::All => {
                     log::warn!("{}; going on without it", error.message())
@@ -177,7 +171,7 @@ impl EngineBuilder {
         self.check()?;
         let ((inbox, events), recorder, copier) =
             (Inbox::new(), Arc::default(), WorkerThread::start("copier")?);
-        let entry = self.start(open(inbox.clone())?, (inbox, events), 0, (&recorder, &copier), paced)?;
+        let entry = self.start(open(inbox.clone())?, (inbox, events), 0, &recorder, paced)?;
         self.finish(vec![entry], recorder, copier)
     }
 
@@ -201,7 +195,7 @@ impl EngineBuilder {
         mut gpu: Gpu,
         (inbox, events): (Inbox, InboxReceiver),
         place: usize,
-        (recorder, copier): (&Arc<Recorder>, &WorkerThread),
+        recorder: &Arc<Recorder>,
         paced: bool,
     ) -> Result<DeviceEntry> {
         let (info, memory_limit) = (gpu.info.clone(), gpu.memory_limit().max(LEAST_MEMORY_LIMIT));
@@ -238,7 +232,8 @@ impl EngineBuilder {
             allows_spinning: info.kind != DeviceKind::Software && !paced,
             paced,
             monitor: Arc::clone(&monitor),
-            cleanup: copier.clone(),
+            helper: WorkerThread::start("snapshots")?,
+            inbox: inbox.clone(),
             spare_host_memory: context.spare_host_memory.clone(),
         };
         let (closed, disk_cache) = (gpu.closed.clone(), gpu.disk_cache.clone());

@@ -59,7 +59,7 @@ use crate::{Backend, DeviceChoice, DeviceInfo, Error, ErrorKind, Result, Texture
 /// The most memory of ended jobs that is kept for later ones. Until the device has been idle for a while, it may
 /// be a part of the memory limit, up to `BUSY_SPARE_BYTES`.
 const SPARE_BYTES: u64 = 128 << 20;
-const BUSY_SPARE_BYTES: u64 = 2 << 30;
+const BUSY_SPARE_BYTES: u64 = 8 << 30;
 const SPARES_IN_MEMORY: u64 = 8;
 
 /// Everything that dies with a device.

@@ -13,7 +13,7 @@ use super::loops::{Loops, Means, Unsuspended, stays_under_the_cap};
 use super::passes::{self, AppGroup, BoundsChecks, Checked, Outline, Pooled, Rewrite, Suspendable};
 use super::program::{Options, Program, checks_built_in_kernels};
 use super::reflect::{Access, free_bindings, variables};
-use super::source::{STEPS, Source, on_large_stack};
+use super::source::{ROUND_INDEX, STEPS, Source, on_large_stack};
 use super::statements::{all_in, contains, typed_functions};
 use super::suspension::Suspension;
 use crate::util::unique_id;
@@ -45,6 +45,7 @@ struct Build<'a> {
     /// Whether all of its values can be kept in words. An f64 becomes words by way of a u64.
     can_save_values: bool,
     steps: Option<Handle<naga::GlobalVariable>>,
+    round_index: Option<Handle<naga::GlobalVariable>>,
     first_fault: Option<Handle<naga::Function>>,
 }
 
@@ -79,8 +80,7 @@ impl<'a> Build<'a> {
             return Err(error.with_hint("pass its index instead"));
         }
 
-        let steps =
-            module.global_variables.fetch_if(|own| source.has_steps && own.name.as_deref() == Some(STEPS));
+        let [steps, round_index] = [STEPS, ROUND_INDEX].map(|name| source.declared_variable(&module, name));
         let has_barriers = contains(&mut module, |statement| {
             use Statement::{ControlBarrier, CooperativeStore, WorkGroupUniformLoad};
             matches!(statement, ControlBarrier(_) | WorkGroupUniformLoad { .. } | CooperativeStore { .. })
@@ -140,6 +140,7 @@ impl<'a> Build<'a> {
             on_probation: options.on_probation,
             workgroup_size: module.entry_points[0].workgroup_size,
             has_steps: steps.is_some(),
+            reads_round: round_index.is_some(),
             has_barriers,
             has_loops: contains(&mut module, |statement| matches!(statement, Statement::Loop { .. })),
             depends_on_order: is_a_users && uses_atomic_results(&module, &info),
@@ -156,6 +157,7 @@ impl<'a> Build<'a> {
                 spare_bindings,
                 can_save_values,
                 steps,
+                round_index,
                 first_fault: None,
             },
             info,
@@ -231,6 +233,7 @@ impl<'a> Build<'a> {
             counts: options.guard && !program.has_barriers,
             skips_idle_lanes: has_idle_lanes && (program.has_loops || moves_arrays),
             steps: self.steps,
+            round_index: self.round_index,
             check_loops,
             first_fault: self.first_fault,
         };

@@ -75,6 +75,7 @@ pub(crate) struct Program {
     pub on_probation: Option<u128>,
     pub workgroup_size: [u32; 3],
     pub has_steps: bool,
+    pub reads_round: bool,
     /// Whether its invocations wait for each other, so that whole workgroups must run.
     pub has_barriers: bool,
     /// Whether it has loops, without which its cost is bounded whatever its data.

@@ -21,6 +21,8 @@ const STACK_BYTES: usize = 256 << 20;
 
 /// The variable through which a kernel learns its range of steps.
 pub(super) const STEPS: &str = "steps";
+/// The variable through which it learns the round of its chain's `repeat`.
+pub(super) const ROUND_INDEX: &str = "round_index";
 
 /// A thread with a stack deep enough for naga and for a driver's compiler.
 pub(crate) fn compiler_thread() -> thread::Builder {
@@ -42,8 +44,8 @@ pub(crate) struct Source {
     pub(super) text: Arc<Text>,
     pub(super) module: Module,
     pub(super) info: ModuleInfo,
-    /// Whether `steps` has been declared for it.
-    pub(super) has_steps: bool,
+    /// Those of the two variables above that have been declared for it.
+    declared: Vec<&'static str>,
     /// Every buffer that it declares.
     pub variables: Vec<Variable>,
     /// Every texture and sampler.
@@ -60,24 +62,30 @@ impl Source {
     /// For our own text, which needs no screening and must not `enable subgroups`. It gets `steps` whether it reads that or not, as
     /// finding out would take a second parse.
     pub fn parse_built_in(name: &str, mut wgsl: String) -> Result<Self> {
-        declare_steps(&mut wgsl);
-        Self::parse_screened(Text { file: name.into(), wgsl, map: None }, true)
+        declare(STEPS, &mut wgsl);
+        Self::parse_screened(Text { file: name.into(), wgsl, map: None }, vec![STEPS])
     }
 
     pub fn parse_text(text: Text) -> Result<Self> {
-        Self::parse_screened(Text { wgsl: screen(&text.file, &text.wgsl)?, ..text }, false)
+        Self::parse_screened(Text { wgsl: screen(&text.file, &text.wgsl)?, ..text }, Vec::new())
     }
 
-    fn parse_screened(mut text: Text, mut has_steps: bool) -> Result<Self> {
+    fn parse_screened(mut text: Text, mut declared: Vec<&'static str>) -> Result<Self> {
         on_large_stack(|| {
             let mut parsed = naga::front::wgsl::parse_str(&text.wgsl);
-            let lacks_steps = |error: &naga::front::wgsl::ParseError| {
-                error.message().starts_with("no definition in scope")
-                    && error.message().contains(&format!("`{STEPS}`"))
+            let lacked = |error: &naga::front::wgsl::ParseError| {
+                let message = error.message();
+                let is_lacked = |name: &&str| {
+                    message.starts_with("no definition in scope") && message.contains(&format!("`{name}`"))
+                };
+                [STEPS, ROUND_INDEX].into_iter().find(is_lacked)
             };
-            if parsed.as_ref().is_err_and(lacks_steps) {
-                declare_steps(&mut text.wgsl);
-                (parsed, has_steps) = (naga::front::wgsl::parse_str(&text.wgsl), true);
+            while let Some(name) =
+                parsed.as_ref().err().and_then(lacked).filter(|name| !declared.contains(name))
+            {
+                declare(name, &mut text.wgsl);
+                declared.push(name);
+                parsed = naga::front::wgsl::parse_str(&text.wgsl);
             }
             let module = parsed.map_err(|error| match text.map {
                 None => quoted(&error.emit_to_string_with_path(&text.wgsl, &text.file)),
@@ -87,7 +95,7 @@ impl Source {
                     error.message(),
                 ),
             })?;
-            Ok(Self { has_steps, is_parsed: true, ..Self::new(module, text)? })
+            Ok(Self { declared, is_parsed: true, ..Self::new(module, text)? })
         })
     }
 
@@ -109,7 +117,7 @@ impl Source {
             handles,
             module,
             info,
-            has_steps: false,
+            declared: Vec::new(),
             is_parsed: false,
         })
     }
@@ -159,17 +167,27 @@ impl Source {
             .replace("HIDDEN", &name)
             .replace("BINDING", &free_bindings::<1>(&self.module)[0].to_string());
         let text = Text { wgsl: format!("{}\n{entry}", self.text.wgsl), ..Text::clone(&self.text) };
-        Ok((Self::parse_screened(text, self.has_steps)?, name))
+        Ok((Self::parse_screened(text, self.declared.clone())?, name))
+    }
+
+    /// A variable that has been declared for the kernel, in a module that was made from this one.
+    pub(super) fn declared_variable(
+        &self,
+        module: &Module,
+        name: &str,
+    ) -> Option<naga::Handle<naga::GlobalVariable>> {
+        module
+            .global_variables
+            .fetch_if(|own| self.declared.contains(&name) && own.name.as_deref() == Some(name))
     }
 
     /// The compute entry points, and whether each reads `steps`.
     pub fn entry_points(&self) -> impl Iterator<Item = (&str, bool)> {
-        let mut globals = self.module.global_variables.iter();
-        let steps = globals.find(|(_, global)| self.has_steps && global.name.as_deref() == Some(STEPS));
+        let steps = self.declared_variable(&self.module, STEPS);
         self.module.entry_points.iter().enumerate().map(move |(at, entry)| {
             (
                 entry.name.as_str(),
-                steps.is_some_and(|(global, _)| !self.info.get_entry_point(at)[global].is_empty()),
+                steps.is_some_and(|global| !self.info.get_entry_point(at)[global].is_empty()),
             )
         })
     }
@@ -193,9 +211,12 @@ impl Source {
     }
 }
 
-fn declare_steps(wgsl: &mut String) {
+fn declare(name: &str, wgsl: &mut String) {
     let range = unused_name(wgsl);
-    *wgsl += &format!("\nstruct {range} {{ begin: u32, end: u32 }} var<private> {STEPS}: {range};\n");
+    *wgsl += &match name {
+        STEPS => format!("\nstruct {range} {{ begin: u32, end: u32 }} var<private> {name}: {range};\n"),
+        _ => format!("\nvar<private> {name}: u32;\n"),
+    };
 }
 
 fn validate(module: &Module, capabilities: Capabilities, text: &Text) -> Result<ModuleInfo> {

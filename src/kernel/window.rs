@@ -50,12 +50,23 @@ pub(crate) struct Window {
     pub frame_words: u32,
     pub started_below: u32,
     pub tallies: u32,
+    pub round: u32,
+    pub padding: [u32; 3],
 }
 
 /// Every dispatch looks its window up, so this takes only the fields that differ among those of one slice.
 impl std::hash::Hash for Window {
     fn hash<H: std::hash::Hasher>(&self, state: &mut H) {
-        (self.origin, self.extent, self.count[0], self.first, self.step_begin, self.kernel, self.ticket)
+        (
+            self.origin,
+            self.extent,
+            self.count[0],
+            self.first,
+            self.step_begin,
+            self.kernel,
+            self.ticket,
+            self.round,
+        )
             .hash(state);
     }
 }

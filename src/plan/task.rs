@@ -48,6 +48,16 @@ impl Region {
     pub fn part(self, offset: u64, bytes: u64) -> Self {
         Self { offset: self.offset + offset, bytes, ..self }
     }
+
+    /// The smallest binding of a whole buffer that holds some bytes of it, and as far as there is room, the rest of their last
+    /// `vec4`. Also returns where those bytes start in the binding.
+    pub fn window(self, bytes: std::ops::Range<usize>) -> (Self, usize) {
+        let (start, end) = (
+            bytes.start as u64 / BINDING_ALIGNMENT * BINDING_ALIGNMENT,
+            bytes.end.next_multiple_of(16) as u64,
+        );
+        (self.part(start, end.min(self.bytes) - start), bytes.start - start as usize)
+    }
 }
 
 /// What a stage binds besides buffers. `B` names a buffer of a plan, or is its memory on a device.
@@ -143,6 +153,12 @@ impl Stage {
         let key = hash((self.work.key, window.workgroups().min(self.wave).next_power_of_two()));
         let window = if self.window.is_scattered() { window.scattered() } else { window };
         Ok(Self { window, work: Work { key, ..self.work }, ..self.clone() })
+    }
+
+    /// Its window in a round. Rounds that the kernel cannot tell apart share one, so that more of them fit in a slice.
+    pub fn window_in(&self, round: u64, is_plain: bool) -> Window {
+        let round = if self.program.reads_round { round as u32 } else { 0 };
+        Window { round, ..if is_plain { self.window.plain() } else { self.window } }
     }
 
     /// The most workgroups in a dispatch, if there is a limit.

@@ -9,15 +9,17 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::bindings::Bindings;
 use super::device::{Device, SMALL_BYTES, Span};
 use super::restore_points::RestorePoints;
+use super::saving::Saving;
+use super::settings::Settings;
 use super::slice::{Recipient, SliceContents};
 use super::suspension::{Fueled, narrow};
 use super::uploads::{CHUNKS_AHEAD, Uploads, chunk_bytes};
+use crate::Result;
 use crate::channel::{Answer, JobChannel, JobRequest, Readback};
 use crate::kernel::Control;
 use crate::plan::{BufferId, BufferSpec, Cursor, Mapping, Plan, Region, ResidentUse, RestorePoint, Task};
 use crate::splitter::Work;
 use crate::util::{Bytes, unique_id};
-use crate::{Error, ErrorKind, Result};
 
 /// What an attempt must do before it uses a buffer that stays on the device.
 pub(super) enum Needs {
@@ -80,7 +82,9 @@ pub(super) struct Attempt<D: Device> {
     pub reading_bytes: u64,
     draining: VecDeque<u64>,
     /// Snapshots as they come in.
-    saved: FxHashMap<BufferId, Vec<u8>>,
+    saving: Saving,
+    /// Those of a restore point that has been proved, until the last of them has been copied.
+    proved: Option<(Cursor, Saving)>,
     /// About the size of the kernels that it was the first to use. Logging it keeps them alive.
     pub retained_bytes: u64,
 }
@@ -156,7 +160,8 @@ impl<D: Device> Attempt<D> {
             uploads,
             reading_bytes: 0,
             draining: VecDeque::new(),
-            saved: FxHashMap::default(),
+            saving: Saving::default(),
+            proved: None,
             retained_bytes: 0,
         })
     }
@@ -181,13 +186,16 @@ impl<D: Device> Attempt<D> {
         if !keep {
             self.release(device);
         }
-        let Self { saved, cursor, retained_bytes, bindings, .. } = self;
-        (Outcome { saved, stopped: cursor.stopped, retained_bytes }, keep.then_some(bindings))
+        let Self { saving, cursor, retained_bytes, bindings, .. } = self;
+        (
+            Outcome { saved: saving.finish(), stopped: cursor.stopped, retained_bytes },
+            keep.then_some(bindings),
+        )
     }
 
     /// Whether nothing is in flight, and only the plan's own tasks are left to cut.
     pub fn is_idle(&self) -> bool {
-        self.extra_transfers.is_empty() && self.in_flight == 0
+        self.extra_transfers.is_empty() && self.in_flight == 0 && self.saving.pending_bytes() == 0
     }
 
     pub fn is_complete(&self) -> bool {
@@ -233,7 +241,7 @@ impl<D: Device> Attempt<D> {
                 (self.cursor, self.stalls, self.is_ending) = (ticket.cursor, self.stalls + 1, false);
                 (self.awaited, self.snapshot) = (AwaitedRead::None, Snapshot::None);
                 self.extra_transfers.clear();
-                self.saved.clear();
+                (self.saving, self.proved) = Default::default();
                 ticket.reads
             }
             _ => return control,
@@ -260,7 +268,7 @@ impl<D: Device> Attempt<D> {
     }
 
     fn readback_bytes(&self) -> u64 {
-        self.reading_bytes + self.draining.iter().sum::<u64>()
+        self.reading_bytes + self.draining.iter().sum::<u64>() + self.saving.pending_bytes()
     }
 
     /// Whether reading `bytes` more would hold too much staging memory.
@@ -310,6 +318,7 @@ impl<D: Device> Attempt<D> {
         [seconds, now]: [f64; 2],
         points: &mut RestorePoints,
         channel: &JobChannel,
+        settings: &Settings,
     ) -> Result<()> {
         self.uploads.held_bytes -= contents.upload_bytes;
         if contents.reads.iter().any(|(recipient, _)| matches!(recipient, Recipient::Save(_))) {
@@ -327,15 +336,7 @@ impl<D: Device> Attempt<D> {
                 }
                 Recipient::Save(buffer) => {
                     self.reading_bytes -= bytes;
-                    let (saved, whole) =
-                        (self.saved.entry(buffer).or_default(), self.plan.buffer(buffer).bytes as usize);
-                    saved.try_reserve_exact(whole - saved.len()).map_err(|_| {
-                        Error::new(
-                            ErrorKind::OutOfMemory,
-                            format!("the host has no room for a snapshot of {whole} bytes"),
-                        )
-                    })?;
-                    saved.extend_from_slice((*data).as_ref());
+                    self.saving.add(buffer, [bytes, self.plan.buffer(buffer).bytes], data, settings)?;
                 }
                 Recipient::Test { test, rounds } => {
                     channel.send_request(JobRequest::Test { attempt: self.id, test, rounds, data });
@@ -349,19 +350,36 @@ impl<D: Device> Attempt<D> {
             }
         }
         if let Some(cursor) = contents.restore_point {
-            let pool = self.plan.frame_pool.map(|pool| pool.buffer);
-            self.saved.retain(|&buffer, _| Some(buffer) != pool || cursor.unfinished.is_some());
-            let take = |&buffer: &BufferId| Some((buffer, Arc::new(self.saved.remove(&buffer)?) as Bytes));
-            points.commit(
-                RestorePoint { cursor, saved: points.buffers.iter().chain(&pool).filter_map(take).collect() },
-                now,
-            );
-            self.snapshot = Snapshot::None;
-            if self.plan.sends_restore_points {
-                channel.send_request(JobRequest::RestorePoint(points.last.clone()));
-            }
+            self.proved = Some((cursor, std::mem::take(&mut self.saving)));
         }
+        self.commit_restore_point(now, points, channel, settings);
         Ok(())
+    }
+
+    /// Makes a proved restore point the last one, if its snapshots are whole.
+    pub fn commit_restore_point(
+        &mut self,
+        now: f64,
+        points: &mut RestorePoints,
+        channel: &JobChannel,
+        settings: &Settings,
+    ) {
+        let Some((cursor, saving)) = self.proved.take_if(|(_, saving)| saving.pending_bytes() == 0) else {
+            return;
+        };
+        let pool = self.plan.frame_pool.filter(|_| cursor.unfinished.is_some()).map(|pool| pool.buffer);
+        let mut saved = saving.finish();
+        let take = |&buffer: &BufferId| Some((buffer, Arc::new(saved.remove(&buffer)?) as Bytes));
+        let saved = points.buffers.iter().chain(&pool).filter_map(take).collect();
+        let replaced = points.commit(RestorePoint { cursor, saved }, now);
+        // Freeing a large snapshot can take longer than a real-time job may wait.
+        if !replaced.saved.is_empty() {
+            settings.helper.run(move || drop(replaced));
+        }
+        self.snapshot = Snapshot::None;
+        if self.plan.sends_restore_points {
+            channel.send_request(JobRequest::RestorePoint(points.last.clone()));
+        }
     }
 
     pub fn answered(&mut self, answer: Answer) {

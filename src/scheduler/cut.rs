@@ -227,7 +227,7 @@ impl<D: Device> Cutter<'_, D> {
         // A dispatch of the whole stage has no order to keep.
         let (count, attempt) = (workgroups.len() as u32, &mut *self.attempt);
         let is_plain = count == stage.window.workgroups();
-        let window = if is_plain { stage.window.plain() } else { stage.window };
+        let window = stage.window_in(attempt.cursor.round, is_plain);
         let Some(pool) = attempt.plan.frame_pool.filter(|_| stage.program.suspension.is_some()) else {
             // No dispatch that can stall has this ticket.
             return Window { ticket: u32::MAX, ..window };
@@ -260,7 +260,7 @@ impl<D: Device> Cutter<'_, D> {
     fn add_resumes(&mut self, stage: &Stage) -> Result<()> {
         let fit = self.slice.room(self.splitter, stage);
         let (bound, attempt) = (self.attempt.bindings.bind(stage, self.device)?, &mut *self.attempt);
-        let Cursor { unfinished, sweep, done, .. } = &mut attempt.cursor;
+        let Cursor { unfinished, sweep, done, round, .. } = &mut attempt.cursor;
         let (Some(unfinished), Some(suspension), Some(pool)) =
             (unfinished, &stage.program.suspension, attempt.plan.frame_pool)
         else {
@@ -287,7 +287,7 @@ impl<D: Device> Cutter<'_, D> {
             start + if takes_turns { (hash(unfinished.slices) % u64::from(end - start)) as u32 } else { 0 };
         let (seconds, window) = (
             self.slice.contents.share * self.splitter.budget() / 2.0,
-            if unfinished.is_plain { stage.window.plain() } else { stage.window },
+            stage.window_in(*round, unfinished.is_plain),
         );
         let window =
             fueled_window(Window { ticket: RESUMING, ..window }, stage, &pool, unfinished.count, seconds);
@@ -398,7 +398,7 @@ impl<D: Device> Cutter<'_, D> {
             return None;
         }
         let mut chunk = left.min(self.attempt.uploads.chunk_bytes);
-        // The scheduler's own thread copies these bytes, which takes it far longer than the transfer takes the device.
+        // The scheduler's own thread allocates the staging for these, and fills an upload's. A stream cannot wait for a large one.
         if self.splitter.has_deadline
             && matches!(task, Task::Save(_) | Task::UploadBytes { .. })
             && chunk > SMALL_BYTES

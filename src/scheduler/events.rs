@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use super::device::Device;
 use super::job::{Phase, ScheduledJob};
-use super::state::{Scheduler, Settings};
+use super::settings::Settings;
+use super::state::Scheduler;
 use crate::channel::{Event, JobRequest, Request};
 use crate::plan::Plan;
 use crate::{Error, ErrorKind, Result};
@@ -156,8 +157,8 @@ impl<D: Device> Scheduler<D> {
         }
         job.complete_plan(&mut self.device, &mut self.residents);
         if job.plan.continues {
-            // It keeps its place and its claim on memory, and later jobs go on waiting for what it writes.
-            job.footprint.residents.retain(|used| used.writes);
+            // It keeps its place and its claim on memory, and its order with the jobs that share its buffers.
+            job.footprint.residents.retain(|used| !used.is_cached);
             job.channel.send_request(JobRequest::NextPlan);
         } else {
             self.end(id, Ok(()));

@@ -10,6 +10,8 @@ use crate::plan::{BufferSpec, Plan, ResidentKind, ResidentUse, Task};
 pub(super) struct Used {
     pub id: u64,
     pub writes: bool,
+    /// Whether it is a cached copy, which may make way for another between two plans.
+    pub is_cached: bool,
     /// What it counts against the limit, which the application's own do not.
     pub bytes: u64,
 }
@@ -31,12 +33,14 @@ impl Footprint {
         let used = |(_, spec, own): (_, &BufferSpec, &ResidentUse)| Used {
             id: own.id,
             writes: spec.is_written || own.is_state,
+            is_cached: own.cached_from.is_some(),
             bytes: if own.kind == ResidentKind::Application { 0 } else { spec.bytes },
         };
         // Nothing says what is in an application's bind group. So a job with one keeps its order with all that use anything
         // of the application's, by way of an id that no buffer has.
         let any_lent = Used {
             id: 0,
+            is_cached: false,
             writes: plan.programs.iter().any(|program| !program.app_groups.is_empty()),
             bytes: 0,
         };

@@ -10,6 +10,7 @@ use super::footprint::Footprint;
 use super::replay::Replay;
 use super::residents::Residents;
 use super::restore_points::RestorePoints;
+use super::settings::Settings;
 use super::slice::Slice;
 use crate::channel::JobChannel;
 use crate::plan::{BufferSpec, Plan, ResidentUse, Task};
@@ -156,9 +157,9 @@ impl<D: Device> ScheduledJob<D> {
         device: &mut D,
         splitter: &mut Splitter,
         residents: &mut Residents<D>,
-        (share, memory_limit): (f64, u64),
+        (share, settings): (f64, &Settings),
     ) -> Result<Option<Slice<D>>> {
-        let is_cancelled = self.is_cancelled();
+        let (is_cancelled, memory_limit) = (self.is_cancelled(), settings.memory_limit);
         let (attempt, is_replay) = loop {
             match &mut self.phase {
                 Phase::Queued => self.phase = Phase::Compiling,
@@ -177,6 +178,7 @@ impl<D: Device> ScheduledJob<D> {
                 },
                 Phase::Running(attempt) | Phase::Cancelling(attempt) => {
                     let now = device.now();
+                    attempt.commit_restore_point(now, &mut self.restore_points, &self.channel, settings);
                     if self.restore_points.is_due(
                         &self.plan,
                         attempt.pool_in_use().map_or(0, |pool| pool.bytes),
@@ -209,7 +211,7 @@ impl<D: Device> ScheduledJob<D> {
         status
             .holds(attempt.plan.buffers.iter().map(|spec| spec.bytes).sum::<u64>() + attempt.staging_bytes());
         if slice.is_empty() && is_replay && attempt.is_complete() {
-            return self.next_slice(device, splitter, residents, (share, memory_limit));
+            return self.next_slice(device, splitter, residents, (share, settings));
         }
         Ok(Some(slice).filter(|slice| !slice.is_empty()))
     }

@@ -20,6 +20,8 @@ mod recovery;
 mod replay;
 mod residents;
 mod restore_points;
+mod saving;
+mod settings;
 mod shared;
 #[cfg(test)]
 mod simulated;
@@ -33,5 +35,6 @@ mod tests;
 mod uploads;
 
 pub(crate) use device::{Command, Device, MAX_PASSES, MAX_WINDOWS, Receipt, SMALL_BYTES, Span, Submission};
+pub(crate) use settings::Settings;
 pub(crate) use shared::SharedScheduler;
-pub(crate) use state::{Scheduler, Settings};
+pub(crate) use state::Scheduler;

@@ -207,7 +207,7 @@ impl<D: Device> Residents<D> {
     }
 
     /// The snapshots that must be taken before a plan ends, if it has taken `seconds` so far. These are of results that
-    /// running the job again would not give, and of small ones that are due.
+    /// running the job again would not give, and of the small ones once any of those is due.
     pub fn final_saves(&self, plan: &Plan, seconds: f64) -> Vec<Task> {
         let is_due = |result: &Region| {
             let id = plan.buffer(result.buffer).resident.as_ref()?.id;
@@ -218,8 +218,11 @@ impl<D: Device> Residents<D> {
                 self.replay_seconds(plan, stored, seconds, stored.is_real_time),
             ))
         };
+        // The log can be freed only where all of a job's results have snapshots.
+        let is_small = |result: &Region| result.bytes <= SMALL_BYTES;
+        let is_any_due = plan.durable_results().any(|result| is_due(&result) == Some(true));
         plan.durable_results()
-            .filter(|result| !plan.can_replay() || is_due(result) == Some(true))
+            .filter(|result| !plan.can_replay() || is_any_due && is_small(result))
             .map(Task::Save)
             .collect()
     }

@@ -59,7 +59,9 @@ impl RestorePoints {
             >= LEAST_INTERVAL.max(pace * (self.device_cost + self.host_cost + transfer_seconds(pool_bytes)))
     }
 
-    pub fn commit(&mut self, point: RestorePoint, now: f64) {
-        (self.last, self.since) = (point, Some(now));
+    /// Returns the one before.
+    pub fn commit(&mut self, point: RestorePoint, now: f64) -> RestorePoint {
+        self.since = Some(now);
+        std::mem::replace(&mut self.last, point)
     }
 }

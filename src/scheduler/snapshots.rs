@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use super::device::{Device, SMALL_BYTES};
 use super::job::{ScheduledJob, SnapshotStep};
+use super::residents::Stored;
 use super::slice::SMALL_TOTAL;
 use super::state::Scheduler;
 use crate::channel::{JobChannel, Status};
@@ -21,18 +22,31 @@ fn small_pieces(whole: Region) -> impl Iterator<Item = Region> {
 }
 
 impl<D: Device> Scheduler<D> {
-    /// Starts the snapshots that are due now that `plan` has run. Small buffers get theirs within a job.
+    /// Starts the snapshots that are due now that `plan` has run. A small buffer falls due within a job.
+    ///
+    /// A job stays in the log while any of its results lacks a snapshot, and so do the jobs before it. So a stream, whose every call
+    /// reads all that the last one wrote, takes the snapshots of all its buffers at the same call.
     pub(super) fn snapshot_results(&mut self, plan: &Plan) {
-        for (.., used) in plan.residents().filter(|(_, spec, _)| spec.is_written && spec.bytes > SMALL_BYTES)
-        {
-            let Some(stored) = self.residents.stored.get(&used.id) else { continue };
+        let written = || {
+            plan.residents()
+                .filter(|(_, spec, _)| spec.is_written)
+                .filter_map(|(.., used)| Some((used.id, self.residents.stored.get(&used.id)?)))
+        };
+        let is_due = |&(id, stored): &(u64, &Stored<D>)| {
             // The first shadow is made at once, so that a stream's trial call pays for its memory.
             let needs_shadow =
-                stored.is_real_time && stored.shadow.is_none() && self.has_room_for(stored.bytes);
-            if needs_shadow || self.residents.is_snapshot_due(used.id, stored, stored.replay_seconds) {
-                self.snapshot(used.id);
+                || stored.is_real_time && stored.shadow.is_none() && self.has_room_for(stored.bytes);
+            stored.bytes > SMALL_BYTES
+                && (needs_shadow() || self.residents.is_snapshot_due(id, stored, stored.replay_seconds))
+        };
+        let due: Vec<_> = match written().find(is_due) {
+            Some((_, stored)) if !stored.is_real_time => written().filter(is_due).map(|(id, _)| id).collect(),
+            Some(_) if written().all(|(_, stored)| stored.snapshot_job.is_none()) => {
+                written().map(|(id, _)| id).collect()
             }
-        }
+            _ => Vec::new(),
+        };
+        due.into_iter().for_each(|id| self.snapshot(id));
         self.bound_history();
     }
 

@@ -1,7 +1,7 @@
-//! The scheduler's settings and fields. Its methods are in the files beside this one.
+//! The scheduler's fields. Its methods are in the files beside this one.
 
 use std::collections::{BTreeMap, VecDeque};
-use std::sync::{Arc, Weak};
+use std::sync::Weak;
 use std::thread::ThreadId;
 use std::time::Duration;
 
@@ -14,31 +14,12 @@ use super::flight::InFlight;
 use super::health::Health;
 use super::job::ScheduledJob;
 use super::residents::Residents;
-use crate::channel::WorkerThread;
-use crate::kernel::Program;
-use crate::monitor::Monitor;
-use crate::plan::SpareHostMemory;
-use crate::splitter::{Splitter, Stopwatch};
-use crate::{Priority, Watchdog};
 
-pub(crate) struct Settings {
-    /// Seconds a slice; infinite for no slicing.
-    pub budget: f64,
-    /// Seconds after which a submission is given up for hung.
-    pub timeout: f64,
-    /// The same for one with a kernel's first dispatch, in which a software device compiles the kernel.
-    pub first_dispatch_timeout: f64,
-    pub watchdog: Watchdog,
-    pub memory_limit: u64,
-    /// Whether it waits for an application's frames.
-    pub paced: bool,
-    /// Whether a blocked caller may poll. On a software device, it would take a core from the work.
-    pub allows_spinning: bool,
-    pub monitor: Arc<Monitor>,
-    /// A thread for work that must not hold up the scheduler.
-    pub cleanup: WorkerThread,
-    pub spare_host_memory: SpareHostMemory,
-}
+use crate::kernel::Program;
+
+use super::settings::Settings;
+use crate::Priority;
+use crate::splitter::{Splitter, Stopwatch};
 
 /// What others need of the device's time.
 #[derive(Default)]
@@ -106,7 +87,7 @@ impl<D: Device> Scheduler<D> {
             turnover: 0.0,
             waiting: BTreeMap::new(),
             active: BTreeMap::new(),
-            residents: Residents::new(settings.cleanup.clone()),
+            residents: Residents::new(settings.helper.clone()),
             flights: VecDeque::new(),
             serial: 0,
             dispatched: FxHashMap::default(),

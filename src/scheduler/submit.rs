@@ -143,7 +143,7 @@ impl<D: Device> Scheduler<D> {
         {
             return Err(Error::new(ErrorKind::OutOfMemory, "the device is out of memory (simulated)"));
         }
-        let limits = (share, self.settings.memory_limit);
+        let limits = (share, &self.settings);
         let slice = run.next_slice(&mut self.device, &mut self.splitter, &mut self.residents, limits)?;
         slice.iter().try_for_each(|slice| self.bans.check(&slice.contents.programs)).map(|()| slice)
     }
@@ -321,13 +321,13 @@ impl<D: Device> Scheduler<D> {
             }
             if let Some((attempt, restore_points, channel)) = run.attempt_mut(contents.attempt) {
                 (attempt.in_flight, attempt.expected) = (attempt.in_flight - 1, attempt.expected - expected);
-                let replaced = contents.restore_point.as_ref().map(|_| restore_points.last.saved.clone());
-                let delivered =
-                    attempt.deliver((contents, reads), [reading.seconds, seen], restore_points, channel);
-                // Freeing a large snapshot can take longer than a real-time job may wait.
-                if let Some(replaced) = replaced.filter(|saved| !saved.is_empty()) {
-                    self.settings.cleanup.run(move || drop(replaced));
-                }
+                let delivered = attempt.deliver(
+                    (contents, reads),
+                    [reading.seconds, seen],
+                    restore_points,
+                    channel,
+                    &self.settings,
+                );
                 if let Err(error) = delivered {
                     self.end(job, Err(error));
                 }

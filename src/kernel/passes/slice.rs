@@ -23,6 +23,7 @@ const GRID: u32 = 2;
 const MAY_RUN: u32 = 3;
 const STEP_BEGIN: u32 = 4;
 const STEP_END: u32 = 5;
+const ROUND: u32 = 6;
 
 /// For a kernel that binds its job's pool of frames.
 pub(in crate::kernel) struct Pooled<'a> {
@@ -41,8 +42,9 @@ pub(in crate::kernel) struct Rewrite<'a> {
     /// Whether old lavapipe's SIMD lanes past the end of a workgroup are too. The window must be in storage.
     pub skips_idle_lanes: bool,
     pub check_loops: bool,
-    /// The private variable that is told the range of steps.
+    /// The private variables that are told the range of steps, and the round.
     pub steps: Option<Handle<naga::GlobalVariable>>,
+    pub round_index: Option<Handle<naga::GlobalVariable>>,
     /// The function that gives the invocation's first out-of-bounds access.
     pub first_fault: Option<Handle<Function>>,
 }
@@ -105,6 +107,11 @@ impl Rewrite<'_> {
             let components = vec![body.member(place, STEP_BEGIN), body.member(place, STEP_END)];
             let value = body.emit(Expression::Compose { ty, components });
             body.store(pointer, value);
+        }
+        if let Some(global) = self.round_index {
+            let (pointer, round) =
+                (body.given(Expression::GlobalVariable(global)), body.member(place, ROUND));
+            body.store(pointer, round);
         }
         let arguments = wanted
             .iter()
@@ -232,6 +239,7 @@ mod tests {
             skips_idle_lanes: false,
             check_loops: true,
             steps: None,
+            round_index: None,
             first_fault: None,
         };
         let library = rewrite.library([1, 1, 1]).unwrap();
@@ -246,6 +254,7 @@ mod tests {
             ("count", offset_of!(Window, count)),
             ("kernel", offset_of!(Window, kernel)),
             ("tallies", offset_of!(Window, tallies)),
+            ("round", offset_of!(Window, round)),
         ] {
             let member = members.iter().find(|member| member.name.as_deref() == Some(name)).unwrap();
             assert_eq!(member.offset as usize, offset, "{name}");

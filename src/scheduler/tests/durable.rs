@@ -79,7 +79,7 @@ fn the_log_of_jobs_with_large_uploads_is_bounded() {
 }
 
 #[test]
-fn beside_a_stream_the_scheduler_copies_a_large_buffer_in_small_pieces() {
+fn beside_a_stream_a_large_buffer_travels_in_small_pieces() {
     const STATE: u64 = 64 << 20;
     let slices_of_transfers = |has_stream: bool| {
         let mut rig = rig_with(&[STATE]);
@@ -94,4 +94,48 @@ fn beside_a_stream_the_scheduler_copies_a_large_buffer_in_small_pieces() {
     };
     // The buffer goes to the device and back, in pieces of 512 KiB.
     assert!(slices_of_transfers(true) >= 256 && slices_of_transfers(false) < 64);
+}
+
+#[test]
+fn a_job_ends_only_once_the_other_thread_has_copied_its_snapshot() {
+    const STATE: u64 = 64 << 20;
+    let (mut rig, (sender, copies)) = (rig_with(&[STATE]), std::sync::mpsc::channel());
+    rig.scheduler.settings.helper = WorkerThread::through(move |copy| sender.send(copy).unwrap());
+    let mut plan = Plan::new("the job".into(), 0.0);
+    let state = plan.resident_by_id(STATE, STATE, ResidentKind::Durable, false);
+    plan.save(state);
+    rig.start(plan);
+    let mut batches = Vec::new();
+    while !rig.scheduler.active.is_empty() || batches.is_empty() {
+        while rig.scheduler.step(std::time::Duration::MAX) {}
+        batches.push(copies.try_iter().map(|copy| copy()).count());
+    }
+    // The job holds 24 MiB of staging at most, and ends at its first turn after the last chunk has been copied.
+    assert!(batches.len() == 4 && batches[3] == 0, "{batches:?}");
+}
+
+#[test]
+fn a_stream_with_several_buffers_keeps_only_its_last_calls() {
+    for buffers in [[2 << 10, 512 << 10, 513 << 10], [1 << 10, 64 << 10, 200 << 10]] {
+        let mut rig = rig_with(&buffers);
+        let (alive, mut most) = (Arc::new(()), 0);
+        for _ in 0..5000 {
+            let mut plan = updating(&buffers[..1], 1e-5);
+            for id in &buffers[1..] {
+                let bindings = vec![plan.resident_by_id(*id, *id, ResidentKind::Durable, false)];
+                plan.stage(Stage {
+                    program: Arc::clone(&WRITER),
+                    bindings,
+                    ..stage_lasting(1e-5, &Traits::default())
+                });
+            }
+            let (to, witness) = (plan.buffer(4, Restore::Source), Arc::clone(&alive));
+            plan.upload_shared(to, Arc::new(move |_| _ = Arc::clone(&witness)));
+            rig.start_at(Priority::RealTime, plan);
+            rig.run_until(f64::INFINITY);
+            assert!(rig.jobs.pop().unwrap().outcome.unwrap().is_ok());
+            most = most.max(Arc::strong_count(&alive));
+        }
+        assert!(most < 1100, "{most} calls were kept for {buffers:?}");
+    }
 }
