@@ -13,7 +13,13 @@ import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
-PARTS = {"matmul": ["cublas", "data"], "matching": ["flashlib", "sentences", "nearest", "one"], "spmv": ["products"], "transfers": ["torch"]}
+PARTS = {
+    "matmul": ["cublas", "data"],
+    "matching": ["flashlib", "sentences", "nearest", "one"],
+    "spmv": ["products"],
+    "primitives": ["reduce", "scan", "sort", "cg"],
+    "transfers": ["torch"],
+}
 TABLE = re.compile(r"(?<=<!-- comparison -->\n).*(?=<!-- end -->)", re.DOTALL)
 # In pixels: where a ratio of 1 lies, a factor of two, and a row.
 PAR, OCTAVE, PITCH = 560, 60, 20

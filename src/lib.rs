@@ -24,6 +24,7 @@
 //! | multiply matrices | [`Engine::matmul`] |
 //! | match descriptors | [`Engine::nearest`] |
 //! | multiply by a sparse matrix | [`Engine::spmv`] |
+//! | reduce, scan or sort | [`Engine::sum`], [`Engine::scan`], [`Engine::sort`] |
 //! | run your own WGSL | [`Kernel`], [`Engine::chain`] |
 //! | filter audio, or keep a state between calls | [`Procedure`] |
 //!
@@ -35,7 +36,13 @@
 //! | `server` | `Server`, and `Engine::connect` for its clients |
 //! | `formats` | the module `formats`: arrays, matrices and sound in files |
 //! | `naga-oil`, `wesl`, both defaults | those two preprocessors, for `Composer` |
+//! | `futures`, a default | partial results and progress as a `futures_core::Stream` |
+//! | `ndarray`, `nalgebra`, `faer`, `sprs` | conversions from and to the matrices of those crates |
 //! | `cli`, a default | the `gpuslice` command, with `cpu`, `server` and `formats` |
+
+/// For the helpers that the unit tests share with `tests/`.
+#[cfg(test)]
+extern crate self as gpuslice;
 
 mod channel;
 mod checkpoint;
@@ -91,10 +98,10 @@ pub use job::{Control, Job, VectorPart};
 pub use kernel::Value;
 pub use monitor::{Load, Trace};
 pub use ops::{
-    Binding, BufferPart, Burn, Call, Chain, Component, Declaration, Descriptors, EntryPoint, Instance,
-    Kernel, Match, MatchPart, Matches, Matmul, MatrixPart, Metric, Nearest, Outputs, Precision, Procedure,
-    Requirements, SavedState, SparseMatrix, Spmv, SpmvKernel, Stage, TextureDeclaration, Twin,
-    UnsuspendedLoop,
+    Binding, BufferPart, Burn, Call, Chain, Compact, Component, Declaration, Descriptors, EntryPoint,
+    Instance, Kernel, Match, MatchPart, Matches, Matmul, MatrixPart, Metric, Nearest, Outputs, Precision,
+    Procedure, Reduce, Requirements, SavedState, Scalar, Scan, Sort, SortPairs, SparseMatrix, Spmv,
+    SpmvKernel, Stage, TextureDeclaration, Twin, UnsuspendedLoop,
 };
 pub use out_of_bounds::{AccessKind, OutOfBounds, OutOfBoundsAccess};
 #[cfg(feature = "server")]

@@ -167,3 +167,38 @@ fn a_resumed_matmul_delivers_each_element_once() {
     assert!(times.iter().all(|&count| count == 1));
     assert_product(&job.wait().unwrap(), &a, &b);
 }
+
+#[test]
+fn primitives_resume_to_the_same_bits_in_other_pieces_and_on_the_cpu() {
+    use gpuslice::DeviceChoice;
+
+    type Start = fn(&Engine, Vec<u32>, &Path) -> Job<Vec<u32>, gpuslice::VectorPart<u32>>;
+    let starts: [Start; 4] = [
+        |engine, x, folder| engine.sum(x).each_column([200_000, 5]).checkpoint(folder).spawn().unwrap(),
+        |engine, x, folder| engine.scan(x).checkpoint(folder).spawn().unwrap(),
+        |engine, x, folder| {
+            engine
+                .compact(x.clone(), x.iter().map(|x| x % 2).collect::<Vec<_>>())
+                .checkpoint(folder)
+                .spawn()
+                .unwrap()
+        },
+        |engine, x, folder| engine.argsort(x[..500_000].to_vec()).checkpoint(folder).spawn().unwrap(),
+    ];
+    let cpu = Engine::builder().device(DeviceChoice::Cpu).build().unwrap();
+    for (at, start) in starts.into_iter().enumerate() {
+        let (folder, x) = (tempfile::tempdir().unwrap(), || words(1_000_000));
+        let clean = start(&cpu, x(), folder.path()).wait().unwrap();
+        let error = interrupt(Engine::builder().memory_limit(4 << 20), 0.6, |engine| {
+            start(engine, x(), folder.path())
+        });
+        assert_eq!(error.kind(), ErrorKind::Cancelled);
+        let job = start([engine(), &cpu][at % 2], x(), folder.path());
+        let control = job.control();
+        assert!(
+            job.wait().unwrap() == clean && control.report().resumed_fraction > 0.1,
+            "{at}: {:?}",
+            control.report().resumed_fraction
+        );
+    }
+}

@@ -310,3 +310,36 @@ fn out_of_memory_leads_to_a_smaller_plan_or_a_clear_error() {
     let idle = Kernel::new("idle", "@compute @workgroup_size(1) fn main() {}").unwrap();
     assert_eq!(engine.chain().stage(idle.workgroups([1])).run().unwrap_err().kind(), ErrorKind::OutOfMemory);
 }
+
+/// Faults strike at the first few positions, and then at steps that double.
+fn survives_sparsely<T: PartialEq>(operation: impl Fn(&Engine, &dyn Fn()) -> Result<(T, Control)>) {
+    survives_on(|| Engine::builder().memory_limit(4 << 20).build().unwrap(), 1, operation);
+}
+
+#[test]
+fn a_scan_that_streams_and_so_a_reduction() {
+    let x = random(250_000, 1, 1).into_values();
+    survives_sparsely(|engine, arm| {
+        arm();
+        let job = engine.scan(x.clone()).spawn()?;
+        assert!(job.partials().flat_map(|part| part.rows).eq(0..x.len()));
+        finish(Ok(job))
+    });
+}
+
+#[test]
+fn a_compaction_from_the_device() {
+    survives_sparsely(|engine, arm| {
+        let flags = engine.upload(words(20_000).into_iter().map(|word| word % 2).collect::<Vec<_>>())?;
+        arm();
+        finish(engine.compact(words(20_000), flags).spawn())
+    });
+}
+
+#[test]
+fn a_sort_of_pairs_in_buckets() {
+    survives_sparsely(|engine, arm| {
+        arm();
+        finish(engine.sort_pairs(words(120_000), words(120_000)).spawn())
+    });
+}

@@ -1,6 +1,7 @@
 //! One program for all these files, as each program takes seconds to build. `stream.rs` counts allocations and
 //! `closing.rs` watches the driver, so each is one of its own.
 
+mod asynchronous;
 mod bindings;
 mod bounds;
 mod bounds_random;
@@ -12,6 +13,7 @@ mod cli_files;
 mod cli_filter;
 mod cli_match;
 mod cli_preprocessors;
+mod cli_primitives;
 mod cli_run;
 mod cli_server;
 mod cli_spmv;
@@ -22,6 +24,7 @@ mod cooperative;
 mod crashes;
 mod disk_cache;
 mod durable_buffers;
+mod ecosystem;
 mod embedded;
 mod embedded_objects;
 mod faults;
@@ -36,6 +39,8 @@ mod layers;
 mod matching;
 mod matmul;
 mod memory;
+mod pipelines;
+mod primitives;
 mod procedures;
 mod server;
 mod server_guards;

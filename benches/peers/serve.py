@@ -113,15 +113,16 @@ def sentence_embeddings(folder: Path, count: int) -> Run:
     return lambda: None
 
 
-def torch_copy(folder: Path, size: int) -> Run:
-    """Copies `size` bytes within the device."""
+def torch_copy(folder: Path, size: int, times: int = 1) -> Run:
+    """Copies `size` bytes within the device, so many `times` over."""
     import torch
 
     source = torch.ones(size, dtype=torch.uint8, device="cuda")
     target = torch.empty_like(source)
 
     def run() -> None:
-        target.copy_(source)
+        for _ in range(times):
+            target.copy_(source)
         torch.cuda.synchronize()
 
     return run
@@ -171,6 +172,46 @@ def cusparse_chain(folder: Path, products: int) -> Run:
     return run
 
 
+def torch_sort(folder: Path, k: int) -> Run:
+    """A stable `sort`, which gives the keys and their indices as i64, or with a `k`, `topk` to the host."""
+    import torch
+
+    keys = torch.from_numpy(np.fromfile(folder / "keys", np.float32)).cuda()
+
+    def indices() -> torch.Tensor:
+        return keys.topk(k).indices.cpu() if k else keys.sort(stable=True).indices
+
+    def run() -> None:
+        indices()
+        torch.cuda.synchronize()
+
+    indices().int().cpu().numpy().tofile(folder / "result")
+    return run
+
+
+def cupy_cg(folder: Path, iterations: int) -> Run:
+    """`cg` with a tolerance of zero, so that it takes every iteration."""
+    import cupy
+    from cupyx.scipy.sparse import csr_matrix
+    from cupyx.scipy.sparse.linalg import cg
+
+    rows, columns = (cupy.asarray(np.fromfile(folder / name, np.int32)) for name in ("rows", "columns"))
+    values, b = (cupy.asarray(np.fromfile(folder / name, np.float32)) for name in ("values", "b"))
+    a = csr_matrix((values, (rows, columns)), shape=(len(b), len(b)))
+
+    def solve() -> cupy.ndarray:
+        x, taken = cg(a, b, rtol=0, atol=0, maxiter=iterations)
+        assert taken == iterations
+        cupy.cuda.runtime.deviceSynchronize()
+        return x
+
+    def run() -> None:
+        solve()
+
+    solve().get().tofile(folder / "result")
+    return run
+
+
 def scipy_read(folder: Path, entries: int) -> Run:
     """`mmread`, which leaves the entries as triplets."""
     from scipy.io import mmread
@@ -190,6 +231,8 @@ PEERS: list[Callable[..., Run]] = [
     torch_copy,
     opencv_pairs,
     cusparse_chain,
+    torch_sort,
+    cupy_cg,
     scipy_read,
 ]
 

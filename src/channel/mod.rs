@@ -6,6 +6,7 @@ mod priority;
 mod report;
 mod status;
 mod steering;
+mod watchers;
 mod worker;
 
 pub(crate) use inbox::{Inbox, InboxReceiver};
@@ -14,6 +15,7 @@ pub use priority::Priority;
 pub use report::{Progress, Report, Timing};
 pub(crate) use status::{Proved, Status};
 pub(crate) use steering::Request;
+pub(crate) use watchers::Watchers;
 #[cfg(feature = "server")]
 pub(crate) use worker::Closure;
 pub(crate) use worker::{WeakWorkerThread, WorkerThread};

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use super::steering::Steering;
-use super::{Priority, Progress, Report, Timing};
+use super::{Priority, Progress, Report, Timing, Watchers};
 use crate::Error;
 use crate::plan::Plan;
 use crate::splitter::Reading;
@@ -41,6 +41,8 @@ pub(crate) struct Status {
     pub can_move: AtomicBool,
     /// Whether it may outlive its engine.
     pub is_detached: AtomicBool,
+    /// They are woken when its progress changes.
+    pub watchers: Watchers,
     started: Instant,
     record: Mutex<Record>,
 }
@@ -103,6 +105,7 @@ impl Status {
             steering,
             can_move,
             is_detached,
+            watchers: Watchers::default(),
             started: Instant::now(),
             record,
         }
@@ -182,6 +185,8 @@ impl Status {
             }
             record.last_advance = (!record.paused).then_some(slice.seen);
             record.fraction = slice.fraction.min(1.0);
+            drop(record);
+            self.watchers.wake();
         }
     }
 
@@ -191,6 +196,8 @@ impl Status {
         let mut record = lock(&self.record);
         record.fraction = fraction.clamp(0.0, 1.0);
         record.recent = time_left.map_or((0.0, 0.0), |left| (1.0 - record.fraction, left.as_secs_f64()));
+        drop(record);
+        self.watchers.wake();
     }
 
     /// Takes a server's report of what its device did.
@@ -214,6 +221,8 @@ impl Status {
     pub fn set_paused(&self, paused: bool) {
         let mut record = lock(&self.record);
         (record.paused, record.last_advance) = (paused, None);
+        drop(record);
+        self.watchers.wake();
     }
 
     pub fn suspended(&self, workgroups: u32) {

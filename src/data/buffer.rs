@@ -25,6 +25,11 @@ impl<T> Buffer<T> {
         Self { resident, len, element: PhantomData }
     }
 
+    /// The same memory as bytes, or as another type of the same size.
+    pub(crate) fn cast<U>(&self) -> Buffer<U> {
+        Buffer::new(Arc::clone(&self.resident), self.len * size_of::<T>() / size_of::<U>())
+    }
+
     /// The number of elements.
     pub fn len(&self) -> usize {
         self.len

@@ -1,7 +1,10 @@
 //! Values for an operation, wherever they are: borrowed, owned, shared or on the device.
 
 mod buffer;
+#[cfg(any(feature = "ndarray", feature = "nalgebra", feature = "faer"))]
+mod conversions;
 mod matrix;
+mod strided;
 mod texture;
 mod values;
 mod view;
@@ -51,22 +54,21 @@ impl<T> Data<'_, T> {
     }
 }
 
-struct SharedBytes<T>(Arc<dyn AsRef<[T]> + Send + Sync>);
+struct SharedAs<T>(Arc<dyn AsRef<[T]> + Send + Sync>);
 
-impl<T: Pod> AsRef<[u8]> for SharedBytes<T> {
-    fn as_ref(&self) -> &[u8] {
+impl<T: Pod, U: Pod> AsRef<[U]> for SharedAs<T> {
+    fn as_ref(&self) -> &[U] {
         bytemuck::cast_slice((*self.0).as_ref())
     }
 }
 
 impl<'a, T: Pod> Data<'a, T> {
-    pub(crate) fn into_bytes(self) -> Data<'a, u8> {
+    /// The same memory as bytes, or as another type of the same size.
+    pub(crate) fn cast<U: Pod>(self) -> Data<'a, U> {
         Data(match self.0 {
             Place::Borrowed(values) => Place::Borrowed(bytemuck::cast_slice(values)),
-            Place::Shared(values) => Place::Shared(Arc::new(SharedBytes(values))),
-            Place::Device(buffer) => {
-                Place::Device(Buffer::new(Arc::clone(&buffer.resident), buffer.len() * size_of::<T>()))
-            }
+            Place::Shared(values) => Place::Shared(Arc::new(SharedAs(values))),
+            Place::Device(buffer) => Place::Device(buffer.cast()),
         })
     }
 }

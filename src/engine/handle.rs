@@ -176,6 +176,14 @@ impl Engine {
         let _ = self.gpu().map(|(_, inbox)| inbox.send(Event::Inject(fault, after)));
     }
 
+    /// Whether its jobs run on a server.
+    pub(crate) fn is_remote(&self) -> bool {
+        #[cfg(feature = "server")]
+        return self.client().is_some();
+        #[cfg(not(feature = "server"))]
+        false
+    }
+
     pub(crate) fn is_real_time(&self) -> bool {
         self.priority == Priority::RealTime
     }

@@ -15,7 +15,7 @@ use super::planning::Planning;
 use super::results::Results;
 use crate::channel::{Answer, Event, Inbox, JobChannel, JobRequest, Status};
 use crate::cpu::Cpu;
-use crate::engine::{Engine, Placement, Processor, RunsOn, Workload};
+use crate::engine::{Engine, Placement, Processor, Workload};
 use crate::monitor::{Activity, Span};
 use crate::plan::Upload;
 use crate::util::lock;
@@ -76,17 +76,17 @@ impl<'a, Op: Operation<'a, O>, O: Output> JobDriver<'a, Op, O> {
         checkpoint: Option<Checkpoint>,
         is_only_prepared: bool,
     ) -> Result<Self> {
-        let Description { name, mut outputs, mut workload, may_block } = operation.describe();
+        let Description { name, mut outputs, mut workload, may_block, knows_inputs } = operation.describe();
         if is_only_prepared {
             (outputs, workload) = (Vec::new(), Workload::FASTEST_DEVICE);
         }
-        if checkpoint.is_some() && workload.runs_on == RunsOn::BufferDevice {
+        if checkpoint.is_some() && !knows_inputs {
             return Err(Error::input(
                 "a checkpoint knows its job by the inputs' contents, so they must be on the host",
-            ));
+            )
+            .with_hint("make it a stage of a chain, whose checkpoint can have buffers"));
         }
-        #[cfg(feature = "server")]
-        if checkpoint.is_some() && engine.client().is_some() {
+        if checkpoint.is_some() && engine.is_remote() {
             return Err(Error::input("a job on a server cannot have a checkpoint"));
         }
         let mut results = Results::new(output, outputs);
@@ -235,7 +235,7 @@ impl<'a, Op: Operation<'a, O>, O: Output> JobDriver<'a, Op, O> {
                 let stop = catch_unwind(AssertUnwindSafe(|| {
                     lock(&host.tests[test.index()])(rounds, (*data).as_ref())
                 }));
-                let stop = stop.map_err(|_| Error::input("the test for stopping panicked"))?;
+                let stop = stop.map_err(|_| Error::input("the test for stopping panicked"))??;
                 (answer(attempt, Answer::Tested { stop }), false)
             }
             JobRequest::RestorePoint(point) => {

@@ -4,12 +4,12 @@ use std::fmt;
 use std::pin::Pin;
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
-use std::task::{Context, Poll, Waker};
+use std::task::{Context, Poll};
 use std::time::Duration;
 
 use super::control::Control;
 use super::driver::{Message, MessageOutcome, Sender};
-use crate::channel::{Progress, Report};
+use crate::channel::{Progress, Report, Watchers};
 use crate::engine::Core;
 use crate::util::lock;
 use crate::{Error, Result};
@@ -33,6 +33,9 @@ pub(super) struct Shared<T, P> {
     driver: Mutex<Option<Box<AnyDriver<T, P>>>>,
     state: Mutex<State>,
     changed: Condvar,
+    /// The tasks that await the job, and those that read its parts.
+    awaiting: Watchers,
+    reading: Watchers,
 }
 
 #[derive(Default)]
@@ -40,13 +43,20 @@ struct State {
     has_parts: bool,
     outcome: Option<Result<()>>,
     taken: bool,
-    waker: Option<Waker>,
+
     on_end: Option<Box<dyn FnOnce() + Send>>,
 }
 
 impl<T, P> Shared<T, P> {
     pub fn new(control: Control, driver: Box<AnyDriver<T, P>>) -> Self {
-        Self { control, driver: Mutex::new(Some(driver)), state: Mutex::default(), changed: Condvar::new() }
+        Self {
+            control,
+            driver: Mutex::new(Some(driver)),
+            state: Mutex::default(),
+            changed: Condvar::new(),
+            awaiting: Watchers::default(),
+            reading: Watchers::default(),
+        }
     }
 
     pub fn with_driver<R>(&self, work: impl FnOnce(&mut AnyDriver<T, P>) -> R) -> Option<R> {
@@ -57,24 +67,25 @@ impl<T, P> Shared<T, P> {
     pub fn serve(&self, message: Message, send: &Sender) {
         let served =
             self.with_driver(|driver| driver.serve(message, send)).unwrap_or(MessageOutcome::Nothing);
-        let mut state = lock(&self.state);
         match served {
-            MessageOutcome::Nothing => return,
-            MessageOutcome::Part => state.has_parts = true,
+            MessageOutcome::Nothing => {}
+            MessageOutcome::Part => {
+                lock(&self.state).has_parts = true;
+                self.changed.notify_all();
+            }
             MessageOutcome::End(outcome) => {
+                let mut state = lock(&self.state);
                 // A job that resumed may hold parts although it delivered none.
-                state.has_parts = true;
-                state.outcome = Some(outcome);
-                let (waker, on_end) = (state.waker.take(), state.on_end.take());
+                (state.has_parts, state.outcome) = (true, Some(outcome));
+                let on_end = state.on_end.take();
                 drop(state);
                 self.changed.notify_all();
                 on_end.into_iter().for_each(|call| call());
-                // An executor's waker is foreign code, which must not take the thread with it.
-                let _ = std::panic::catch_unwind(|| waker.map(Waker::wake));
-                return;
+                self.awaiting.wake();
+                self.control.status.watchers.wake();
             }
         }
-        self.changed.notify_all();
+        self.reading.wake();
     }
 
     fn wait_until(&self, timeout: Duration, ready: impl Fn(&State) -> bool) -> MutexGuard<'_, State> {
@@ -89,13 +100,47 @@ impl<T, P> Shared<T, P> {
                 return None;
             }
             drop(state);
-            let mut driver = lock(&self.driver);
-            if let Some(part) = driver.as_mut()?.take_part() {
+            if let Some(part) = self.next_part(lock(&self.driver)) {
                 return Some(part);
             }
-            // Cleared under the driver's lock, so that no part can come in between.
-            lock(&self.state).has_parts = false;
         }
+    }
+
+    fn next_part(&self, mut driver: MutexGuard<'_, Option<Box<AnyDriver<T, P>>>>) -> Option<P> {
+        let part = driver.as_mut().and_then(|driver| driver.take_part());
+        // Cleared under the driver's lock, so that no part can come in between.
+        lock(&self.state).has_parts &= part.is_some();
+        drop(driver);
+        self.reading.wake();
+        part
+    }
+
+    /// The driver may be busy with a copy or a disk. Whoever has it wakes the task afterwards.
+    #[cfg(feature = "futures")]
+    fn poll_part(&self, context: &mut Context<'_>) -> Poll<Option<P>> {
+        loop {
+            self.reading.add(context.waker());
+            match &*lock(&self.state) {
+                State { taken: true, .. } | State { has_parts: false, outcome: Some(_), .. } => {
+                    return Poll::Ready(None);
+                }
+                State { has_parts: false, .. } => return Poll::Pending,
+                _ => {}
+            }
+            let driver = match self.driver.try_lock() {
+                Ok(driver) => driver,
+                Err(std::sync::TryLockError::Poisoned(poisoned)) => poisoned.into_inner(),
+                Err(std::sync::TryLockError::WouldBlock) => return Poll::Pending,
+            };
+            if let Some(part) = self.next_part(driver) {
+                return Poll::Ready(Some(part));
+            }
+        }
+    }
+
+    fn drop_driver(&self) {
+        *lock(&self.driver) = None;
+        self.reading.wake();
     }
 
     fn take_result(&self, timeout: Duration) -> Option<Result<T>> {
@@ -107,7 +152,9 @@ impl<T, P> Shared<T, P> {
             return Some(Err(Error::input("the job's result has been taken already")));
         }
         drop(state);
-        self.with_driver(|driver| Ok(driver.take_output()))
+        let output = self.with_driver(|driver| Ok(driver.take_output()));
+        self.reading.wake();
+        output
     }
 }
 
@@ -188,6 +235,20 @@ impl<T, P> Job<T, P> {
         std::iter::from_fn(|| self.waiting(Duration::MAX, Shared::take_part))
     }
 
+    /// The finished parts as a [`Stream`](futures_core::Stream), for any executor. It ends after the job's last part, or once
+    /// the result has been taken, so read it before you await the job.
+    #[cfg(feature = "futures")]
+    pub fn partial_stream(&self) -> impl futures_core::Stream<Item = P> + Send + Unpin + use<T, P> {
+        let shared = Arc::clone(&self.shared);
+        super::control::Polled(move |context: &mut Context<'_>| shared.poll_part(context))
+    }
+
+    /// See [`Control::progress_stream`].
+    #[cfg(feature = "futures")]
+    pub fn progress_stream(&self) -> impl futures_core::Stream<Item = Progress> + Send + Unpin + use<T, P> {
+        self.shared.control.progress_stream()
+    }
+
     /// Waits up to `timeout` for the job to end, and says whether it has. Unlike taking the result, this
     /// leaves the last parts readable.
     pub fn ends_within(&self, timeout: Duration) -> bool {
@@ -234,7 +295,7 @@ impl<T, P> Job<T, P> {
         let (shared, worker) = (Arc::clone(&self.shared), self.engine.devices.callbacks.clone());
         let call = move || {
             let result = shared.take_result(Duration::ZERO);
-            *lock(&shared.driver) = None;
+            shared.drop_driver();
             if let Some(result) = result {
                 callback(result);
             }
@@ -258,7 +319,7 @@ impl<T, P> Future for Job<T, P> {
     type Output = Result<T>;
 
     fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Result<T>> {
-        lock(&self.shared.state).waker = Some(context.waker().clone());
+        self.shared.awaiting.add(context.waker());
         self.shared.take_result(Duration::ZERO).map_or(Poll::Pending, Poll::Ready)
     }
 }
@@ -268,7 +329,7 @@ impl<T, P> Drop for Job<T, P> {
         let has_ended = lock(&self.shared.state).outcome.is_some();
         match (self.shared.control.status.is_detached.load(Ordering::Acquire), has_ended) {
             (true, _) => {}
-            (false, true) => *lock(&self.shared.driver) = None,
+            (false, true) => self.shared.drop_driver(),
             (false, false) => self.cancel(),
         }
     }

@@ -8,7 +8,7 @@ use crate::checkpoint::Fields;
 #[cfg(feature = "server")]
 use crate::client::{Client, ServerReply};
 use crate::cpu::Cores;
-use crate::engine::Workload;
+use crate::engine::{RunsOn, Workload};
 use crate::plan::{Block, PlanBuilder};
 #[cfg(feature = "server")]
 use crate::protocol::{Payload, Request};
@@ -22,11 +22,19 @@ pub(crate) struct Description {
     pub workload: Workload,
     /// Whether it calls a user's closure, which can take any time.
     pub may_block: bool,
+    /// Whether its fingerprint covers all its inputs, as a checkpoint needs. That of most operations leaves out any on the device.
+    pub knows_inputs: bool,
 }
 
 impl Description {
     pub fn new(name: String, outputs: impl IntoIterator<Item = Block>, workload: Workload) -> Self {
-        Self { name, outputs: outputs.into_iter().collect(), workload, may_block: false }
+        Self {
+            name,
+            outputs: outputs.into_iter().collect(),
+            workload,
+            may_block: false,
+            knows_inputs: workload.runs_on != RunsOn::BufferDevice,
+        }
     }
 }
 

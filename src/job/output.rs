@@ -37,6 +37,11 @@ pub(crate) trait Output {
         Err(Error::internal("the output cannot be saved"))
     }
 
+    /// False for an output that only serves the job itself, or that comes in the parts of another.
+    fn has_parts(&self, _output: usize) -> bool {
+        true
+    }
+
     fn part(&mut self, _block: Block) -> Result<Option<Self::Part>> {
         Ok(None)
     }
@@ -74,11 +79,11 @@ impl<P> Output for NoOutput<P> {
 /// A finished range of a vector.
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
-pub struct VectorPart {
+pub struct VectorPart<T = f32> {
     /// Its rows in the result.
     pub rows: Range<usize>,
     /// Its values.
-    pub values: Vec<f32>,
+    pub values: Vec<T>,
 }
 
 impl Output for Vec<f32> {

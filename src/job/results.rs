@@ -123,10 +123,21 @@ impl<O: Output> Results<O> {
             if let Some(unsaved) = self.unsaved.as_mut().filter(|_| O::SAVED_AS != SavedAs::Snapshots) {
                 unsaved.push_back(Unsaved::Block(new.clone()));
             }
-            self.deliver(new);
+            if self.output.has_parts(new.output) {
+                self.deliver(new);
+            }
         }
         if self.total_elements > 0 {
             self.advance_to(self.finished_elements as f64 / self.total_elements as f64);
+        }
+    }
+
+    /// An output turns out to have only so many `rows`, and none after those is finished.
+    pub fn truncate(&mut self, output: usize, rows: usize) {
+        for whole in self.outputs.iter_mut().filter(|whole| whole.output == output) {
+            self.total_elements -= whole.area() as u128;
+            whole.rows.end = whole.rows.end.min(rows);
+            self.total_elements += whole.area() as u128;
         }
     }
 

@@ -8,9 +8,11 @@ mod example;
 pub(crate) mod matching;
 pub(crate) mod matmul;
 mod optional;
+pub(crate) mod primitives;
 pub(crate) mod spmv;
 mod textures;
 mod transfer;
+mod unroll;
 
 pub use burn::Burn;
 #[cfg(feature = "server")]
@@ -21,4 +23,5 @@ pub use chain::{
 };
 pub use matching::{Component, Descriptors, Match, MatchPart, Matches, Metric, Nearest};
 pub use matmul::{Matmul, MatrixPart, Precision};
+pub use primitives::{Compact, Reduce, Scalar, Scan, Sort, SortPairs};
 pub use spmv::{SparseMatrix, Spmv, SpmvKernel};

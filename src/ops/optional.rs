@@ -1,5 +1,6 @@
 //! What the built-in kernels that need an optional feature have in common.
 
+use super::unroll::unrolled;
 use crate::device::Fragments;
 use crate::job::PlanContext;
 use crate::{Kernel, Result};
@@ -34,8 +35,7 @@ fn exchanges(context: &PlanContext, call: &str, flipped: u32) -> Result<bool> {
 }
 
 impl Fragments {
-    /// A whole shader from a `kernel` and its constants. `unrolled (i < COUNT) { .. }` is written out, as a fragment
-    /// in an array stays in registers only if its index is a constant.
+    /// A whole shader from a `kernel` and its constants.
     pub(super) fn wgsl(self, kernel: &str, constants: &[(&str, usize)]) -> String {
         let Self { side, lanes, in_vectors, .. } = self;
         let (cell, cell_of, spilt, spilt_quad) = match in_vectors {
@@ -59,7 +59,7 @@ impl Fragments {
             alias Spilt = {spilt};
             fn cell_of(word: vec4u, cell: u32) -> Cell {{ return {cell_of}; }}\n",
             include_str!("../../shaders/common/fragments.wgsl"),
-            self.unrolled(kernel, &constants),
+            unrolled(kernel, &constants, !self.are_emulated),
         );
         if kernel.contains("spilt_quad") {
             text += &format!("fn spilt_quad(at: u32) -> vec4f {{ return {spilt_quad}; }}\n");
@@ -76,26 +76,5 @@ impl Fragments {
         #[cfg(test)]
         let text = crate::portability::simulate_subgroups(self, text);
         text
-    }
-
-    fn unrolled(self, text: &str, constants: &[(&str, usize)]) -> String {
-        let parts = || {
-            let (before, rest) = text.split_once("unrolled (")?;
-            let ((index, count), rest) =
-                rest.split_once(") {").and_then(|(head, rest)| Some((head.split_once(" < ")?, rest)))?;
-            let mut depth = 1;
-            let end = rest.find(|letter| {
-                depth += i32::from(letter == '{') - i32::from(letter == '}');
-                depth == 0
-            })?;
-            let count = constants.iter().find(|(name, _)| *name == count)?.1;
-            Some((before, index, count, self.unrolled(&rest[..end], constants), &rest[end + 1..]))
-        };
-        let Some((before, index, count, body, after)) = parts() else { return text.into() };
-        let blocks = match self.are_emulated {
-            true => format!("for (var {index} = 0u; {index} < {count}u; {index}++) {{{body}}}"),
-            false => (0..count).map(|value| format!("{{ const {index} = {value}u;{body}}}")).collect(),
-        };
-        format!("{before}{blocks}{}", self.unrolled(after, constants))
     }
 }

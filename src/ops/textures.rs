@@ -36,7 +36,7 @@ impl Engine {
 
     /// Replaces all the texels of a texture.
     pub fn write_texture<'a, T: Pod>(&self, texture: &Texture, texels: impl Into<Data<'a, T>>) -> Result<()> {
-        let bytes = texels.into().into_bytes();
+        let bytes = texels.into().cast::<u8>();
         texture.descriptor().check_texels(bytes.len() as u64, type_name::<T>())?;
         self.write(&texture.texels, bytes)
     }

@@ -1,5 +1,6 @@
 //! Making, filling and reading the buffers and textures that stay on the device. Each is a job, cut and proved like any.
 
+use std::marker::PhantomData;
 use std::sync::{Arc, Mutex};
 
 use bytemuck::Pod;
@@ -16,7 +17,7 @@ use crate::plan::{Block, PlanBuilder, Resident, ResidentKind, Strided};
 #[cfg(feature = "server")]
 use crate::protocol::{Element, Payload, Request};
 use crate::util::{Bytes, lock, place, thread_named, zeroed};
-use crate::{Buffer, Data, Engine, Error, Result, TextureDescriptor};
+use crate::{Buffer, Data, Engine, Error, Job, Result, TextureDescriptor};
 
 /// Buffers are padded to a whole `vec4`, so that a kernel may load the last values as one.
 const PADDING: u64 = 16;
@@ -43,9 +44,21 @@ impl<'a> Transfer<'a> {
     }
 
     fn write<T: Pod>(buffer: &Buffer<T>, values: Data<'a, T>, copy: Option<Bytes>) -> Self {
-        let values = values.into_bytes();
+        let values = values.cast::<u8>();
         let kept = if let Place::Shared(shared) = &values.0 { Some(Arc::clone(shared)) } else { copy };
         Self::new(buffer, Direction::Write(values, kept))
+    }
+}
+
+impl Transfer<'static> {
+    /// Values that are borrowed for ever can be kept as they are.
+    fn write_static<T: Pod>(buffer: &Buffer<T>, values: Data<'static, T>) -> Self {
+        let kept = if let Place::Borrowed(values) = values.0 {
+            Some(Arc::new(bytemuck::cast_slice::<T, u8>(values)) as Bytes)
+        } else {
+            None
+        };
+        Self::write(buffer, values, kept)
     }
 }
 
@@ -155,20 +168,32 @@ impl<O: Output> Remote<O> for Transfer<'_> {
 }
 
 /// The memory that a download goes to.
-struct Downloaded<B>(B);
+struct Downloaded<B, T>(B, PhantomData<T>);
 
-impl<B: AsMut<[u8]> + Default> Output for Downloaded<B> {
+impl<B: AsMut<[T]> + Default, T: Pod> Output for Downloaded<B, T> {
     type Whole = B;
     type Part = ();
     const ELEMENT_BYTES: Option<usize> = Some(1);
 
     fn write(&mut self, block: &Block, values: Strided) -> Result<()> {
-        place(&mut self.0.as_mut()[block.rows.clone()], 0, values.bytes);
+        place(&mut bytemuck::cast_slice_mut(self.0.as_mut())[block.rows.clone()], 0, values.bytes);
         Ok(())
     }
 
     fn take(&mut self) -> B {
         std::mem::take(&mut self.0)
+    }
+}
+
+/// The buffer that an upload fills.
+struct Uploaded<T>(Option<Buffer<T>>);
+
+impl<T> Output for Uploaded<T> {
+    type Whole = Buffer<T>;
+    type Part = ();
+
+    fn take(&mut self) -> Buffer<T> {
+        self.0.take().expect("an output is taken once")
     }
 }
 
@@ -250,23 +275,44 @@ impl Engine {
         if room != len {
             return Err(Error::input(format!("cannot download a buffer of {len} values into {room}")));
         }
-        let bytes: &mut [u8] = if size_of::<T>() == 0 { &mut [] } else { bytemuck::cast_slice_mut(values) };
-        self.run(Transfer::new(buffer, Direction::Read), Downloaded(bytes), None).map(drop)
+
+        self.run(Transfer::new(buffer, Direction::Read), Downloaded(values, PhantomData), None).map(drop)
     }
 
-    #[cfg(feature = "server")]
-    pub(crate) fn spawn_write(
+    /// Starts [`upload`](Self::upload) in the background. The job can be awaited.
+    ///
+    /// ```
+    /// # pollster::block_on(async {
+    /// let engine = gpuslice::Engine::new()?;
+    /// let buffer = engine.spawn_upload(vec![1_u32, 2, 3])?.await?;
+    /// engine.spawn_write(&buffer, vec![4, 5, 6])?.await?;
+    /// assert_eq!(engine.spawn_download(&buffer)?.await?, [4, 5, 6]);
+    /// # Ok::<(), gpuslice::Error>(()) }).unwrap();
+    /// ```
+    pub fn spawn_upload<T: Pod>(&self, values: impl Into<Data<'static, T>>) -> Result<Job<Buffer<T>>> {
+        let values = values.into();
+        let buffer = self.unfilled(values.len())?;
+        self.spawn(Transfer::write_static(&buffer, values), Uploaded(Some(buffer)), None)
+    }
+
+    /// Starts [`write`](Self::write) in the background. A job that is started after this call sees the new contents.
+    pub fn spawn_write<T: Pod>(
         &self,
-        buffer: &Buffer<u8>,
-        values: Data<'static, u8>,
-    ) -> Result<crate::Job<()>> {
+        buffer: &Buffer<T>,
+        values: impl Into<Data<'static, T>>,
+    ) -> Result<Job<()>> {
+        let values = values.into();
         check_length(buffer, values.len())?;
-        self.spawn(Transfer::write(buffer, values, None), NoOutput::default(), None)
+        self.spawn(Transfer::write_static(buffer, values), NoOutput::default(), None)
     }
 
-    #[cfg(feature = "server")]
-    pub(crate) fn spawn_download(&self, buffer: &Buffer<u8>) -> Result<crate::Job<Vec<u8>>> {
-        self.spawn(Transfer::new(buffer, Direction::Read), Downloaded(zeroed(buffer.len())?), None)
+    /// Starts [`download`](Self::download) in the background. It gives the contents that the jobs started before this call leave.
+    pub fn spawn_download<T: Pod + Send>(&self, buffer: &Buffer<T>) -> Result<Job<Vec<T>>> {
+        self.spawn(
+            Transfer::new(buffer, Direction::Read),
+            Downloaded(zeroed(buffer.len())?, PhantomData),
+            None,
+        )
     }
 
     pub(super) fn unfilled<T>(&self, len: usize) -> Result<Buffer<T>> {

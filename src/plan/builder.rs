@@ -14,8 +14,8 @@ use crate::util::Bytes;
 /// The first buffer of every plan holds its uniforms, and the first task fills it.
 const UNIFORMS: BufferId = BufferId(0);
 
-/// Says whether to stop repeating, after so many rounds have left these bytes.
-pub(crate) type StopTest<'a> = Arc<Mutex<dyn FnMut(u64, &[u8]) -> bool + Send + 'a>>;
+/// Says whether to stop repeating, after so many rounds have left these bytes. An error fails the job.
+pub(crate) type StopTest<'a> = Arc<Mutex<dyn FnMut(u64, &[u8]) -> crate::Result<bool> + Send + 'a>>;
 
 /// Turns a restore point into the fields of a checkpoint's record.
 type EncodeState = Box<dyn Fn(&RestorePoint) -> Vec<Field> + Send>;
@@ -315,6 +315,12 @@ impl<'a> PlanBuilder<'a> {
             });
             self.plan.tasks.push(Task::Repeat(Repeat { start: start.0, rounds, until }));
         }
+    }
+
+    /// Has the plan go on from here only if a small region passes a `check`. It cannot be inside a repeat.
+    pub fn check(&mut self, region: Region, check: fn(&[u8]) -> crate::Result<()>) {
+        let test = move |_, bytes: &[u8]| check(bytes).map(|()| false);
+        self.repeat(self.here(), 1, Some((region, Arc::new(Mutex::new(test)))));
     }
 
     /// Has every buffer that a stage writes come back from a snapshot, for stages that change their buffers in place.

@@ -205,9 +205,10 @@ impl Plan {
         uploads.chain(cached).filter(|(source, _)| self.kept_sources[source.0].is_none())
     }
 
-    /// Whether running it again after a loss would give the same bits, if it had its sources.
+    /// Whether running it again after a loss would give the same bits, if it had its sources. One that resumes a checkpoint would not.
     pub fn is_repeatable(&self) -> bool {
-        self.programs.iter().all(|program| !program.depends_on_order)
+        self.start.saved.is_empty()
+            && self.programs.iter().all(|program| !program.depends_on_order)
             && self.residents().all(|(.., used)| !used.is_input() || used.kind == ResidentKind::Durable)
     }
 

@@ -17,6 +17,7 @@ pub(super) fn built_in(device: &DeviceInfo) -> Vec<Arc<Program>> {
     ops::matmul::variants::build(&context).unwrap();
     ops::matching::variants::build(&context).unwrap();
     ops::spmv::variants::build(&context).unwrap();
+    ops::primitives::variants::build(&context).unwrap();
     ops::burn::program(&context).unwrap();
     let mut programs = context.take_programs();
 
@@ -71,7 +72,14 @@ fn entry_points(source: &Source, built_in: bool, device: &DeviceInfo) -> Vec<Res
 /// feature for.
 pub(super) fn users(device: &DeviceInfo) -> Vec<Arc<Program>> {
     let (root, mut programs) = (Path::new(env!("CARGO_MANIFEST_DIR")), Vec::new());
-    let folders = ["tests/kernels", "examples", "examples/bevy", "examples/pictures"];
+    let folders = [
+        "tests/kernels",
+        "examples",
+        "examples/conjugate_gradients",
+        "examples/k_means",
+        "examples/bevy",
+        "examples/pictures",
+    ];
     for entry in folders.into_iter().flat_map(|folder| root.join(folder).read_dir().unwrap()) {
         let Some(path) = Some(entry.unwrap().path()).filter(|path| path.extension() == Some("wgsl".as_ref()))
         else {

@@ -73,6 +73,33 @@ impl Tour {
         Ok(())
     }
 
+    /// The search has descriptors in a buffer, which need padding.
+    fn pipeline(&mut self) -> Result<()> {
+        let (engine, len) = (self.engine.clone(), 9000);
+        let points =
+            Descriptors::new(engine.upload((0..3 * 70).map(|at| at as f32).collect::<Vec<_>>())?, 3)?;
+        let (found, distances, x, count) =
+            (engine.zeros(70)?, engine.zeros(70)?, engine.upload(vec![1_u32; len])?, engine.zeros(1)?);
+        let (floats, order) = (engine.upload(vec![1.0_f32; len])?, engine.zeros(len)?);
+        let stages = [
+            engine.nearest(&points, &points).stage(&found, &distances),
+            engine.scan(&floats).stage(&floats),
+            engine.argsort(&floats).descending().stage(&order),
+            engine.compact(&order, &order).stage(&x, &count),
+        ];
+        self.finish(engine.chain().repeat(1, stages).spawn())?;
+        assert!(
+            engine.download(&found)?.into_iter().eq(0..70)
+                && engine.download(&x)?.into_iter().eq((1..len as u32).rev().chain([1]))
+        );
+        assert_eq!(
+            self.finish(engine.top_k((0..70_000).collect::<Vec<u32>>(), 2).spawn())?.1,
+            [69_999, 69_998]
+        );
+        assert_eq!(self.finish(engine.sum::<u32>(&[]).spawn())?, 0);
+        Ok(())
+    }
+
     /// All these filters delay by a frame.
     fn filters(&mut self) -> Result<()> {
         let signal = integers(1, 700).into_values();
@@ -132,9 +159,15 @@ pub(super) fn tour_on(settings: &EngineBuilder, describe: impl Fn(&mut DeviceInf
                 .set(naga::valid::Capabilities::SHADER_FLOAT16_IN_FLOAT32, device.fragments.is_some());
         };
         let mut tour = Tour { engine: settings.clone().build_with(adjust).unwrap(), kernels: Vec::new() };
-        for part in
-            [Tour::matmul, Tour::matching, Tour::spmv, Tour::filters, Tour::extended_filter, Tour::own_kernel]
-        {
+        for part in [
+            Tour::matmul,
+            Tour::matching,
+            Tour::spmv,
+            Tour::pipeline,
+            Tour::filters,
+            Tour::extended_filter,
+            Tour::own_kernel,
+        ] {
             part(&mut tour).unwrap();
         }
         tour.kernels

@@ -164,7 +164,17 @@ pub(crate) struct Payload<'a> {
 impl<'a> Payload<'a> {
     /// Returns the array's number. The name may be empty.
     pub fn add<T: Pod + Send>(&mut self, name: &str, values: impl AsRef<[T]> + Send + 'a) -> usize {
-        self.add_bytes(name, Element::of::<T>(), AsBytes(values, PhantomData))
+        self.add_as(name, Element::of::<T>(), values)
+    }
+
+    /// The same for values that hold the bits of another type.
+    pub fn add_as<T: Pod + Send>(
+        &mut self,
+        name: &str,
+        element: Element,
+        values: impl AsRef<[T]> + Send + 'a,
+    ) -> usize {
+        self.add_bytes(name, element, AsBytes(values, PhantomData))
     }
 
     pub fn add_bytes(&mut self, name: &str, element: Element, bytes: impl AsRef<[u8]> + Send + 'a) -> usize {

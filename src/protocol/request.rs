@@ -104,7 +104,13 @@ pub(crate) enum Request {
     Descriptors {
         handle: u64,
         width: usize,
+        #[serde(default)]
         images: Vec<usize>,
+        /// In place of those, a buffer with values of this type.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        buffer: Option<u64>,
+        #[serde(rename = "type", default, skip_serializing_if = "Option::is_none")]
+        element: Option<Element>,
     },
     SparseMatrix {
         handle: u64,
@@ -149,6 +155,7 @@ pub(crate) enum Request {
     Matmul(Box<Matmul>),
     Nearest(Nearest),
     Spmv(Box<Spmv>),
+    Primitive(Box<Primitive>),
     Chain(Chain),
     Call(Call),
     Save {
@@ -247,7 +254,7 @@ pub(crate) struct Matmul {
     pub to: Option<Matrix>,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Nearest {
     pub pairs: Vec<[u64; 2]>,
@@ -258,6 +265,28 @@ pub(crate) struct Nearest {
     #[serde(default)]
     pub cross_check: bool,
     pub mask: Option<usize>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub to: Option<[u64; 2]>,
+}
+
+/// A reduction, a scan, a compaction or a sort.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Primitive {
+    pub function: String,
+    #[serde(rename = "type")]
+    pub element: Option<String>,
+    pub x: Source,
+    pub y: Option<Source>,
+    pub each_row: Option<[usize; 2]>,
+    pub each_column: Option<[usize; 2]>,
+    #[serde(default)]
+    pub exclusive: bool,
+    #[serde(default)]
+    pub descending: bool,
+    pub k: Option<usize>,
+    #[serde(default)]
+    pub to: Vec<u64>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -379,6 +408,10 @@ pub(crate) struct Stage {
     pub matmul: Option<Box<Matmul>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub spmv: Option<Box<Spmv>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub nearest: Option<Box<Nearest>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub primitive: Option<Box<Primitive>>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

@@ -75,6 +75,17 @@ pub(super) fn make(request: Request, mut from: Operands) -> Result<()> {
             let name = if name.is_empty() { format!("kernel {handle}") } else { super::status::shown(&name) };
             keep(handle, Kernel::of_a_client(&name, text)?, from)
         }
+        Request::Descriptors { width, images, buffer: Some(buffer), element, .. } => {
+            let set = match element.filter(|_| images.is_empty()) {
+                Some(Element::U8) => Descriptors::new(from.buffer::<u8>(buffer)?, width),
+                Some(Element::F16) => Descriptors::new(from.buffer::<half::f16>(buffer)?, width),
+                Some(Element::F32) => Descriptors::new(from.buffer::<f32>(buffer)?, width),
+                _ => Err(Error::input(
+                    "descriptors in a `buffer` have a `type` of f32, f16 or u8, and no `images`",
+                )),
+            };
+            keep(handle, set?, from)
+        }
         Request::Descriptors { width, images, .. } => {
             keep(handle, descriptors(width, &images, &mut from)?, from)
         }

@@ -10,12 +10,12 @@ use super::quota::{Charge, product};
 use super::stages::stages;
 use crate::channel::WorkerThread;
 use crate::ops::matching::Room;
-use crate::protocol::{self, Element, Part, Payload, Real, Request, Source, duration, with_element};
+use crate::protocol::{self, Element, Part, Payload, Request, Source, duration, with_element};
 use crate::scheduler::SMALL_BYTES;
 use crate::util::lock;
 use crate::{
-    BufferPart, Chain, Descriptors, Engine, Error, Match, MatchPart, Matches, MatrixPart, Nearest, Outputs,
-    Result, SavedState, Texture, TextureDescriptor, VectorPart,
+    BufferPart, Chain, Engine, Error, Match, MatchPart, Matches, MatrixPart, Outputs, Result, SavedState,
+    Texture, TextureDescriptor, VectorPart,
 };
 
 pub(super) fn start(
@@ -52,6 +52,7 @@ pub(super) fn start(
         Request::Matmul(request) => matmul(&request, engine, from, pending),
         Request::Spmv(request) => spmv(&request, engine, from, pending),
         Request::Nearest(request) => nearest(&request, engine, from, pending),
+        Request::Primitive(request) => super::primitives::start(&request, engine, from, pending),
         Request::Chain(request) => chain(request, engine, from, pending),
         Request::Save { instance } => {
             let live = from.resource::<Mutex<LiveInstance>>(instance, "an instance")?;
@@ -70,10 +71,6 @@ pub(super) fn start(
 }
 
 impl PendingJob<'_> {
-    fn holding(self, operands: Operands) -> Self {
-        Self { held: operands.into_held(), ..self }
-    }
-
     /// With partials, a result that they make up is not sent again.
     fn unless_in_parts<T>(&self, pack: fn(T) -> Payload<'static>) -> fn(T) -> Payload<'static> {
         if self.partials { |_| Payload::default() } else { pack }
@@ -120,30 +117,26 @@ fn nearest(
     mut from: Operands,
     pending: PendingJob,
 ) -> Result<()> {
-    let mut set =
-        |handle| from.resource::<Descriptors>(handle, "a set of descriptors").map(|set| set.value.clone());
-    let pairs = request.pairs.iter().map(|&[queries, train]| Ok((set(queries)?, set(train)?)));
-    let (pairs, radius) = (pairs.collect::<Result<Vec<_>>>()?, Real::get(&request.radius)?);
+    let (search, pairs) = from.nearest(engine, request)?;
+    let (mask, radius) =
+        (request.mask.map(|mask| from.array(mask)?.data()).transpose()?, request.radius.as_ref());
+    if let Some([indices, distances]) = request.to {
+        let job = search
+            .for_a_client(mask, None)?
+            .of_one_pair()
+            .spawn_on_device(&from.buffer(indices)?, &from.buffer(distances)?)?;
+        return pending.holding(from).track_whole(job, |()| Payload::default());
+    }
     let each = match request.k {
         _ if request.ratio.is_some() || request.cross_check => 1,
         k => k.unwrap_or(if radius.is_some() { usize::MAX } else { 1 }),
     };
-    let most = pairs
-        .iter()
-        .map(|(queries, train)| product([queries.len(), each.min(train.len()), size_of::<Match>()]));
+    let most = pairs.iter().map(|&[queries, train]| product([queries, each.min(train), size_of::<Match>()]));
     // What lies within a radius is not known beforehand, and is counted as it is found.
     let bytes = if radius.is_some() { 0 } else { most.fold(0, u64::saturating_add) };
     let room = Arc::new(from.session.quota.charge("the result", bytes)?);
     from.held.push(Arc::<Charge>::clone(&room));
 
-    let search = engine.nearest_pairs(pairs.iter().map(|(queries, train)| (queries, train)));
-    let search =
-        request.metric.as_deref().map(str::parse).transpose()?.into_iter().fold(search, Nearest::metric);
-    let search = request.k.into_iter().fold(search, Nearest::k);
-    let search = radius.into_iter().fold(search, |search, radius| search.radius(radius as f32));
-    let search = request.ratio.into_iter().fold(search, Nearest::ratio);
-    let search = if request.cross_check { search.cross_check() } else { search };
-    let mask = request.mask.map(|mask| from.array(mask)?.data()).transpose()?;
     let job = search.for_a_client(mask, radius.map(|_| room as _))?.spawn()?;
     let part = |MatchPart { pair, queries, matches }| {
         (Part { pair: Some(pair), ..Part::of(&queries) }, found(vec![matches]))

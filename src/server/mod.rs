@@ -8,6 +8,7 @@ mod jobs;
 mod operands;
 mod outbox;
 mod pending_job;
+mod primitives;
 mod quota;
 mod session;
 mod stages;

@@ -10,11 +10,16 @@ use super::quota::{Charge, product};
 use super::session::{ClientSession, Resource};
 use crate::data::{Layout, Values};
 use crate::protocol::{self, Array, Element, Real, Source};
-use crate::{Buffer, Data, Engine, Error, Matmul, MatrixView, Result, SparseMatrix, Spmv, Texture};
+use crate::{
+    Buffer, Data, Descriptors, Engine, Error, Matches, Matmul, MatrixView, Nearest, Result, SparseMatrix,
+    Spmv, Texture,
+};
 
 /// A larger multiply would take a plan too large to make, as strides of zero allow it at no cost in memory.
 const MAX_INNER: usize = u32::MAX as usize;
 const MAX_PRODUCTS: u64 = 1 << 54;
+
+type Search = Nearest<'static, Vec<Matches>>;
 
 pub(super) struct Operands {
     pub session: Arc<ClientSession>,
@@ -107,6 +112,32 @@ impl Operands {
         let precision = matmul.precision.as_deref().map(str::parse).transpose()?;
         let product = precision.into_iter().fold(product, Matmul::precision);
         Ok(matmul.c.as_ref().map(|c| self.matrix(c)).transpose()?.into_iter().fold(product, Matmul::c))
+    }
+
+    /// It leaves out the mask and the destinations. Also returns the rows on both sides of each pair.
+    pub fn nearest(
+        &mut self,
+        engine: &Engine,
+        request: &protocol::Nearest,
+    ) -> Result<(Search, Vec<[usize; 2]>)> {
+        let mut set = |handle| {
+            self.resource::<Descriptors>(handle, "a set of descriptors").map(|set| set.value.clone())
+        };
+        let pairs = request
+            .pairs
+            .iter()
+            .map(|&[queries, train]| Ok([set(queries)?, set(train)?]))
+            .collect::<Result<Vec<_>>>()?;
+        let search = engine.nearest_pairs(pairs.iter().map(|[queries, train]| (queries, train)));
+        let search =
+            request.metric.as_deref().map(str::parse).transpose()?.into_iter().fold(search, Nearest::metric);
+        let search = request.k.into_iter().fold(search, Nearest::k);
+        let search = Real::get(&request.radius)?
+            .into_iter()
+            .fold(search, |search, radius| search.radius(radius as f32));
+        let search = request.ratio.into_iter().fold(search, Nearest::ratio);
+        let search = if request.cross_check { search.cross_check() } else { search };
+        Ok((search, pairs.iter().map(|pair| pair.each_ref().map(Descriptors::len)).collect()))
     }
 
     /// It leaves out the destination. Also returns the rows of the result.

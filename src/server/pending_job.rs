@@ -1,6 +1,7 @@
 //! A client's request, from its arrival until it has become a job.
 
 use super::client_job::ClientJob;
+use super::operands::Operands;
 use super::outbox::Held;
 use super::outbox::Notice;
 use super::session::ClientSession;
@@ -17,6 +18,10 @@ pub(super) struct PendingJob<'t> {
 }
 
 impl PendingJob<'_> {
+    pub fn holding(self, operands: Operands) -> Self {
+        Self { held: operands.into_held(), ..self }
+    }
+
     pub fn track<T: 'static, P: 'static>(
         self,
         job: Job<T, P>,

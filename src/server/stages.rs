@@ -22,26 +22,45 @@ impl Operands {
         stages: Vec<protocol::Stage>,
     ) -> Result<Vec<PendingStage>> {
         let no_destination = || Error::input("a built-in operation in a stage needs `to`");
-        let mut pending_stage = |mut stage: protocol::Stage| match (
-            stage.kernel,
-            stage.grid.take(),
-            &stage.matmul,
-            &stage.spmv,
-        ) {
-            (Some(kernel), Some(grid), None, None) => {
+        let mut pending_stage = |mut stage: protocol::Stage| {
+            let kinds = [
+                stage.kernel.is_some(),
+                stage.matmul.is_some(),
+                stage.spmv.is_some(),
+                stage.nearest.is_some(),
+                stage.primitive.is_some(),
+            ];
+            if kinds.into_iter().filter(|&is| is).count() != 1
+                || stage.kernel.is_some() != stage.grid.is_some()
+            {
+                return Err(Error::input(
+                    "a stage has a `kernel` and a `grid`, or one of `matmul`, `spmv`, `nearest` and `primitive`",
+                ));
+            }
+            if let Some((kernel, grid)) = stage.kernel.zip(stage.grid.take()) {
                 let (kernel, settings) =
                     (self.resource::<Kernel>(kernel, "a kernel")?.value.clone(), stage.set.get()?);
-                Ok(PendingStage::Kernel(kernel, grid, Box::new(stage), settings))
+                return Ok(PendingStage::Kernel(kernel, grid, Box::new(stage), settings));
             }
-            (None, None, Some(matmul), None) => {
+            let built_in = if let Some(matmul) = &stage.matmul {
                 let to = self.matrix(matmul.to.as_ref().ok_or_else(no_destination)?)?;
-                Ok(PendingStage::BuiltIn(self.matmul(engine, matmul)?.stage(to)))
-            }
-            (None, None, None, Some(spmv)) => {
+                self.matmul(engine, matmul)?.stage(to)
+            } else if let Some(spmv) = &stage.spmv {
                 let to = self.buffer(spmv.to.ok_or_else(no_destination)?)?;
-                Ok(PendingStage::BuiltIn(self.spmv(engine, spmv)?.0.stage(&to)))
-            }
-            _ => Err(Error::input("a stage has a `kernel` and a `grid`, or a `matmul`, or an `spmv`")),
+                self.spmv(engine, spmv)?.0.stage(&to)
+            } else if let Some(nearest) = &stage.nearest {
+                let [indices, distances] = nearest.to.ok_or_else(no_destination)?;
+                let mask = nearest.mask.map(|mask| self.array(mask)?.data()).transpose()?;
+                let search = self.nearest(engine, nearest)?.0.for_a_client(mask, None)?.of_one_pair();
+                search.stage(&self.buffer(indices)?, &self.buffer(distances)?)
+            } else {
+                let primitive = stage
+                    .primitive
+                    .filter(|primitive| !primitive.to.is_empty())
+                    .ok_or_else(no_destination)?;
+                Stage::of_primitive(self.primitive(&primitive)?.0)
+            };
+            Ok(PendingStage::BuiltIn(built_in))
         };
         stages.into_iter().map(&mut pending_stage).collect()
     }

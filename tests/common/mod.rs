@@ -8,6 +8,7 @@ pub mod audio;
 #[cfg(feature = "cli")]
 pub mod command;
 pub mod mixed;
+pub mod primitives;
 pub mod raw;
 pub mod search;
 #[cfg(feature = "server")]

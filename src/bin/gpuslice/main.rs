@@ -11,6 +11,7 @@ mod matching;
 mod matmul;
 mod options;
 mod picture;
+mod primitives;
 mod report;
 mod run;
 mod samples;
@@ -25,6 +26,7 @@ mod top;
 mod trials;
 mod units;
 mod variables;
+mod vectors;
 
 use std::io::Write;
 use std::process::ExitCode;
@@ -60,6 +62,8 @@ enum Command {
     Match(matching::Arguments),
     /// Multiply a sparse matrix by a vector
     Spmv(spmv::Arguments),
+    #[command(flatten)]
+    Primitive(primitives::Command),
     /// Convolve a WAV file with a response, or take it through biquads
     Filter(filter::Arguments),
     /// Run your own WGSL compute shader, unchanged, on a grid of any size
@@ -100,6 +104,9 @@ fn main() -> ExitCode {
         }
         Command::Spmv(arguments) => {
             arguments.common.within(&arguments.files(), |session| spmv::run(&arguments, session))
+        }
+        Command::Primitive(command) => {
+            command.shared().common.within(&command.files(), |session| primitives::run(&command, session))
         }
         Command::Filter(arguments) => {
             arguments.common.within(&arguments.files(), |session| filter::run(&arguments, session))

@@ -3,11 +3,12 @@
 use std::path::{Path, PathBuf};
 
 use gpuslice::Spmv;
-use gpuslice::formats::{Array, Reader, write_csv};
+use gpuslice::formats::write_csv;
 
 use crate::failure::{Failure, Outcome, print};
 use crate::files::{Files, TextOptions, array_output};
 use crate::session::{Amount, Common, Session, count_non_finite};
+use crate::vectors::read_vector;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -49,7 +50,7 @@ pub fn run(arguments: &Arguments, session: &Session) -> Outcome {
     }
     let [rows, columns] = if arguments.transpose { [a.columns(), a.rows()] } else { [a.rows(), a.columns()] };
     let fitting = |path: &Path, needed: usize, turned: usize| {
-        let vector = read_vector(path, arguments.text.reader())?;
+        let vector = read_vector::<f32>(path, arguments.text.reader())?;
         if vector.len() == needed {
             return Ok(vector);
         }
@@ -81,13 +82,4 @@ pub fn run(arguments: &Arguments, session: &Session) -> Outcome {
     }
     session.summarise(&format!("{rows} x {columns} with {} entries", a.entries()), &report, amount);
     Ok(())
-}
-
-fn read_vector(path: &Path, reader: Reader) -> Outcome<Vec<f32>> {
-    let Array { shape, values, .. } = reader.array(path)?;
-    if shape.iter().filter(|&&side| side > 1).count() > 1 {
-        return Err(Failure::input(format!("has shape {shape:?}, and a vector is one row or one column"))
-            .about(path.display()));
-    }
-    Ok(values)
 }

@@ -20,7 +20,7 @@ pub struct Checked {
     pub run: Box<dyn FnMut() -> gpuslice::Result<()>>,
 }
 
-pub const TRIALS: [Trial; 8] = [
+pub const TRIALS: [Trial; 11] = [
     Trial {
         name: "matmul",
         unit: "FLOP",
@@ -37,6 +37,9 @@ pub const TRIALS: [Trial; 8] = [
     },
     Trial { name: "match", unit: " distances", sizes: 8, needs_buffers: false, make: nearest },
     Trial { name: "spmv", unit: "FLOP", sizes: 8, needs_buffers: false, make: spmv },
+    Trial { name: "reduce", unit: " values", sizes: 11, needs_buffers: true, make: reduce },
+    Trial { name: "scan", unit: " values", sizes: 11, needs_buffers: true, make: scan },
+    Trial { name: "sort", unit: " keys", sizes: 11, needs_buffers: true, make: sort },
     Trial {
         name: "upload",
         unit: "B",
@@ -108,6 +111,35 @@ fn spmv(engine: &Engine, size: u32) -> Outcome<Checked> {
     let (size, amount) =
         (format!("{} entries, {PRODUCTS} times", a.entries()), 2.0 * a.entries() as f64 * PRODUCTS as f64);
     checked(is_right, size, amount, move || power.clone().run())
+}
+
+fn reduce(engine: &Engine, size: u32) -> Outcome<Checked> {
+    let len = 1 << 16 << size;
+    let sum = engine.sum(engine.upload(vec![1_u32; len])?);
+    checked(sum.clone().run()? == len as u32, format!("{len} u32"), len as f64, move || sum.clone().run())
+}
+
+fn scan(engine: &Engine, size: u32) -> Outcome<Checked> {
+    let len = 1 << 16 << size;
+    let (scan, out) = (engine.scan(engine.upload(vec![1_u32; len])?), engine.zeros(len)?);
+    scan.clone().run_on_device(&out)?;
+    checked(
+        engine.download(&out)?.into_iter().eq(1..=len as u32),
+        format!("{len} u32"),
+        len as f64,
+        move || scan.clone().run_on_device(&out),
+    )
+}
+
+fn sort(engine: &Engine, size: u32) -> Outcome<Checked> {
+    // An odd factor permutes the numbers below a power of two.
+    let len = 1_u32 << 16 << size;
+    let keys: Vec<_> = (0..len).map(|at| at.wrapping_mul(0x9e37_79b1) % len).collect();
+    let (sort, out) = (engine.sort(engine.upload(keys)?), engine.zeros(len as usize)?);
+    sort.clone().run_on_device(&out)?;
+    checked(engine.download(&out)?.into_iter().eq(0..len), format!("{len} u32"), len.into(), move || {
+        sort.clone().run_on_device(&out)
+    })
 }
 
 fn transfer(engine: &Engine, size: u32, is_upload: bool) -> Outcome<Checked> {

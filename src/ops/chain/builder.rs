@@ -11,7 +11,7 @@ use super::buffers::NamedBuffer;
 use super::definition::{Definition, Section};
 use super::operation::ChainOperation;
 use super::outputs::ChainOutput;
-use super::{BufferPart, Outputs, Stage, Twin};
+use super::{BufferPart, Outputs, Stage, Twin, identity};
 use crate::{Checkpoint, Data, Engine, Job, Result, Value};
 
 /// Stages that run in order on named buffers, which stay on the device in between.
@@ -91,7 +91,8 @@ impl<'a> Chain<'a> {
         self.repeat(1, [stage])
     }
 
-    /// Adds stages that run in turn, `rounds` times over.
+    /// Adds stages that run in turn, `rounds` times over. A kernel can read the number of the round, from 0, as the `u32`
+    /// `round_index`, which it does not declare.
     pub fn repeat(mut self, rounds: u64, stages: impl IntoIterator<Item = Stage>) -> Self {
         self.definition.sections.push(Section { stages: stages.into_iter().collect(), rounds, until: None });
         self
@@ -111,7 +112,7 @@ impl<'a> Chain<'a> {
         let test = move |rounds, bytes: &[u8]| {
             let stops = stop(&bytemuck::pod_collect_to_vec(bytes));
             stopped_after.store(if stops { rounds } else { 0 }, Ordering::Relaxed);
-            stops
+            Ok(stops)
         };
         let until = Some((NamedBuffer::zeros::<T>(buffer, 0, false), Arc::new(Mutex::new(test)) as _));
         self.definition.sections.push(Section {
@@ -129,8 +130,11 @@ impl<'a> Chain<'a> {
         self
     }
 
-    /// Saves the chain's state in a folder, and resumes from what that holds. No buffer may be a
-    /// [`Buffer`](crate::Buffer). A test for stopping is not a part of what the job is known by.
+    /// Saves the chain's state in a folder, and resumes from what that holds. A test for stopping is not a part of what the
+    /// job is known by.
+    ///
+    /// What each [`Buffer`](crate::Buffer) holds at the start is, so `run` and `spawn` first download those. To resume, give the chain
+    /// buffers with those same contents. A built-in stage that was cut short runs again from its start.
     pub fn checkpoint(mut self, checkpoint: impl Into<Checkpoint>) -> Self {
         self.definition.checkpoint = Some(checkpoint.into());
         self
@@ -154,8 +158,15 @@ impl<'a> Chain<'a> {
     /// Waits for the outputs.
     pub fn run(mut self) -> Result<Outputs> {
         self.definition.snapshots = None;
-        let (output, checkpoint) = (self.output_for_job(), self.definition.checkpoint.clone());
+        let (output, checkpoint) = (self.output_for_job(), self.checkpoint_for_job()?);
         self.engine.run(ChainOperation::new(self.definition), output, checkpoint)
+    }
+
+    fn checkpoint_for_job(&mut self) -> Result<Option<Checkpoint>> {
+        if self.definition.checkpoint.is_some() && !self.engine.is_remote() {
+            self.definition.digests = identity::digests(&self.definition, &self.engine)?;
+        }
+        Ok(self.definition.checkpoint.clone())
     }
 
     fn output_for_job(&self) -> ChainOutput<BufferPart> {
@@ -165,8 +176,8 @@ impl<'a> Chain<'a> {
 
 impl Chain<'static> {
     /// Starts the chain in the background.
-    pub fn spawn(self) -> Result<Job<Outputs, BufferPart>> {
-        let (output, checkpoint) = (self.output_for_job(), self.definition.checkpoint.clone());
+    pub fn spawn(mut self) -> Result<Job<Outputs, BufferPart>> {
+        let (output, checkpoint) = (self.output_for_job(), self.checkpoint_for_job()?);
         self.engine.spawn(ChainOperation::new(self.definition), output, checkpoint)
     }
 }

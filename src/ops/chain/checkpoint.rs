@@ -5,6 +5,9 @@
 //! bits of an f64; the rounds after which a repeat last stopped, or 0; and then for each buffer its number in
 //! the chain and its bytes.
 //!
+//! A built-in operation counts as one stage, as its tasks depend on the device. A chain that is within one is saved as at its start.
+//! The buffers that only such operations use are numbered after the chain's own.
+//!
 //! If workgroups were suspended, `SUSPENDED` follows in place of a buffer's number. Then come a hash of the frames' layout, the
 //! eight numbers of the unfinished workgroups, and a second state like the first, whose last buffer is the pool of frames. Only
 //! the same kernels on the same kind of device can use that. Any other goes on from the first state, which has nothing suspended.
@@ -12,15 +15,12 @@
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 
-use super::definition::{Definition, Section};
-use super::grid::Grid;
-use super::stage::{Part, StageWork};
+use super::planner::{BuiltInTasks, Planned};
 use crate::checkpoint::{Field, Fields, Fingerprint};
-use crate::data::SamplerSource;
 use crate::plan::{Cursor, PlanBuilder, Region, RestorePoint, Task, Unfinished};
 use crate::splitter::Sweep;
 use crate::util::{Bytes, lock};
-use crate::{Error, Result, TextureDescriptor, Value};
+use crate::{Error, Result};
 
 const SUSPENDED: u64 = u64::MAX;
 /// In place of a stage, stands for the start of the job.
@@ -36,90 +36,6 @@ pub(super) struct Saved {
     snapshots: Vec<(usize, Bytes)>,
     /// A later state with suspended workgroups, and the hash of its layout.
     suspended: Option<(u64, Box<Self>)>,
-}
-
-/// `None` for a chain with a built-in stage, whose buffers are on the device.
-pub(super) fn fingerprint(chain: &Definition) -> Option<u128> {
-    let mut print = Fingerprint::default();
-    let settings = |print: &mut Fingerprint, settings: &[(String, Value)]| {
-        print.numbers([settings.len() as u64]);
-        for (name, value) in settings {
-            print.bytes(name);
-            print.numbers(value.0.iter().flat_map(|number| number.identity()));
-        }
-    };
-    print.bytes("chain");
-    settings(&mut print, &chain.settings);
-    for buffer in &chain.buffers {
-        print.bytes(&buffer.name);
-        print.numbers([buffer.bytes()]);
-        if let Some(TextureDescriptor { format, dimension, size, mip_level_count, sample_count }) =
-            buffer.texture
-        {
-            print.bytes(format.to_string());
-            print.numbers(
-                size.into_iter().chain([dimension as u32, mip_level_count, sample_count]).map(u64::from),
-            );
-        }
-    }
-    for (name, sampler) in &chain.samplers {
-        let SamplerSource::Described(own) = sampler else { return None };
-        let modes = own
-            .address_modes
-            .map(|mode| mode as u32)
-            .into_iter()
-            .chain(own.filters().map(|filter| filter as u32));
-        let compare = own.compare.map_or(0, |function| function as u32 + 1);
-        print.bytes(name);
-        print.numbers(
-            modes
-                .chain([
-                    own.lod_min_clamp.to_bits(),
-                    own.lod_max_clamp.to_bits(),
-                    compare,
-                    own.anisotropy_clamp.into(),
-                ])
-                .map(u64::from),
-        );
-    }
-    for Section { stages, rounds, until } in &chain.sections {
-        print.numbers([stages.len() as u64, *rounds]);
-        print.bytes(until.as_ref().map_or("", |(tested, _)| &tested.name));
-        for stage in stages {
-            let (StageWork::Kernel(kernel, grid), options) = (&stage.work, &stage.options) else {
-                return None;
-            };
-            let (kind, sides) = match grid {
-                Grid::Workgroups(sides) => (0, &sides[..]),
-                Grid::Count(sides) => (1, &sides[..]),
-                Grid::Loops(sides) => (2, &sides[..]),
-                Grid::From { invocations, .. } => (3 + usize::from(*invocations), &[][..]),
-            };
-            let (rows, row_len) = options.rows.as_ref().map_or(("", 0), |(name, len)| (name, *len));
-            let sizes =
-                [kind, options.steps.unwrap_or(0), options.in_order.into(), row_len, options.aliases.len()];
-            print.numbers(sizes.iter().chain(sides).map(|&size| size as u64));
-            print.bytes(kernel.digest().to_le_bytes());
-            let aliases = options.aliases.iter().flat_map(|alias| [alias.variable.as_str(), &alias.buffer]);
-            let names = [options.entry.as_deref().unwrap_or(""), grid.source().unwrap_or(""), rows];
-            names.into_iter().chain(aliases).for_each(|name| print.bytes(name));
-            settings(&mut print, &options.settings);
-            for (at, alias) in (0..).zip(&options.aliases) {
-                let ranges = match alias.part {
-                    None => continue,
-                    Some(Part::Bytes(bytes)) => vec![bytes],
-                    Some(Part::View { mip_levels, layers }) => vec![mip_levels, layers],
-                };
-                print.numbers(
-                    ranges.into_iter().flat_map(|(start, end)| [at, start, end.unwrap_or(u64::MAX)]),
-                );
-            }
-        }
-    }
-    let mut with_contents = Fingerprint::default();
-    with_contents.bytes(print.finish().to_le_bytes());
-    chain.buffers.iter().for_each(|buffer| with_contents.bytes(buffer.contents()));
-    Some(with_contents.finish())
 }
 
 impl Saved {
@@ -167,8 +83,9 @@ impl Saved {
 /// Where a chain's stages and buffers are in its plan.
 struct Places {
     band: u32,
-    /// The tasks that are stages or repeats.
+    /// The tasks that are kernels or repeats, and the first of each built-in operation.
     tasks: Vec<usize>,
+    built_ins: Vec<BuiltInTasks>,
     /// The chain's buffers, and then any pool of frames.
     regions: Vec<Region>,
 }
@@ -185,7 +102,20 @@ impl Places {
     }
 
     fn fields(&self, point: &RestorePoint, stopped_after: u64) -> Vec<Field> {
-        let Cursor { task, round, sweep, grid, done, .. } = &point.cursor;
+        let within = self.built_ins.iter().find(|own| own.tasks.contains(&point.cursor.task));
+        let start = within.map(|own| Cursor {
+            task: own.tasks.start,
+            round: point.cursor.round,
+            done: point.cursor.done,
+            ..Cursor::default()
+        });
+        // What the operation changes in place was copied before it began.
+        let as_at_start = |buffer| {
+            within
+                .and_then(|own| own.backups.iter().find(|(of, _)| *of == buffer))
+                .map_or(buffer, |(_, backup)| *backup)
+        };
+        let Cursor { task, round, sweep, grid, done, .. } = start.as_ref().unwrap_or(&point.cursor);
         let place = if *task == 0 { START } else { self.tasks.partition_point(|place| place < task) as u64 };
         let within =
             sweep.numbers().into_iter().chain([grid.is_some().into()]).chain(grid.unwrap_or_default());
@@ -194,7 +124,7 @@ impl Places {
             .chain(within.map(u64::from))
             .chain([done.to_bits(), stopped_after]);
         let snapshot = |(at, region): (u64, &Region)| {
-            Some([Field::Number(at), Field::Bytes(Arc::clone(point.saved(region.buffer)?))])
+            Some([Field::Number(at), Field::Bytes(Arc::clone(point.saved(as_at_start(region.buffer))?))])
         };
         Field::numbers(numbers).chain((0..).zip(&self.regions).filter_map(snapshot).flatten()).collect()
     }
@@ -220,19 +150,23 @@ fn frame_layout(plan: &PlanBuilder) -> u64 {
     print.finish() as u64
 }
 
-/// Has a plan start from what was `saved`, and save its restore points. `regions` are the chain's buffers in it.
+/// Has a plan start from what was `saved`, and save its restore points.
 pub(super) fn attach(
     plan: &mut PlanBuilder,
-    mut regions: Vec<Region>,
+    Planned { mut regions, built_ins, .. }: Planned,
     band: u32,
     saved: Option<&Saved>,
     stopped_after: &Arc<AtomicU64>,
 ) -> Result<()> {
-    let tasks =
-        plan.tasks().iter().enumerate().filter(|(_, task)| matches!(task, Task::Stage(_) | Task::Repeat(_)));
+    let is_place = |(at, task): &(usize, &Task)| match built_ins
+        .get(built_ins.partition_point(|own| own.tasks.end <= *at))
+    {
+        Some(own) if own.tasks.contains(at) => own.tasks.start == *at,
+        _ => matches!(task, Task::Stage(_) | Task::Repeat(_)),
+    };
+    let tasks = plan.tasks().iter().enumerate().filter(is_place).map(|(at, _)| at).collect();
     regions.extend(plan.pool());
-    let (places, layout) =
-        (Places { band, tasks: tasks.map(|(at, _)| at).collect(), regions }, frame_layout(plan));
+    let (places, layout) = (Places { band, tasks, built_ins, regions }, frame_layout(plan));
     let state = |saved: Option<&Saved>| {
         let point = saved.map_or(Some(RestorePoint::default()), |saved| places.restore_point(saved));
         point

@@ -1,15 +1,17 @@
 //! All that a caller has said about a chain.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::time::Duration;
 
 use super::buffers::{NamedBuffer, Start};
+use super::built_in::BuiltIn;
 use super::stage::{Stage, StageWork};
 use super::twin::TwinFn;
 use crate::data::SamplerSource;
 use crate::engine::{RunsOn, Workload};
-use crate::plan::StopTest;
+use crate::plan::{Resident, StopTest};
 use crate::util::hash;
 use crate::{Checkpoint, Value};
 
@@ -34,12 +36,34 @@ pub(super) struct Definition<'a> {
     pub stopped_after: Arc<AtomicU64>,
     pub snapshots: Option<(Duration, Vec<String>)>,
     pub checkpoint: Option<Checkpoint>,
+    /// For a checkpoint, a hash of what each of its `device_buffers` holds at the start.
+    pub digests: Vec<u128>,
     pub twin: Option<TwinFn<'a>>,
     /// Whether it is a procedure's call, whose inputs are a signal and say nothing of its cost.
     pub is_call: bool,
 }
 
 impl Definition<'_> {
+    pub fn built_ins(&self) -> impl Iterator<Item = &BuiltIn> {
+        let stages = self.sections.iter().flat_map(|section| &section.stages);
+        stages.filter_map(
+            |stage| if let StageWork::BuiltIn(own) = &stage.work { own.as_deref().ok() } else { None },
+        )
+    }
+
+    /// The buffers and textures that it finds on the device, each once.
+    pub fn device_buffers(&self) -> Vec<&Arc<Resident>> {
+        let named = self
+            .buffers
+            .iter()
+            .filter_map(|buffer| if let Start::Device(own) = &buffer.start { Some(own) } else { None });
+        let mut seen = HashSet::new();
+        named
+            .chain(self.built_ins().flat_map(|own| own.buffers().concat()))
+            .filter(|own| seen.insert(own.id))
+            .collect()
+    }
+
     pub fn workload(&self) -> Workload {
         let Self { buffers, sections, .. } = self;
         let (mut class, mut is_pinned) =

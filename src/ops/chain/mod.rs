@@ -3,11 +3,14 @@
 mod binding;
 mod buffers;
 mod builder;
+mod built_in;
+mod built_in_stages;
 mod checkpoint;
 mod declaration;
 mod definition;
 mod grid;
 mod handles;
+mod identity;
 mod kernel;
 mod names;
 mod operation;

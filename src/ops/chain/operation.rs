@@ -57,6 +57,7 @@ impl<'a, P> Operation<'a, ChainOutput<P>> for ChainOperation<'a> {
         let may_block = self.definition.sections.iter().any(|section| section.until.is_some());
         Description {
             may_block,
+            knows_inputs: true,
             ..Description::new(self.definition.name(), None, self.definition.workload())
         }
     }
@@ -69,11 +70,11 @@ impl<'a, P> Operation<'a, ChainOutput<P>> for ChainOperation<'a> {
     ) -> Result<()> {
         // A resumed chain keeps the stages that it had, whatever the device is now.
         let band = self.saved.as_ref().map_or(context.device.saturating_workgroups(), |saved| saved.band);
-        let (regions, readbacks) = planner::plan(context, &self.definition, band, plan)?;
+        let mut planned = planner::plan(context, &self.definition, band, plan)?;
+        self.readbacks = std::mem::take(&mut planned.readbacks);
         if self.definition.checkpoint.is_some() {
-            checkpoint::attach(plan, regions, band, self.saved.as_ref(), &self.definition.stopped_after)?;
+            checkpoint::attach(plan, planned, band, self.saved.as_ref(), &self.definition.stopped_after)?;
         }
-        self.readbacks = readbacks;
         results.output.allocate(&self.definition.buffers)
     }
 
@@ -135,7 +136,7 @@ impl<'a, P> Operation<'a, ChainOutput<P>> for ChainOperation<'a> {
     }
 
     fn fingerprint(&self) -> Option<u128> {
-        checkpoint::fingerprint(&self.definition)
+        super::identity::fingerprint(&self.definition)
     }
 
     fn resume(&mut self, fields: &mut Fields, _: &mut Results<ChainOutput<P>>) -> Option<()> {

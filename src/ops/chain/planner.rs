@@ -8,14 +8,16 @@ use rustc_hash::FxHashMap;
 use super::Kernel;
 use super::binding::Bindings;
 use super::buffers::{NamedBuffer, Start};
+use super::built_in::{BuiltIn, Shared};
 use super::definition::{Definition, Section};
 use super::grid::{Grid, Shape, pieces};
-use super::stage::{BuiltIn, StageOptions, StageWork};
+use super::stage::{StageOptions, StageWork};
 use crate::job::PlanContext;
 use crate::kernel::{Program, Window};
-use crate::ops::matmul;
-use crate::ops::spmv::SparseBuffers;
-use crate::plan::{GridSource, PlanBuilder, ReadbackId, Region, Restore, ReusedBuffer, Stage, TaskId};
+use crate::ops::matching::Checks;
+use crate::plan::{
+    BufferId, GridSource, PlanBuilder, ReadbackId, Region, Restore, ReusedBuffer, Stage, TaskId,
+};
 use crate::splitter::Work;
 use crate::util::hash;
 use crate::{DeviceKind, Error, Result, TextureDescriptor};
@@ -47,6 +49,20 @@ pub(super) enum Purpose {
 /// Each readback's buffer in the chain, and its purpose.
 type Readbacks = FxHashMap<ReadbackId, (usize, Purpose)>;
 
+/// The tasks of a built-in stage, in a chain with a checkpoint.
+pub(super) struct BuiltInTasks {
+    pub tasks: std::ops::Range<usize>,
+    /// Each buffer that it changes in place, and the copy that its first tasks make of that.
+    pub backups: Vec<(BufferId, BufferId)>,
+}
+
+pub(super) struct Planned {
+    /// The chain's buffers, and with a checkpoint, then the others that outlast a stage.
+    pub regions: Vec<Region>,
+    pub readbacks: Readbacks,
+    pub built_ins: Vec<BuiltInTasks>,
+}
+
 struct Planner<'c, 'a> {
     context: &'c PlanContext<'c>,
     chain: &'c Definition<'a>,
@@ -55,7 +71,9 @@ struct Planner<'c, 'a> {
     /// Where each of the chain's buffers is.
     regions: Vec<Region>,
     readbacks: Readbacks,
-    sparse: SparseBuffers,
+    shared: Shared,
+    built_ins: Vec<BuiltInTasks>,
+    backups: [ReusedBuffer; 2],
     /// For a buffer with final rows: the bytes of it that have been read, and the place after its last rows.
     delivered: HashMap<usize, (u64, TaskId)>,
     /// The parameters with which each kernel first ran on a grid too small to fill the device.
@@ -68,16 +86,26 @@ struct Planner<'c, 'a> {
     has_suspendable: bool,
 }
 
-/// Final rows come in bands of at least `band` workgroups. Returns where the chain's buffers are, and its readbacks.
+/// Final rows come in bands of at least `band` workgroups.
 pub(super) fn plan<'a>(
     context: &PlanContext,
     chain: &Definition<'a>,
     band: u32,
     plan: &mut PlanBuilder<'a>,
-) -> Result<(Vec<Region>, Readbacks)> {
+) -> Result<Planned> {
     chain.check_names()?;
-    let (regions, readbacks, sparse, delivered, tiny, frames, early_rows, has_suspendable) =
-        Default::default();
+    let (
+        regions,
+        readbacks,
+        shared,
+        built_ins,
+        backups,
+        delivered,
+        tiny,
+        frames,
+        early_rows,
+        has_suspendable,
+    ) = Default::default();
     let mut planner = Planner {
         context,
         chain,
@@ -85,7 +113,9 @@ pub(super) fn plan<'a>(
         plan,
         regions,
         readbacks,
-        sparse,
+        shared,
+        built_ins,
+        backups,
         delivered,
         tiny,
         frames,
@@ -93,10 +123,22 @@ pub(super) fn plan<'a>(
         has_suspendable,
     };
     planner.fill_buffers()?;
+    planner.shared.checks = chain.built_ins().any(BuiltIn::needs_checks).then(|| Checks::new(planner.plan));
     chain.sections.iter().try_for_each(|section| planner.section(section))?;
+    planner.shared.checks.into_iter().for_each(|checks| checks.finish(planner.plan));
     planner.read_outputs()?;
     context.check_room(planner.plan.temporary_bytes()).map_err(|error| error.about(chain.name()))?;
-    Ok((planner.regions, planner.readbacks))
+    let Planner { plan, mut regions, readbacks, shared, built_ins, .. } = planner;
+    if chain.checkpoint.is_some() {
+        let others: Vec<_> = chain
+            .device_buffers()
+            .into_iter()
+            .map(|own| plan.resident(own))
+            .filter(|own| regions.iter().all(|named| named.buffer != own.buffer))
+            .collect();
+        regions.extend(others.into_iter().chain(shared.checks.map(|checks| checks.0)));
+    }
+    Ok(Planned { regions, readbacks, built_ins })
 }
 
 impl<'a> Planner<'_, 'a> {
@@ -175,10 +217,9 @@ impl<'a> Planner<'_, 'a> {
             match &stage.work {
                 StageWork::Kernel(kernel, grid) => self.kernel(kernel, grid, &stage.options, repeats)?,
                 StageWork::BuiltIn(operation) => {
-                    match stage.options.check_none().and(operation.as_deref().map_err(Error::clone))? {
-                        BuiltIn::Matmul(problem) => matmul::add_to_chain(problem, self.context, self.plan)?,
-                        BuiltIn::Spmv(spmv) => self.sparse.add_to_chain(spmv, self.context, self.plan)?,
-                    }
+                    self.built_in(
+                        stage.options.check_none().and(operation.as_deref().map_err(Error::clone))?,
+                    )?;
                 }
             }
         }
@@ -187,6 +228,27 @@ impl<'a> Planner<'_, 'a> {
             .as_ref()
             .map(|(read_as, test)| self.tested(read_as).map(|region| (region, Arc::clone(test))));
         self.plan.repeat(start, section.rounds, until.transpose()?);
+        self.built_ins.retain(|own| own.tasks.end <= self.plan.tasks().len());
+        Ok(())
+    }
+
+    fn built_in(&mut self, operation: &BuiltIn) -> Result<()> {
+        if self.chain.checkpoint.is_none() {
+            return operation.add_to(self.context, self.plan, &mut self.shared);
+        }
+        let (start, [read, written], mut backups) =
+            (self.plan.tasks().len(), operation.buffers(), Vec::new());
+        for (buffer, backup) in
+            written.into_iter().filter(|own| read.contains(own) && own.bytes > 0).zip(&mut self.backups)
+        {
+            let from = self.plan.resident(buffer);
+            let to = backup.scratch(self.plan, from.bytes as usize);
+            self.plan.copy(from, to);
+            backups.push((from.buffer, to.buffer));
+        }
+        operation.add_to(self.context, self.plan, &mut self.shared)?;
+        let tasks = start..self.plan.tasks().len();
+        self.built_ins.extend((!tasks.is_empty()).then_some(BuiltInTasks { tasks, backups }));
         Ok(())
     }
 

@@ -1,10 +1,11 @@
 //! A chain on the server. A buffer travels as the scalars that it is made of, or else as bytes.
 
 use super::buffers::{NamedBuffer, Start, Store};
+use super::built_in::BuiltIn;
 use super::definition::{Definition, Section};
 use super::grid::Grid;
 use super::outputs::ChainOutput;
-use super::stage::{Alias, BuiltIn, Part as BoundPart, StageWork};
+use super::stage::{Alias, Part as BoundPart, StageWork};
 use super::{Kernel, Stage};
 use crate::client::{Client, ServerReply, unexpected_reply};
 use crate::data::SamplerSource;
@@ -63,6 +64,12 @@ impl Definition<'_> {
                 match operation.as_deref().map_err(Error::clone)? {
                     BuiltIn::Matmul(own) => {
                         stage.matmul = Some(Box::new(own.to_protocol(client, &mut unused, &[])?))
+                    }
+                    BuiltIn::Nearest(own) => {
+                        stage.nearest = Some(Box::new(own.to_protocol(client, &mut unused)?))
+                    }
+                    BuiltIn::Primitive(own) => {
+                        stage.primitive = Some(Box::new(own.to_protocol(client, &mut unused)?))
                     }
                     BuiltIn::Spmv(own) => {
                         stage.spmv = Some(Box::new(own.to_protocol(client, &mut unused, &[])?))

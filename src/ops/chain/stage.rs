@@ -2,10 +2,10 @@ use std::ops::{Bound, RangeBounds};
 use std::sync::Arc;
 
 use super::Kernel;
+use super::built_in::BuiltIn;
 use super::grid::Grid;
-use crate::ops::{matmul, spmv};
 use crate::plan::Resident;
-use crate::{Buffer, Matmul, MatrixView, OutOfBounds, Result, Spmv, Value};
+use crate::{OutOfBounds, Result, Value};
 
 /// One link of a [`Chain`](crate::Chain): a [`Kernel`] over a grid, or a built-in operation.
 ///
@@ -22,19 +22,6 @@ pub(super) enum StageWork {
     Kernel(Kernel, Grid),
     /// What is wrong with it is told when the chain starts.
     BuiltIn(Result<Box<BuiltIn>>),
-}
-
-#[derive(Clone, Debug)]
-#[expect(clippy::large_enum_variant, reason = "it is only ever boxed")]
-pub(super) enum BuiltIn {
-    Matmul(matmul::Problem<'static>),
-    Spmv(spmv::Problem<'static>),
-}
-
-impl BuiltIn {
-    fn stage(checked: Result<Self>) -> Stage {
-        Stage { work: StageWork::BuiltIn(checked.map(Box::new)), options: StageOptions::default() }
-    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -131,6 +118,10 @@ impl Stage {
         Self { work: StageWork::Kernel(kernel.clone(), grid), options: StageOptions::default() }
     }
 
+    pub(super) fn built_in(checked: Result<BuiltIn>) -> Self {
+        Self { work: StageWork::BuiltIn(checked.map(Box::new)), options: StageOptions::default() }
+    }
+
     /// The entry point, if the kernel has several.
     pub fn entry(mut self, name: &str) -> Self {
         self.options.entry = Some(name.into());
@@ -222,19 +213,5 @@ impl Stage {
     pub fn final_rows(mut self, buffer: &str, row_len: usize) -> Self {
         self.options.rows = Some((buffer.into(), row_len));
         self
-    }
-}
-
-impl Matmul<'static> {
-    /// The multiply as a stage of a chain. Its matrices and `destination` must be on the device.
-    pub fn stage(self, destination: impl Into<MatrixView<'static>>) -> Stage {
-        BuiltIn::stage(self.in_chain(destination.into()).map(BuiltIn::Matmul))
-    }
-}
-
-impl Spmv<'static> {
-    /// The product as a stage of a chain. Its vectors must be on the device.
-    pub fn stage(self, destination: &Buffer<f32>) -> Stage {
-        BuiltIn::stage(self.in_chain(destination).map(BuiltIn::Spmv))
     }
 }

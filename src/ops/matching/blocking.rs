@@ -12,6 +12,8 @@ use crate::plan::DeviceContext;
 use crate::util::{even, pieces};
 use crate::{DeviceInfo, DeviceKind};
 
+/// A binding can start at every so many padded rows.
+pub(super) const ALIGNED_ROWS: usize = 16;
 const MAX_PIECE_BYTES: u64 = 1 << 30;
 /// More would gain nothing, and would not be kept for the next job. A cooperative screen is so fast that only
 /// large blocks and spans pay for their packing and their exact passes.
@@ -33,9 +35,10 @@ const LEAST_LANE_GROUPS: usize = 2048;
 
 /// The pieces in which a device keeps descriptors.
 pub(super) fn pieces_of(set: &Descriptors, context: &DeviceContext) -> Vec<Piece> {
-    set.pieces(
-        (context.working_memory() / 2).min(context.device.limits.binding_bytes).min(MAX_PIECE_BYTES) as usize
-    )
+    let most =
+        (context.working_memory() / 2).min(context.device.limits.binding_bytes).min(MAX_PIECE_BYTES) as usize;
+    // A binding of a buffer may start some rows before its piece.
+    set.pieces(if set.buffer().is_some() { most.saturating_sub(ALIGNED_ROWS * set.pitch()) } else { most })
 }
 
 /// The sizes of the cuts, for a job with some memory of its own.

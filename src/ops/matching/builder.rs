@@ -1,10 +1,14 @@
 //! The builder with which a caller sets up a search and starts it.
 
+use std::sync::Arc;
+
+use super::on_device::SearchOnDevice;
 use super::operation::MatchOperation;
 use super::output::Found;
 use super::problem::Problem;
 use super::{Descriptors, MatchPart, Matches, Metric};
-use crate::{Checkpoint, Data, Engine, Job, Result};
+use crate::job::NoOutput;
+use crate::{Buffer, Checkpoint, Data, Engine, Job, Result};
 
 /// A search that has not been started. By default it finds each query's one nearest row by L2.
 ///
@@ -33,8 +37,7 @@ pub struct Nearest<'a, T = Matches> {
 impl Engine {
     /// Finds the rows of `train` that are nearest to each of `queries`.
     pub fn nearest<'a>(&self, queries: &Descriptors<'a>, train: &Descriptors<'a>) -> Nearest<'a> {
-        let Nearest { engine, problem, checkpoint, .. } = self.nearest_pairs([(queries, train)]);
-        Nearest { engine, problem, checkpoint, finish: |mut pairs| pairs.pop().unwrap_or_default() }
+        self.nearest_pairs([(queries, train)]).of_one_pair()
     }
 
     /// Does that for each pair of queries and train set, in one job. Descriptors that are in several pairs
@@ -56,9 +59,32 @@ impl<'a> Nearest<'a> {
         self.problem.mask = Some(mask.into());
         self
     }
+
+    /// Leaves the results on the device: `k` train rows for each query, best first, and their distances.
+    ///
+    /// A row is counted among those of all the train images. Where a query has fewer matches, the index is `u32::MAX` and the
+    /// distance is infinite. `k` is at most 256, and there can be no ratio test, cross-check or mask.
+    pub fn run_on_device(self, indices: &Buffer<u32>, distances: &Buffer<f32>) -> Result<()> {
+        self.engine.run(
+            SearchOnDevice(self.for_buffers(indices, distances)?),
+            NoOutput::<()>::default(),
+            None,
+        )
+    }
 }
 
-impl<T> Nearest<'_, T> {
+impl Nearest<'static> {
+    /// Starts [`run_on_device`](Self::run_on_device) in the background. It delivers no parts.
+    pub fn spawn_on_device(
+        self,
+        indices: &Buffer<u32>,
+        distances: &Buffer<f32>,
+    ) -> Result<Job<(), MatchPart>> {
+        self.engine.spawn(SearchOnDevice(self.for_buffers(indices, distances)?), NoOutput::default(), None)
+    }
+}
+
+impl<'a, T> Nearest<'a, T> {
     /// The metric, L2 by default.
     pub fn metric(mut self, metric: Metric) -> Self {
         self.problem.metric = metric;
@@ -101,6 +127,25 @@ impl<T> Nearest<'_, T> {
         self.engine.prepare(MatchOperation::new(self.problem.clone())?, self.output())
     }
 
+    /// The same search, which has a single pair, with that pair's matches as its result.
+    pub(crate) fn of_one_pair(self) -> Nearest<'a> {
+        let Self { engine, problem, checkpoint, .. } = self;
+        Nearest { engine, problem, checkpoint, finish: |mut pairs| pairs.pop().unwrap_or_default() }
+    }
+
+    /// The problem with its results on the device.
+    pub(in crate::ops) fn for_buffers(
+        &self,
+        indices: &Buffer<u32>,
+        distances: &Buffer<f32>,
+    ) -> Result<Arc<Problem<'a>>> {
+        if self.checkpoint.is_some() {
+            return Err(crate::checkpoint::result_not_new());
+        }
+        let problem = Problem { out: Some([indices.clone(), distances.cast()]), ..self.problem.clone() };
+        problem.check().map(|()| Arc::new(problem))
+    }
+
     fn output(&self) -> Found<T> {
         Found::new(self.problem.pairs.len(), self.finish)
     }
@@ -126,7 +171,7 @@ impl<'a, T> Nearest<'a, T> {
     pub(crate) fn for_a_client(
         mut self,
         mask: Option<Data<'a, u8>>,
-        room: Option<std::sync::Arc<dyn super::Room>>,
+        room: Option<Arc<dyn super::Room>>,
     ) -> Result<Self> {
         if mask.is_some() && self.problem.pairs.len() != 1 {
             return Err(crate::Error::input("a mask needs a single pair"));

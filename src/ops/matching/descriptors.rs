@@ -6,7 +6,7 @@ use std::ops::Range;
 use std::sync::{Arc, Mutex, OnceLock};
 
 use super::values::{Component, Kind, Values};
-use crate::plan::Cached;
+use crate::plan::{Cached, Resident};
 use crate::util::{even, lock, pieces};
 use crate::{Data, Error, Result};
 
@@ -69,15 +69,12 @@ pub struct Descriptors<'a> {
 }
 
 impl<'a> Descriptors<'a> {
-    /// One image's descriptors, row after row, each of 1 to 16,384 values. They must be on the host, finite,
-    /// and no larger than 1e16.
+    /// One image's descriptors, row after row, each of 1 to 16,384 values. They must be finite, and no larger than 1e16.
+    ///
+    /// They may be in a [`Buffer`](crate::Buffer). Each search then reads what that holds at the time, and checks it.
     pub fn new<T: Component>(values: impl Into<Data<'a, T>>, width: usize) -> Result<Self> {
         let values = values.into();
         let len = values.len();
-        if values.on_device().is_some() {
-            return Err(Error::input("descriptors are made from values on the host")
-                .with_hint("they stay on the device by themselves"));
-        }
         if width > MAX_WIDTH || width == 0 && len > 0 {
             return Err(Error::input(format!("a descriptor has 1 to {MAX_WIDTH} values, not {width}")));
         }
@@ -99,6 +96,11 @@ impl<'a> Descriptors<'a> {
 
     /// Appends the images of `more`, which are numbered on from those here. What a device holds stays there.
     pub fn add(&mut self, more: &Self) -> Result<()> {
+        if self.buffer().or(more.buffer()).is_some() {
+            return Err(Error::input(
+                "descriptors in a buffer are one image, and cannot be joined with others",
+            ));
+        }
         self.check_alike(more, ["the set", "what is added"])?;
         let before = self.len();
         checked_rows(before + more.len())?;
@@ -152,6 +154,11 @@ impl<'a> Descriptors<'a> {
     /// The same for clones, and for no others that are alive.
     pub(super) fn identity(&self) -> usize {
         Arc::as_ptr(&self.pieces) as usize
+    }
+
+    /// The buffer that holds them, if they are not on the host.
+    pub(in crate::ops) fn buffer(&self) -> Option<&Arc<Resident>> {
+        self.images.first()?.values.on_device()
     }
 
     pub(super) fn is_on_a_device(&self) -> bool {

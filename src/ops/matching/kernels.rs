@@ -301,3 +301,15 @@ pub(super) fn select(context: &DeviceContext, entries: usize) -> Result<Arc<Prog
 pub(super) fn flag(context: &DeviceContext) -> Result<Arc<Program>> {
     context.built_in("match_flag".into(), || sized(context, shader!("flag")))
 }
+
+pub(super) fn gather(context: &DeviceContext) -> Result<Arc<Program>> {
+    context.built_in("match_gather".into(), || sized(context, shader!("gather")))
+}
+
+pub(super) fn check(context: &DeviceContext) -> Result<Arc<Program>> {
+    context.built_in("match_check".into(), || sized(context, shader!("check")))
+}
+
+pub(super) fn store(context: &DeviceContext) -> Result<Arc<Program>> {
+    context.built_in("match_store".into(), || sized(context, shader!("store")))
+}

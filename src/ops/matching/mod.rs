@@ -3,6 +3,7 @@
 mod blocking;
 mod builder;
 mod candidates;
+mod checks;
 mod cooperative;
 #[cfg(feature = "cpu")]
 mod cpu;
@@ -12,6 +13,7 @@ mod kernels;
 mod matches;
 mod method;
 mod metric;
+mod on_device;
 mod operation;
 mod optional_kernels;
 mod output;
@@ -28,9 +30,13 @@ mod values;
 pub(crate) mod variants;
 
 pub use builder::Nearest;
+pub(super) use checks::Checks;
 pub use descriptors::Descriptors;
 pub use matches::{Match, MatchPart, Matches};
 pub use metric::Metric;
+pub(super) use on_device::add_to_chain;
+pub(super) use planner::SearchBuffers;
+pub(super) use problem::Problem;
 #[cfg(feature = "server")]
 pub(crate) use problem::Room;
 pub use values::Component;

@@ -9,11 +9,12 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 
 use super::candidates::{Candidates, Finding};
+use super::checks::Checks;
 use super::filter::{FollowUps, MatchFilter};
 use super::method::Method;
 use super::optional_kernels::OptionalKernels;
 use super::output::Found;
-use super::planner::Planner;
+use super::planner::{Planner, SearchBuffers};
 use super::problem::{Problem, Queries, Rows};
 use super::sample::first_method;
 use super::transfers::{Hits, Readback};
@@ -199,13 +200,15 @@ impl<'a, T> Operation<'a, Found<T>> for MatchOperation<'a> {
         } else {
             self.restart(results);
             self.optional_kernels = OptionalKernels::new(context, &self.problem)?;
+            Checks::of(&self.problem, context, plan)?;
         }
         if self.progress.pending.is_empty() {
             return Ok(());
         }
         let (problem, optional_kernels, before) =
             (Arc::clone(&self.problem), self.optional_kernels.clone(), self.progress.unplanned);
-        let mut planner = Planner::new(context, &problem, &optional_kernels, plan)
+        let mut buffers = SearchBuffers::default();
+        let mut planner = Planner::new(context, &problem, &optional_kernels, (plan, &mut buffers))
             .map_err(|error| error.about(problem.name()))?;
         while let Some(work) = self.progress.pending.pop_front() {
             match work {
@@ -222,6 +225,10 @@ impl<'a, T> Operation<'a, Found<T>> for MatchOperation<'a> {
         self.progress.readbacks = planner.readbacks;
         if planner.may_need_follow_ups || !self.progress.pending.is_empty() {
             plan.continue_at(self.planned_fraction());
+        }
+        // Gathered queries are still needed after a final readback.
+        if problem.device_inputs().next().is_some() {
+            plan.restore_from_snapshots();
         }
         Ok(())
     }

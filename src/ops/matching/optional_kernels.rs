@@ -54,7 +54,8 @@ impl OptionalKernels {
 fn suited(context: &DeviceContext, problem: &Problem, block: &Queries) -> Option<Cooperative> {
     let ([queries, train], k) = (problem.sides(block), problem.needed(block));
     let own = Cooperative::new(context, problem.metric, train)?;
-    let can = k <= MAX_LISTED && problem.mask.is_none() && block.method != Method::Direct;
+    let can =
+        k <= MAX_LISTED && problem.mask.is_none() && problem.out.is_none() && block.method != Method::Direct;
     let count = if let Rows::Listed(list) = &block.rows { list.len() } else { queries.len() };
     // A screen seldom measures all of its spare groups.
     let measured_groups = k + k / 4 + 6;

@@ -4,13 +4,15 @@ use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Arc;
 
+use super::kernels::MAX_LISTED;
 use super::method::Method;
 use super::values::{FAINTEST, Kind};
 use super::{Descriptors, Metric};
 use crate::checkpoint::Fingerprint;
 use crate::engine::{RunsOn, Workload};
+use crate::plan::Resident;
 use crate::util::hash;
-use crate::{Data, Error, Result};
+use crate::{Buffer, Data, Error, Result};
 
 /// The memory that a server's client has for a search's result.
 pub(crate) trait Room: std::fmt::Debug + Send + Sync {
@@ -19,7 +21,7 @@ pub(crate) trait Room: std::fmt::Debug + Send + Sync {
 }
 
 #[derive(Clone, Debug, Default)]
-pub(super) struct Problem<'a> {
+pub(crate) struct Problem<'a> {
     /// Each the queries, and the train set.
     pub pairs: Vec<[Descriptors<'a>; 2]>,
     pub metric: Metric,
@@ -30,8 +32,10 @@ pub(super) struct Problem<'a> {
     /// Only with a single pair.
     pub mask: Option<Data<'a, u8>>,
     pub room: Option<Arc<dyn Room>>,
+    /// Where the indices and the distances go, if they stay on the device.
+    pub out: Option<[Buffer<u32>; 2]>,
     /// The screen that a check is for. Nothing falls back then.
-    pub forced: Option<(super::cooperative::Cooperative, Method)>,
+    pub(super) forced: Option<(super::cooperative::Cooperative, Method)>,
 }
 
 /// Rows of a set of descriptors, in rising order.
@@ -82,7 +86,36 @@ impl<'a> Problem<'a> {
             };
             self.check_pair(pair).map_err(about)?;
         }
-        Ok(())
+        self.out.iter().try_for_each(|out| self.check_destinations(out))
+    }
+
+    fn check_destinations(&self, [indices, distances]: &[Buffer<u32>; 2]) -> Result<()> {
+        let ([[queries, train]], k) = (&self.pairs[..], self.k.unwrap_or(1)) else {
+            return Err(Error::input("results on the device are for a single pair"));
+        };
+        let has_filter = self.ratio.is_some()
+            || self.cross_check
+            || self.mask.is_some()
+            || self.radius.is_some() && self.k.is_none();
+        let cause = match [indices, distances].map(Buffer::len) {
+        _ if has_filter => "results on the device are k for each query, so they cannot have a ratio test, a cross-check, a mask, or a radius without k".into(),
+        _ if k > MAX_LISTED => format!("k is {k}, and the limit for results on the device is {MAX_LISTED}"),
+        lens if lens != [queries.len() * k; 2] => format!(
+            "the indices have {} elements and the distances {}, but {} queries with a k of {k} need {}",
+            lens[0], lens[1], queries.len(), queries.len() * k
+        ),
+        _ if train.is_empty() && !queries.is_empty() => "the train set is empty".into(),
+        _ if indices.resident == distances.resident || self.device_inputs().any(|own| [&indices.resident, &distances.resident].contains(&own)) => {
+            "the indices and the distances each need a buffer of their own".into()
+        }
+        _ => return Ok(()),
+    };
+        Err(Error::input(cause))
+    }
+
+    /// The buffers that hold descriptors.
+    pub fn device_inputs(&self) -> impl Iterator<Item = &Arc<Resident>> {
+        self.pairs.iter().flatten().filter_map(Descriptors::buffer)
     }
 
     fn check_options(&self) -> Result<()> {
@@ -154,13 +187,13 @@ impl<'a> Problem<'a> {
     }
 
     /// What a block searches for, and what it searches in.
-    pub fn sides(&self, block: &Queries) -> [&Descriptors<'a>; 2] {
+    pub(super) fn sides(&self, block: &Queries) -> [&Descriptors<'a>; 2] {
         let [queries, train] = &self.pairs[block.pair];
         if block.reverse { [train, queries] } else { [queries, train] }
     }
 
     /// How many of the nearest each of a block's queries needs.
-    pub fn needed(&self, block: &Queries) -> usize {
+    pub(super) fn needed(&self, block: &Queries) -> usize {
         let needed = match self.k {
             _ if self.ratio.is_some() && !block.reverse => 2,
             _ if self.cross_check => 1,
@@ -179,7 +212,12 @@ impl<'a> Problem<'a> {
     }
 
     /// Whether the mask lets a query of a block meet each of some rows.
-    pub fn allows(&self, block: &Queries, query: usize, rows: Range<usize>) -> impl Iterator<Item = bool> {
+    pub(super) fn allows(
+        &self,
+        block: &Queries,
+        query: usize,
+        rows: Range<usize>,
+    ) -> impl Iterator<Item = bool> {
         let mask = self.mask.as_ref().map(Data::on_host);
         let columns = self.pairs[block.pair][1].len();
         let (first, stride) = if block.reverse { (query, columns) } else { (query * columns, 1) };
@@ -187,7 +225,7 @@ impl<'a> Problem<'a> {
     }
 
     /// What a block adds to the job's progress.
-    pub fn weight(&self, block: &Queries) -> f64 {
+    pub(super) fn weight(&self, block: &Queries) -> f64 {
         let train = self.sides(block)[1];
         block.rows.len() as f64 * train.len() as f64 * train.width() as f64
     }
@@ -203,7 +241,9 @@ impl<'a> Problem<'a> {
         // Memory limits a search with few queries, and not arithmetic.
         let queries = self.pairs.first().map_or(1, |[queries, _]| queries.len().clamp(1, 128));
         let class = hash(("match", self.metric.is_binary(), queries.ilog2()));
-        Workload { class, work: Some(work.sum()), bytes: bytes.sum(), runs_on: RunsOn::AnyDevice }
+        let has_buffers = self.out.is_some() || self.device_inputs().next().is_some();
+        let runs_on = if has_buffers { RunsOn::BufferDevice } else { RunsOn::AnyDevice };
+        Workload { class, work: Some(work.sum()), bytes: bytes.sum(), runs_on }
     }
 
     pub fn name(&self) -> String {

@@ -8,7 +8,7 @@ use super::values::Kind;
 use super::{Descriptors, Match, Matches};
 use crate::Result;
 use crate::client::{Client, ServerReply, unexpected_reply};
-use crate::job::{Remote, Results};
+use crate::job::{NoOutput, Remote, Results};
 use crate::plan::Block;
 use crate::protocol::{self, Element, Part, Payload, Real, Request};
 
@@ -20,26 +20,56 @@ impl Descriptors<'_> {
             Kind::U8 => Element::U8,
         };
         client.copy_of(&self.on_servers, |payload| {
-            let images = self.image_bytes().map(|bytes| payload.add_bytes("", element, bytes)).collect();
-            Ok(move |handle| Request::Descriptors { handle, width: self.width(), images })
+            let images = self
+                .image_bytes()
+                .filter(|_| self.buffer().is_none())
+                .map(|bytes| payload.add_bytes("", element, bytes))
+                .collect();
+            let buffer = self.buffer().map(|buffer| client.handle(buffer)).transpose()?;
+            Ok(move |handle| Request::Descriptors {
+                handle,
+                width: self.width(),
+                images,
+                buffer,
+                element: buffer.and(Some(element)),
+            })
         })
+    }
+}
+
+impl Problem<'_> {
+    pub(in crate::ops) fn to_protocol<'s>(
+        &'s self,
+        client: &Client,
+        payload: &mut Payload<'s>,
+    ) -> Result<protocol::Nearest> {
+        let pairs =
+            self.pairs.iter().map(|[queries, train]| Ok([queries.handle(client)?, train.handle(client)?]));
+        let to = |[indices, distances]: &[crate::Buffer<u32>; 2]| {
+            Ok([client.handle(&indices.resident)?, client.handle(&distances.resident)?])
+        };
+        Ok(protocol::Nearest {
+            pairs: pairs.collect::<Result<_>>()?,
+            metric: Some(self.metric.to_string()),
+            k: self.k,
+            radius: self.radius.and_then(Real::of),
+            ratio: self.ratio,
+            cross_check: self.cross_check,
+            mask: self.mask.as_ref().map(|mask| payload.add("", mask.on_host())),
+            to: self.out.as_ref().map(to).transpose()?,
+        })
+    }
+}
+
+impl<P> Remote<NoOutput<P>> for Arc<Problem<'_>> {
+    fn request<'s>(&'s self, client: &Client, payload: &mut Payload<'s>, _: &NoOutput<P>) -> Result<Request> {
+        self.to_protocol(client, payload).map(Request::Nearest)
     }
 }
 
 impl<T> Remote<Found<T>> for Arc<Problem<'_>> {
     fn request<'s>(&'s self, client: &Client, payload: &mut Payload<'s>, _: &Found<T>) -> Result<Request> {
-        let problem = &**self;
-        let pairs =
-            problem.pairs.iter().map(|[queries, train]| Ok([queries.handle(client)?, train.handle(client)?]));
-        Ok(Request::Nearest(protocol::Nearest {
-            pairs: pairs.collect::<Result<_>>()?,
-            metric: Some(problem.metric.to_string()),
-            k: problem.k,
-            radius: problem.radius.and_then(Real::of),
-            ratio: problem.ratio,
-            cross_check: problem.cross_check,
-            mask: problem.mask.as_ref().map(|mask| payload.add("", mask.on_host())),
-        }))
+        self.to_protocol(client, payload).map(Request::Nearest)
     }
 
     fn receive_reply(&mut self, reply: ServerReply, results: &mut Results<Found<T>>) -> Result<()> {

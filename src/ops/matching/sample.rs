@@ -37,11 +37,14 @@ fn mean(values: &[f32], width: usize) -> Vec<f32> {
     mean
 }
 
-/// About the mean of the rows, or of their directions, padded with zeros as a row is.
+/// About the mean of the rows, or of their directions, padded with zeros as a row is. Rows in a buffer get the origin.
 pub(super) fn centre<'s>(set: &'s Descriptors, metric: Metric) -> &'s [f32] {
     let is_cosine = metric == Metric::Cosine;
     set.samples.centres[usize::from(is_cosine)].get_or_init(|| {
-        let mut centre = mean(&sample(set, CENTRE_ROWS, set.width(), is_cosine), set.width());
+        let mut centre = match set.buffer() {
+            Some(_) => Vec::new(),
+            None => mean(&sample(set, CENTRE_ROWS, set.width(), is_cosine), set.width()),
+        };
         centre.resize(set.pitch() / set.kind.bytes(), 0.0);
         centre
     })
@@ -50,7 +53,8 @@ pub(super) fn centre<'s>(set: &'s Descriptors, metric: Metric) -> &'s [f32] {
 /// Queries that lie in tight clusters of train rows skip the screen, which would fail.
 pub(super) fn first_method(problem: &Problem, block: &Queries) -> Method {
     let is_probed = matches!(problem.metric, Metric::L2 | Metric::SqEuclidean | Metric::Cosine)
-        && problem.weight(block) >= LEAST_PROBED_WEIGHT;
+        && problem.weight(block) >= LEAST_PROBED_WEIGHT
+        && problem.sides(block).iter().all(|set| set.buffer().is_none());
     match problem.forced {
         Some((_, method)) => method,
         None if is_probed && are_clustered(problem.sides(block), problem.metric) => Method::Sieve,

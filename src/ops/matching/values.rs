@@ -7,7 +7,7 @@ use half::slice::HalfFloatSliceExt;
 use crate::{Data, Error, Result};
 
 /// The sum of 16,384 squared differences of such values still fits an `f32`.
-const LARGEST: f32 = 1e16;
+pub(super) const LARGEST: f32 = 1e16;
 /// The squares of a row with nothing larger than this are lost to underflow.
 pub(super) const FAINTEST: f32 = 1e-15;
 
@@ -84,6 +84,15 @@ impl Values<'_> {
         }
     }
 
+    pub fn on_device(&self) -> Option<&std::sync::Arc<crate::plan::Resident>> {
+        match self {
+            Self::F32(data) => data.on_device().map(|buffer| &buffer.resident),
+            Self::F16(data) => data.on_device().map(|buffer| &buffer.resident),
+            Self::U8(data) => data.on_device().map(|buffer| &buffer.resident),
+        }
+    }
+
+    /// Empty if they are on the device.
     pub fn bytes(&self) -> &[u8] {
         match self {
             Self::F32(data) => bytemuck::cast_slice(data.on_host()),

@@ -1,7 +1,7 @@
 //! Every kernel that a search can have on a device.
 
 use super::cooperative::Cooperative;
-use super::kernels::{MAX_LISTED, Scan, ScanOptions, flag, is_point, select};
+use super::kernels::{MAX_LISTED, Scan, ScanOptions, check, flag, gather, is_point, select, store};
 use super::values::Kind;
 use super::{Component, Descriptors, Metric};
 use crate::plan::DeviceContext;
@@ -38,6 +38,7 @@ pub(crate) fn build(context: &DeviceContext) -> Result<()> {
             }
         }
     }
+    check(context).and(gather(context)).and(store(context))?;
     select(context, 2).and(select(context, MAX_LISTED)).and(flag(context)).map(drop)
 }
 

@@ -6,6 +6,7 @@ use std::ops::Range;
 
 use super::problem::{Problem, Rect};
 use crate::cpu::Cores;
+use crate::data::Values;
 use crate::util::{cores, even, pieces};
 
 const STEP: usize = 512;
@@ -56,10 +57,17 @@ fn segment(problem: &Problem, [rows, columns]: &Rect, ks: Range<usize>) -> Vec<f
         let [(a, a_strides), (b, b_strides)] = [(0, rows), (1, columns)].map(|(side, lines)| {
             let operand = &problem.operands[side];
             let block = operand.layout.block(lines, &step);
-            if operand.data.is_f16() {
-                let line =
-                    |line| (0..step.len()).map(move |k| operand.data.halves()[block.at(line, k)].to_f32());
-                return ((0..lines.len()).flat_map(line).collect(), [step.len() as isize, 1]);
+            if operand.data.floats().is_empty() {
+                let (mut copy, is_by_rows) =
+                    (Vec::with_capacity(lines.len() * step.len()), block.is_by_rows());
+                let runs = if is_by_rows { block } else { block.transposed() };
+                (0..runs.rows).for_each(|run| {
+                    operand.data.append_to(&mut copy, runs.at(run, 0), runs.column_stride, runs.columns)
+                });
+                return (
+                    copy.into(),
+                    if is_by_rows { [step.len() as isize, 1] } else { [1, lines.len() as isize] },
+                );
             }
             (
                 Cow::Borrowed(&operand.data.floats()[block.offset..][..block.span()]),
@@ -104,11 +112,9 @@ pub(super) fn scale(
     output: &[f32],
 ) {
     let Some(c) = c else { return sums.iter_mut().for_each(|sum| *sum *= alpha) };
-    let old = if c.data.len() == 0 { output } else { c.data.floats() };
+    let (data, mut old) = (if c.data.len() == 0 { &Values::F32(output.into()) } else { &c.data }, Vec::new());
     for (row, sums) in rows.clone().zip(sums.chunks_mut(columns.len())) {
-        columns
-            .clone()
-            .zip(sums)
-            .for_each(|(column, sum)| *sum = alpha * *sum + beta * old[c.layout.at(row, column)]);
+        data.append_to(&mut old, c.layout.at(row, columns.start), c.layout.column_stride, columns.len());
+        sums.iter_mut().zip(old.drain(..)).for_each(|(sum, old)| *sum = alpha * *sum + beta * old);
     }
 }

@@ -78,14 +78,17 @@ impl<'a> Panels<'a> {
 
 /// Uploads the rows of `lines` as f32, each padded with zeros to a multiple of 4.
 fn pack_lines(data: &Values, lines: Layout, Upload { offset, len, staging, output }: Upload) {
-    let (values, halves) = (if data.len() == 0 { output } else { data.floats() }, data.halves());
+    let data = if data.len() == 0 { &Values::F32(output.into()) } else { data };
     let runs = runs(offset / 4, len / 4, lines.columns.next_multiple_of(4));
     let runs = runs.map(|(line, run)| {
         (lines.at(line, run.start), run.end.min(lines.columns).saturating_sub(run.start), run.len())
     });
-    if halves.is_empty() && lines.column_stride == 1 && lines.columns >= LONG_LINE {
+    if lines.column_stride == 1
+        && lines.columns >= LONG_LINE
+        && data.run(lines.offset..lines.offset + lines.columns).is_some()
+    {
         let pieces = runs.flat_map(|(first, real, len)| {
-            [values.get(first..first + real).unwrap_or_default(), &[0.0; 3][..len - real]]
+            [data.run(first..first + real).unwrap_or_default(), &[0.0; 3][..len - real]]
         });
         return staging.gather(0, &pieces.map(bytemuck::cast_slice).collect::<Vec<_>>());
     }
@@ -96,13 +99,7 @@ fn pack_lines(data: &Values, lines: Layout, Upload { offset, len, staging, outpu
     };
     let mut batch = Vec::new();
     for (first, real, len) in runs {
-        match lines.column_stride {
-            stride if !halves.is_empty() => {
-                batch.extend((0..real).map(|at| halves[first + at * stride].to_f32()))
-            }
-            1 if real > 0 => batch.extend_from_slice(&values[first..][..real]),
-            stride => batch.extend((0..real).map(|at| values[first + at * stride])),
-        }
+        data.append_to(&mut batch, first, lines.column_stride, real);
         batch.resize(batch.len() + len - real, 0.0);
         if batch.len() >= BATCH {
             write(&batch);

@@ -2,7 +2,7 @@
 
 use super::problem::Problem;
 use crate::client::{Client, ServerReply, unexpected_reply};
-use crate::data::Layout;
+use crate::data::{Layout, Values};
 use crate::job::{Output, Remote, Results};
 use crate::plan::Block;
 use crate::protocol::{self, Part, Payload, Real, Request, Source};
@@ -22,6 +22,11 @@ impl Problem<'_> {
             let (values, layout) = match view.data.on_device() {
                 Some(buffer) => (Source::Buffer(client.handle(buffer)?), layout),
                 None if view.data.is_f16() => pack(view.data.halves(), layout, payload),
+                None if matches!(view.data, Values::Strided(_)) => {
+                    copy(layout, payload, |to, lines, line| {
+                        view.data.append_to(to, lines.at(line, 0), lines.column_stride, lines.columns)
+                    })
+                }
                 None => pack(own, layout, payload),
             };
             let Layout { rows, columns, offset, row_stride, column_stride } = layout;
@@ -48,7 +53,7 @@ impl Problem<'_> {
     }
 }
 
-/// Sends all that a matrix spans, unless that is mostly gaps. A copy runs the same way, which keeps the bits.
+/// Sends all that a matrix spans, unless that is mostly gaps.
 fn pack<'s, T: bytemuck::Pod + Send + Sync>(
     values: &'s [T],
     layout: Layout,
@@ -58,13 +63,21 @@ fn pack<'s, T: bytemuck::Pod + Send + Sync>(
         let spanned = values.get(layout.offset..layout.offset + layout.span()).unwrap_or_default();
         return (Source::Array(payload.add("", spanned)), Layout { offset: 0, ..layout });
     }
+    copy(layout, payload, |to, lines, line| {
+        to.extend((0..lines.columns).map(|at| values[lines.at(line, at)]))
+    })
+}
+
+/// Sends a copy that `append` makes a line at a time. It runs the same way, which keeps the bits.
+fn copy<T: bytemuck::Pod + Send>(
+    layout: Layout,
+    payload: &mut Payload,
+    append: impl Fn(&mut Vec<T>, Layout, usize),
+) -> (Source, Layout) {
     let turn = |lines: Layout| if layout.is_by_rows() { lines } else { lines.transposed() };
-    let lines = turn(layout);
-    let copy = (0..lines.rows).flat_map(|line| (0..lines.columns).map(move |at| values[lines.at(line, at)]));
-    (
-        Source::Array(payload.add("", copy.collect::<Vec<_>>())),
-        turn(Layout::row_major(lines.rows, lines.columns)),
-    )
+    let (lines, mut copy) = (turn(layout), Vec::new());
+    (0..lines.rows).for_each(|line| append(&mut copy, lines, line));
+    (Source::Array(payload.add("", copy)), turn(Layout::row_major(lines.rows, lines.columns)))
 }
 
 impl<O: Output> Remote<O> for Problem<'_> {

@@ -133,3 +133,23 @@ impl fmt::Debug for SparseMatrix {
         write!(f, "SparseMatrix {} x {}, entries: {}", self.rows(), self.columns(), self.entries())
     }
 }
+
+/// Copies a matrix in compressed rows or compressed columns.
+#[cfg(feature = "sprs")]
+impl<I, P, Pointers, Indices, Values> TryFrom<&sprs::CsMatBase<f32, I, Pointers, Indices, Values, P>>
+    for SparseMatrix
+where
+    I: sprs::SpIndex + Display + TryInto<usize>,
+    P: sprs::SpIndex + Display + TryInto<usize>,
+    Pointers: std::ops::Deref<Target = [P]>,
+    Indices: std::ops::Deref<Target = [I]>,
+    Values: std::ops::Deref<Target = [f32]>,
+{
+    type Error = crate::Error;
+
+    fn try_from(matrix: &sprs::CsMatBase<f32, I, Pointers, Indices, Values, P>) -> Result<Self> {
+        let shape = [matrix.outer_dims(), matrix.inner_dims()];
+        let csr = Csr::new(shape, &matrix.proper_indptr(), matrix.indices(), matrix.data())?;
+        Ok(Self::of(if matrix.is_csr() { csr } else { csr.transposed()? }))
+    }
+}

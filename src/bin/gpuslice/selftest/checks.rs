@@ -24,7 +24,7 @@ pub enum Needs {
 /// Says whether the result is right.
 type Check = fn(&mut Rig) -> Outcome<bool>;
 
-pub const CHECKS: [(&str, Needs, Check); 15] = [
+pub const CHECKS: [(&str, Needs, Check); 18] = [
     ("transfers", Needs::Gpu, transfers),
     ("matmul", Needs::Nothing, |rig| square(rig, Precision::F32)),
     ("matmul f16", Needs::Nothing, |rig| square(rig, Precision::F16)),
@@ -32,6 +32,9 @@ pub const CHECKS: [(&str, Needs, Check); 15] = [
     ("match l2", Needs::Nothing, |rig| search(rig, Metric::L2, (WIDTH as f32).sqrt())),
     ("match hamming", Needs::Nothing, |rig| search(rig, Metric::Hamming, WIDTH as f32)),
     ("spmv", Needs::Nothing, sparse),
+    ("reduce", Needs::Nothing, reduce),
+    ("scan", Needs::Nothing, scan),
+    ("sort", Needs::Nothing, sort),
     ("fir", Needs::Nothing, |rig| delay(rig, &Procedure::fir(&[0.0, 1.0], 1, 1)?)),
     ("fir in blocks", Needs::Nothing, |rig| delay(rig, &Procedure::fir_in_blocks(&[0.0, 1.0], 1, 1, 1024)?)),
     ("biquads", Needs::Nothing, |rig| delay(rig, &Procedure::biquads(&[[0.0, 1.0, 0.0, 1.0, 0.0, 0.0]], 1)?)),
@@ -105,6 +108,32 @@ fn sparse(rig: &mut Rig) -> Outcome<bool> {
         is_right &= rig.finish(power.spawn())?.0.into_iter().eq(shifted(a.rows(), 3));
     }
     Ok(is_right)
+}
+
+fn reduce(rig: &mut Rig) -> Outcome<bool> {
+    let values: Vec<_> = (0..rig.size(70_001, 5_000_001)).map(|at| (noise(at) % 3) as f32).collect();
+    let (sum, first) = (values.iter().sum::<f32>(), values.iter().position(|&value| value == 2.0));
+    Ok(rig.finish(rig.engine.sum(values.clone()).spawn())?.0 == sum
+        && Some(rig.finish(rig.engine.argmax(values).spawn())?.0 as usize) == first)
+}
+
+/// A GPU scans a buffer in one pass.
+fn scan(rig: &mut Rig) -> Outcome<bool> {
+    let ones = vec![1_u32; rig.size(70_001, 5_000_001)];
+    let len = ones.len() as u32;
+    let scan = if rig.engine.device().kind == DeviceKind::Cpu {
+        rig.engine.scan(ones)
+    } else {
+        rig.engine.scan(rig.engine.upload(ones)?)
+    };
+    Ok(rig.finish(scan.spawn())?.0.into_iter().eq(1..=len))
+}
+
+fn sort(rig: &mut Rig) -> Outcome<bool> {
+    let keys: Vec<_> = (0..rig.size(20_001, 5_000_001)).map(|at| noise(at) as u32).collect();
+    let (order, _) = rig.finish(rig.engine.argsort(keys.clone()).spawn())?;
+    Ok(order.len() == keys.len()
+        && order.iter().map(|&at| (keys.get(at as usize), at)).is_sorted_by(|a, b| a.0.is_some() && a < b))
 }
 
 /// The filter delays by a frame. It gets a long call and then a short one.

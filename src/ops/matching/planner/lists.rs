@@ -45,10 +45,11 @@ impl Planner<'_, '_> {
             (self.blocking(block), self.optional_kernels.screen(self.context, self.problem, block));
         let screened = cooperative.is_some() || blocking.screens(self.problem, block);
         let (queries, sieves) = (block.rows.len(), cooperative.is_some() && block.method == Method::Sieve);
-        let lanes = if sieves { 1 } else { blocking.lanes(queries, spans[0].len(), k) };
+        let lanes =
+            if sieves || self.problem.out.is_some() { 1 } else { blocking.lanes(queries, spans[0].len(), k) };
         let bytes = queries * lanes * (k + 1) * 8;
         let best = Lists { region: self.buffers.best.scratch(self.plan, bytes), lanes, k };
-        let mut start = self.start(block, self.problem.mask.is_some(), screened);
+        let mut start = self.start(block, self.problem.mask.is_some(), screened)?;
         if let Some(own) = cooperative {
             start.options.cooperative = cooperative;
             start.packed = self.pack(own, start, 0, queries.next_multiple_of(own.tile()[0]))?;
@@ -58,7 +59,7 @@ impl Planner<'_, '_> {
         if sieves {
             let sample = Lists { region: self.buffers.sample.scratch(self.plan, bytes), ..best };
             for span in spans {
-                let mut tile = self.tile(start, block, span);
+                let mut tile = self.tile(start, block, span)?;
                 tile.train =
                     Placed { len: span.len().div_ceil(SAMPLE_STEP), step: SAMPLE_STEP, ..tile.train };
                 self.choose_and_refine(block, (tile, span), sample, k)?;
@@ -66,7 +67,7 @@ impl Planner<'_, '_> {
             start.sieve = Some((sample.region, k));
         }
         for span in spans {
-            let tile = self.tile(start, block, span);
+            let tile = self.tile(start, block, span)?;
             if sieves {
                 self.sieve(block, (tile, span), best)?;
             } else {
@@ -77,6 +78,9 @@ impl Planner<'_, '_> {
                     if screened { screened_groups(k) } else { k },
                 )?;
             }
+        }
+        if let Some(out) = &self.problem.out {
+            return self.store(block, (best.region, k), out);
         }
         self.leaves_queries_waiting |= self.problem.reverses_only_matches(block.pair);
         self.may_need_follow_ups |= screened || self.leaves_queries_waiting;

@@ -5,6 +5,7 @@
 //! the answer has no size that a plan could know. The host then chooses, and a later plan measures.
 
 mod lists;
+mod on_device;
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -58,9 +59,11 @@ impl Tile {
 }
 
 #[derive(Default)]
-struct Buffers {
-    queries: ReusedBuffer,
-    train: ReusedBuffer,
+pub(in crate::ops) struct SearchBuffers {
+    /// For the queries and the train rows, from the host or from a buffer.
+    uploaded: [ReusedBuffer; 2],
+    gathered: [ReusedBuffer; 2],
+    listed: ReusedBuffer,
     mask: ReusedBuffer,
     hits: ReusedBuffer,
     norms: ReusedBuffer,
@@ -78,7 +81,7 @@ pub(super) struct Planner<'p, 'a> {
     problem: &'p Arc<Problem<'a>>,
     optional_kernels: &'p OptionalKernels,
     memory: u64,
-    buffers: Buffers,
+    buffers: &'p mut SearchBuffers,
     pub plan: &'p mut PlanBuilder<'a>,
     pub readbacks: FxHashMap<ReadbackId, Readback>,
     /// Whether any rows have found no room to stay.
@@ -93,9 +96,9 @@ impl<'p, 'a> Planner<'p, 'a> {
         context: &'p PlanContext,
         problem: &'p Arc<Problem<'a>>,
         optional_kernels: &'p OptionalKernels,
-        plan: &'p mut PlanBuilder<'a>,
+        (plan, buffers): (&'p mut PlanBuilder<'a>, &'p mut SearchBuffers),
     ) -> Result<Self> {
-        let (memory, (buffers, readbacks, has_streamed, leaves_queries_waiting, may_need_follow_ups)) =
+        let (memory, (readbacks, has_streamed, leaves_queries_waiting, may_need_follow_ups)) =
             (context.memory_beside_cache()?, Default::default());
         Ok(Self {
             context,
@@ -123,21 +126,25 @@ impl<'p, 'a> Planner<'p, 'a> {
     pub fn search(&mut self, rest: &Queries) -> Result<Queries> {
         let (problem, [queries, train]) = (self.problem, self.problem.sides(rest));
         let pieces = pieces_of(train, self.context);
-        let copies: Vec<_> = pieces.iter().map(|piece| self.cached(train, piece)).collect();
+        let stays = |piece| match train.buffer() {
+            Some(_) => train.pitch() == train.row_bytes(),
+            None => self.cached(train, piece).is_some(),
+        };
+        let stay: Vec<_> = pieces.iter().map(stays).collect();
         // A sieve passes over the train rows twice.
-        let is_too_dear = rest.method == Method::Sieve && copies.contains(&None) && problem.forced.is_none();
+        let is_too_dear = rest.method == Method::Sieve && stay.contains(&false) && problem.forced.is_none();
         let rest =
             &Queries { method: if is_too_dear { Method::Direct } else { rest.method }, ..rest.clone() };
         let blocking = self.blocking(rest);
-        let mut len = blocking.queries(problem, rest, copies.contains(&None));
+        let mut len = blocking.queries(problem, rest, stay.contains(&false));
         if let Rows::Run(run) = &rest.rows {
             len = len.min(self.piece_with(queries, run.start).rows.end - run.start);
         }
         let block = Queries { rows: rest.rows.part(0..len), ..*rest };
         let spans = pieces
             .iter()
-            .zip(copies)
-            .flat_map(|(piece, copy)| blocking.spans(piece, len, train.pitch(), copy.is_none()));
+            .zip(stay)
+            .flat_map(|(piece, stays)| blocking.spans(piece, len, train.pitch(), !stays));
         let spans: Vec<_> = spans.collect();
         match problem.needed(&block) {
             k @ ..=MAX_LISTED => self.list(&block, &spans, k)?,
@@ -147,9 +154,9 @@ impl<'p, 'a> Planner<'p, 'a> {
     }
 
     fn survey(&mut self, block: &Queries, spans: &[Range<usize>]) -> Result<()> {
-        let start = self.start(block, self.problem.mask.is_some(), false);
+        let start = self.start(block, self.problem.mask.is_some(), false)?;
         for (at, span) in spans.iter().enumerate() {
-            let tile = self.tile(start, block, span);
+            let tile = self.tile(start, block, span)?;
             let (minima, is_last) = (self.scan(block, tile)?, at + 1 == spans.len());
             let Some(radius) = self.problem.radius.filter(|_| self.problem.k.is_none()) else {
                 self.read(minima, block, Contents::Minima(span.clone()), is_last);
@@ -170,9 +177,9 @@ impl<'p, 'a> Planner<'p, 'a> {
 
     /// Plans the measuring of the groups that the host has chosen from a survey. There is at least one.
     pub fn collect(&mut self, block: &Queries, spans: &[Hits]) -> Result<()> {
-        let (start, mut last) = (self.start(block, false, false), None);
+        let (start, mut last) = (self.start(block, false, false)?, None);
         for hits in spans {
-            let tile = self.tile(start, block, &hits.span);
+            let tile = self.tile(start, block, &hits.span)?;
             for part in pieces(0..hits.hits.len(), self.blocking(block).buffer_bytes / (4 * GROUP)) {
                 let source = Source::Hits(hits.clone(), part.clone()).of(self.problem);
                 let chosen = self.buffers.hits.upload(self.plan, part.len() * 8, source);
@@ -187,14 +194,14 @@ impl<'p, 'a> Planner<'p, 'a> {
     }
 
     /// Brings a block's queries to the device. They stand in for all that a span has yet to bring.
-    fn start(&mut self, block: &Queries, masked: bool, screens: bool) -> Tile {
+    fn start(&mut self, block: &Queries, masked: bool, screens: bool) -> Result<Tile> {
         let [queries, train] = self.problem.sides(block);
-        let queries = self.place(queries, block.rows.clone(), |buffers| &mut buffers.queries);
+        let queries = self.place(queries, block.rows.clone(), 0)?;
         let mut options = ScanOptions::new(self.problem.metric, train, masked);
         options.screens = screens;
         let centre = screens
             .then(|| self.plan.uniform(bytemuck::cast_slice(centre(train, self.problem.metric)).to_vec()));
-        Tile {
+        Ok(Tile {
             options,
             queries,
             train: queries,
@@ -202,18 +209,17 @@ impl<'p, 'a> Planner<'p, 'a> {
             centre: centre.unwrap_or(queries.region),
             packed: [queries.region; 2],
             sieve: None,
-        }
+        })
     }
 
-    fn tile(&mut self, start: Tile, block: &Queries, span: &Range<usize>) -> Tile {
-        let train =
-            self.place(self.problem.sides(block)[1], Rows::Run(span.clone()), |buffers| &mut buffers.train);
+    fn tile(&mut self, start: Tile, block: &Queries, span: &Range<usize>) -> Result<Tile> {
+        let train = self.place(self.problem.sides(block)[1], Rows::Run(span.clone()), 1)?;
         let mut tile = Tile { train, ..start };
         if tile.options.masked {
             let source = Source::Mask(block.clone(), span.clone()).of(self.problem);
             tile.mask = self.buffers.mask.upload(self.plan, tile.queries.len * tile.groups() * 4, source);
         }
-        tile
+        Ok(tile)
     }
 
     fn piece_with(&self, set: &Descriptors, row: usize) -> Piece {
@@ -230,26 +236,24 @@ impl<'p, 'a> Planner<'p, 'a> {
     }
 
     /// Finds rows in their piece's copy, or else uploads them. A run lies within one piece.
-    fn place(
-        &mut self,
-        set: &Descriptors<'a>,
-        rows: Rows,
-        slot: fn(&mut Buffers) -> &mut ReusedBuffer,
-    ) -> Placed {
+    fn place(&mut self, set: &Descriptors<'a>, rows: Rows, side: usize) -> Result<Placed> {
+        if let Some(buffer) = set.buffer() {
+            return self.place_from_buffer((set, buffer), rows, side);
+        }
         let len = rows.len();
         if let Rows::Run(run) = &rows {
             let piece = self.piece_with(set, run.start);
             if let Some(region) = self.cached(set, &piece) {
-                return Placed { region, first: run.start - piece.rows.start, len, step: 1 };
+                return Ok(Placed { region, first: run.start - piece.rows.start, len, step: 1 });
             }
         }
         let source = Source::Rows(set.clone(), rows).of(self.problem);
-        Placed {
-            region: slot(&mut self.buffers).upload(self.plan, len * set.pitch(), source),
+        Ok(Placed {
+            region: self.buffers.uploaded[side].upload(self.plan, len * set.pitch(), source),
             first: 0,
             len,
             step: 1,
-        }
+        })
     }
 
     /// Packs a tile's train rows, padded to `rows`, into the buffers of one `side`.
