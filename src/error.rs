@@ -19,23 +19,25 @@ pub enum ErrorKind {
     Kernel,
     /// The device was reset, usually by the operating system's watchdog.
     DeviceLost,
-    /// The GPU reported success for work that it did not do.
+    /// The GPU reported success for a submission that it did not run completely. The engine detects this by
+    /// having each workgroup count itself.
     ProofFailed,
-    /// The GPU stopped answering.
+    /// The GPU stopped responding.
     Timeout,
     /// The device or the host has too little memory.
     OutOfMemory,
-    /// A buffer on the device no longer holds what was put there.
+    /// The contents of a buffer or a texture on the device were lost.
     ContentsLost,
     /// The job was cancelled.
     Cancelled,
-    /// The engine has as many jobs as it may, and the caller chose not to wait. Nothing ran.
+    /// The engine has reached its [`queue_limit`](crate::EngineBuilder::queue_limit), and the caller chose
+    /// not to wait. Nothing ran.
     QueueFull,
     /// A file could not be written.
     Io,
-    /// The server cannot be started or reached, or has gone.
+    /// The server cannot be started or reached, or has stopped.
     Server,
-    /// A fault in gpuslice or below it.
+    /// A bug in gpuslice, or in wgpu or the driver.
     Internal,
     /// A kernel used an index outside its array. [`Error::out_of_bounds`] says where.
     OutOfBounds,
@@ -97,7 +99,8 @@ pub fn printable(text: &str) -> String {
     shortened(text.split('\n').map(line).collect::<Vec<_>>().join("\n"), 4000)
 }
 
-/// A failure: its [kind](ErrorKind), a message that names the cause and, where there is one, the cure.
+/// An error, with a [kind](ErrorKind), a message that names the cause and, where possible, a hint on what to
+/// do.
 #[derive(Clone, PartialEq, Eq)]
 pub struct Error {
     kind: ErrorKind,
@@ -159,7 +162,7 @@ impl Error {
         self.hint.as_deref()
     }
 
-    /// The access, if the kind is [`ErrorKind::OutOfBounds`].
+    /// Details of the out-of-bounds access, if the kind is [`ErrorKind::OutOfBounds`].
     pub fn out_of_bounds(&self) -> Option<&OutOfBoundsAccess> {
         self.access.as_deref()
     }

@@ -60,9 +60,9 @@ pub struct OutOfBoundsAccess {
     pub array: String,
     /// The index. An `i32` keeps its sign.
     pub index: i64,
-    /// The number of elements that there are.
+    /// The length of the array, vector or matrix.
     pub length: u32,
-    /// The name that the kernel was given, or that of a file which it imports.
+    /// The kernel's name, or the name of the imported file that has the access.
     pub file: String,
     /// The line, from 1. It is 0 in a module that came without its source.
     pub line: u32,
@@ -70,6 +70,7 @@ pub struct OutOfBoundsAccess {
     pub column: u32,
     /// The `global_invocation_id` of the invocation.
     pub invocation: [u32; 3],
-    /// A [`count`](crate::Kernel::count) that would have kept the invocation from running, if the index was its id.
+    /// If the index was the invocation's id: a [`count`](crate::Kernel::count) with which that invocation
+    /// would not have run.
     pub fitting_count: Option<u32>,
 }

@@ -28,18 +28,20 @@ pub struct StreamBuilder {
 }
 
 impl StreamBuilder {
-    /// The frames in one call of the procedure. The default is 256.
+    /// The number of frames in one call of the procedure. The default is 256.
     pub fn block(self, frames: usize) -> Self {
         Self { block: frames, ..self }
     }
 
-    /// The delay, in blocks. The default is 2: one to gather and one to compute. 1 is enough where each
-    /// callback brings exactly one block. Callbacks longer than a block need as many blocks as they span, and one more.
+    /// The latency, in blocks. The default is 2: one block to collect the input, and one to compute.
+    ///
+    /// 1 is enough if each audio callback passes exactly one block. Callbacks that are longer than a block
+    /// need as many blocks as they span, plus one.
     pub fn latency_blocks(self, blocks: usize) -> Self {
         Self { latency: blocks, ..self }
     }
 
-    /// Starts to stream through an instance that has one input and one output, both of `f32`.
+    /// Opens a stream on an instance, which must have one input and one output, both of `f32`.
     pub fn open(self, mut instance: Instance) -> Result<Stream> {
         let Self { rate, block, latency } = self;
         if rate == 0
@@ -148,14 +150,16 @@ impl Drop for Worker {
 pub struct LateBlocks(Arc<AtomicU64>);
 
 impl LateBlocks {
-    /// The blocks of which any part was not ready in time, and was played as silence.
+    /// The number of blocks that were not completely ready in time. The late part was played as silence.
     pub fn count(&self) -> u64 {
         self.0.load(Ordering::Relaxed)
     }
 }
 
-/// An [`Instance`] that an audio callback can use. While it is open, other jobs' slices shrink to fit its
-/// deadline. Dropping it waits for the block that is being computed, so that is not for the audio thread.
+/// Runs an [`Instance`] from a real-time audio callback, with a fixed latency.
+///
+/// While a stream is open, other jobs run in shorter slices so that it can meet its deadline. Dropping it
+/// waits for the block that is being computed, so do not drop it on the audio thread.
 ///
 /// ```
 /// use gpuslice::{Engine, Procedure, Stream};
@@ -186,26 +190,27 @@ pub struct Stream {
 }
 
 impl Stream {
-    /// Begins the settings of a stream of so many frames a second.
+    /// Starts from the default settings, for a sample rate of `rate` Hz.
     pub fn builder(rate: u32) -> StreamBuilder {
         StreamBuilder { rate, block: 256, latency: 2 }
     }
 
-    /// The frames by which the output follows the input. It never changes.
+    /// The number of frames by which the output lags the input. It never changes.
     pub fn latency(&self) -> usize {
         self.latency
     }
 
-    /// Its count of late blocks.
+    /// Returns a counter of late blocks, which any thread can read.
     pub fn late_blocks(&self) -> LateBlocks {
         self.late.clone()
     }
 
-    /// Takes any number of interleaved frames, and gives as many. It never locks, allocates or waits.
+    /// Takes any number of interleaved frames from `input`, and writes as many to `output`. It never locks,
+    /// allocates or waits.
     ///
-    /// Returns false if some of `output` is silence because it was late, because the procedure has failed, or
-    /// because the two do not hold the same whole frames. The procedure still gets every frame, unless it is
-    /// 4 s behind.
+    /// Returns false if some of `output` is silence. That happens if a block was late, if the procedure has
+    /// failed, or if `input` and `output` do not hold the same whole number of frames. The procedure still
+    /// processes every input frame after a late block, unless it falls 4 s behind.
     pub fn process(&mut self, input: &[f32], output: &mut [f32]) -> bool {
         let ([ins, outs], frames) = (self.channels, input.len() / self.channels[0]);
         if (input.len(), output.len()) != (frames * ins, frames * outs) {
@@ -238,8 +243,8 @@ impl Stream {
         missed.is_empty()
     }
 
-    /// Waits for the whole blocks that it has been given, and returns the instance, or why it has failed. This
-    /// is not for the audio thread.
+    /// Waits until every complete block of input has been processed, and returns the instance, or the error
+    /// with which it failed. Do not call this on the audio thread.
     pub fn close(self) -> Result<Instance> {
         drop(self.input);
         self.worker.end(Duration::MAX).unwrap_or_else(|| Err(Error::internal("the stream's thread panicked")))

@@ -1,4 +1,7 @@
-/// A job's claim on a device. Jobs that run together get time in the ratio 256 : 16 : 1, so none starves.
+/// How much of a device's time a job gets, as set by [`Engine::priority`](crate::Engine::priority).
+///
+/// Jobs that run together share the time in the ratio 256 : 16 : 1, in the order of the variants, so none
+/// starves.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[non_exhaustive]
 pub enum Priority {

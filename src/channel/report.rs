@@ -6,25 +6,25 @@ use std::time::Duration;
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Progress {
-    /// The share of the work that is proved done, from 0 to 1.
+    /// The fraction of the work that the device has confirmed as done, from 0 to 1.
     pub fraction: f64,
-    /// The time since the job was started, or that it took.
+    /// The time since the job was started or, once it has ended, the time that it took.
     pub elapsed: Duration,
-    /// The time left at the recent rate, once there is one.
+    /// An estimate of the time left, from the job's recent rate. `None` until a rate has been measured.
     pub time_left: Option<Duration>,
-    /// Whether it has been asked to pause.
+    /// Whether the job has been asked to pause.
     pub paused: bool,
-    /// Whether it has ended, well or badly.
+    /// Whether the job has ended: it succeeded, failed or was cancelled.
     pub ended: bool,
 }
 
-/// The clock by which a job's slices were sized.
+/// The clock that timed a job's slices, and so decided their sizes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Timing {
     /// The GPU's own timestamps, checked against the wall clock.
     Timestamps,
-    /// The wall clock, as timestamps were missing or not believable.
+    /// The wall clock, because timestamps were unavailable or disagreed with it.
     Wall,
 }
 
@@ -38,46 +38,48 @@ impl Timing {
     }
 }
 
-/// What a job has done so far.
+/// Statistics of a job so far, from [`Job::report`](crate::Job::report). A slice is one queue submission.
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Report {
-    /// The place among [`Engine::devices`](crate::Engine::devices) of the device that has it, or had it last.
+    /// The device that runs the job, or ran it last, as an index into
+    /// [`Engine::devices`](crate::Engine::devices).
     pub device: usize,
-    /// The kernels in its plans.
+    /// The names of the kernels that were chosen for the job.
     pub kernels: Vec<String>,
     /// The clock that timed most of its compute slices.
     pub timing: Timing,
-    /// How many submissions carried its work, transfers included; on the CPU, how many turns it had.
+    /// The number of slices, transfers included. On the CPU, the number of pieces that the work was run in.
     pub slices: u64,
-    /// The time of each of those in order, but only of the last [`KEPT_SLICES`](Self::KEPT_SLICES).
+    /// The duration of each slice, in order. Only the last [`KEPT_SLICES`](Self::KEPT_SLICES) are kept.
     pub slice_times: Vec<Duration>,
-    /// The longest of them all.
+    /// The duration of the longest slice, including those that are no longer in `slice_times`.
     pub longest_slice: Duration,
-    /// From the first slice submitted to the last one proved.
+    /// The time from the submission of the first slice until the last one was confirmed as done.
     pub compute: Duration,
-    /// From the start to the end.
+    /// The wall-clock time from the start of the job to its end.
     pub wall: Duration,
-    /// The parts delivered before the end.
+    /// The number of partial results that were delivered before the job ended.
     pub partials: u64,
-    /// When the first of them came. `None` if the result came in one piece.
+    /// The time until the first partial result. `None` if the result came in one piece.
     pub first_partial: Option<Duration>,
-    /// How often it went back to a known state, after a lost device or a failed proof.
+    /// How many times the job rolled back and redid work, after a lost device or a slice that did not run
+    /// completely.
     pub recoveries: u64,
-    /// How many times a workgroup was suspended in a long loop.
+    /// How many times a workgroup was suspended in a long loop, to be resumed by a later dispatch.
     pub suspensions: u64,
-    /// The share of the work that came from a checkpoint.
+    /// The fraction of the work that was restored from a checkpoint.
     pub resumed_fraction: f64,
-    /// The most memory that it held on the device, staging included.
+    /// The most device memory that the job used at once, staging buffers included.
     pub peak_device_bytes: u64,
 }
 
 impl Report {
-    /// The most times that a report keeps, which is about 13 minutes of slices.
+    /// The most entries in [`slice_times`](Self::slice_times), which is about 13 minutes of slices.
     pub const KEPT_SLICES: usize = 1 << 16;
 
-    /// The time that `share` (0 to 1) of the kept slices took no longer than, or zero if there are none. For a share
-    /// of 1 it is the longest of all the slices.
+    /// A quantile of [`slice_times`](Self::slice_times), or zero if that is empty. `share` is from 0 to 1:
+    /// 0.5 gives the median, and 1 gives [`longest_slice`](Self::longest_slice).
     pub fn slice_quantile(&self, share: f64) -> Duration {
         if share >= 1.0 {
             return self.longest_slice;

@@ -29,7 +29,7 @@ use crate::{Error, ErrorKind, Kernel, Result};
 pub struct Composer(Settings);
 
 impl Composer {
-    /// One with nothing defined, which finds modules only beside the shader.
+    /// Creates a composer with nothing defined, which looks for modules only beside the shader.
     pub fn new() -> Self {
         Self::default()
     }
@@ -45,7 +45,7 @@ impl Composer {
         self
     }
 
-    /// Adds a folder of modules.
+    /// Adds a folder in which to look for imported modules.
     pub fn include(mut self, folder: impl Into<PathBuf>) -> Self {
         self.0.folders.push(folder.into());
         self

@@ -5,14 +5,15 @@ use std::sync::Arc;
 use crate::plan::Resident;
 
 /// An array that stays on the device between jobs, made by [`Engine::upload`](crate::Engine::upload) or
-/// [`Engine::zeros`](crate::Engine::zeros). Clones share the memory, and the last one frees it.
+/// [`Engine::zeros`](crate::Engine::zeros). Clones share the memory, which is freed when the last is dropped.
 ///
-/// Jobs that share a buffer which one of them writes run in the order in which they were started. If a
-/// job that writes it ends early, using the buffer fails with
+/// Jobs that share a buffer run in the order in which they were started, if one of them writes it. If a job
+/// that writes the buffer fails or is cancelled, using the buffer fails with
 /// [`ErrorKind::ContentsLost`](crate::ErrorKind::ContentsLost) until [`Engine::write`](crate::Engine::write)
 /// fills it again.
 ///
-/// It keeps its bits through a lost device, as the host has a snapshot of it and can run the jobs since then again.
+/// The contents survive a lost device, bit for bit: the engine keeps a snapshot of them in host memory, and
+/// reruns the jobs that have written the buffer since.
 /// [`Engine::durable_buffers`](crate::Engine::durable_buffers) turns that off.
 pub struct Buffer<T> {
     pub(crate) resident: Arc<Resident>,

@@ -140,7 +140,7 @@ mod with_nalgebra {
         }
     }
 
-    /// This copies, as nalgebra stores columns. `run_into` writes to a `DMatrix` directly.
+    /// This copies, because nalgebra is column-major. `run_into` writes to a `DMatrix` directly.
     impl From<Matrix> for DMatrix<f32> {
         fn from(matrix: Matrix) -> Self {
             Self::from_row_slice(matrix.rows(), matrix.columns(), matrix.values())
@@ -194,7 +194,7 @@ mod with_faer {
         }
     }
 
-    /// This copies, as faer stores padded columns.
+    /// This copies, because faer is column-major and pads its columns.
     impl From<Matrix> for Mat<f32> {
         fn from(matrix: Matrix) -> Self {
             Self::from_fn(matrix.rows(), matrix.columns(), |row, column| matrix[(row, column)])

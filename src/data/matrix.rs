@@ -7,7 +7,7 @@ use crate::Result;
 use crate::util::zeroed;
 use std::sync::Arc;
 
-/// A dense matrix that owns its values, stored row after row.
+/// A dense matrix of `f32` that owns its values, in row-major order.
 #[derive(Clone, Default, PartialEq)]
 pub struct Matrix {
     values: Vec<f32>,
@@ -22,7 +22,7 @@ impl Matrix {
         Ok(Self { values, rows, columns })
     }
 
-    /// A matrix of zeros, or an error if the host cannot hold it.
+    /// A matrix of zeros, or an error if the host has too little memory for it.
     pub fn zeros(rows: usize, columns: usize) -> Result<Self> {
         let values = zeroed(rows.saturating_mul(columns));
         Ok(Self {
@@ -63,12 +63,12 @@ impl Matrix {
         self.values
     }
 
-    /// A view of it, to transpose or to take a block of.
+    /// Borrows the matrix as a view, which can be transposed or narrowed to a block.
     pub fn view(&self) -> MatrixView<'_> {
         self.into()
     }
 
-    /// A view of it for a result to be written to.
+    /// Borrows the matrix as a view that a result can be written to.
     pub fn view_mut(&mut self) -> MatrixViewMut<'_> {
         self.into()
     }

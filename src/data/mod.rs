@@ -21,10 +21,10 @@ pub(crate) use values::Values;
 pub(crate) use view::Layout;
 pub use view::{MatrixView, MatrixViewMut};
 
-/// An array to compute on. It converts from a slice, a `Vec`, an `Arc` of either, or a [`Buffer`], and
-/// never copies.
+/// The input of an operation, on the host or on the device. It converts from a slice, a `Vec`, an `Arc` of
+/// either, or a [`Buffer`], without a copy.
 ///
-/// Only `Data<'static, _>`, which borrows nothing, can go into a job in the background.
+/// A job that is spawned in the background needs `Data<'static, _>`, so it cannot take a borrowed slice.
 #[derive(Clone)]
 pub struct Data<'a, T>(pub(crate) Place<'a, T>);
 

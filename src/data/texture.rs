@@ -7,10 +7,12 @@ use super::Buffer;
 use crate::plan::Resident;
 use crate::{SamplerDescriptor, TextureDescriptor};
 
-/// A texture that stays on the device between jobs, made by [`Engine::create_texture`](crate::Engine::create_texture) or
+/// A texture that stays on the device between jobs, made by
+/// [`Engine::create_texture`](crate::Engine::create_texture) or
 /// [`Engine::upload_texture`](crate::Engine::upload_texture).
 ///
-/// It is like a [`Buffer`]: clones share it, jobs on it keep their order, and it keeps its bits through a lost device.
+/// It behaves like a [`Buffer`]: clones share it, jobs that write it run in the order in which they were
+/// started, and its contents survive a lost device.
 #[derive(Clone)]
 pub struct Texture {
     /// Its length is that of the host's bytes.
@@ -37,7 +39,8 @@ impl fmt::Debug for Texture {
     }
 }
 
-/// What [`Chain::sampler`](crate::Chain::sampler) takes: a [`SamplerDescriptor`], or a sampler of the application's own.
+/// A sampler for [`Chain::sampler`](crate::Chain::sampler). It is made from a [`SamplerDescriptor`], or from
+/// your own `wgpu::Sampler` by `wgpu30::Embedded::sampler`.
 #[derive(Clone, Debug)]
 pub struct Sampler(pub(crate) SamplerSource);
 

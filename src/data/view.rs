@@ -121,7 +121,7 @@ impl Layout {
     }
 }
 
-/// A matrix laid over any [`Data`], on the host or on the device.
+/// A view of any [`Data`] as a matrix, on the host or on the device.
 ///
 /// ```
 /// use gpuslice::MatrixView;
@@ -144,7 +144,7 @@ impl<'a> MatrixView<'a> {
         Ok(Self { layout: Layout::dense(data.len(), rows, columns)?, data })
     }
 
-    /// Finds the element at `(row, column)` at `row * strides[0] + column * strides[1]`. A stride of
+    /// A view whose element `(row, column)` is at index `row * strides[0] + column * strides[1]`. A stride of
     /// zero repeats a row or a column.
     pub fn strided(
         data: impl Into<Data<'a, f32>>,
@@ -156,7 +156,7 @@ impl<'a> MatrixView<'a> {
         Ok(Self { layout: Layout::strided(data.len(), rows, columns, strides)?, data })
     }
 
-    /// The same over values of f16, for an operand of a multiply.
+    /// Like [`strided`](Self::strided), for `f16` values. Only A and B of a multiply can be `f16`.
     pub fn strided_f16(
         data: impl Into<Data<'a, crate::f16>>,
         rows: usize,
@@ -189,13 +189,13 @@ impl<'a> MatrixView<'a> {
         self.layout.columns
     }
 
-    /// Its transpose, over the same values.
+    /// The transposed view. No values are copied.
     #[must_use]
     pub fn transposed(self) -> Self {
         Self { layout: self.layout.transposed(), ..self }
     }
 
-    /// A part of it, over the same values.
+    /// A view of some of the rows and columns. No values are copied.
     pub fn block(self, rows: Range<usize>, columns: Range<usize>) -> Result<Self> {
         Ok(Self { layout: self.layout.checked_block(&rows, &columns)?, ..self })
     }
@@ -207,7 +207,7 @@ impl<'a> From<&MatrixView<'a>> for MatrixView<'a> {
     }
 }
 
-/// A matrix laid over the caller's memory, for a result to be written to. No two elements overlap.
+/// A view of your own memory as a matrix that a result can be written to. No two elements may overlap.
 #[derive(Debug)]
 pub struct MatrixViewMut<'a> {
     pub(crate) values: &'a mut [f32],
@@ -226,13 +226,13 @@ impl<'a> MatrixViewMut<'a> {
         layout.check_distinct().map(|()| Self { values, layout })
     }
 
-    /// Its transpose, over the same values.
+    /// The transposed view. No values are copied.
     #[must_use]
     pub fn transposed(self) -> Self {
         Self { layout: self.layout.transposed(), ..self }
     }
 
-    /// A part of it, over the same values.
+    /// A view of some of the rows and columns. No values are copied.
     pub fn block(self, rows: Range<usize>, columns: Range<usize>) -> Result<Self> {
         Ok(Self { layout: self.layout.checked_block(&rows, &columns)?, ..self })
     }

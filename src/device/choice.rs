@@ -7,24 +7,25 @@ use crate::{Error, ErrorKind, Result};
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum DeviceChoice {
-    /// The fastest real GPU, judged by its kind and then its memory; failing that, a software device.
+    /// The fastest hardware GPU, judged by its kind and then its memory. If there is none, a software device.
     Fastest,
     /// An integrated GPU if there is one, and otherwise the fastest.
     LowPower,
     /// A software device, such as lavapipe or WARP.
     Software,
-    /// The CPU versions of the built-in operations, which need no driver. They are never used unasked.
+    /// The CPU versions of the built-in operations, which need no driver. An engine never falls back to them.
     Cpu,
-    /// Every GPU and the CPU versions. Each job goes where it is expected to finish first, so results agree
-    /// within their error bounds and not bit for bit.
+    /// Every GPU and the CPU versions. Each job runs on the device where it is expected to finish first, so
+    /// results agree within their error bounds but not bit for bit.
     All,
-    /// A place in the list that [`devices`](crate::devices) gives.
+    /// An index into the list that [`devices`](crate::devices) returns.
     Index(usize),
-    /// A part of exactly one device's name, in any letter case.
+    /// A substring of a device's name, in any letter case. It must match exactly one device.
     Name(String),
 }
 
-/// Reads an index, `fastest`, `low-power`, `software`, `cpu` or `all`. Anything else is a part of a name.
+/// Parses an index, `fastest`, `low-power`, `software`, `cpu` or `all`. Anything else is taken as a
+/// [`Name`](DeviceChoice::Name).
 impl From<&str> for DeviceChoice {
     fn from(text: &str) -> Self {
         match text.trim().to_lowercase().as_str() {
@@ -39,8 +40,8 @@ impl From<&str> for DeviceChoice {
 }
 
 impl DeviceChoice {
-    /// The default: `GPUSLICE_DEVICE`, `WGPU_ADAPTER_NAME` or `WGPU_POWER_PREF`, in that order, and
-    /// failing those the fastest.
+    /// The default choice, from the first of the environment variables `GPUSLICE_DEVICE`, `WGPU_ADAPTER_NAME`
+    /// and `WGPU_POWER_PREF` that is set. Without them it is [`Fastest`](Self::Fastest).
     pub fn from_env() -> Self {
         let set = |name| std::env::var(name).ok().filter(|value| !value.trim().is_empty());
         if let Some(device) = set("GPUSLICE_DEVICE") {
@@ -69,7 +70,7 @@ impl DeviceChoice {
         wanted.into_iter().map(|device| Self::Index(device.index)).collect()
     }
 
-    /// The device that this chooses from a list that [`devices`](crate::devices) gave.
+    /// Finds the chosen device in a list that [`devices`](crate::devices) returned.
     pub fn pick<'a>(&self, devices: &'a [DeviceInfo]) -> Result<&'a DeviceInfo> {
         let fastest = |among: &dyn Fn(&DeviceInfo) -> bool| {
             devices.iter().filter(|d| among(d)).min_by_key(|d| (d.kind, Reverse(d.memory_bytes), d.backend))

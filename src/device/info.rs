@@ -6,7 +6,7 @@ use crate::texture::TextureSupport;
 pub(crate) const FEATURES: [&str; 6] =
     ["timestamps", "subgroups", "f16", "f64", "i64", "cooperative-matrices"];
 
-/// The graphics interface through which a device is reached.
+/// The graphics API that a device is used through.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[non_exhaustive]
 pub enum Backend {
@@ -16,9 +16,9 @@ pub enum Backend {
     Vulkan,
     /// Direct3D 12, on Windows.
     Dx12,
-    /// None: the CPU versions of the operations.
+    /// No graphics API: the CPU versions of the operations.
     Cpu,
-    /// One that a server of a later release has.
+    /// A back end that this release does not know, reported by a newer server.
     Unknown,
 }
 
@@ -39,25 +39,25 @@ impl Backend {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Limits {
-    /// The largest buffer.
+    /// The size of the largest buffer.
     pub buffer_bytes: u64,
-    /// The most of a buffer that one storage binding can show.
+    /// The size of the largest storage buffer binding.
     pub binding_bytes: u64,
-    /// The largest uniform binding.
+    /// The size of the largest uniform buffer binding.
     pub uniform_bytes: u64,
-    /// Storage bindings in one kernel.
+    /// The most storage buffer bindings in one kernel.
     pub storage_bindings: u32,
-    /// Uniform bindings in one kernel.
+    /// The most uniform buffer bindings in one kernel.
     pub uniform_bindings: u32,
-    /// Bind groups in one kernel.
+    /// The most bind groups in one kernel.
     pub bind_groups: u32,
-    /// Workgroup memory.
+    /// The most workgroup memory in one kernel.
     pub workgroup_bytes: u32,
-    /// Invocations in one workgroup.
+    /// The most invocations in one workgroup.
     pub workgroup_invocations: u32,
-    /// A workgroup's extent in x, y and z.
+    /// The largest `@workgroup_size` in x, y and z.
     pub workgroup_size: [u32; 3],
-    /// The least and the most invocations in a subgroup.
+    /// The smallest and the largest subgroup size.
     pub subgroup_size: [u32; 2],
 }
 
@@ -77,11 +77,11 @@ pub(crate) struct Fragments {
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct DeviceInfo {
-    /// Its place in the list, for [`DeviceChoice::Index`](crate::DeviceChoice::Index).
+    /// Its index in the list, for [`DeviceChoice::Index`](crate::DeviceChoice::Index).
     pub index: usize,
     /// The name that its driver gives.
     pub name: String,
-    /// The interface through which it is reached.
+    /// The graphics API that it is used through.
     pub backend: Backend,
     /// The sort of hardware.
     pub kind: DeviceKind,
@@ -89,9 +89,10 @@ pub struct DeviceInfo {
     pub driver: String,
     /// Its limits.
     pub limits: Limits,
-    /// Which it has of `timestamps`, `subgroups`, `f16`, `f64`, `i64` and `cooperative-matrices`.
+    /// The optional features that it has, out of `timestamps`, `subgroups`, `f16`, `f64`, `i64` and
+    /// `cooperative-matrices`.
     pub features: Vec<&'static str>,
-    /// The size of its memory, where the driver tells.
+    /// The size of its memory, if the driver reports that.
     pub memory_bytes: Option<u64>,
     /// How long a submission may be expected to run before the system kills it.
     pub watchdog: Watchdog,

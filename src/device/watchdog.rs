@@ -2,15 +2,16 @@ use std::time::Duration;
 
 use super::DeviceKind;
 
-/// The watchdog to expect. No interface tells, so this comes from the system and the driver's name.
+/// The timeout after which the system is expected to reset a busy GPU. No API reports it, so it is inferred
+/// from the operating system and the driver's name.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Watchdog {
     /// The longest that a submission may run.
     pub limit: Duration,
-    /// Whether no limit is published, so that `limit` is a cautious guess.
+    /// True if no limit is published, so that `limit` is a cautious guess.
     pub assumed: bool,
-    /// Whose watchdog it is, and when it applies.
+    /// A short description of the watchdog, and of when it applies.
     pub note: &'static str,
 }
 

@@ -12,10 +12,12 @@ use crate::client::Client;
 use crate::monitor::Monitor;
 
 impl Engine {
-    /// An engine that runs its jobs on the [`Server`](crate::Server) at `socket`. It is used like any other, but has
-    /// no checkpoints, traces or tests for stopping, and `prepare` does nothing.
+    /// Connects to the [`Server`](crate::Server) at `socket`, and returns an engine that runs its jobs there.
+    /// [`Server`](crate::Server) has an example.
     ///
-    /// If the server goes, its jobs and all later ones fail at once with [`ErrorKind::Server`](crate::ErrorKind::Server).
+    /// The engine is used like any other, except that it has no checkpoints, traces or
+    /// [`repeat_until`](crate::Chain::repeat_until), and `prepare` does nothing. If the server stops, the
+    /// engine's jobs and all later ones fail at once with [`ErrorKind::Server`](crate::ErrorKind::Server).
     pub fn connect(socket: impl AsRef<Path>) -> Result<Self> {
         let (client, recorder) = (Client::connect(socket.as_ref())?, Arc::default());
         let (infos, jobs, monitor) =

@@ -3,15 +3,15 @@
 use super::Element;
 use crate::{Error, Result};
 
-/// Values with a shape, the last dimension varying fastest.
+/// An n-dimensional array in row-major order: the last dimension varies fastest.
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Array<T> {
     /// The length of each dimension.
     pub shape: Vec<usize>,
-    /// As many as the product of those.
+    /// The values. Their number is the product of `shape`.
     pub values: Vec<T>,
-    /// The names of the columns, if it is a text file with a header.
+    /// The names of the columns, if the array was read from a text file with a header.
     pub column_names: Vec<String>,
 }
 

@@ -69,6 +69,20 @@ impl Mapped {
 ///
 /// No program may change or shorten the file while the view, or a job that uses it, is alive. Replacing the
 /// file by renaming another, as [`write_array`](super::write_array) does, is harmless.
+///
+/// # Examples
+///
+/// ```
+/// use gpuslice::formats::{map_matrix, write_array};
+///
+/// let folder = tempfile::tempdir()?;
+/// let path = folder.path().join("a.npy");
+/// write_array(&path, &[2, 3], &[0.0_f32; 6])?;
+/// // SAFETY: no other program knows of this file.
+/// let a = unsafe { map_matrix(&path) }?;
+/// assert_eq!((a.rows(), a.columns()), (2, 3));
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[allow(unsafe_code)]
 pub unsafe fn map_matrix(path: impl AsRef<Path>) -> Result<MatrixView<'static>> {
     // SAFETY: the caller promises that the file does not change.
@@ -79,8 +93,18 @@ pub unsafe fn map_matrix(path: impl AsRef<Path>) -> Result<MatrixView<'static>> 
 }
 
 impl Matmul<'static> {
-    /// Starts the multiply in the background, and writes each part to a .npy file as it finishes, so that
-    /// the result is never in memory whole. The file appears when the job has succeeded.
+    /// Starts the multiply in the background, and writes each part of the result to a .npy file as it
+    /// finishes, so that the whole result is never in memory. The file appears when the job has succeeded.
+    ///
+    /// ```
+    /// use gpuslice::{Engine, Matrix, formats};
+    ///
+    /// let (folder, a) = (tempfile::tempdir()?, Matrix::from_fn(8, 8, |_, _| 1.0));
+    /// let path = folder.path().join("c.npy");
+    /// Engine::new()?.matmul(a.clone(), a).spawn_to_file(&path)?.wait()?;
+    /// assert_eq!(formats::read_matrix(&path)?.values(), [8.0; 64]);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
     pub fn spawn_to_file(self, path: impl AsRef<Path>) -> Result<Job<(), MatrixPart>> {
         self.spawn_to_checked_file(path, |_| Ok(()))
     }

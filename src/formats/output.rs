@@ -9,16 +9,16 @@ use crate::{Error, ErrorKind, Result};
 use flate2::Compression;
 use flate2::write::GzEncoder;
 
-/// A file that appears whole or not at all.
+/// An output file that appears only once it is complete.
 ///
-/// Make it before a long job, so that a path which cannot be written fails at once.
+/// Create it before a long job, so that a path which cannot be written fails at once.
 #[derive(Debug)]
 pub struct Output {
     path: PathBuf,
 }
 
 impl Output {
-    /// Checks that a file can be made at `path`. Nothing there changes yet.
+    /// Checks that a file can be created at `path`. An existing file is not changed yet.
     pub fn new(path: impl AsRef<Path>) -> Result<Self> {
         let output = Self { path: path.as_ref().into() };
         let checked = match output.path.is_dir() {
@@ -30,7 +30,8 @@ impl Output {
         Ok(output)
     }
 
-    /// The same, and checks that the extension names a format which can hold an array of `shape`.
+    /// Like [`new`](Self::new), and also checks that the extension names a format which can hold an array of
+    /// `shape`.
     pub fn for_array(path: impl AsRef<Path>, shape: &[usize]) -> Result<Self> {
         format(path.as_ref(), shape)?;
         Self::new(path)
@@ -45,7 +46,7 @@ impl Output {
         self.write(|file| encode(format, file, shape, values))
     }
 
-    /// Lets `contents` write a file beside the path, and then moves that into place.
+    /// Calls `contents` to write a temporary file in the same folder, and then renames that to the path.
     pub fn write(self, contents: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
         let write = || {
             if self.is_stream() {

@@ -9,11 +9,12 @@ use crate::{Error, Matrix, Result, SparseMatrix};
 /// No bytes account for the sides of an array that has no values.
 const MAX_EMPTY_SIDE: usize = 1 << 20;
 
-/// Reads files, with answers to what a text file may leave open.
+/// Reads files, with options for text files whose layout is ambiguous.
 ///
-/// A text file that has one sensible reading gets it. One that has two is refused, and the error names the option that
-/// picks each: `--header` and `--no-header` are [`header`](Self::header) here, and `--row-labels` and
-/// `--no-row-labels` are [`row_labels`](Self::row_labels).
+/// A header row and a column of row labels are detected where the file makes them clear. Otherwise the file
+/// is refused, and the error names the command-line flags that would settle it. `--header` and `--no-header`
+/// correspond to [`header`](Self::header), and `--row-labels` and `--no-row-labels` to
+/// [`row_labels`](Self::row_labels).
 ///
 /// ```
 /// use gpuslice::formats::Reader;
@@ -31,7 +32,7 @@ pub struct Reader {
 }
 
 impl Reader {
-    /// One that has been told nothing.
+    /// Creates a reader that detects headers and row labels by itself.
     pub fn new() -> Self {
         Self::default()
     }

@@ -5,7 +5,22 @@ use std::task::{Context, Poll};
 
 use crate::channel::{Progress, Report, Request, Status};
 
-/// Watches and steers a [`Job`](crate::Job) from any thread. Dropping it does nothing to the job.
+/// Monitors, pauses, resumes or cancels a [`Job`](crate::Job) from any thread. Dropping it does not affect
+/// the job.
+///
+/// ```
+/// use std::time::Duration;
+/// use gpuslice::{Engine, ErrorKind};
+///
+/// let job = Engine::new()?.burn(Duration::from_secs(60)).spawn()?;
+/// let control = job.control();
+/// control.pause();
+/// assert!(control.progress().paused);
+/// control.resume();
+/// std::thread::spawn(move || control.cancel()).join().unwrap();
+/// assert_eq!(job.wait().unwrap_err().kind(), ErrorKind::Cancelled);
+/// # Ok::<(), gpuslice::Error>(())
+/// ```
 #[derive(Clone)]
 pub struct Control {
     pub(crate) status: Arc<Status>,
@@ -17,8 +32,11 @@ impl Control {
         self.status.progress()
     }
 
-    /// The job's progress as a [`Stream`](futures_core::Stream), for any executor. It gives the progress now, and then the latest
-    /// whenever that has changed. Its last item is the first in which the job has ended.
+    /// The job's progress as a [`Stream`](futures_core::Stream), for any executor. It yields the current
+    /// progress at once, and then the latest whenever that changes. It ends after the first item in which
+    /// [`ended`](Progress::ended) is true.
+    ///
+    /// [`Job::progress_stream`](crate::Job::progress_stream) has an example.
     #[cfg(feature = "futures")]
     pub fn progress_stream(&self) -> impl futures_core::Stream<Item = Progress> + Send + Unpin + use<> {
         let (status, mut last) = (Arc::clone(&self.status), None);
@@ -34,25 +52,26 @@ impl Control {
         })
     }
 
-    /// What the job has done so far. It is complete once the job has ended, well or badly.
+    /// Statistics of the job so far. They are final once the job has ended, whether or not it succeeded.
     pub fn report(&self) -> Report {
         self.status.report()
     }
 
-    /// Submits no more of the job until [`resume`](Self::resume). The slices in flight finish.
+    /// Stops submitting the job's work until [`resume`](Self::resume). Slices that are already submitted
+    /// finish.
     pub fn pause(&self) {
         self.status.set_paused(true);
         self.request(Request::Pause);
     }
 
-    /// Goes on after a pause.
+    /// Continues the job after a [`pause`](Self::pause).
     pub fn resume(&self) {
         self.status.set_paused(false);
         self.request(Request::Resume);
     }
 
-    /// Ends the job with [`ErrorKind::Cancelled`](crate::ErrorKind::Cancelled), unless it has ended
-    /// already. The parts that it finished stay readable.
+    /// Ends the job with [`ErrorKind::Cancelled`](crate::ErrorKind::Cancelled), unless it has already ended.
+    /// Partial results that were finished can still be read.
     pub fn cancel(&self) {
         self.request(Request::Cancel);
     }

@@ -158,10 +158,11 @@ impl<T, P> Shared<T, P> {
     }
 }
 
-/// A job in the background, which gives parts of type `P` as they finish and a `T` at the end.
+/// A job that runs in the background. It delivers partial results of type `P` as they finish, and a result of
+/// type `T` at the end.
 ///
-/// Dropping the handle cancels the job; [`detach`](Self::detach) does not. It is also a [`Future`], for
-/// any executor.
+/// Dropping the handle cancels the job, unless you [`detach`](Self::detach) it. The handle is also a
+/// [`Future`], for any executor.
 ///
 /// ```
 /// use gpuslice::{Engine, Matrix};
@@ -192,7 +193,7 @@ impl<T, P> Job<T, P> {
         wait(&self.shared, timeout)
     }
 
-    /// A way to watch and steer the job that can be cloned, and that outlives this handle.
+    /// Returns a [`Control`] for the job, which can be cloned and can outlive this handle.
     pub fn control(&self) -> Control {
         self.shared.control.clone()
     }
@@ -222,21 +223,38 @@ impl<T, P> Job<T, P> {
         self.shared.control.cancel();
     }
 
-    /// A finished part that has not been read, if there is one now.
+    /// Returns the next unread partial result, if there is one. It does not block.
     ///
-    /// Unread parts merge, so they are never lost and never hold the job up. They stay readable after a
-    /// cancel or a failure, and until the result is taken.
+    /// The job never waits for you to read: partial results that pile up are merged into larger ones, so none
+    /// is lost. They can be read until the result is taken, even after a cancel or a failure.
     pub fn try_partial(&self) -> Option<P> {
         self.shared.take_part(Duration::ZERO)
     }
 
-    /// The finished parts, waiting for each, until the job has ended.
+    /// Iterates over the partial results until the job has ended, and blocks for each.
     pub fn partials(&self) -> impl Iterator<Item = P> {
         std::iter::from_fn(|| self.waiting(Duration::MAX, Shared::take_part))
     }
 
-    /// The finished parts as a [`Stream`](futures_core::Stream), for any executor. It ends after the job's last part, or once
-    /// the result has been taken, so read it before you await the job.
+    /// The partial results as a [`Stream`](futures_core::Stream), for any executor. It ends after the last of
+    /// them, or once the result has been taken, so read it before you await the job.
+    ///
+    /// ```
+    /// use std::{future::poll_fn, pin::Pin};
+    /// use futures_core::Stream;
+    ///
+    /// # pollster::block_on(async {
+    /// let a = gpuslice::Matrix::from_fn(60, 60, |_, _| 1.0);
+    /// let job = gpuslice::Engine::new()?.matmul(a.clone(), a).spawn()?;
+    /// let (mut parts, mut elements) = (job.partial_stream(), 0);
+    /// // With a `StreamExt` trait in scope, this is `parts.next().await`.
+    /// while let Some(part) = poll_fn(|context| Pin::new(&mut parts).poll_next(context)).await {
+    ///     elements += part.rows.len() * part.columns.len();
+    /// }
+    /// assert_eq!(elements, 60 * 60);
+    /// assert_eq!(job.await?[(0, 0)], 60.0);
+    /// # Ok::<(), gpuslice::Error>(()) }).unwrap();
+    /// ```
     #[cfg(feature = "futures")]
     pub fn partial_stream(&self) -> impl futures_core::Stream<Item = P> + Send + Unpin + use<T, P> {
         let shared = Arc::clone(&self.shared);
@@ -244,25 +262,41 @@ impl<T, P> Job<T, P> {
     }
 
     /// See [`Control::progress_stream`].
+    ///
+    /// ```
+    /// use std::{future::poll_fn, pin::Pin, time::Duration};
+    /// use futures_core::Stream;
+    ///
+    /// # pollster::block_on(async {
+    /// let job = gpuslice::Engine::new()?.burn(Duration::from_millis(20)).spawn()?;
+    /// let mut updates = job.progress_stream();
+    /// // With a `StreamExt` trait in scope, this is `updates.next().await`.
+    /// while let Some(progress) = poll_fn(|context| Pin::new(&mut updates).poll_next(context)).await {
+    ///     println!("{:.0}% done", 100.0 * progress.fraction);
+    /// }
+    /// assert!(job.progress().ended);
+    /// # Ok::<(), gpuslice::Error>(()) }).unwrap();
+    /// ```
     #[cfg(feature = "futures")]
     pub fn progress_stream(&self) -> impl futures_core::Stream<Item = Progress> + Send + Unpin + use<T, P> {
         self.shared.control.progress_stream()
     }
 
-    /// Waits up to `timeout` for the job to end, and says whether it has. Unlike taking the result, this
-    /// leaves the last parts readable.
+    /// Waits up to `timeout` for the job to end, and returns whether it has. This does not take the result,
+    /// so the last partial results can still be read.
     pub fn ends_within(&self, timeout: Duration) -> bool {
         self.waiting(timeout, |shared, timeout| {
             shared.wait_until(timeout, |state| state.outcome.is_some()).outcome.is_some()
         })
     }
 
-    /// The result, if the job has ended. A success can be taken once.
+    /// Takes the result if the job has ended, without blocking. A successful result can be taken only once.
     pub fn try_wait(&mut self) -> Option<Result<T>> {
         self.wait_timeout(Duration::ZERO)
     }
 
-    /// The result, if the job ends within `timeout`. Otherwise the job goes on.
+    /// Takes the result if the job ends within `timeout`. Otherwise it returns `None`, and the job keeps
+    /// running.
     pub fn wait_timeout(&mut self, timeout: Duration) -> Option<Result<T>> {
         self.waiting(timeout, Shared::take_result)
     }
@@ -276,8 +310,9 @@ impl<T, P> Job<T, P> {
         }
     }
 
-    /// Lets the job run on without a handle, even after its engine is dropped. The process should not exit before
-    /// it has ended, or has been cancelled ahead of that drop.
+    /// Lets the job keep running without this handle, even after its engine is dropped.
+    ///
+    /// Before the process exits, either let the job end, or cancel it and then drop the engine.
     pub fn detach(self) -> Control {
         self.shared.control.status.is_detached.store(true, Ordering::Release);
         self.control()
@@ -285,8 +320,15 @@ impl<T, P> Job<T, P> {
 
     /// Detaches the job, and calls `callback` with its result when it ends.
     ///
-    /// An engine runs its callbacks one at a time, on a thread that does nothing else, so a slow one
-    /// delays no job.
+    /// An engine runs its callbacks one at a time, on a dedicated thread, so a slow one delays no job.
+    ///
+    /// ```
+    /// let engine = gpuslice::Engine::new()?;
+    /// let (sender, receiver) = std::sync::mpsc::channel();
+    /// engine.sum(vec![1, 2, 3]).spawn()?.on_done(move |sum| sender.send(sum).unwrap());
+    /// assert_eq!(receiver.recv().unwrap()?, 6);
+    /// # Ok::<(), gpuslice::Error>(())
+    /// ```
     pub fn on_done(self, callback: impl FnOnce(Result<T>) + Send + 'static) -> Control
     where
         T: 'static,

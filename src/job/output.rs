@@ -76,7 +76,7 @@ impl<P> Output for NoOutput<P> {
     fn take(&mut self) {}
 }
 
-/// A finished range of a vector.
+/// A partial result: a finished range of a vector.
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct VectorPart<T = f32> {

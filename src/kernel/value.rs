@@ -14,10 +14,10 @@ pub(crate) enum Number {
     Real(f64),
 }
 
-/// A number, or a list of them, for an `override` or for a uniform's field.
+/// A number, or a list of numbers, for an `override` or for a field of a uniform.
 ///
 /// It converts from Rust's numbers, `bool` and arrays of them, and parses from text such as `1,2,3`. A whole
-/// number fits any WGSL type that can hold it, and a fraction only a float.
+/// number can be given to any WGSL type that can represent it, and a fraction only to a float.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Value(pub(crate) Vec<Number>);
 

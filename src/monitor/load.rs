@@ -1,18 +1,19 @@
 use std::time::Duration;
 
-/// What one device of an engine is doing. It counts that engine's work only.
+/// How busy one device is, from [`Engine::load`](crate::Engine::load). Only that engine's work is counted.
 #[derive(Clone, Debug, Default, PartialEq)]
 #[non_exhaustive]
 pub struct Load {
-    /// The share of about the last half second in which it had work, from 0 to 1.
+    /// The fraction of about the last half second in which the device had work, from 0 to 1.
     pub busy: f64,
-    /// The jobs that are taking turns on it.
+    /// The number of jobs that are sharing the device now.
     pub running: usize,
-    /// The jobs that are waiting for a place, for memory or for an earlier job, or are paused.
+    /// The number of jobs that are paused, or are waiting for memory, for an earlier job, or because too many
+    /// are running.
     pub queued: usize,
-    /// The workgroups that have been submitted and not yet proved.
+    /// The number of workgroups that have been submitted and not yet confirmed as done.
     pub workgroups: u64,
-    /// Their invocations.
+    /// The number of invocations in those workgroups.
     pub invocations: u64,
     /// How long a new job would wait before its first slice runs.
     pub expected_wait: Duration,
@@ -20,8 +21,8 @@ pub struct Load {
     pub memory_used: u64,
     /// The most that `memory_used` has been.
     pub peak_memory_used: u64,
-    /// The most that the engine will use. The CPU has no limit.
+    /// The most bytes that the engine will use. `None` for the CPU, which has no limit.
     pub memory_limit: Option<u64>,
-    /// What the driver offered this process when the device was opened, where it tells.
+    /// The bytes that the driver offered this process when the device was opened, if it reports that.
     pub memory_budget: Option<u64>,
 }

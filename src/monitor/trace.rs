@@ -58,8 +58,10 @@ impl Recorder {
     }
 }
 
-/// The slices, transfers and recoveries of an engine, with a track for each device and for each job on it.
-/// It keeps the first million.
+/// A timeline of an engine's slices, transfers and recoveries, with a track for each device and for each job
+/// on it. Only the first million events are kept.
+///
+/// [`Engine::start_trace`](crate::Engine::start_trace) has an example.
 #[derive(Clone)]
 pub struct Trace {
     devices: Vec<String>,

@@ -22,7 +22,7 @@ const TRUST: f64 = 16.0;
 const TELLING_SECONDS: f64 = 2e-3;
 const CPU_TURN: Duration = Duration::from_millis(5);
 
-/// A job that does nothing but take time, for load tests. It has not been started.
+/// A job that only keeps a device busy, for load tests. Nothing runs until `run` or `spawn`.
 #[derive(Clone, Debug)]
 #[must_use = "nothing runs until `run` or `spawn`"]
 pub struct Burn {
@@ -31,15 +31,25 @@ pub struct Burn {
 }
 
 impl Engine {
-    /// Keeps a device busy until the job's slices add up to `time`. It overshoots by a few percent, or by
-    /// one round trip. On the CPU, it keeps one core busy.
+    /// Keeps a device busy until the job's slices add up to `time`. It overshoots by a few percent, or by one
+    /// round trip to the device. On the CPU, it keeps one core busy.
+    ///
+    /// ```
+    /// use std::time::{Duration, Instant};
+    ///
+    /// let (engine, time) = (gpuslice::Engine::new()?, Duration::from_millis(20));
+    /// let start = Instant::now();
+    /// engine.burn(time).run()?;
+    /// assert!(start.elapsed() >= time / 2);
+    /// # Ok::<(), gpuslice::Error>(())
+    /// ```
     pub fn burn(&self, time: Duration) -> Burn {
         Burn { engine: self.clone(), time }
     }
 }
 
 impl Burn {
-    /// Waits for it to end.
+    /// Runs the job, and blocks until it ends.
     pub fn run(self) -> Result<()> {
         self.engine.run(self.operation(), NoOutput::default(), None)
     }

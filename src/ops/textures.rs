@@ -8,14 +8,27 @@ use crate::util::zeroed;
 use crate::{Data, Engine, Result, Texture, TextureDescriptor};
 
 impl Engine {
-    /// A new texture of zeros on the device.
+    /// Creates a texture of zeros on the device.
+    ///
+    /// ```
+    /// use gpuslice::{Engine, TextureDescriptor, TextureFormat};
+    ///
+    /// let engine = Engine::new()?;
+    /// let texture = engine.create_texture(TextureDescriptor::d2(TextureFormat::R32Uint, 2, 1))?;
+    /// assert_eq!(engine.download_texture::<u32>(&texture)?, [0, 0]);
+    /// engine.write_texture(&texture, &[7_u32, 8])?;
+    /// assert_eq!(engine.download_texture::<u32>(&texture)?, [7, 8]);
+    /// # Ok::<(), gpuslice::Error>(())
+    /// ```
     pub fn create_texture(&self, descriptor: TextureDescriptor) -> Result<Texture> {
         let texture = self.unfilled_texture(descriptor)?;
         self.clear_new(&texture.texels).map(|()| texture)
     }
 
-    /// Copies texels to a new texture on the device. [`TextureDescriptor`] says how they lie on the host. As with
-    /// [`upload`](Self::upload), the host keeps them, unless [`durable_buffers`](Self::durable_buffers) is off.
+    /// Copies texels to a new texture on the device. [`TextureDescriptor`] describes their layout.
+    ///
+    /// As with [`upload`](Self::upload), the engine also keeps them in host memory, unless
+    /// [`durable_buffers`](Self::durable_buffers) is off.
     ///
     /// ```
     /// use gpuslice::{Engine, TextureDescriptor, TextureFormat};
@@ -34,14 +47,15 @@ impl Engine {
         self.write_texture(&texture, texels).map(|()| texture)
     }
 
-    /// Replaces all the texels of a texture.
+    /// Replaces all the texels of a texture. [`create_texture`](Self::create_texture) has an example.
     pub fn write_texture<'a, T: Pod>(&self, texture: &Texture, texels: impl Into<Data<'a, T>>) -> Result<()> {
         let bytes = texels.into().cast::<u8>();
         texture.descriptor().check_texels(bytes.len() as u64, type_name::<T>())?;
         self.write(&texture.texels, bytes)
     }
 
-    /// Copies all the texels of a texture to the host, after any job already started that writes it.
+    /// Copies all the texels of a texture to the host. It first waits for any started job that writes the
+    /// texture. [`create_texture`](Self::create_texture) has an example.
     pub fn download_texture<T: Pod>(&self, texture: &Texture) -> Result<Vec<T>> {
         let len = texture.texels.len().checked_div(size_of::<T>()).unwrap_or(0);
         texture.descriptor().check_texels((len * size_of::<T>()) as u64, type_name::<T>())?;

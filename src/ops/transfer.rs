@@ -207,8 +207,9 @@ fn check_length<T>(buffer: &Buffer<T>, given: usize) -> Result<()> {
 impl Engine {
     /// Copies values to a new buffer on the device.
     ///
-    /// The host keeps the values, to restore the buffer after a loss. Owned or shared ones are kept as they are, and
-    /// borrowed ones are copied. [`durable_buffers`](Self::durable_buffers) turns this off.
+    /// The engine also keeps the values in host memory, to restore the buffer after a lost device. It keeps a
+    /// `Vec` or an `Arc` as it is, and copies a borrowed slice. [`durable_buffers`](Self::durable_buffers)
+    /// turns this off.
     ///
     /// ```
     /// let engine = gpuslice::Engine::new()?;
@@ -222,7 +223,19 @@ impl Engine {
         self.write(&buffer, values).map(|()| buffer)
     }
 
-    /// A new buffer of `len` zeros on the device.
+    /// Creates a buffer of `len` zeros on the device.
+    ///
+    /// ```
+    /// let engine = gpuslice::Engine::new()?;
+    /// let buffer = engine.zeros::<u32>(3)?;
+    /// assert_eq!(engine.download(&buffer)?, [0, 0, 0]);
+    ///
+    /// engine.write(&buffer, &[4, 5, 6])?;
+    /// let mut values = [0; 3];
+    /// engine.download_into(&buffer, &mut values)?;
+    /// assert_eq!(values, [4, 5, 6]);
+    /// # Ok::<(), gpuslice::Error>(())
+    /// ```
     pub fn zeros<T: Pod>(&self, len: usize) -> Result<Buffer<T>> {
         let buffer = self.unfilled(len)?;
         self.clear_new(&buffer).map(|()| buffer)
@@ -236,7 +249,7 @@ impl Engine {
         Ok(())
     }
 
-    /// Replaces all the contents of a buffer.
+    /// Replaces all the contents of a buffer. [`zeros`](Self::zeros) has an example.
     pub fn write<'a, T: Pod>(&self, buffer: &Buffer<T>, values: impl Into<Data<'a, T>>) -> Result<()> {
         let values = values.into();
         check_length(buffer, values.len())?;
@@ -263,13 +276,15 @@ impl Engine {
         })
     }
 
-    /// Copies a buffer to the host, after any job already started that writes it.
+    /// Copies a buffer to the host. It first waits for any started job that writes the buffer.
+    /// [`zeros`](Self::zeros) has an example.
     pub fn download<T: Pod>(&self, buffer: &Buffer<T>) -> Result<Vec<T>> {
         let mut values = zeroed(buffer.len())?;
         self.download_into(buffer, &mut values).map(|()| values)
     }
 
-    /// The same into the caller's memory, which spares a large download the cost of fresh pages.
+    /// Like [`download`](Self::download), but into your own memory. For a large buffer, reusing memory is
+    /// faster than allocating it. [`zeros`](Self::zeros) has an example.
     pub fn download_into<T: Pod>(&self, buffer: &Buffer<T>, values: &mut [T]) -> Result<()> {
         let (room, len) = (values.len(), buffer.len());
         if room != len {
@@ -295,7 +310,8 @@ impl Engine {
         self.spawn(Transfer::write_static(&buffer, values), Uploaded(Some(buffer)), None)
     }
 
-    /// Starts [`write`](Self::write) in the background. A job that is started after this call sees the new contents.
+    /// Starts [`write`](Self::write) in the background. A job that is started after this call sees the new
+    /// contents. [`spawn_upload`](Self::spawn_upload) has an example.
     pub fn spawn_write<T: Pod>(
         &self,
         buffer: &Buffer<T>,
@@ -306,7 +322,8 @@ impl Engine {
         self.spawn(Transfer::write_static(buffer, values), NoOutput::default(), None)
     }
 
-    /// Starts [`download`](Self::download) in the background. It gives the contents that the jobs started before this call leave.
+    /// Starts [`download`](Self::download) in the background. The result includes the writes of all jobs that
+    /// were started before this call. [`spawn_upload`](Self::spawn_upload) has an example.
     pub fn spawn_download<T: Pod + Send>(&self, buffer: &Buffer<T>) -> Result<Job<Vec<T>>> {
         self.spawn(
             Transfer::new(buffer, Direction::Read),

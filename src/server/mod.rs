@@ -50,12 +50,13 @@ impl ServerBuilder {
         Self { socket: Some(path.as_ref().into()), ..self }
     }
 
-    /// The most memory that one client may hold. The default is a quarter of the engine's limit.
+    /// The most memory that one client may use. The default is a quarter of the engine's limit.
     pub fn client_memory(self, bytes: u64) -> Self {
         Self { client_memory: Some(bytes), ..self }
     }
 
-    /// Starts to serve, in the background. A socket that a dead server left is cleared, and a live one refused.
+    /// Starts the server in the background. A stale socket from a server that has exited is removed. It is an
+    /// error if another server is listening there.
     pub fn start(self, engine: &Engine) -> Result<Server> {
         let path = self.socket.unwrap_or_else(Server::default_socket);
         let share =
@@ -84,8 +85,10 @@ impl ServerBuilder {
     }
 }
 
-/// Lends an engine to this user's other processes, which reach it with [`Engine::connect`] or in any language.
-/// Dropping it cancels their jobs, tells them so, and removes the socket.
+/// Shares an engine with the same user's other processes. They use it through [`Engine::connect`], or through
+/// the socket protocol from any language.
+///
+/// Dropping the server cancels their jobs, notifies them, and removes the socket.
 ///
 /// ```
 /// # #[cfg(unix)] {
@@ -114,8 +117,8 @@ impl Server {
         ServerBuilder::default()
     }
 
-    /// This user's own: `gpuslice-UID.sock` in `$XDG_RUNTIME_DIR` or else the temporary folder, and on Windows
-    /// `\\.\pipe\gpuslice-USERNAME`.
+    /// The current user's default socket: `gpuslice-UID.sock` in `$XDG_RUNTIME_DIR` or else the temporary
+    /// folder, and on Windows `\\.\pipe\gpuslice-USERNAME`.
     pub fn default_socket() -> PathBuf {
         socket::default_path()
     }
@@ -125,7 +128,8 @@ impl Server {
         &self.path
     }
 
-    /// The devices, clients and jobs of the server at `socket`, as the JSON of the protocol's `status`.
+    /// Asks the server at `socket` for its devices, clients and jobs. Returns the JSON of the protocol's
+    /// `status` reply.
     pub fn status(socket: impl AsRef<Path>) -> Result<String> {
         crate::client::Client::connect(socket.as_ref())?.status().map(|status| status.to_string())
     }

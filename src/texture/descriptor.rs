@@ -6,7 +6,7 @@ use std::ops::Range;
 use super::format::{Encoding, TextureFormat};
 use crate::{Error, Result};
 
-/// Whether a texture is a line, a picture or a volume. An array and a cube are pictures with layers.
+/// Whether a texture is 1D, 2D or 3D. Arrays and cubes are 2D textures with layers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[cfg_attr(feature = "server", derive(serde::Serialize, serde::Deserialize), serde(rename_all = "lowercase"))]
 #[allow(missing_docs, reason = "the names say it all")]
@@ -21,8 +21,8 @@ pub enum TextureDimension {
 
 /// The shape and the format of a texture.
 ///
-/// On the host its texels lie row after row, with no padding. Layers, depth slices or samples follow each other, and
-/// then comes the next mip level.
+/// In host memory, texels are stored row after row, with no padding. All the layers, depth slices or samples
+/// of one mip level come one after another, followed by the next mip level.
 ///
 /// ```
 /// use gpuslice::{TextureDescriptor, TextureFormat};
@@ -37,7 +37,7 @@ pub enum TextureDimension {
 pub struct TextureDescriptor {
     /// The format of its texels.
     pub format: TextureFormat,
-    /// Whether it is a line, a picture or a volume.
+    /// Whether it is 1D, 2D or 3D.
     pub dimension: TextureDimension,
     /// Its width, its height, and its depth or its layers.
     pub size: [u32; 3],
@@ -69,12 +69,12 @@ impl Subresources {
 }
 
 impl TextureDescriptor {
-    /// A line of texels.
+    /// A 1D texture.
     pub fn d1(format: TextureFormat, width: u32) -> Self {
         Self { dimension: TextureDimension::D1, ..Self::d2(format, width, 1) }
     }
 
-    /// A picture.
+    /// A 2D texture.
     pub fn d2(format: TextureFormat, width: u32, height: u32) -> Self {
         Self {
             format,
@@ -85,12 +85,12 @@ impl TextureDescriptor {
         }
     }
 
-    /// A volume.
+    /// A 3D texture.
     pub fn d3(format: TextureFormat, width: u32, height: u32, depth: u32) -> Self {
         Self { dimension: TextureDimension::D3, ..Self::d2(format, width, height).layers(depth) }
     }
 
-    /// Makes a picture an array. A cube has six layers.
+    /// Makes a 2D texture an array of `count` layers. A cube has six.
     pub fn layers(self, count: u32) -> Self {
         Self { size: [self.size[0], self.size[1], count], ..self }
     }
@@ -100,7 +100,7 @@ impl TextureDescriptor {
         Self { mip_level_count, ..self }
     }
 
-    /// Makes a picture multisampled.
+    /// Makes a 2D texture multisampled.
     pub fn samples(self, sample_count: u32) -> Self {
         Self { sample_count, ..self }
     }

@@ -142,7 +142,8 @@ impl TextureFormat {
         }
     }
 
-    /// Whether its integers stand for fractions, from 0 or from -1 to 1.
+    /// Whether it is a `unorm` or `snorm` format, whose integers stand for fractions from 0 to 1 or from -1
+    /// to 1.
     pub fn is_normalized(self) -> bool {
         matches!(self.encoding(), Encoding::Unorm | Encoding::Snorm) || self == Self::Depth16Unorm
     }

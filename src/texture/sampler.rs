@@ -11,12 +11,12 @@ use crate::{Error, Result};
 )]
 #[non_exhaustive]
 pub enum AddressMode {
-    /// The texel at the edge.
+    /// Repeats the texel at the edge.
     #[default]
     ClampToEdge,
-    /// The texture again.
+    /// Tiles the texture.
     Repeat,
-    /// Its mirror image.
+    /// Tiles the texture, and mirrors every other tile.
     MirrorRepeat,
 }
 
@@ -28,10 +28,10 @@ pub enum AddressMode {
     serde(rename_all = "snake_case")
 )]
 pub enum FilterMode {
-    /// It takes the nearest.
+    /// Takes the nearest texel or mip level.
     #[default]
     Nearest,
-    /// It interpolates.
+    /// Interpolates linearly.
     Linear,
 }
 
@@ -81,11 +81,11 @@ pub struct SamplerDescriptor {
     pub mipmap_filter: FilterMode,
     /// The lowest level of detail that it uses.
     pub lod_min_clamp: f32,
-    /// The highest.
+    /// The highest level of detail that it uses.
     pub lod_max_clamp: f32,
-    /// Set for a `sampler_comparison`.
+    /// The comparison function of a `sampler_comparison`, or `None` for an ordinary sampler.
     pub compare: Option<CompareFunction>,
-    /// Above 1, all three filters must be linear.
+    /// The maximum anisotropy. If it is above 1, all three filters must be linear.
     pub anisotropy_clamp: u16,
 }
 
@@ -96,7 +96,7 @@ impl Default for SamplerDescriptor {
 }
 
 impl SamplerDescriptor {
-    /// A sampler with the same filter for all three, which clamps to the edge.
+    /// A sampler that uses `filter` for magnification, minification and mip levels, and clamps to the edge.
     pub fn new(filter: FilterMode) -> Self {
         Self {
             address_modes: Default::default(),
@@ -110,7 +110,7 @@ impl SamplerDescriptor {
         }
     }
 
-    /// The same mode along all axes.
+    /// Sets the address mode of all three axes.
     pub fn address_mode(self, mode: AddressMode) -> Self {
         Self { address_modes: [mode; 3], ..self }
     }

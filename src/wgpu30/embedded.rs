@@ -16,7 +16,8 @@ use crate::{DeviceInfo, Engine, EngineBuilder, Error, Result};
 pub struct AppDevice(Lent);
 
 impl AppDevice {
-    /// They must belong together. The engine uses whichever optional features the device was opened with.
+    /// The device and the queue must come from `adapter`, and the adapter from `instance`. The engine uses
+    /// whichever optional features the device was opened with.
     pub fn new(
         instance: &wgpu::Instance,
         adapter: &wgpu::Adapter,
@@ -27,7 +28,30 @@ impl AppDevice {
     }
 }
 
-/// An [`Engine`] on an application's device, and what only that application may do with it.
+/// An [`Engine`] that runs on your own wgpu device, with methods that let its jobs use your buffers,
+/// textures, samplers and bind groups.
+///
+/// The [module's example](crate::wgpu30) paces the engine with a render loop. In this one it runs by itself:
+///
+/// ```
+/// use gpuslice::Engine;
+/// use gpuslice::wgpu30::{AppDevice, Embedded, wgpu};
+///
+/// let instance = wgpu::Instance::default();
+/// let adapter = pollster::block_on(instance.request_adapter(&Default::default()))?;
+/// let (device, queue) = pollster::block_on(adapter.request_device(&Default::default()))?;
+/// let gpu = Embedded::new(Engine::builder(), AppDevice::new(&instance, &adapter, &device, &queue))?;
+///
+/// let own = device.create_buffer(&wgpu::BufferDescriptor {
+///     label: None,
+///     size: 16,
+///     usage: Embedded::USAGE,
+///     mapped_at_creation: false,
+/// });
+/// queue.write_buffer(&own, 0, bytemuck::cast_slice(&[1_u32, 2, 3, 4]));
+/// assert_eq!(gpu.engine().sum(&gpu.buffer::<u32>(&own)?).run()?, 10);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Debug)]
 pub struct Embedded {
     engine: Engine,
@@ -41,21 +65,23 @@ pub struct Embedded {
 }
 
 impl Embedded {
-    /// What a buffer must allow, for [`buffer`](Self::buffer). It can do without `UNIFORM` if no kernel takes it as one.
+    /// The usages that [`buffer`](Self::buffer) requires. `UNIFORM` may be left out if no kernel binds the
+    /// buffer as a uniform.
     pub const USAGE: wgpu::BufferUsages = wgpu::BufferUsages::STORAGE
         .union(wgpu::BufferUsages::UNIFORM)
         .union(wgpu::BufferUsages::COPY_SRC)
         .union(wgpu::BufferUsages::COPY_DST);
 
-    /// An engine that submits whenever it has work, from a thread of its own. `settings` cannot choose the device.
+    /// Creates an engine that submits from its own thread whenever it has work. The device choice in
+    /// `settings` has no effect.
     pub fn new(settings: EngineBuilder, device: AppDevice) -> Result<Self> {
         Self::open(settings, device, false)
     }
 
-    /// An engine that submits only during [`frame`](Self::frame).
+    /// Creates an engine that submits only during [`frame`](Self::frame).
     ///
-    /// A call that blocks still returns. On the thread that calls `frame`, it drives the engine itself. On
-    /// another, it does so if no frame has come for 0.1 s.
+    /// Blocking calls such as `run` and `wait` do not deadlock. On the thread that calls `frame`, they submit
+    /// the work themselves. On another thread, they do so if `frame` has not been called for 0.1 s.
     pub fn paced(settings: EngineBuilder, device: AppDevice) -> Result<Self> {
         Self::open(settings, device, true)
     }
@@ -104,8 +130,10 @@ impl Embedded {
         Ok(resident)
     }
 
-    /// Hands over a new device after the old one was lost. Jobs that did not use the application's buffers go
-    /// on; they wait up to 10 s for this. It must have the features and limits of the first.
+    /// Gives the engine a new device after the old one was lost. It must have the features and limits of the
+    /// first.
+    ///
+    /// Jobs wait up to 10 s for this call, and then continue, unless they used your own wgpu resources.
     pub fn replace_device(&self, AppDevice(lent): AppDevice) -> Result<()> {
         let (old, new): (_, DeviceInfo) = (self.engine.device(), lent.describe()?);
         if old.limits != new.limits

@@ -1,9 +1,9 @@
-//! An engine on the application's own wgpu 30 device.
+//! Runs an engine on a wgpu 30 device that your application has opened.
 //!
-//! The device's lost callback and error handler stay the application's, the engine never waits in `poll`,
-//! and WebGPU's default limits are enough. Jobs use the application's [buffers](Embedded::buffer),
-//! [textures](Embedded::texture), [samplers](Embedded::sampler) and [bind groups](Embedded::bind_group) in place.
-//! [`kernel_from_module`] takes a naga module.
+//! The engine leaves your device-lost callback and error handler in place, never blocks in `Device::poll`, and
+//! needs only WebGPU's default limits. Jobs can use your [buffers](Embedded::buffer),
+//! [textures](Embedded::texture), [samplers](Embedded::sampler) and [bind groups](Embedded::bind_group) without
+//! a copy. [`kernel_from_module`] makes a kernel from a naga module.
 //!
 //! ```
 //! use std::time::Duration;

@@ -3,8 +3,10 @@
 use crate::kernel::{Source, Text};
 use crate::{Kernel, Result};
 
-/// A kernel from a naga module, which any front end or composer may have made. If `source` is the text that its spans
-/// point into, errors quote that. A variable without a name goes by its `GROUP:BINDING`.
+/// Creates a kernel from a naga module, which any front end or composer may have made.
+///
+/// Errors quote `source`, which should be the text that the module's spans point into. Refer to an unnamed
+/// variable by its `GROUP:BINDING`.
 ///
 /// ```
 /// use gpuslice::wgpu30::{kernel_from_module, naga};

@@ -16,16 +16,17 @@ const SIZE_MULTIPLE: u64 = 16;
 
 const MAX_LAYOUTS: usize = 256;
 
-/// One of the application's bind groups with its layout, for [`Stage::bind_group`].
+/// One of your own bind groups with its layout, for [`Stage::bind_group`].
 #[derive(Clone, Debug)]
 pub struct BindGroup([Arc<Resident>; 2]);
 
 impl Embedded {
-    /// One of the application's buffers as a [`Buffer`] of `T`, without a copy. It must allow
+    /// Wraps your own buffer as a [`Buffer`] of `T`, without a copy. It must have the usages in
     /// [`USAGE`](Self::USAGE), and its size must be a multiple of 16.
     ///
-    /// The host keeps nothing of it. So a job that writes it fails if the device is lost or a slice fails its
-    /// proof, and after a loss, so does any job that uses it.
+    /// The engine keeps no copy of it in host memory, and so cannot restore it. A job that writes it fails if
+    /// the device is lost or a slice does not run completely. After a lost device, so does any job that uses
+    /// it.
     pub fn buffer<T: Pod>(&self, buffer: &wgpu::Buffer) -> Result<Buffer<T>> {
         let (bytes, missing) = (buffer.size(), Self::USAGE - wgpu::BufferUsages::UNIFORM - buffer.usage());
         if !missing.is_empty() {
@@ -48,8 +49,8 @@ impl Embedded {
         Ok(Buffer::new(resident, bytes as usize / size_of::<T>()))
     }
 
-    /// One of the application's textures as a [`Texture`], without a copy. It needs only the usages that its jobs make
-    /// use of. As with a [`buffer`](Self::buffer), the host keeps nothing of it.
+    /// Wraps your own texture as a [`Texture`], without a copy. It needs only the usages that its jobs
+    /// require. As with a [`buffer`](Self::buffer), the engine cannot restore it.
     pub fn texture(&self, texture: &wgpu::Texture) -> Result<Texture> {
         let (own, descriptor) = gpu::Texture::lent(texture)?;
         let is_plain = texture.sample_count() == 1 && texture.format().has_color_aspect();
@@ -61,24 +62,27 @@ impl Embedded {
         Ok(Texture::new(resident, descriptor))
     }
 
-    /// The same, but stages bind this very view. Transfers and snapshots are still of its whole texture.
+    /// Like [`texture`](Self::texture), but stages bind exactly this view. Transfers and snapshots still
+    /// cover the whole texture.
     pub fn texture_view(&self, view: &wgpu::TextureView) -> Result<Texture> {
         let mut texture = self.texture(view.texture())?;
         texture.view = Some(self.wrap(Object::View(view.clone()), |_| ())?);
         Ok(texture)
     }
 
-    /// One of the application's samplers, for [`Chain::sampler`](crate::Chain::sampler).
+    /// Wraps your own sampler, for [`Chain::sampler`](crate::Chain::sampler).
     pub fn sampler(&self, sampler: &wgpu::Sampler) -> Result<Sampler> {
         Ok(Sampler(SamplerSource::Lent(self.wrap(Object::Sampler(sampler.clone()), |_| ())?)))
     }
 
-    /// One of the application's bind groups, for [`Stage::bind_group`]. Its `layout` must come from
-    /// `create_bind_group_layout`, as wgpu lets no other pipeline use one that it has derived.
+    /// Wraps your own bind group, for [`Stage::bind_group`]. Its `layout` must come from
+    /// `create_bind_group_layout`, because wgpu does not let another pipeline use one from
+    /// `get_bind_group_layout`.
     ///
-    /// Slicing, the proof, bounds checks and long loops work as always. But the engine cannot see what is in the group,
-    /// so that has no snapshots, and a job that writes it fails if the device is lost or a slice fails its proof. Such jobs
-    /// run one after another with all others that use any object of the application's.
+    /// Slicing, the check that each slice ran, bounds checks and long loops work as usual. But the engine
+    /// cannot see the resources in the group, so it takes no snapshots of them. A job that writes them fails
+    /// if the device is lost or a slice does not run completely. A job with such a group never runs at the
+    /// same time as another job that uses any of your own wgpu resources.
     pub fn bind_group(&self, layout: &wgpu::BindGroupLayout, group: &wgpu::BindGroup) -> Result<BindGroup> {
         let layout = self.wrap(Object::Layout(layout.clone()), |_| ())?;
         let mut recent = lock(&self.layouts);
@@ -91,8 +95,8 @@ impl Embedded {
 }
 
 impl Stage {
-    /// Sets one of the application's own bind groups, as `ComputePass::set_bind_group` does. If it is group 0, the
-    /// kernel must leave one of the device's groups unused.
+    /// Sets one of your own bind groups, as `ComputePass::set_bind_group` does. If `index` is 0, the kernel
+    /// must leave one of the device's bind group slots unused.
     pub fn bind_group(self, index: u32, group: &BindGroup, dynamic_offsets: &[u32]) -> Self {
         self.with_app_group(index, group.0.clone(), dynamic_offsets)
     }

@@ -73,7 +73,10 @@ impl Format {
     }
 }
 
-/// Reads integers of 8 to 32 bits, or floats, under a plain or an extensible header, from WAV or RF64.
+/// Reads a WAV or RF64 file as `f32` samples. The file may hold integers of 8 to 32 bits or floats, under a
+/// plain or an extensible header.
+///
+/// [`WavWriter`](crate::formats::WavWriter) has an example.
 #[derive(Debug)]
 pub struct WavReader {
     file: BufReader<File>,
@@ -86,7 +89,7 @@ pub struct WavReader {
 }
 
 impl WavReader {
-    /// Reads the header.
+    /// Opens a file and reads its header.
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
         with_file(path.as_ref(), |mut file, size| {
             let (format, claimed) = find_samples(&mut file)?;
@@ -97,23 +100,23 @@ impl WavReader {
         })
     }
 
-    /// The frames a second.
+    /// The sample rate, in Hz.
     pub fn rate(&self) -> u32 {
         self.format.rate
     }
 
-    /// The samples in a frame.
+    /// The number of channels. A frame is one sample of each.
     pub fn channels(&self) -> usize {
         self.format.channels
     }
 
-    /// The frames in the whole file.
+    /// The number of frames in the whole file.
     pub fn frames(&self) -> usize {
         self.frames
     }
 
-    /// The next `frames`, or those that are left. A sample that is not finite is refused, as it would spoil all
-    /// that a filter makes after it.
+    /// Reads the next `frames` frames, or as many as are left, with the channels interleaved. A sample that
+    /// is not finite is an error, because it would spoil all of a filter's later output.
     pub fn read(&mut self, frames: usize) -> Result<Vec<f32>> {
         let (format, frames) = (self.format, frames.min(self.frames - self.place));
         let mut bytes = crate::util::zeroed(frames * format.channels * format.sample_bytes)?;

@@ -14,10 +14,10 @@ use super::outputs::ChainOutput;
 use super::{BufferPart, Outputs, Stage, Twin, identity};
 use crate::{Checkpoint, Data, Engine, Job, Result, Value};
 
-/// Stages that run in order on named buffers, which stay on the device in between.
+/// A sequence of [`Stage`]s that run on named buffers. The buffers stay on the device between the stages.
 ///
-/// A stage's variables are bound to the buffers, textures and samplers that have their WGSL names, or their
-/// `GROUP:BINDING`, such as `0:1`. Every name, size and type is checked before anything runs.
+/// Each variable of a kernel is bound to the buffer, texture or sampler that has its WGSL name, or that is
+/// named after its `GROUP:BINDING`, such as `0:1`. Every name, size and type is checked before anything runs.
 ///
 /// ```
 /// use gpuslice::{Engine, Kernel};
@@ -43,30 +43,32 @@ pub struct Chain<'a> {
 }
 
 impl Engine {
-    /// Starts a chain with no buffers and no stages.
+    /// Creates a chain with no buffers and no stages, to run your own kernels. [`Chain`] has an example.
     pub fn chain<'a>(&self) -> Chain<'a> {
         Chain { engine: self.clone(), definition: Definition::default() }
     }
 }
 
 impl<'a> Chain<'a> {
-    /// A buffer that starts as `data`, and is not returned. Stages change a [`Buffer`](crate::Buffer) in
-    /// place, and only a copy of data on the host.
+    /// Adds a buffer that starts as `data`, and is not returned in the [`Outputs`].
+    ///
+    /// If `data` is a [`Buffer`](crate::Buffer), stages change it in place. If it is on the host, they work
+    /// on a copy.
     pub fn input<T: Pod + Send + Sync>(self, name: &str, data: impl Into<Data<'a, T>>) -> Self {
         self.with(NamedBuffer::holding(name, data.into(), false))
     }
 
-    /// A buffer that starts as `data`, and is returned.
+    /// Adds a buffer that starts as `data`, and is returned in the [`Outputs`].
     pub fn in_out<T: Pod + Send + Sync>(self, name: &str, data: impl Into<Data<'a, T>>) -> Self {
         self.with(NamedBuffer::holding(name, data.into(), true))
     }
 
-    /// A buffer that starts as `len` zeros, and is returned.
+    /// Adds a buffer that starts as `len` zeros, and is returned in the [`Outputs`].
     pub fn output<T: Pod + Send + Sync>(self, name: &str, len: usize) -> Self {
         self.with(NamedBuffer::zeros::<T>(name, len, true))
     }
 
-    /// A buffer that starts as `len` zeros, and is not returned.
+    /// Adds a buffer that starts as `len` zeros, and is not returned in the [`Outputs`].
     pub fn scratch<T: Pod + Send + Sync>(self, name: &str, len: usize) -> Self {
         self.with(NamedBuffer::zeros::<T>(name, len, false))
     }
@@ -91,16 +93,18 @@ impl<'a> Chain<'a> {
         self.repeat(1, [stage])
     }
 
-    /// Adds stages that run in turn, `rounds` times over. A kernel can read the number of the round, from 0, as the `u32`
-    /// `round_index`, which it does not declare.
+    /// Adds stages that run in order, `rounds` times over. A kernel can read the number of the current round,
+    /// from 0, as the `u32` `round_index`, without declaring it.
     pub fn repeat(mut self, rounds: u64, stages: impl IntoIterator<Item = Stage>) -> Self {
         self.definition.sections.push(Section { stages: stages.into_iter().collect(), rounds, until: None });
         self
     }
 
-    /// Adds stages that run in turn until `stop` says so, or for `most_rounds`. After each round, `stop`
-    /// is given `buffer`, which may hold up to 64 KiB. The GPU waits for the answer, so put enough work in
-    /// a round. After a recovery, `stop` is asked again about the rounds that are done again.
+    /// Repeats stages until `stop` returns true, for at most `most_rounds` rounds.
+    ///
+    /// After each round, `stop` is called with the contents of `buffer`, which may be up to 64 KiB. The GPU
+    /// waits for the answer, so put enough work in a round. If a recovery from a lost device reruns some
+    /// rounds, `stop` is called again for them.
     pub fn repeat_until<T: Pod + Send + Sync>(
         mut self,
         most_rounds: u64,
@@ -123,39 +127,65 @@ impl<'a> Chain<'a> {
         self
     }
 
-    /// Delivers a [`BufferPart`] of each of these buffers about `every` so often, all as they stood between
-    /// the same two slices. An unread snapshot is replaced by the next.
+    /// Delivers a copy of each of these buffers as a partial result, a [`BufferPart`], at intervals of about
+    /// `every`.
+    ///
+    /// The buffers are all read at the same point, between two slices. A snapshot that you have not read is
+    /// replaced by the next.
     pub fn snapshots(mut self, every: Duration, buffers: &[&str]) -> Self {
         self.definition.snapshots = Some((every, buffers.iter().map(|&name| name.into()).collect()));
         self
     }
 
-    /// Saves the chain's state in a folder, and resumes from what that holds. A test for stopping is not a part of what the
-    /// job is known by.
+    /// Saves the chain's progress in a folder, and resumes from it if the folder already has a checkpoint.
     ///
-    /// What each [`Buffer`](crate::Buffer) holds at the start is, so `run` and `spawn` first download those. To resume, give the chain
-    /// buffers with those same contents. A built-in stage that was cut short runs again from its start.
+    /// The initial contents of each [`Buffer`](crate::Buffer) help to identify the job, so `run` and `spawn`
+    /// download them first. To resume, give the chain buffers with the same initial contents. The `stop`
+    /// closure of [`repeat_until`](Self::repeat_until) does not identify the job. A built-in stage that was
+    /// interrupted runs again from its start.
     pub fn checkpoint(mut self, checkpoint: impl Into<Checkpoint>) -> Self {
         self.definition.checkpoint = Some(checkpoint.into());
         self
     }
 
-    /// Gives the chain a CPU twin: a function that computes all its outputs from its inputs, on the host.
-    /// An engine with [`DeviceChoice::Cpu`](crate::DeviceChoice::Cpu) then runs that, and one with
-    /// [`DeviceChoice::All`](crate::DeviceChoice::All) may. It runs on one thread, in one piece.
+    /// Gives the chain a CPU version, its "twin": a function that computes all the outputs from the inputs,
+    /// on the host.
+    ///
+    /// An engine with [`DeviceChoice::Cpu`](crate::DeviceChoice::Cpu) calls it in place of the kernels, and
+    /// one with [`DeviceChoice::All`](crate::DeviceChoice::All) may. It runs on one thread, and is not
+    /// sliced.
+    ///
+    /// ```
+    /// use gpuslice::{DeviceChoice, Engine, Kernel};
+    ///
+    /// let kernel = Kernel::new("double.wgsl", "
+    ///     @group(0) @binding(0) var<storage, read_write> x: array<u32>;
+    ///     @compute @workgroup_size(64)
+    ///     fn main(@builtin(global_invocation_id) id: vec3u) { x[id.x] *= 2; }
+    /// ")?;
+    /// # #[cfg(feature = "cpu")] {
+    /// let engine = Engine::builder().device(DeviceChoice::Cpu).build()?;
+    /// let chain = engine.chain().in_out("x", &[1_u32, 2]).stage(kernel.count([2])).twin(|buffers| {
+    ///     buffers.output::<u32>("x")?.iter_mut().for_each(|x| *x *= 2);
+    ///     Ok(())
+    /// });
+    /// assert_eq!(chain.run()?.take::<u32>("x")?, [2, 4]);
+    /// # }
+    /// # Ok::<(), gpuslice::Error>(())
+    /// ```
     pub fn twin(mut self, twin: impl FnMut(&mut Twin) -> Result<()> + Send + 'a) -> Self {
         self.definition.twin = Some(Box::new(twin));
         self
     }
 
-    /// Checks the chain and compiles its kernels, so that no chain with the same kernels and overrides waits
-    /// for them.
+    /// Checks the chain and compiles its kernels without running it. A later chain with the same kernels and
+    /// overrides then does not wait for the compiler.
     pub fn prepare(self) -> Result<()> {
         let output = self.output_for_job();
         self.engine.prepare(ChainOperation::new(self.definition), output)
     }
 
-    /// Waits for the outputs.
+    /// Runs the chain, and blocks until the outputs are ready.
     pub fn run(mut self) -> Result<Outputs> {
         self.definition.snapshots = None;
         let (output, checkpoint) = (self.output_for_job(), self.checkpoint_for_job()?);

@@ -21,7 +21,8 @@ impl Spmv<'static> {
 impl Nearest<'static> {
     /// The search as a stage of a chain, with the results of [`run_on_device`](Self::run_on_device).
     ///
-    /// If descriptors in a buffer have a value that is refused, the chain fails when it reaches its end.
+    /// If descriptors in a buffer have an invalid value, such as a NaN, the chain fails when it reaches its
+    /// end.
     pub fn stage(self, indices: &Buffer<u32>, distances: &Buffer<f32>) -> Stage {
         Stage::built_in(self.for_buffers(indices, distances).map(BuiltIn::Nearest))
     }

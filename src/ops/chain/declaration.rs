@@ -12,15 +12,15 @@ use crate::{Result, TextureDimension, TextureFormat};
 pub struct Declaration {
     /// The WGSL type of its scalars, such as `f32`, unless it holds structs.
     pub scalar: Option<String>,
-    /// Whether its scalars are in threes, as in a `vec3`, each with the room of four.
+    /// Whether it is made of groups of three scalars that are padded to four, as `vec3`s are.
     pub in_threes: bool,
-    /// The scalars in each of its vectors, if it is made of vectors.
+    /// The number of components in each vector, if it is made of vectors.
     pub vector_width: Option<usize>,
     /// Its size, unless it has a runtime-sized array.
     pub fixed_bytes: Option<u64>,
     /// Whether the kernel can write it.
     pub writable: bool,
-    /// Set if it is a texture.
+    /// The texture's type, if the variable is a texture.
     pub texture: Option<TextureDeclaration>,
     /// Whether it is a sampler.
     pub is_sampler: bool,
@@ -30,7 +30,7 @@ pub struct Declaration {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct TextureDeclaration {
-    /// That of the textures which it can be given.
+    /// The dimension of the textures that can be bound to it.
     pub dimension: TextureDimension,
     /// Whether it has layers, as an array and a cube do.
     pub has_layers: bool,
@@ -43,8 +43,10 @@ pub struct TextureDeclaration {
 }
 
 impl Kernel {
-    /// How it declares a variable, which may also be named by its `GROUP:BINDING`. The error for an unknown name
-    /// lists those that there are. Of several variables with one `GROUP:BINDING`, a writable one counts.
+    /// Describes how the kernel declares a variable, which is given by its name or its `GROUP:BINDING`.
+    ///
+    /// If several variables share a `GROUP:BINDING`, a writable one is preferred. The error for an unknown
+    /// name lists the kernel's variables.
     pub fn declaration(&self, variable: &str) -> Result<Declaration> {
         let source = self.source();
         let is_meant = |own: &&HandleVariable| {

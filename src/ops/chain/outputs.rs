@@ -24,7 +24,7 @@ pub struct Outputs {
 }
 
 impl Outputs {
-    /// Takes out one buffer, as the type that it was given as.
+    /// Removes one buffer and returns its values. `T` must be the type with which it was added to the chain.
     pub fn take<T: Pod>(&mut self, name: &str) -> Result<Vec<T>> {
         let Some(at) = self.buffers.iter().position(|(own, ..)| own == name) else {
             let names = list(self.buffers.iter().map(|(name, ..)| name));
@@ -46,8 +46,8 @@ impl Outputs {
             .map(|(name, element, store)| (name, element, super::buffers::StoreBytes(store.into())))
     }
 
-    /// The rounds after which the last [`repeat_until`](crate::Chain::repeat_until) said stop, or `None`
-    /// if it used them all up without.
+    /// The number of rounds after which the last [`repeat_until`](crate::Chain::repeat_until) was stopped by
+    /// its closure, or `None` if it reached `most_rounds` without being stopped.
     pub fn stopped_after(&self) -> Option<u64> {
         self.stopped_after
     }
@@ -59,17 +59,18 @@ impl fmt::Debug for Outputs {
     }
 }
 
-/// Some of a buffer, from a chain that is still running: a snapshot of all of it, or rows that are final.
+/// A partial result of a running chain: either a [snapshot](crate::Chain::snapshots) of a whole buffer, or
+/// some [final rows](crate::Stage::final_rows) of it.
 #[derive(Clone, PartialEq)]
 #[non_exhaustive]
 pub struct BufferPart {
     /// The buffer's name.
     pub name: String,
-    /// Which of its elements these are.
+    /// The range of the buffer's elements that this part holds.
     pub range: Range<usize>,
-    /// Whether they will not change again.
+    /// True if these elements will not change again.
     pub is_final: bool,
-    /// The share of the job that was done when they were read.
+    /// The fraction of the job that was done when the elements were read.
     pub fraction: f64,
     bytes: Vec<u8>,
 }

@@ -8,7 +8,8 @@ use crate::kernel::{Access, HandleVariable, Needs, Unsuspended, Variable};
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Requirements {
-    /// Its `@workgroup_size`. A side is `None` if it is an override, and some override has yet to be set.
+    /// Its `@workgroup_size`. A dimension is `None` if it is given by an override, and some override has yet
+    /// to be set.
     pub workgroup_size: [Option<u32>; 3],
     /// The buffers, textures and samplers that it uses, by group and binding.
     pub bindings: Vec<Binding>,
@@ -16,11 +17,12 @@ pub struct Requirements {
     pub immediates: Option<(String, String)>,
     /// The `wgpu::Features` that the device must have, by name.
     pub features: Vec<&'static str>,
-    /// The loops that may run long, and that cannot always be suspended. A workgroup may have to finish these in one submission.
+    /// The loops that may run long and cannot always be suspended. A workgroup may have to finish such a loop
+    /// in one submission, which can trip the system's watchdog.
     pub unsuspended_loops: Vec<UnsuspendedLoop>,
 }
 
-/// A loop that cannot be suspended.
+/// A loop that the engine cannot interrupt and resume in a later submission.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct UnsuspendedLoop {
@@ -28,7 +30,7 @@ pub struct UnsuspendedLoop {
     pub file: String,
     /// The line in which it starts, from 1.
     pub line: u32,
-    /// Why it cannot.
+    /// Why the loop cannot be suspended.
     pub reason: &'static str,
 }
 
@@ -46,13 +48,15 @@ pub struct Binding {
     pub address_space: &'static str,
     /// Its type, as in WGSL.
     pub type_name: String,
-    /// The size of the smallest buffer that it can be given, or 0 for a handle.
+    /// The size of the smallest buffer that can be bound to it, or 0 for a texture or a sampler.
     pub min_bytes: u64,
 }
 
 impl Kernel {
-    /// Makes all the checks of an entry point that need no device and no data. `None` means the only entry point or, if
-    /// there is none, the `body` of a loop nest.
+    /// Runs all the checks of an entry point that need no device and no data, and returns what it requires.
+    ///
+    /// `None` means the kernel's only entry point or, if it has none, the `body` function for
+    /// [`loops`](Self::loops).
     ///
     /// ```
     /// let kernel = gpuslice::Kernel::new("halve.wgsl", "

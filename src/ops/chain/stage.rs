@@ -7,9 +7,10 @@ use super::grid::Grid;
 use crate::plan::Resident;
 use crate::{OutOfBounds, Result, Value};
 
-/// One link of a [`Chain`](crate::Chain): a [`Kernel`] over a grid, or a built-in operation.
+/// One step of a [`Chain`](crate::Chain): a [`Kernel`] with the size of its dispatch, or a built-in
+/// operation.
 ///
-/// The options here are for kernels. A chain refuses them on a built-in operation.
+/// The methods here are for kernels. A chain fails if they were used on a built-in operation.
 #[derive(Clone, Debug)]
 #[must_use = "a stage runs in a chain"]
 pub struct Stage {
@@ -85,29 +86,33 @@ impl StageOptions {
 }
 
 impl Kernel {
-    /// A stage over 1 to 3 dimensions of workgroups, with no limit of 65,535.
+    /// A stage that dispatches a grid of workgroups in 1 to 3 dimensions, like `dispatch_workgroups` but
+    /// without its limit of 65,535.
     pub fn workgroups(&self, grid: impl AsRef<[usize]>) -> Stage {
         Stage::new(self, Grid::Workgroups(grid.as_ref().into()))
     }
 
-    /// A stage over 1 to 3 dimensions of invocations. Those past the count do not run. If the kernel
-    /// has barriers, the count must be whole workgroups.
+    /// A stage that runs exactly `count` invocations, in 1 to 3 dimensions. The surplus invocations of the
+    /// last workgroups do not run. If the kernel has barriers, the count must be a multiple of the workgroup
+    /// size.
     pub fn count(&self, count: impl AsRef<[usize]>) -> Stage {
         Stage::new(self, Grid::Count(count.as_ref().into()))
     }
 
-    /// A stage of 1 to 4 nested loops, the outermost first, around the kernel's
-    /// `fn body(index: vec4u, count: vec4u)`. The turns run in parallel.
+    /// A stage that calls the kernel's `fn body(index: vec4u, count: vec4u)` as 1 to 4 nested loops would.
+    /// `counts` has the length of each loop, the outermost first. The iterations run in parallel.
     pub fn loops(&self, counts: impl AsRef<[usize]>) -> Stage {
         Stage::new(self, Grid::Loops(counts.as_ref().into()))
     }
 
-    /// A stage whose workgroups are the 1 to 3 `u32`s in a chain's buffer when its turn comes.
+    /// Like [`workgroups`](Self::workgroups), but indirect: the grid is read from one of the chain's buffers,
+    /// of 1 to 3 `u32`s, just before the stage runs.
     pub fn workgroups_from(&self, buffer: &str) -> Stage {
         Stage::new(self, Grid::From { buffer: buffer.into(), invocations: false })
     }
 
-    /// A stage whose count of invocations is the 1 to 3 `u32`s in a chain's buffer when its turn comes.
+    /// Like [`count`](Self::count), but indirect: the count is read from one of the chain's buffers, of 1 to
+    /// 3 `u32`s, just before the stage runs.
     pub fn count_from(&self, buffer: &str) -> Stage {
         Stage::new(self, Grid::From { buffer: buffer.into(), invocations: true })
     }
@@ -122,26 +127,26 @@ impl Stage {
         Self { work: StageWork::BuiltIn(checked.map(Box::new)), options: StageOptions::default() }
     }
 
-    /// The entry point, if the kernel has several.
+    /// Chooses the entry point, if the kernel has several.
     pub fn entry(mut self, name: &str) -> Self {
         self.options.entry = Some(name.into());
         self
     }
 
-    /// Gives a variable one of the chain's buffers, textures or samplers other than the one with its own name. The variable
-    /// may be named by its `GROUP:BINDING`, such as `0:1`.
+    /// Binds a variable to one of the chain's buffers, textures or samplers that has a different name. The
+    /// variable may be given by its `GROUP:BINDING`, such as `0:1`.
     pub fn bind(self, variable: &str, buffer: &str) -> Self {
         self.bind_part(variable, buffer, None)
     }
 
-    /// Gives a variable a range of the bytes of one of the chain's buffers. It must start at a multiple of the device's
-    /// offset alignment, which is at most 256.
+    /// Binds a variable to a byte range of one of the chain's buffers. The range must start at a multiple of
+    /// the device's offset alignment, which is at most 256.
     pub fn bind_range(self, variable: &str, buffer: &str, bytes: impl RangeBounds<u64>) -> Self {
         self.bind_part(variable, buffer, Some(Part::Bytes(ends(bytes))))
     }
 
-    /// Gives a variable a view of some mip levels and layers of one of the chain's textures. Without this it gets all
-    /// of them, or for a storage texture, the first mip level.
+    /// Binds a variable to some mip levels and layers of one of the chain's textures. By default a variable
+    /// gets all of them, except that a storage texture gets only the first mip level.
     pub fn bind_view(
         self,
         variable: &str,
@@ -179,22 +184,27 @@ impl Stage {
         self
     }
 
-    /// Cuts a long inner loop too. Each workgroup runs several times, in order, and reads its part of
-    /// `0..count` from `steps.begin` and `steps.end`. It keeps its state in a buffer in between.
+    /// Splits an inner loop of `count` steps across several dispatches.
+    ///
+    /// Each workgroup then runs several times, on consecutive parts of `0..count`. The kernel reads the
+    /// current part from `steps.begin` and `steps.end`, without declaring `steps`. It must keep its own state
+    /// in a buffer between the parts.
     pub fn steps(mut self, count: usize) -> Self {
         self.options.steps = Some(count);
         self
     }
 
-    /// The most steps in one dispatch. The default is 64 on lavapipe, whose older versions cap an
-    /// invocation at 65,535 loop iterations, and unlimited elsewhere.
+    /// The most [`steps`](Self::steps) in one dispatch. The default is 64 on lavapipe, whose older versions
+    /// limit an invocation to 65,535 loop iterations, and unlimited elsewhere.
     pub fn max_steps(mut self, count: usize) -> Self {
         self.options.max_steps = Some(count);
         self
     }
 
-    /// Starts workgroups in plain order, as a look-back scan needs. The default is a scattered order, in
-    /// which a cheap part of the grid cannot lead to a slice that is too long for a costly one.
+    /// Dispatches workgroups in ascending order, as a look-back scan needs.
+    ///
+    /// By default the order is scattered, so that each slice samples the whole grid. Otherwise a slice whose
+    /// size was measured on fast workgroups could run too long on slow ones.
     pub fn in_order(mut self) -> Self {
         self.options.in_order = true;
         self
@@ -206,10 +216,13 @@ impl Stage {
         self
     }
 
-    /// States that row `i` of an output, `row_len` elements long, is written only at index `i` of the grid's
-    /// outermost dimension: the last of its workgroups or its count, or the first of its loops. Finished
-    /// rows are then delivered as final [`BufferPart`](crate::BufferPart)s. They are read once more at the end, so the
-    /// output is right even if the statement is not. Rows that have changed are then delivered again.
+    /// Declares that row `i` of an output, `row_len` elements long, is written only at index `i` of the
+    /// grid's outermost dimension. That is the last dimension of [`workgroups`](Kernel::workgroups) or
+    /// [`count`](Kernel::count), or the first of [`loops`](Kernel::loops).
+    ///
+    /// Finished rows are then delivered early, as final [`BufferPart`](crate::BufferPart)s. The output is
+    /// right even if the declaration is wrong: the rows are read again at the end, and any that have changed
+    /// are delivered again.
     pub fn final_rows(mut self, buffer: &str, row_len: usize) -> Self {
         self.options.rows = Some((buffer.into(), row_len));
         self

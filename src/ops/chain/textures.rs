@@ -7,7 +7,8 @@ use super::buffers::NamedBuffer;
 use crate::{Data, Sampler, Texture, TextureDescriptor};
 
 impl<'a> Chain<'a> {
-    /// A texture that starts as `texels`, and is not returned. [`TextureDescriptor`] says how they lie on the host.
+    /// Adds a texture that starts as `texels`, and is not returned. [`TextureDescriptor`] describes the
+    /// layout of the texels.
     ///
     /// ```
     /// use gpuslice::{Engine, FilterMode, Kernel, SamplerDescriptor, TextureDescriptor, TextureFormat};
@@ -42,7 +43,7 @@ impl<'a> Chain<'a> {
         self.with_texture(NamedBuffer::holding(name, texels.into(), false), descriptor)
     }
 
-    /// A texture that starts as `texels`, and is returned.
+    /// Adds a texture that starts as `texels`, and is returned.
     pub fn in_out_texture<T: Pod + Send + Sync>(
         self,
         name: &str,
@@ -52,18 +53,19 @@ impl<'a> Chain<'a> {
         self.with_texture(NamedBuffer::holding(name, texels.into(), true), descriptor)
     }
 
-    /// A texture that starts as zeros, and is returned as values of `T`.
+    /// Adds a texture that starts as zeros, and is returned as values of `T`.
     pub fn output_texture<T: Pod + Send + Sync>(self, name: &str, descriptor: TextureDescriptor) -> Self {
         let len = (descriptor.bytes() as usize).checked_div(size_of::<T>()).unwrap_or(0);
         self.with_texture(NamedBuffer::zeros::<T>(name, len, true), descriptor)
     }
 
-    /// A texture that starts as zeros, and is not returned.
+    /// Adds a texture that starts as zeros, and is not returned.
     pub fn scratch_texture(self, name: &str, descriptor: TextureDescriptor) -> Self {
         self.with_texture(NamedBuffer::zeros::<u8>(name, descriptor.bytes() as usize, false), descriptor)
     }
 
-    /// A texture that stays on the device, where stages change it in place. Its snapshots count bytes.
+    /// Adds a texture that is already on the device, which stages change in place. In its
+    /// [snapshots](Self::snapshots), [`BufferPart::range`](crate::BufferPart::range) is in bytes.
     pub fn texture(self, name: &str, texture: &Texture) -> Self {
         let texels = NamedBuffer::holding(name, (&texture.texels).into(), false);
         self.with_texture(NamedBuffer { view: texture.view.clone(), ..texels }, texture.descriptor())
@@ -82,7 +84,8 @@ impl<'a> Chain<'a> {
         self.with_texture(NamedBuffer::holding(name, texels.into(), is_returned), texture.descriptor())
     }
 
-    /// A sampler: a [`SamplerDescriptor`](crate::SamplerDescriptor), or one of the application's own.
+    /// Adds a sampler: a [`SamplerDescriptor`](crate::SamplerDescriptor), or one of your own from
+    /// `wgpu30::Embedded::sampler`.
     pub fn sampler(mut self, name: &str, sampler: impl Into<Sampler>) -> Self {
         self.definition.samplers.push((name.into(), sampler.into().0));
         self

@@ -79,11 +79,15 @@ impl Group {
 }
 
 impl Procedure {
-    /// The built-in type `fir`, which convolves each of `channels` with a response, with no delay.
+    /// An FIR filter, which convolves each of `channels` channels with an impulse response and adds no
+    /// latency. Its id is `fir`.
     ///
-    /// The response has up to 2^21 frames of `response_channels` samples: one for all channels, or one for each.
-    /// The input is called `input` and the output `output`, and channels are interleaved in all three. It is made for
-    /// the short calls of a live stream, and [`fir_in_blocks`](Self::fir_in_blocks) is faster for long ones.
+    /// The response has up to 2^21 frames. `response_channels` is 1 if all channels share it, or `channels`
+    /// if each has its own. The input is called `input` and the output `output`. Channels are interleaved in
+    /// both, and in the response.
+    ///
+    /// This filter suits the short calls of a live stream. [`fir_in_blocks`](Self::fir_in_blocks) is faster
+    /// for long calls.
     ///
     /// ```
     /// use gpuslice::{Engine, Procedure};

@@ -10,10 +10,11 @@ use super::{Descriptors, MatchPart, Matches, Metric};
 use crate::job::NoOutput;
 use crate::{Buffer, Checkpoint, Data, Engine, Job, Result};
 
-/// A search that has not been started. By default it finds each query's one nearest row by L2.
+/// A nearest-neighbour search. By default it finds the one train row that is nearest to each query, by L2
+/// distance. Nothing runs until `run` or `spawn`.
 ///
-/// The answer is that of comparing every pair in `f32`, and a tie goes to the lower train row. `T` is
-/// [`Matches`], or one of those for each pair of images.
+/// The search is exact: the answer is that of comparing every pair in `f32`, and a tie goes to the lower
+/// train row. The result `T` is [`Matches`], or a `Vec` of them for [`Engine::nearest_pairs`].
 ///
 /// ```
 /// use gpuslice::{Descriptors, Engine, Metric};
@@ -35,13 +36,25 @@ pub struct Nearest<'a, T = Matches> {
 }
 
 impl Engine {
-    /// Finds the rows of `train` that are nearest to each of `queries`.
+    /// Finds the rows of `train` that are nearest to each of `queries`. [`Nearest`] has the options and an
+    /// example.
     pub fn nearest<'a>(&self, queries: &Descriptors<'a>, train: &Descriptors<'a>) -> Nearest<'a> {
         self.nearest_pairs([(queries, train)]).of_one_pair()
     }
 
-    /// Does that for each pair of queries and train set, in one job. Descriptors that are in several pairs
-    /// are uploaded once, as far as the device has room.
+    /// Like [`nearest`](Self::nearest) for each pair of queries and train set, in one job. Descriptors that
+    /// are in several pairs are uploaded only once, if the device has room.
+    ///
+    /// ```
+    /// use gpuslice::{Descriptors, Engine};
+    ///
+    /// let a = Descriptors::new(&[0.0_f32, 10.0], 1)?;
+    /// let b = Descriptors::new(&[9.0_f32, 2.0], 1)?;
+    /// let matches = Engine::new()?.nearest_pairs([(&a, &b), (&b, &a)]).run()?;
+    /// assert_eq!((matches[0][0].train, matches[0][0].distance), (1, 2.0));
+    /// assert_eq!((matches[1][0].train, matches[1][0].distance), (1, 1.0));
+    /// # Ok::<(), gpuslice::Error>(())
+    /// ```
     pub fn nearest_pairs<'a: 'p, 'p>(
         &self,
         pairs: impl IntoIterator<Item = (&'p Descriptors<'a>, &'p Descriptors<'a>)>,
@@ -53,17 +66,19 @@ impl Engine {
 }
 
 impl<'a> Nearest<'a> {
-    /// Forbids the pairs at which `mask` is zero. It has a row for each query, and a column for each row of
-    /// all the train images.
+    /// Excludes the pairs of query and train row at which `mask` is zero. The mask has a row for each query,
+    /// and a column for each train row, counted across all the train images.
     pub fn mask(mut self, mask: impl Into<Data<'a, u8>>) -> Self {
         self.problem.mask = Some(mask.into());
         self
     }
 
-    /// Leaves the results on the device: `k` train rows for each query, best first, and their distances.
+    /// Writes the results to buffers on the device: the `k` nearest train rows for each query, best first,
+    /// and their distances.
     ///
-    /// A row is counted among those of all the train images. Where a query has fewer matches, the index is `u32::MAX` and the
-    /// distance is infinite. `k` is at most 256, and there can be no ratio test, cross-check or mask.
+    /// Train rows are numbered across all the train images. Where a query has fewer than `k` matches, the
+    /// remaining indices are `u32::MAX` and their distances are infinite. `k` is at most 256, and there can
+    /// be no ratio test, cross-check or mask.
     pub fn run_on_device(self, indices: &Buffer<u32>, distances: &Buffer<f32>) -> Result<()> {
         self.engine.run(
             SearchOnDevice(self.for_buffers(indices, distances)?),
@@ -74,7 +89,7 @@ impl<'a> Nearest<'a> {
 }
 
 impl Nearest<'static> {
-    /// Starts [`run_on_device`](Self::run_on_device) in the background. It delivers no parts.
+    /// Starts [`run_on_device`](Self::run_on_device) in the background. The job has no partial results.
     pub fn spawn_on_device(
         self,
         indices: &Buffer<u32>,
@@ -91,7 +106,8 @@ impl<'a, T> Nearest<'a, T> {
         self
     }
 
-    /// Finds the `k` nearest, or as many as there are. It is fastest up to 256.
+    /// Finds the `k` nearest rows, or all of them if there are fewer. The search is fastest for a `k` of up
+    /// to 256.
     pub fn k(mut self, k: usize) -> Self {
         self.problem.k = Some(k);
         self
@@ -103,9 +119,9 @@ impl<'a, T> Nearest<'a, T> {
         self
     }
 
-    /// Lowe's test: keeps only a query's best match, and only if its distance is below `ratio` times the
-    /// second's. A query with one candidate is dropped. It cannot go with a radius, a `k` of 1 or
-    /// [`Metric::Dot`].
+    /// Lowe's ratio test: keeps only a query's best match, and only if its distance is below `ratio` times
+    /// that of the second best. A query with only one candidate is dropped. The test cannot be combined with
+    /// a radius, a `k` of 1 or [`Metric::Dot`].
     pub fn ratio(mut self, ratio: f64) -> Self {
         self.problem.ratio = Some(ratio);
         self
@@ -117,12 +133,12 @@ impl<'a, T> Nearest<'a, T> {
         self
     }
 
-    /// Saves finished queries in a folder, and resumes from those that it holds.
+    /// Saves finished queries in a folder, and resumes from it if the folder already has a checkpoint.
     pub fn checkpoint(self, checkpoint: impl Into<Checkpoint>) -> Self {
         Self { checkpoint: Some(checkpoint.into()), ..self }
     }
 
-    /// Compiles the kernels that the search would start with, so that it does not wait for them.
+    /// Compiles the search's first kernels now, so that `run` or `spawn` does not wait for the compiler.
     pub fn prepare(&self) -> Result<()> {
         self.engine.prepare(MatchOperation::new(self.problem.clone())?, self.output())
     }
@@ -150,7 +166,7 @@ impl<'a, T> Nearest<'a, T> {
         Found::new(self.problem.pairs.len(), self.finish)
     }
 
-    /// Waits for the matches.
+    /// Runs the search, and blocks until the matches are ready.
     pub fn run(self) -> Result<T> {
         let output = self.output();
         self.engine.run(MatchOperation::new(self.problem)?, output, self.checkpoint)
@@ -158,7 +174,7 @@ impl<'a, T> Nearest<'a, T> {
 }
 
 impl<T: 'static> Nearest<'static, T> {
-    /// Starts the search in the background. Queries arrive as they finish.
+    /// Starts the search in the background. The matches of finished queries are delivered as partial results.
     pub fn spawn(self) -> Result<Job<T, MatchPart>> {
         let output = self.output();
         self.engine.spawn(MatchOperation::new(self.problem)?, output, self.checkpoint)

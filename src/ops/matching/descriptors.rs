@@ -39,11 +39,12 @@ pub(super) struct Samples {
     pub probed: [OnceLock<Vec<f32>>; 2],
 }
 
-/// Descriptors to match, as queries or as a train set: rows of one width and type, from one or more images.
+/// Feature vectors to match, as queries or as the train set that is searched. Each is a row, and all have the
+/// same width and type. They may come from one or more images.
 ///
-/// They are checked once, when they are made. An engine uploads them when it first needs them, and keeps its
-/// copy for as long as they live and it has room. So make them once, and search many times. Clones share the
-/// values and those copies.
+/// The values are checked once, on creation. An engine uploads them when it first needs them, and caches the
+/// upload while they are alive and it has room, so create them once and search many times. Clones share the
+/// values and the uploads.
 ///
 /// ```
 /// use gpuslice::{Descriptors, Engine};
@@ -69,9 +70,11 @@ pub struct Descriptors<'a> {
 }
 
 impl<'a> Descriptors<'a> {
-    /// One image's descriptors, row after row, each of 1 to 16,384 values. They must be finite, and no larger than 1e16.
+    /// Takes one image's descriptors, row after row. `width` is 1 to 16,384. Values must be finite, and no
+    /// larger than 1e16.
     ///
-    /// They may be in a [`Buffer`](crate::Buffer). Each search then reads what that holds at the time, and checks it.
+    /// The values may be in a [`Buffer`](crate::Buffer). Each search then reads and checks the buffer's
+    /// current contents.
     pub fn new<T: Component>(values: impl Into<Data<'a, T>>, width: usize) -> Result<Self> {
         let values = values.into();
         let len = values.len();
@@ -94,7 +97,8 @@ impl<'a> Descriptors<'a> {
         })
     }
 
-    /// Appends the images of `more`, which are numbered on from those here. What a device holds stays there.
+    /// Appends the images of `more`, which are numbered after the existing ones. Images that were already
+    /// uploaded stay on the device.
     pub fn add(&mut self, more: &Self) -> Result<()> {
         if self.buffer().or(more.buffer()).is_some() {
             return Err(Error::input(
@@ -119,7 +123,7 @@ impl<'a> Descriptors<'a> {
         Ok(())
     }
 
-    /// The rows of all its images.
+    /// The number of rows in all its images.
     pub fn len(&self) -> usize {
         self.images.last().map_or(0, |image| image.rows.end)
     }
@@ -129,7 +133,7 @@ impl<'a> Descriptors<'a> {
         self.len() == 0
     }
 
-    /// The values in a row.
+    /// The number of values in a row.
     pub fn width(&self) -> usize {
         self.width
     }

@@ -16,12 +16,12 @@ pub struct Match {
     pub distance: f32,
 }
 
-/// Matches in order: by query, then best first, then by train row. It is used as a slice.
+/// Matches, sorted by query, then best first, then by train row. It dereferences to a slice.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Matches(pub(super) Vec<Match>);
 
 impl Matches {
-    /// Those of one query, best first.
+    /// The matches of one query, best first.
     pub fn of(&self, query: usize) -> &[Match] {
         let before = |query: usize| self.partition_point(|found| (found.query as usize) < query);
         &self[before(query)..before(query.saturating_add(1))]
@@ -68,11 +68,12 @@ impl<'a> IntoIterator for &'a Matches {
     }
 }
 
-/// Queries whose matches are final. Each query is in one part, and parts may come in any order.
+/// A partial result of a search: some queries whose matches are final. Each query is in exactly one part, and
+/// parts may come in any order.
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct MatchPart {
-    /// Which pair of images it belongs to; 0 if there is only one.
+    /// The index of the pair in [`nearest_pairs`](crate::Engine::nearest_pairs), or 0 for a single search.
     pub pair: usize,
     /// The queries, including any without a match.
     pub queries: Range<usize>,

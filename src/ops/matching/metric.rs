@@ -12,17 +12,18 @@ pub enum Metric {
     /// The Euclidean distance.
     #[default]
     L2,
-    /// Its square.
+    /// The squared Euclidean distance.
     SqEuclidean,
     /// The sum of the absolute differences.
     L1,
     /// 1 minus the cosine of the angle. A row of zeros is at distance 1 from everything.
     Cosine,
-    /// The dot product. The largest is best, and a radius is the least that counts.
+    /// The dot product. The largest is best, and a radius is the smallest product that counts as a match.
     Dot,
-    /// The bits that differ, for bytes.
+    /// The number of bits that differ. It takes only `u8` descriptors.
     Hamming,
-    /// The pairs of bits that differ, for bytes, as ORB with `WTA_K` of 3 or 4 needs.
+    /// The number of two-bit groups that differ, as ORB with a `WTA_K` of 3 or 4 needs. It takes only `u8`
+    /// descriptors.
     Hamming2,
 }
 

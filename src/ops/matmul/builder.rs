@@ -7,10 +7,10 @@ use crate::data::Values;
 use crate::job::{NoOutput, Output};
 use crate::{Checkpoint, Data, Engine, Error, Job, Matrix, MatrixView, MatrixViewMut, Result};
 
-/// A multiply that has not been started: `alpha * A * B + beta * C`.
+/// A matrix multiply, `alpha * A * B + beta * C`. Nothing runs until `run` or `spawn`.
 ///
-/// Each element is within 2e-5 of the exact answer, relative to that element of
-/// `|alpha| |A| |B| + |beta| |C|`. On one device its bits do not depend on how the job was sliced.
+/// Each element is within 2e-5 of the exact answer, relative to that element of `|alpha| |A| |B| + |beta|
+/// |C|`. On one device the result is the same bit for bit, however the job was sliced.
 ///
 /// ```
 /// use gpuslice::{Engine, Matrix};
@@ -36,7 +36,7 @@ pub struct Matmul<'a> {
 }
 
 impl Engine {
-    /// Multiplies two matrices, each on the host or on the device.
+    /// Multiplies two matrices, each on the host or on the device. [`Matmul`] has the options and an example.
     pub fn matmul<'a>(&self, a: impl Into<MatrixView<'a>>, b: impl Into<MatrixView<'a>>) -> Matmul<'a> {
         Matmul {
             engine: self.clone(),
@@ -72,7 +72,7 @@ impl<'a> Matmul<'a> {
         Self { beta, ..self }
     }
 
-    /// The matrix that `beta` multiplies. Without one, it is what the destination holds.
+    /// The matrix that `beta` multiplies. By default it is the current contents of the destination.
     pub fn c(self, c: impl Into<MatrixView<'a>>) -> Self {
         Self { c: Some(c.into()), ..self }
     }
@@ -82,19 +82,19 @@ impl<'a> Matmul<'a> {
         Self { precision: Some(precision), ..self }
     }
 
-    /// Saves finished parts of a new result in a folder, and resumes from those that it holds. The matrices
-    /// must be on the host.
+    /// Saves finished parts of the result in a folder, and resumes from it if the folder already has a
+    /// checkpoint. It works only with `run` and `spawn`, and the matrices must be on the host.
     pub fn checkpoint(self, checkpoint: impl Into<Checkpoint>) -> Self {
         Self { checkpoint: Some(checkpoint.into()), ..self }
     }
 
-    /// Waits for the result.
+    /// Runs the multiply, and blocks until the result is ready.
     pub fn run(self) -> Result<Matrix> {
         let (operation, [rows, columns]) = self.operation_for_new_matrix()?;
         self.engine.run(operation, Matrix::zeros(rows, columns)?, self.checkpoint)
     }
 
-    /// Compiles the kernels that `run` or `spawn` would use, so that neither waits for them.
+    /// Compiles the kernels now, so that `run` or `spawn` does not wait for the compiler.
     pub fn prepare(&self) -> Result<()> {
         self.engine.prepare(MatmulOperation::new(self.problem(None)?), Matrix::default())
     }
@@ -153,12 +153,13 @@ impl<'a> Matmul<'a> {
 }
 
 impl Matmul<'static> {
-    /// Starts the multiply in the background. Rectangles of the result arrive as they finish.
+    /// Starts the multiply in the background. Finished rectangles of the product are delivered as partial
+    /// results.
     pub fn spawn(self) -> Result<Job<Matrix, MatrixPart>> {
         self.spawn_to(|[rows, columns]| Matrix::zeros(rows, columns))
     }
 
-    /// Starts [`run_on_device`](Self::run_on_device) in the background. It delivers no parts.
+    /// Starts [`run_on_device`](Self::run_on_device) in the background. The job has no partial results.
     pub fn spawn_on_device(self, destination: impl Into<MatrixView<'static>>) -> Result<Job<(), MatrixPart>> {
         self.engine.spawn(self.operation_for_buffer(destination.into())?, NoOutput::default(), None)
     }

@@ -7,7 +7,7 @@ use crate::plan::{Block, Strided};
 use crate::util::copy_in_parallel;
 use crate::{Matrix, MatrixViewMut, Result};
 
-/// A finished rectangle of a result.
+/// A partial result: a finished rectangle of a matrix.
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct MatrixPart {

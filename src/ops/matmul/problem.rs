@@ -10,16 +10,16 @@ use crate::plan::Block;
 use crate::util::hash;
 use crate::{Error, MatrixView, Result};
 
-/// How exactly a multiply treats its operands. Sums and results are f32 either way. It parses from, and displays
-/// as, its name in lower case.
+/// The precision in which a multiply reads its operands. Sums and results are f32 either way. It parses from,
+/// and displays as, its name in lower case.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Precision {
-    /// Within 2e-5.
+    /// Full precision. The relative error, as [`Matmul`](crate::Matmul) defines it, is at most 2e-5.
     F32,
-    /// Operands may be rounded to f16, which is several times faster on cooperative matrices. The result is within
-    /// 1.2e-3, or 2e-4 if they were f16 already. A value below 6.2e-5 may err by 6e-8, and one above 65,504 may
-    /// become infinite.
+    /// Operands may be rounded to f16, which is several times faster on cooperative matrices. The relative
+    /// error is at most 1.2e-3, or 2e-4 if the operands were f16 already. An operand's value below 6.2e-5 may
+    /// be off by 6e-8, and one above 65,504 may become infinite.
     F16,
 }
 

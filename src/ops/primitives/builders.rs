@@ -17,35 +17,37 @@ macro_rules! builder {
         pub struct $name<'a, $($generic),* $(, $extra = $default)?>(pub(in crate::ops) Unstarted<'a, $result, VectorPart<$part>>);
 
         impl<$($generic: Scalar),* $(, $extra)?> $name<'_, $($generic),* $(, $extra)?> {
-            /// Saves progress in a folder, and resumes from what that holds. The input and the result must be on the host.
+            /// Saves progress in a folder, and resumes from it if the folder already has a checkpoint. The
+            /// input and the result must be on the host.
             pub fn checkpoint(mut self, checkpoint: impl Into<Checkpoint>) -> Self {
                 self.0.checkpoint = Some(checkpoint.into());
                 self
             }
 
-            /// Compiles the kernels that `run` or `spawn` would use, so that neither waits for them.
+            /// Compiles the kernels now, so that `run` or `spawn` does not wait for the compiler.
             pub fn prepare(&self) -> Result<()> {
                 self.0.prepare()
             }
 
-            /// Waits for the result.
+            /// Runs the job, and blocks until the result is ready.
             pub fn run(self) -> Result<$result> {
                 self.0.run()
             }
 
-            /// Leaves the result on the device. A destination may also be an input.
+            /// Runs the job, and writes the result to the device. A destination buffer may also be an input.
             pub fn run_on_device(self, $($to: &Buffer<$element>),*) -> Result<()> {
                 self.0.on_device(vec![$($to.cast()),*])?.run()
             }
         }
 
         impl<$($generic: Scalar),* $(, $extra: 'static)?> $name<'static, $($generic),* $(, $extra)?> {
-            /// Starts the job in the background. Ranges of the result arrive in order as they finish.
+            /// Starts the job in the background. Finished ranges are delivered in order, as partial results.
             pub fn spawn(self) -> Result<Job<$result, VectorPart<$part>>> {
                 self.0.spawn()
             }
 
-            /// Starts [`run_on_device`](Self::run_on_device) in the background. It delivers no parts.
+            /// Starts [`run_on_device`](Self::run_on_device) in the background. The job has no partial
+            /// results.
             pub fn spawn_on_device(self, $($to: &Buffer<$element>),*) -> Result<Job<(), VectorPart<$part>>> {
                 self.0.on_device(vec![$($to.cast()),*])?.spawn()
             }
@@ -54,15 +56,19 @@ macro_rules! builder {
 }
 
 builder! {
-    /// A reduction that has not been started. It gives one `T`, or one for each row or column of a matrix.
+    /// A reduction to one `T`, or to one for each row or column of a matrix. Nothing runs until `run` or
+    /// `spawn`.
     ///
-    /// A sum of floats is within 1e-6 of the exact one, relative to the sum of the magnitudes. A sum of integers wraps.
-    /// If there is a NaN, it is both the least and the greatest value, as in NumPy.
+    /// A sum of floats is within 1e-6 of the exact one, relative to the sum of the magnitudes. A sum of
+    /// integers wraps. If there is a NaN, it is both the least and the greatest value, as in NumPy.
     ///
     /// ```
     /// let engine = gpuslice::Engine::new()?;
     /// let values = [1.0_f32, 5.0, 3.0, 4.0, 2.0, 6.0];
     /// assert_eq!(engine.sum(&values).run()?, 21.0);
+    /// assert_eq!(engine.dot(&values, &values).run()?, 91.0);
+    /// assert_eq!((engine.min(&values).run()?, engine.max(&values).run()?), (1.0, 6.0));
+    /// assert_eq!(engine.argmin(&values).run()?, 0);
     /// assert_eq!(engine.argmax(&values).each_row([2, 3]).run()?, [1, 2]);
     /// # Ok::<(), gpuslice::Error>(())
     /// ```
@@ -70,7 +76,8 @@ builder! {
 }
 
 builder! {
-    /// A prefix sum that has not been started. Each element is as accurate as the sum of a [`Reduce`].
+    /// A prefix sum. Each element is as accurate as the sum of a [`Reduce`]. Nothing runs until `run` or
+    /// `spawn`.
     ///
     /// ```
     /// let engine = gpuslice::Engine::new()?;
@@ -82,10 +89,12 @@ builder! {
 }
 
 builder! {
-    /// A compaction that has not been started.
+    /// A stream compaction, which keeps the values whose flags are not zero. Nothing runs until `run` or
+    /// `spawn`.
     ///
-    /// On the device, its destination is as long as its input. The kept values go to the start of that, and their number goes
-    /// to `count`, which has one element. [`Kernel::count_from`](crate::Kernel::count_from) can take its grid from there.
+    /// With `run_on_device`, `destination` must be as long as the input. The kept values are written to its
+    /// start, and their number to `count`, which has one element.
+    /// [`Kernel::count_from`](crate::Kernel::count_from) can size a later stage from `count`.
     ///
     /// ```
     /// let engine = gpuslice::Engine::new()?;
@@ -96,9 +105,9 @@ builder! {
 }
 
 builder! {
-    /// A stable sort that has not been started. It gives the keys, or their indices.
+    /// A stable sort, which returns the sorted keys or their indices. Nothing runs until `run` or `spawn`.
     ///
-    /// NaNs come last in either direction, and the two zeros are equal.
+    /// NaNs come last in either direction, and -0.0 equals 0.0.
     ///
     /// ```
     /// let engine = gpuslice::Engine::new()?;
@@ -110,7 +119,7 @@ builder! {
 }
 
 builder! {
-    /// Like [`Sort`], but it gives keys with values, or with their indices.
+    /// Like [`Sort`], but it returns the sorted keys together with their values or their indices.
     ///
     /// ```
     /// let engine = gpuslice::Engine::new()?;
@@ -156,42 +165,43 @@ impl Engine {
         Unstarted { engine: self.clone(), problem, checkpoint: None, typed }
     }
 
-    /// Adds up values, which are on the host or on the device.
+    /// Adds up values, which are on the host or on the device. [`Reduce`] has an example.
     pub fn sum<'a, T: Scalar>(&self, values: impl Into<Data<'a, T>>) -> Reduce<'a, T> {
         Reduce(self.primitive(Function::Sum, (values.into(), None), one()))
     }
 
-    /// Adds up the products of two vectors of the same length.
+    /// Computes the dot product of two vectors of the same length. [`Reduce`] has an example.
     pub fn dot<'a, T: Scalar>(&self, x: impl Into<Data<'a, T>>, y: impl Into<Data<'a, T>>) -> Reduce<'a, T> {
         Reduce(self.primitive(Function::Dot, (x.into(), Some(y.into().cast())), one()))
     }
 
-    /// Finds the least value.
+    /// Finds the least value. [`Reduce`] has an example.
     pub fn min<'a, T: Scalar>(&self, values: impl Into<Data<'a, T>>) -> Reduce<'a, T> {
         Reduce(self.primitive(Function::Min, (values.into(), None), one()))
     }
 
-    /// Finds the greatest value.
+    /// Finds the greatest value. [`Reduce`] has an example.
     pub fn max<'a, T: Scalar>(&self, values: impl Into<Data<'a, T>>) -> Reduce<'a, T> {
         Reduce(self.primitive(Function::Max, (values.into(), None), one()))
     }
 
-    /// Finds the first index of the least value.
+    /// Finds the first index of the least value. [`Reduce`] has an example.
     pub fn argmin<'a, T: Scalar>(&self, values: impl Into<Data<'a, T>>) -> Reduce<'a, u32> {
         Reduce(self.primitive(Function::ArgMin, (values.into(), None), one()))
     }
 
-    /// Finds the first index of the greatest value.
+    /// Finds the first index of the greatest value. [`Reduce`] has an example.
     pub fn argmax<'a, T: Scalar>(&self, values: impl Into<Data<'a, T>>) -> Reduce<'a, u32> {
         Reduce(self.primitive(Function::ArgMax, (values.into(), None), one()))
     }
 
-    /// Computes the prefix sums of values. Each includes its own element, unless the scan is [`exclusive`](Scan::exclusive).
+    /// Computes the prefix sums of values. Each includes its own element, unless the scan is
+    /// [`exclusive`](Scan::exclusive). [`Scan`] has an example.
     pub fn scan<'a, T: Scalar>(&self, values: impl Into<Data<'a, T>>) -> Scan<'a, T> {
         Scan(self.primitive(Function::Scan, (values.into(), None), vector()))
     }
 
-    /// Keeps the values whose flags are not zero, in their order.
+    /// Keeps the values whose flags are not zero, in their order. [`Compact`] has an example.
     pub fn compact<'a, T: Scalar>(
         &self,
         values: impl Into<Data<'a, T>>,
@@ -200,17 +210,17 @@ impl Engine {
         Compact(self.primitive(Function::Compact, (values.into(), Some(flags.into())), vector()))
     }
 
-    /// Sorts keys, the least first.
+    /// Sorts keys in ascending order. [`Sort`] has an example.
     pub fn sort<'a, T: Scalar>(&self, keys: impl Into<Data<'a, T>>) -> Sort<'a, T> {
         Sort(self.primitive(Function::Sort, (keys.into(), None), vector()))
     }
 
-    /// Finds the indices that would sort keys, the least first.
+    /// Finds the indices that would sort keys in ascending order. [`Sort`] has an example.
     pub fn argsort<'a, T: Scalar>(&self, keys: impl Into<Data<'a, T>>) -> Sort<'a, u32> {
         Sort(self.primitive(Function::ArgSort, (keys.into(), None), vector()))
     }
 
-    /// Sorts keys, the least first, and moves a value with each.
+    /// Sorts keys in ascending order, and reorders `values` with them. [`SortPairs`] has an example.
     pub fn sort_pairs<'a, K: Scalar, V: Scalar>(
         &self,
         keys: impl Into<Data<'a, K>>,
@@ -219,7 +229,8 @@ impl Engine {
         SortPairs(self.primitive(Function::Sort, (keys.into(), Some(values.into().cast())), pairs()))
     }
 
-    /// Finds the `k` greatest keys and their indices, the greatest first. [`ascending`](SortPairs::ascending) finds the least.
+    /// Finds the `k` greatest keys and their indices, the greatest first. With
+    /// [`ascending`](SortPairs::ascending) it finds the `k` least. [`SortPairs`] has an example.
     pub fn top_k<'a, K: Scalar>(&self, keys: impl Into<Data<'a, K>>, k: usize) -> SortPairs<'a, K, u32> {
         let mut job = self.primitive(Function::TopK, (keys.into(), None), pairs());
         job.problem.spec.kept = k;

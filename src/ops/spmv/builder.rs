@@ -6,10 +6,11 @@ use crate::job::NoOutput;
 use crate::util::zeroed;
 use crate::{Buffer, Checkpoint, Data, Engine, Error, Job, Result, VectorPart};
 
-/// A sparse product that has not been started: `alpha * A * x + beta * y`.
+/// A product of a sparse matrix and a vector, `alpha * A * x + beta * y`. Nothing runs until `run` or
+/// `spawn`.
 ///
-/// Each element is within 2e-5 of the exact answer, relative to that element of
-/// `|alpha| |A| |x| + |beta| |y|`. On one device and with one kernel, its bits are the same in every run.
+/// Each element is within 2e-5 of the exact answer, relative to that element of `|alpha| |A| |x| + |beta|
+/// |y|`. On one device and with one kernel, every run gives the same result bit for bit.
 ///
 /// ```
 /// use gpuslice::{Engine, SparseMatrix};
@@ -30,7 +31,8 @@ pub struct Spmv<'a> {
 }
 
 impl Engine {
-    /// Multiplies a sparse matrix by a vector, which is on the host or on the device.
+    /// Multiplies a sparse matrix by a vector, which is on the host or on the device. [`Spmv`] has the
+    /// options and an example.
     pub fn spmv<'a>(&self, a: &SparseMatrix, x: impl Into<Data<'a, f32>>) -> Spmv<'a> {
         let (matrix, x) = (a.clone(), x.into());
         let problem =
@@ -40,7 +42,7 @@ impl Engine {
 }
 
 impl<'a> Spmv<'a> {
-    /// Uses the transpose of A. The matrix makes that once, and keeps it.
+    /// Uses the transpose of A, which is computed once and cached in the [`SparseMatrix`].
     pub fn transpose(self) -> Self {
         Self { transpose: !self.transpose, ..self }
     }
@@ -57,7 +59,7 @@ impl<'a> Spmv<'a> {
         self
     }
 
-    /// The vector that `beta` multiplies. Without one, it is what the destination holds.
+    /// The vector that `beta` multiplies. By default it is the current contents of the destination.
     pub fn y(mut self, y: impl Into<Data<'a, f32>>) -> Self {
         self.problem.y = Some(y.into());
         self
@@ -69,19 +71,19 @@ impl<'a> Spmv<'a> {
         self
     }
 
-    /// Forces a kernel. By default the lengths of the rows choose it.
+    /// Forces a kernel. By default one is chosen from the lengths of the rows.
     pub fn kernel(mut self, kernel: SpmvKernel) -> Self {
         self.problem.kernel = Some(kernel);
         self
     }
 
-    /// Saves progress towards a new result in a folder, and resumes from what that holds. The vectors must be
-    /// on the host.
+    /// Saves progress in a folder, and resumes from it if the folder already has a checkpoint. It works only
+    /// with `run` and `spawn`, and the vectors must be on the host.
     pub fn checkpoint(self, checkpoint: impl Into<Checkpoint>) -> Self {
         Self { checkpoint: Some(checkpoint.into()), ..self }
     }
 
-    /// Waits for the result.
+    /// Runs the product, and blocks until the result is ready.
     pub fn run(self) -> Result<Vec<f32>> {
         let (operation, output) = self.operation_for_new_vector()?;
         self.engine.run(operation, output, self.checkpoint)
@@ -98,7 +100,7 @@ impl<'a> Spmv<'a> {
         self.engine.run(self.operation_for_buffer(destination)?, NoOutput::<()>::default(), None)
     }
 
-    /// Compiles the kernels that the product would use, so that it does not wait for them.
+    /// Compiles the kernels now, so that `run` or `spawn` does not wait for the compiler.
     pub fn prepare(&self) -> Result<()> {
         self.operation_for_new_vector().and_then(|(operation, output)| self.engine.prepare(operation, output))
     }
@@ -133,13 +135,13 @@ impl<'a> Spmv<'a> {
 }
 
 impl Spmv<'static> {
-    /// Starts the product in the background. Ranges of the result arrive in order as they finish.
+    /// Starts the product in the background. Finished ranges are delivered in order, as partial results.
     pub fn spawn(self) -> Result<Job<Vec<f32>, VectorPart>> {
         let (operation, output) = self.operation_for_new_vector()?;
         self.engine.spawn(operation, output, self.checkpoint)
     }
 
-    /// Starts [`run_on_device`](Self::run_on_device) in the background. It delivers no parts.
+    /// Starts [`run_on_device`](Self::run_on_device) in the background. The job has no partial results.
     pub fn spawn_on_device(self, destination: &Buffer<f32>) -> Result<Job<(), VectorPart>> {
         self.engine.spawn(self.operation_for_buffer(destination)?, NoOutput::default(), None)
     }

@@ -22,14 +22,14 @@ const LONGEST_FOR_LANES: usize = 256;
 /// Columns this close share a cache line of x.
 const NEAR_COLUMNS: u32 = 32;
 
-/// How the work of a sparse product is shared out. Each gives right answers on any matrix. It parses from, and
-/// displays as, its name in lower case.
+/// How a sparse product divides its work among invocations. Every choice is correct for any matrix. It parses
+/// from, and displays as, its name in lower case.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum SpmvKernel {
-    /// An invocation for each row. It suits short rows of like length.
+    /// One invocation for each row. It suits short rows of similar length.
     Rows,
-    /// Several invocations for each row. It suits longer rows of like length.
+    /// Several invocations for each row. It suits longer rows of similar length.
     Lanes,
     /// The same number of entries for each invocation. It suits uneven rows.
     Balanced,

@@ -20,9 +20,9 @@ struct Inner {
 
 /// A sparse matrix of `f32`, with up to about 4 billion rows, columns and entries.
 ///
-/// It is checked once, when it is made: columns may come in any order, and duplicates are summed. An engine
-/// uploads it when it first needs it, and keeps its copy for as long as the matrix lives and it has room.
-/// Clones share the entries and those copies.
+/// It is checked once, on creation. Columns may come in any order, and duplicate entries are summed. An
+/// engine uploads the matrix when it first needs it, and caches the upload while the matrix is alive and it
+/// has room. Clones share the entries and the uploads.
 ///
 /// ```
 /// use gpuslice::SparseMatrix;
@@ -36,8 +36,8 @@ struct Inner {
 pub struct SparseMatrix(Arc<Inner>);
 
 impl SparseMatrix {
-    /// Copies compressed rows, with indices of any integer type. Row `i` has the entries from `pointers[i]`
-    /// to `pointers[i + 1]`. `shape` is the rows and the columns.
+    /// Copies a matrix in compressed sparse row (CSR) form, with indices of any integer type. Row `i` has the
+    /// entries `pointers[i]..pointers[i + 1]`. `shape` is `[rows, columns]`.
     pub fn from_csr<P, I>(shape: [usize; 2], pointers: &[P], columns: &[I], values: &[f32]) -> Result<Self>
     where
         P: Copy + Display + TryInto<usize>,
@@ -83,7 +83,7 @@ impl SparseMatrix {
         self.0.csr.shape[1]
     }
 
-    /// The number of entries, after duplicates were summed. A zero that was given counts.
+    /// The number of stored entries, after duplicates were summed. Explicit zeros are counted.
     pub fn entries(&self) -> usize {
         self.0.csr.values.len()
     }

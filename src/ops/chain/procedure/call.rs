@@ -9,7 +9,7 @@ use super::definition::{Port, Role, Values};
 use super::operation::Arguments;
 use crate::{Error, Job, Outputs, Result, Stage};
 
-/// A call of an [`Instance`] that has not been started.
+/// One call of an [`Instance`]. Nothing runs until `run` or `spawn`.
 #[derive(Debug)]
 #[must_use = "nothing runs until `run` or `spawn`"]
 pub struct Call<'i> {
@@ -27,7 +27,7 @@ impl std::fmt::Debug for Given {
 }
 
 impl Instance {
-    /// Begins a call.
+    /// Creates a call, to which you then give the inputs.
     pub fn call(&mut self) -> Call<'_> {
         let inputs = Ok(self.procedure.ports(Role::Input).map(|_| None).collect());
         Call { instance: self, inputs, frames: None }
@@ -35,7 +35,7 @@ impl Instance {
 }
 
 impl Call<'_> {
-    /// Copies one of the inputs. All must have the same number of frames.
+    /// Gives the call a copy of `values` as the input `name`. All inputs must have the same number of frames.
     pub fn input<T: Pod + Send + Sync>(mut self, name: &str, values: &[T]) -> Self {
         self.inputs = self.inputs.and_then(|mut inputs| {
             inputs[self.instance.procedure().find::<T>(Role::Input, name)?] =
@@ -45,12 +45,12 @@ impl Call<'_> {
         self
     }
 
-    /// The frames of a procedure that has no input. The default is 1.
+    /// Sets the number of frames, for a procedure that has no input. The default is 1.
     pub fn frames(self, frames: usize) -> Self {
         Self { frames: Some(frames), ..self }
     }
 
-    /// Waits for the outputs.
+    /// Runs the call, and blocks until the outputs are ready.
     pub fn run(mut self) -> Result<Outputs> {
         let arguments = self.arguments(|_| Ok(None))?;
         let (frames, (operation, output)) =
@@ -58,8 +58,11 @@ impl Call<'_> {
         self.instance.engine.run(operation, output, None).inspect(|_| self.instance.frames += frames as u64)
     }
 
-    /// Starts the call in the background, behind the instance's earlier ones. Dropping the job cancels it, which
-    /// leaves the instance without a state. On an engine that has only the CPU, this computes before it returns.
+    /// Starts the call in the background, after the instance's earlier calls.
+    ///
+    /// Dropping the job cancels the call, and the instance then has no valid state until you
+    /// [restore](Instance::restore) or [reset](Instance::reset) it. On an engine that has only the CPU, this
+    /// method blocks until the call is computed.
     pub fn spawn(self) -> Result<Job<Outputs>> {
         self.spawn_with(|_| Ok(None))
     }

@@ -40,11 +40,15 @@ pub(super) struct Port {
     pub(super) start: Option<Values>,
 }
 
-/// A type of procedure: named arrays, and the stages that one call runs on them.
+/// The definition of a computation that keeps state between calls, such as an audio filter: its named arrays,
+/// and the stages that each call runs on them. [`Engine::instantiate`](crate::Engine::instantiate) makes an
+/// instance that you can call. A procedure is cheap to clone.
 ///
-/// A call brings some number of frames in each input, and gets as many back in each output. A kernel can
-/// declare a uniform `call`, with any of the `u32` fields `frames`, and `start`: the frames of all earlier
-/// calls, modulo 2^32. It is cheap to clone.
+/// Inputs and outputs are measured in frames, each a fixed number of elements, such as one sample for each
+/// channel. A call passes any number of frames in each input, and gets as many back in each output.
+///
+/// A kernel can declare a uniform named `call` with either or both of two `u32` fields. `frames` is the
+/// number of frames in this call, and `start` is the number in all earlier calls, modulo 2^32.
 ///
 /// ```
 /// use gpuslice::{Engine, Kernel, Procedure};
@@ -79,7 +83,8 @@ pub struct Procedure {
 }
 
 impl Procedure {
-    /// A type with no arrays and no stages. A saved state fits only a type with the same `id`.
+    /// Creates a procedure with no arrays and no stages. A saved state can be restored only into a procedure
+    /// with the same `id`.
     pub fn new(id: &str) -> Self {
         Self {
             id: id.into(),
@@ -96,22 +101,23 @@ impl Procedure {
         &self.id
     }
 
-    /// An array that each call brings, with so many elements a frame.
+    /// Adds an array that each call must pass, with `per_frame` elements in a frame.
     pub fn input<T: Pod + Send + Sync>(self, name: &str, per_frame: usize) -> Self {
         self.with::<T>(Role::Input, name, per_frame, None)
     }
 
-    /// An array that each call gets back, with so many elements a frame. It starts as zeros.
+    /// Adds an array that each call returns, with `per_frame` elements in a frame. It starts as zeros.
     pub fn output<T: Pod + Send + Sync>(self, name: &str, per_frame: usize) -> Self {
         self.with::<T>(Role::Output, name, per_frame, None)
     }
 
-    /// An array that each instance has its own of, and keeps from call to call.
+    /// Adds an array that keeps its contents from call to call. Each instance has its own, which begins as
+    /// `start`.
     pub fn state<T: Pod + Send + Sync>(self, name: &str, start: Vec<T>) -> Self {
         self.with::<T>(Role::State, name, start.len(), Some(Arc::new(start)))
     }
 
-    /// An array that stays on the device, and that stages only read.
+    /// Adds an array that stays on the device, and that stages may only read.
     pub fn constant<T: Pod + Send + Sync>(self, name: &str, values: Vec<T>) -> Self {
         self.with::<T>(Role::Constant, name, values.len(), Some(Arc::new(values)))
     }
@@ -127,7 +133,8 @@ impl Procedure {
         Self { filter: None, ..self }
     }
 
-    /// As [`Chain::set`](crate::Chain::set). An instance may set it again.
+    /// Like [`Chain::set`](crate::Chain::set). [`Instance::set`](crate::Instance::set) can replace the value
+    /// for one instance.
     pub fn set(mut self, name: &str, value: impl Into<Value>) -> Self {
         self.settings.push((name.into(), value.into()));
         self
@@ -138,14 +145,18 @@ impl Procedure {
         self.stages_for(move |_| vec![stage.clone()])
     }
 
-    /// Adds stages that depend on a call's frames. The same number must always give the same stages.
+    /// Adds stages that depend on the number of frames in a call, which is the closure's argument. The same
+    /// number must always give the same stages.
     pub fn stages_for(mut self, stages: impl Fn(usize) -> Vec<Stage> + Send + Sync + 'static) -> Self {
         self.stages.push(Arc::new(stages));
         Self { filter: None, ..self }
     }
 
-    /// As [`Chain::twin`](crate::Chain::twin), for an engine that has only the CPU. Each state is an output
-    /// that starts as the last call left it. The number is the frames of all earlier calls.
+    /// Gives the procedure a CPU version, for an engine that has only the CPU, like
+    /// [`Chain::twin`](crate::Chain::twin).
+    ///
+    /// The closure gets each state array from [`Twin::output`], with the contents that the last call left.
+    /// Its second argument is the number of frames in all earlier calls.
     pub fn twin(self, twin: impl Fn(&mut Twin, u64) -> Result<()> + Send + Sync + 'static) -> Self {
         Self { twin: Some(Arc::new(twin)), ..self }
     }

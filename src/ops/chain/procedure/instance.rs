@@ -13,9 +13,9 @@ use crate::ops::chain::definition::{Definition, Section};
 use crate::plan::Resident;
 use crate::{Data, Engine, Error, Job, Outputs, Result, Value};
 
-/// A [`Procedure`] with a state of its own, which stays on the device and survives its loss.
+/// A [`Procedure`] with its own state, which stays on the device and survives a lost device.
 ///
-/// Its calls run in the order in which they were started. After one has failed or been cancelled, later ones
+/// Calls run in the order in which they were started. After a call has failed or been cancelled, later ones
 /// fail with [`ErrorKind::ContentsLost`](crate::ErrorKind::ContentsLost) until a state is
 /// [restored](Self::restore).
 ///
@@ -41,7 +41,8 @@ pub struct Instance {
 }
 
 impl Engine {
-    /// A new instance, whose calls have this engine's priority. Its kernels are checked and compiled here.
+    /// Creates an instance of a procedure, and checks and compiles its kernels. Its calls have this engine's
+    /// priority. [`Procedure`] and [`Instance`] have examples.
     pub fn instantiate(&self, procedure: &Procedure) -> Result<Instance> {
         let per_frame = procedure.ports(Role::Input).chain(procedure.ports(Role::Output));
         if let Some(port) = per_frame.into_iter().find(|port| port.model.bytes() == 0) {
@@ -83,7 +84,7 @@ impl Engine {
 }
 
 impl Instance {
-    /// Its type.
+    /// The procedure that this is an instance of.
     pub fn procedure(&self) -> &Procedure {
         &self.procedure
     }
@@ -119,8 +120,10 @@ impl Instance {
             .spawn_after(arguments.into_job(), None, |operation, results| operation.run_on_host(results))
     }
 
-    /// Sets an override or a uniform's field for the calls that are started from now on. A name that no kernel has is
-    /// refused here, and a value that does not fit by the next call.
+    /// Sets an override or a field of a uniform, for the calls that are started from now on.
+    ///
+    /// A name that no kernel declares is an error here. A value that does not fit its type is an error in the
+    /// next call.
     pub fn set(&mut self, name: &str, value: impl Into<Value>) -> Result<()> {
         let value = value.into();
         if self.settings.iter().all(|(other, _)| other != name) {
@@ -138,8 +141,8 @@ impl Instance {
         settings.push((name.into(), value));
     }
 
-    /// The state, once the calls that have been started have ended. What has been [set](Self::set) is not a
-    /// part of it.
+    /// Waits for the calls that have been started, and returns a copy of the state. Values that were
+    /// [set](Self::set) are not included.
     pub fn save(&mut self) -> Result<SavedState> {
         SavedState::from_bytes(&self.spawn_save()?.wait()?.take(SAVED)?)
     }
@@ -149,13 +152,13 @@ impl Instance {
         self.spawn_call(Arguments { saves: true, ..self.blank_call(0)? })
     }
 
-    /// Switches to a saved state, from any instance of the type on any device. Calls that have been started
-    /// finish on the old one.
+    /// Replaces the state with one that was saved from any instance of the same procedure, on any device.
+    /// Calls that have already been started finish with the old state.
     pub fn restore(&mut self, saved: &SavedState) -> Result<()> {
         self.switch(Some(saved))
     }
 
-    /// Switches to the state that a new instance has.
+    /// Replaces the state with the initial one, as in a new instance.
     pub fn reset(&mut self) -> Result<()> {
         self.switch(None)
     }

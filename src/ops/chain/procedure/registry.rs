@@ -27,7 +27,8 @@ impl Engine {
         )
     }
 
-    /// Makes a type known by its id, to this engine and its clones.
+    /// Registers a procedure under its id, so that [`procedure`](Self::procedure) finds it on this engine and
+    /// its clones. [`Procedure`] has an example.
     pub fn register(&self, procedure: Procedure) -> Result<()> {
         let registry = self.registry();
         let mut known = lock(&registry);
@@ -38,7 +39,7 @@ impl Engine {
         Ok(())
     }
 
-    /// A type that has been registered.
+    /// Looks up a procedure that was [registered](Self::register).
     pub fn procedure(&self, id: &str) -> Result<Procedure> {
         let registry = self.registry();
         let known = lock(&registry);

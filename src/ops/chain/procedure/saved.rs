@@ -15,7 +15,8 @@ use crate::{Error, Result};
 /// What stands in a record in place of a job's fingerprint.
 const MARK: u128 = u128::from_le_bytes(*b"procedure state\0");
 
-/// What [`Instance::save`](crate::Instance::save) gives, and [`restore`](crate::Instance::restore) takes.
+/// A copy of an instance's state, from [`Instance::save`](crate::Instance::save), for
+/// [`Instance::restore`](crate::Instance::restore).
 #[derive(Clone, PartialEq, Eq)]
 pub struct SavedState {
     id: String,
@@ -32,7 +33,7 @@ impl SavedState {
         Self { id: procedure.id.clone(), frames, arrays: arrays.collect() }
     }
 
-    /// The frames of all the calls that led to it.
+    /// The total number of frames that had been processed when the state was saved.
     pub fn frames(&self) -> u64 {
         self.frames
     }
@@ -42,7 +43,7 @@ impl SavedState {
         Ok(bytemuck::pod_collect_to_vec(&self.arrays[self.find(name)?].1))
     }
 
-    /// Replaces one of its arrays with as many bytes.
+    /// Replaces one of its arrays. The new values must have the same size in bytes.
     pub fn set<T: Pod>(&mut self, name: &str, values: &[T]) -> Result<()> {
         let at = self.find(name)?;
         let (bytes, given) = (&mut self.arrays[at].1, size_of_val(values));
@@ -53,7 +54,7 @@ impl SavedState {
         Ok(())
     }
 
-    /// A form to store, which every later release reads.
+    /// Serializes the state, in a format that every later release can read.
     pub fn to_bytes(&self) -> Vec<u8> {
         let mut bytes = Vec::new();
         let written = Writer::begin(&mut bytes, MARK).and_then(|mut record| {
@@ -66,7 +67,7 @@ impl SavedState {
         written.map_or(Vec::new(), |()| bytes)
     }
 
-    /// Reads what [`to_bytes`](Self::to_bytes) gave.
+    /// Deserializes what [`to_bytes`](Self::to_bytes) returned.
     pub fn from_bytes(bytes: &[u8]) -> Result<Self> {
         let read = |mut fields: Fields| {
             let text = |bytes: &[u8]| String::from_utf8(bytes.into()).ok();

@@ -71,10 +71,23 @@ impl Cascade {
 }
 
 impl Procedure {
-    /// The built-in type `biquads`, which takes each of `channels` through up to 1,024 stable sections in turn.
+    /// A cascade of up to 1,024 stable biquad sections, which filters each of `channels` channels. Its id is
+    /// `biquads`.
     ///
-    /// A section is `b0 b1 b2 a0 a1 a2`, as in SciPy. The input is called `input` and the output `output`, and
-    /// channels are interleaved in both. A cascade that cannot be computed to -90 dB is refused.
+    /// A section is `b0 b1 b2 a0 a1 a2`, as in SciPy. The input is called `input` and the output `output`,
+    /// and channels are interleaved in both. A cascade is refused if its rounding error is expected to exceed
+    /// -90 dB.
+    ///
+    /// ```
+    /// use gpuslice::{Engine, Procedure};
+    ///
+    /// // y[n] = x[n] + 0.5 y[n - 1]
+    /// let decay = Procedure::biquads(&[[1.0, 0.0, 0.0, 1.0, -0.5, 0.0]], 1)?;
+    /// let mut filter = Engine::new()?.instantiate(&decay)?;
+    /// let y: Vec<f32> = filter.call().input("input", &[8.0_f32, 0.0, 0.0]).run()?.take("output")?;
+    /// assert!((y[2] - 2.0).abs() < 1e-4);
+    /// # Ok::<(), gpuslice::Error>(())
+    /// ```
     pub fn biquads(sections: &[[f64; 6]], channels: usize) -> Result<Self> {
         let (filter, count) = (super::filter("biquads", channels)?, sections.len());
         if !(1..=MAX_SECTIONS).contains(&count) {

@@ -29,12 +29,14 @@ static KERNEL: LazyLock<Result<Kernel>> = LazyLock::new(|| {
 });
 
 impl Procedure {
-    /// Like [`fir`](Self::fir), for calls of about `block` frames, such as the blocks of a file. It is much faster with a long
-    /// response.
+    /// Like [`fir`](Self::fir), for calls of about `block` frames, such as the blocks of a file. It is much
+    /// faster with a long impulse response.
     ///
-    /// Calls may still have any length, and there is no delay, but a short one can cost as much as a whole block. A power of
-    /// two is the best `block`, and one of half the response's frames or more makes the cost of a frame nearly
-    /// independent of the response. The type is `fir_in_blocks`, or for a `block` under 1,024 it is `fir` itself.
+    /// Calls may still have any length, and the filter adds no latency, but a short call can cost as much as
+    /// a whole block. `block` is best a power of two. If it is at least half the length of the response, the
+    /// cost of a frame hardly depends on that length.
+    ///
+    /// The procedure's id is `fir_in_blocks`. For a `block` under 1,024, this returns `fir` itself.
     ///
     /// ```
     /// use gpuslice::{Engine, Procedure};
