@@ -218,8 +218,8 @@ fn a_small_file_that_claims_too_much_is_refused_within_a_second_and_200_mib() {
         ("a.npz", zip(&[("x", one("|u1", &vec![0; 1 << 20]))]), "more bytes than its header accounts for"),
         ("a.npy", npy("<f4", false, "(1000000000, 0)", &[]), "at most 1048576"),
         ("a.npy", npy("<f4", false, &nested, &[]), "not a tuple"),
-        ("a.mtx.gz", padded("2 2 99999999999", "\n"), "inflates to more than"),
-        ("a.mtx.gz", padded("2 2 1", "1 1 1\n"), "inflates to more than"),
+        ("a.mtx.gz", padded("2 2 99999999999", "\n"), "decompresses to more than"),
+        ("a.mtx.gz", padded("2 2 1", "1 1 1\n"), "decompresses to more than"),
     ] {
         let folder = Folder::new().with(name, contents).with("x.csv", "1\n2");
         let script = format!("ulimit -t 1; ulimit -d 204800; exec \"$0\" spmv {name} x.csv --transpose");

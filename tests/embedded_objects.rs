@@ -148,7 +148,7 @@ fn a_pass_keeps_its_own_bind_groups_and_layouts() {
 
     assert_eq!(chain(&group, 9, &[256]).run().unwrap_err().kind(), ErrorKind::OutOfBounds);
     assert_refused(chain(&group, 8, &[]).run(), "dynamic offset");
-    assert_refused(chain(&group, 8, &[256]).output::<u32>("sums", 8).run(), "bind group 0 has it already");
+    assert_refused(chain(&group, 8, &[256]).output::<u32>("sums", 8).run(), "bind group 0 already binds it");
     let hidden = group_for(wgpu::ShaderStages::FRAGMENT);
     assert_refused(chain(&hidden, 8, &[0]).run(), "does not fit the application's layouts");
     gpu.engine().inject(Fault::CutSlice, 0);

@@ -132,7 +132,7 @@ fn a_limit_that_is_exceeded_gives_both_numbers() {
     let (declarations, uses): (String, String) =
         (0..8).map(|at| (declare(at), format!("b{at} = 1;"))).unzip();
     let crowded = format!("{declarations} @compute @workgroup_size(1) fn main() {{ {uses} }}");
-    assert_says(run(&crowded), &["9 storage bindings", "proof", "allows 8"]);
+    assert_says(run(&crowded), &["9 storage bindings", "one that gpuslice adds", "allows 8"]);
 }
 
 #[test]

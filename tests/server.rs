@@ -118,10 +118,7 @@ fn a_chain_delivers_rows_of_its_own_elements_and_is_checked_as_at_home() {
         "whole elements of 8 bytes",
     );
     assert_refused(chain().output::<u32>("cells", 4).stage(grid.loops([1, 1])).run(), "`cells` holds f32");
-    assert_refused(
-        chain().repeat_until(2, [], "cells", |_: &[f32]| true).run(),
-        "cannot be sent to a server",
-    );
+    assert_refused(chain().repeat_until(2, [], "cells", |_: &[f32]| true).run(), "cannot run on a server");
     assert_refused(chain().checkpoint("nowhere").run(), "cannot have a checkpoint");
     assert_refused(client.download(&engine().zeros::<u32>(1).unwrap()), "another engine");
 }

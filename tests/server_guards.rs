@@ -115,7 +115,7 @@ fn a_wrong_request_is_refused_and_the_next_is_served() {
         (json!({"op": "launch"}), "unknown variant `launch`"),
         (json!({"op": "burn", "ms": 1, "seconds": 1}), "unknown field `seconds`"),
         (json!({"op": "status", "all": true}), "unknown field `all`"),
-        (json!({"op": "burn", "ms": -1}), "-1 ms is no time"),
+        (json!({"op": "burn", "ms": -1}), "-1 ms is not a valid duration"),
         (json!({"op": "write", "buffer": 1, "from": {"array": 0}}), "there is no array 0"),
         (json!({"op": "buffer", "handle": 2, "bytes": LIMIT}), "holds 4 of the 8388608"),
         (

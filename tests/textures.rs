@@ -348,7 +348,7 @@ fn a_texture_or_a_sampler_that_does_not_fit_is_refused_with_the_cause() {
         chain.stage(kernel("textures").count([8]).entry(entry)).run()
     };
     for (entry, texture, sampler, cause) in [
-        ("sample_2d", TextureDescriptor::d2(R32Uint, 4, 4), nearest, "not read as that type"),
+        ("sample_2d", TextureDescriptor::d2(R32Uint, 4, 4), nearest, "does not match the variable"),
         ("sample_2d", TextureDescriptor::d3(Rgba8Unorm, 4, 4, 4), nearest, "dimensions differ"),
         ("sample_2d", picture.layers(2), nearest, "takes one layer"),
         ("sample_2d", picture.mip_levels(4), nearest, "1 to 3 mip levels"),
@@ -369,7 +369,7 @@ fn a_texture_or_a_sampler_that_does_not_fit_is_refused_with_the_cause() {
         ),
         ("sample_2d", picture, nearest.compare(CompareFunction::Less), "has a `compare` function"),
         ("sample_cube", picture.layers(5), nearest, "6 layers"),
-        ("compare_depth", picture, nearest.compare(CompareFunction::Less), "not read as that type"),
+        ("compare_depth", picture, nearest.compare(CompareFunction::Less), "does not match the variable"),
         (
             "sample_volume",
             TextureDescriptor::d3(Rgba8Unorm, 4, 4, 4),
@@ -385,7 +385,7 @@ fn a_texture_or_a_sampler_that_does_not_fit_is_refused_with_the_cause() {
     assert_refused(engine().upload_texture(picture, &on_device), "not from a buffer");
     let stage = || kernel("textures").count([8, 8]).entry("update_cells");
     let chain = || engine().chain().scratch::<[f32; 4]>("result", 8);
-    assert_refused(chain().scratch::<u32>("cells", 64).stage(stage()).run(), "is no texture");
+    assert_refused(chain().scratch::<u32>("cells", 64).stage(stage()).run(), "is not a texture");
     assert_refused(chain().scratch_texture("cells", picture).stage(stage()).run(), "formats differ");
     assert_refused(
         chain().input_texture("cells", picture, &on_device).stage(stage()).run(),

@@ -122,12 +122,12 @@ fn a_kernel_runs_on_the_cpu_only_with_a_twin() {
     let increment = kernel("increment");
     let chain = |engine: &Engine| engine.chain().in_out("values", &[1_u32, 2]).stage(increment.count([2]));
     assert_eq!(chain(cpu()).twin(increment_twin).run().unwrap().take::<u32>("values").unwrap(), [2, 3]);
-    assert_refused(chain(cpu()).run(), "only if it is given a twin");
+    assert_refused(chain(cpu()).run(), "no CPU version was given");
     assert_refused(
         chain(cpu()).twin(|twin| twin.input::<f32>("values").map(drop)).run(),
         "holds u32, not f32",
     );
-    assert_refused(chain(cpu()).twin(|_| panic!("a twin")).spawn().unwrap().wait(), "twin panicked");
+    assert_refused(chain(cpu()).twin(|_| panic!("a twin")).spawn().unwrap().wait(), "`twin` panicked");
     assert_refused(cpu().upload(&[1.0_f32]), "only the CPU");
     chain(engine()).twin(|_| unreachable!("nothing falls back unasked")).run().unwrap();
 }

@@ -13,14 +13,18 @@ use crate::{Error, Result};
 
 /// Refuses a checkpoint for a result that is written over something.
 pub(crate) fn result_not_new() -> Error {
-    Error::input("a checkpoint is only for a new result").with_hint("use `run` or `spawn`")
+    Error::input(
+        "a checkpoint is only for a new result, and not for one that is written into existing memory",
+    )
+    .with_hint("use `run` or `spawn`")
 }
 
-/// A folder in which a job saves its progress, and from which the same job resumes, on any device.
+/// A folder in which a job saves its progress, so that the same job can resume later, on any device.
 ///
-/// A job is known by the contents of its inputs, its kernels and its options. Another job's checkpoint, or
-/// a damaged one, is refused and left untouched, and so is a folder that another job is using. A cancel or a failure saves what is finished, and success
-/// removes the checkpoint.
+/// A job is identified by the contents of its inputs, its kernels and its options. A checkpoint that is
+/// damaged or belongs to another job is refused and left untouched, and so is a folder that another job is
+/// using. A job that is cancelled or fails saves what it has finished. A job that succeeds removes the
+/// checkpoint.
 ///
 /// ```
 /// use gpuslice::{Engine, Matrix};
@@ -42,13 +46,26 @@ impl Checkpoint {
         Self { folder: folder.as_ref().into(), keep: false }
     }
 
-    /// Keeps it after success too, to be [removed](Self::remove) once the result is safe.
+    /// Keeps the checkpoint even if the job succeeds. Call [`remove`](Self::remove) once you have stored the
+    /// result.
+    ///
+    /// ```
+    /// use gpuslice::{Checkpoint, Engine, Matrix};
+    ///
+    /// let (folder, a) = (tempfile::tempdir()?, Matrix::from_fn(50, 50, |_, _| 1.0));
+    /// let path = folder.path().join("progress");
+    /// Engine::new()?.matmul(&a, &a).checkpoint(Checkpoint::new(&path).keep()).run()?;
+    /// assert!(path.exists());
+    /// Checkpoint::new(&path).remove()?;
+    /// assert!(!path.exists());
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
     #[must_use]
     pub fn keep(self) -> Self {
         Self { keep: true, ..self }
     }
 
-    /// Removes its files, and then the folder if that is empty.
+    /// Removes the checkpoint's files, and then its folder if that is empty.
     pub fn remove(&self) -> Result<()> {
         store::remove(&self.folder)
     }

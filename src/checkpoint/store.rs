@@ -143,7 +143,7 @@ impl Store {
         let bytes = write().map_err(|cause: io::Error| {
             let _ = fs::remove_file(&draft);
             about(folder, ErrorKind::Io, format_args!("cannot be written: {cause}"))
-                .with_hint("what it held before is still good")
+                .with_hint("the progress that was saved earlier is still valid")
         })?;
         if bytes >= TELLING_BYTES {
             self.bytes_a_second = bytes / writing.elapsed().as_secs_f64();

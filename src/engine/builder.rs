@@ -67,41 +67,48 @@ impl EngineBuilder {
         Self { device: Some(choice.into()), ..self }
     }
 
-    /// How long a slice should take. The default is 12 ms.
+    /// How long a slice should take. A slice is one queue submission. The default is 12 ms.
     pub fn slice_budget(self, budget: Duration) -> Self {
         Self { budget: Some(budget), ..self }
     }
 
-    /// The most device memory to use, at least 4 MiB. A built-in operation that is larger streams through it.
+    /// The most device memory to use, at least 4 MiB. A built-in operation that needs more runs piece by
+    /// piece.
     ///
-    /// The default is four fifths of the device's budget where the driver tells that. Otherwise it is a
-    /// quarter of RAM on a device that shares it, and 1 GiB on any other.
+    /// The default is four fifths of the device's memory budget, if the driver reports one. Otherwise it is a
+    /// quarter of RAM on a device that shares the host's memory, and 1 GiB on any other.
     pub fn memory_limit(self, bytes: u64) -> Self {
         Self { memory_limit: Some(bytes), ..self }
     }
 
-    /// Runs each job as one submission, for comparison. The watchdog kills one that runs too long, and there
-    /// is no recovery. A job of several plans has one for each, and staging memory ignores the limit.
+    /// Turns slicing off, for comparison: each job runs as one submission. The system's watchdog kills a
+    /// submission that runs too long, and the job does not recover.
+    ///
+    /// A job that runs in several phases still has a submission for each. Staging memory ignores the memory
+    /// limit.
     pub fn no_split(self, no_split: bool) -> Self {
         Self { no_split, ..self }
     }
 
-    /// Holds the device to WebGPU's default limits, with no optional feature and no timestamps, to show
-    /// that a program will also run on the weakest hardware.
+    /// Restricts the device to WebGPU's default limits, with no optional features and no timestamps. Use it
+    /// to check that a program will also run on the weakest hardware.
     pub fn baseline(self, baseline: bool) -> Self {
         Self { baseline, ..self }
     }
 
-    /// Whether built-in operations may use kernels that need cooperative matrices or subgroups. By default they do,
-    /// once such a kernel has got a small known answer right on the device, unless `GPUSLICE_OPTIONAL_KERNELS` is `0`.
+    /// Whether built-in operations may use kernels that need cooperative matrices or subgroups.
+    ///
+    /// By default they may, unless the environment variable `GPUSLICE_OPTIONAL_KERNELS` is `0`. Such a kernel
+    /// is used only after it has passed a small test with a known answer on the device.
     pub fn optional_kernels(self, allowed: bool) -> Self {
         Self { optional: Some(if allowed { Optional::WhereFaster } else { Optional::Never }), ..self }
     }
 
-    /// Whether to try kernels that give the same bits, and remember the fastest on disk. The default is true.
+    /// Whether to time alternative kernels that give identical results, and cache the fastest choice on disk.
+    /// The default is true.
     ///
-    /// This is the switch for the whole disk cache, which also keeps the compiled code of built-in kernels and the checks that they
-    /// have passed.
+    /// False turns off the whole disk cache, which also stores the compiled built-in kernels and which of
+    /// them have passed their tests.
     pub fn tuning(self, tuning: bool) -> Self {
         Self { no_tuning: !tuning, ..self }
     }
@@ -112,8 +119,8 @@ impl EngineBuilder {
         Self { fuel: Some(fuel), ..self }
     }
 
-    /// The most jobs that may have been started and not have ended. The default is 4,096.
-    /// [`Engine::when_full`] says what one more does.
+    /// The most unfinished jobs that the engine accepts. The default is 4,096. [`Engine::when_full`] sets
+    /// what happens when you start one more.
     pub fn queue_limit(self, jobs: usize) -> Self {
         Self { queue_limit: Some(jobs), ..self }
     }
@@ -183,7 +190,7 @@ impl EngineBuilder {
                     "the memory limit is {limit} bytes, and must be at least {LEAST_MEMORY_LIMIT} (4 MiB)"
                 )
             }
-            (.., Some(0)) => "the queue must have room for a job".into(),
+            (.., Some(0)) => "the queue limit must be at least 1".into(),
             _ => return Ok(()),
         };
         Err(Error::input(cause))

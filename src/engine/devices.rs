@@ -18,14 +18,15 @@ use crate::scheduler::SharedScheduler;
 use crate::util::{CLOSE_TIMEOUT, lock};
 use crate::{DeviceInfo, Error, ErrorKind, Result};
 
-/// What starting a job does when the engine has as many as [`queue_limit`](crate::EngineBuilder::queue_limit) allows.
+/// What happens when you start a job on an engine that has reached its
+/// [`queue_limit`](crate::EngineBuilder::queue_limit).
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum WhenFull {
-    /// It waits until one has ended.
+    /// The call blocks until another job has ended.
     #[default]
     Block,
-    /// It fails with [`ErrorKind::QueueFull`](crate::ErrorKind::QueueFull).
+    /// The call fails with [`ErrorKind::QueueFull`](crate::ErrorKind::QueueFull).
     Refuse,
 }
 
@@ -227,7 +228,9 @@ impl Devices {
         if queue.jobs.len() >= limit && when_full.is_some() {
             if when_full == Some(WhenFull::Refuse) {
                 let message = format!("the engine has {limit} jobs that have not ended, which is its limit");
-                return Err(Error::new(ErrorKind::QueueFull, message).with_hint("try again once one has"));
+                return Err(
+                    Error::new(ErrorKind::QueueFull, message).with_hint("try again once a job has ended")
+                );
             }
             let _blocked = self.blocked();
             queue.blocked += 1;

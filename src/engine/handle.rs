@@ -8,7 +8,19 @@ use crate::channel::{Event, Inbox, WorkerThread};
 use crate::plan::DeviceContext;
 use crate::{DeviceInfo, Error, Fault, Load, Priority, Result, Trace};
 
-/// Every device that can run compute kernels. `WGPU_BACKEND` narrows the list.
+/// Lists every device that can run compute kernels. The environment variable `WGPU_BACKEND` narrows the list.
+///
+/// ```
+/// use gpuslice::{DeviceChoice, Engine};
+///
+/// let devices = gpuslice::devices();
+/// for device in &devices {
+///     println!("{}: {} on {}", device.index, device.name, device.backend.name());
+/// }
+/// let engine = Engine::builder().device(DeviceChoice::Index(0)).build()?;
+/// assert_eq!(engine.device().name, devices[0].name);
+/// # Ok::<(), gpuslice::Error>(())
+/// ```
 pub fn devices() -> Vec<DeviceInfo> {
     crate::gpu::list()
 }
@@ -34,10 +46,14 @@ impl Drop for Core {
     }
 }
 
-/// One or more devices, and the threads that feed them. It is cheap to clone, and any thread may use it.
+/// Runs jobs on one or more devices. It is cheap to clone, and any thread may use it.
 ///
-/// Drop it before the process exits, as a driver that is still at work then can crash. The drop of the last clone,
-/// job, instance, stream or server closes the devices, and waits for that.
+/// The engine splits each job into slices. A slice is one queue submission, short enough that the system's
+/// watchdog does not reset the GPU.
+///
+/// Drop the engine before the process exits, because a driver that is still working at exit can crash. Its
+/// clones, jobs, instances, streams and servers all keep the devices open. Dropping the last of them closes
+/// the devices, and waits for that.
 ///
 /// ```
 /// use gpuslice::{Engine, Matrix};
@@ -85,7 +101,7 @@ impl Engine {
         }
     }
 
-    /// A clone whose jobs have another priority.
+    /// Returns a clone of the engine that starts its jobs with `priority`.
     ///
     /// ```
     /// use std::time::Duration;
@@ -102,15 +118,28 @@ impl Engine {
         Self { priority, ..self.clone() }
     }
 
-    /// A clone that deals with a full queue in another way.
+    /// Returns a clone of the engine with another behaviour at its
+    /// [`queue_limit`](crate::EngineBuilder::queue_limit). The default is to block.
+    ///
+    /// ```
+    /// use std::time::Duration;
+    /// use gpuslice::{Engine, ErrorKind, WhenFull};
+    ///
+    /// let engine = Engine::builder().queue_limit(1).build()?.when_full(WhenFull::Refuse);
+    /// let _running = engine.burn(Duration::from_secs(60)).spawn()?;
+    /// let error = engine.burn(Duration::from_millis(1)).run().unwrap_err();
+    /// assert_eq!(error.kind(), ErrorKind::QueueFull);
+    /// # Ok::<(), gpuslice::Error>(())
+    /// ```
     #[must_use]
     pub fn when_full(&self, when_full: WhenFull) -> Self {
         Self { when_full: Some(when_full), ..self.clone() }
     }
 
-    /// A clone whose new [`Buffer`](crate::Buffer)s survive a lost device, as they do by default, or do not.
+    /// Returns a clone of the engine whose new [`Buffer`](crate::Buffer)s are durable or not. A durable
+    /// buffer survives a lost device, and is the default.
     ///
-    /// The host keeps nothing of a buffer that is not durable. After a loss, using one fails with
+    /// A buffer that is not durable has no copy in host memory. After a lost device, using it fails with
     /// [`ErrorKind::ContentsLost`](crate::ErrorKind::ContentsLost) until it is written again.
     ///
     /// ```
@@ -130,7 +159,8 @@ impl Engine {
         Self { priority: Priority::RealTime, when_full: None, ..self.clone() }
     }
 
-    /// The device that it runs on. Of several, this is the fastest, which holds its [`Buffer`](crate::Buffer)s.
+    /// The engine's device. If it has several, this is the fastest, which holds its
+    /// [`Buffer`](crate::Buffer)s.
     pub fn device(&self) -> &DeviceInfo {
         &self.core.devices.entries[0].info
     }
@@ -140,8 +170,17 @@ impl Engine {
         self.core.devices.infos.iter()
     }
 
-    /// What each of its [`devices`](Self::devices) is doing. This waits for no job and no device,
-    /// though it asks a server.
+    /// How busy each of the engine's [`devices`](Self::devices) is. This never waits for a job or a device,
+    /// but an engine that is connected to a server waits for the server's reply.
+    ///
+    /// ```
+    /// let engine = gpuslice::Engine::new()?;
+    /// let _buffer = engine.upload(vec![1_u32; 1024])?;
+    /// let load = &engine.load()[0];
+    /// println!("{:.0}% busy, {} jobs running", 100.0 * load.busy, load.running);
+    /// assert!(load.peak_memory_used >= 4096);
+    /// # Ok::<(), gpuslice::Error>(())
+    /// ```
     pub fn load(&self) -> Vec<Load> {
         #[cfg(feature = "server")]
         if let Some(client) = self.client() {
@@ -150,19 +189,31 @@ impl Engine {
         self.core.devices.entries.iter().map(|entry| entry.monitor.load()).collect()
     }
 
-    /// Starts to record a timeline, and drops any that was being recorded.
+    /// Starts to record a timeline of the engine's work, and discards any recording in progress.
+    ///
+    /// ```
+    /// let engine = gpuslice::Engine::new()?;
+    /// engine.start_trace();
+    /// engine.sum(&[1, 2, 3]).run()?;
+    /// let mut json = Vec::new();
+    /// engine.stop_trace().write(&mut json)?;
+    /// assert!(String::from_utf8(json)?.contains("traceEvents"));
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
     pub fn start_trace(&self) {
         self.core.devices.recorder.start();
     }
 
-    /// Stops recording, and returns the timeline.
+    /// Stops recording, and returns the timeline. [`start_trace`](Self::start_trace) has an example.
     pub fn stop_trace(&self) -> Trace {
         self.core.devices.recorder.stop(self.devices().map(|device| device.name.clone()).collect())
     }
 
-    /// Simulates a fault, to test how an application copes. It lets `after` chances pass first: slices
-    /// that it could strike, or for [`Fault::OutOfMemory`], plans. It strikes the first device, unless that
-    /// is the CPU or a server's.
+    /// Simulates a fault, to test how an application copes with it.
+    ///
+    /// The fault skips the first `after` slices that it could affect, so 0 means the next one. For
+    /// [`Fault::OutOfMemory`], `after` counts the times that a job allocates its buffers. Only the engine's
+    /// first device is affected, and nothing happens if that is the CPU or belongs to a server.
     ///
     /// ```
     /// use gpuslice::{Engine, Fault, Matrix};
@@ -204,8 +255,10 @@ impl Engine {
     pub(crate) fn gpu(&self) -> Result<(&Arc<DeviceContext>, &Inbox)> {
         match &self.core.devices.entries[0].processor {
             Processor::Gpu { context, inbox, .. } => Ok((context, inbox)),
-            _ => Err(Error::input("this engine has only the CPU, which keeps no buffers")
-                .with_hint("give operations their values on the host")),
+            _ => Err(Error::input(
+                "this engine has only the CPU, so it cannot have buffers or textures on a device",
+            )
+            .with_hint("pass slices or `Vec`s to the operations, or choose a GPU")),
         }
     }
 }

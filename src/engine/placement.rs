@@ -64,8 +64,10 @@ impl Placement {
                 RunsOn::BufferDevice => {
                     Error::input("it uses a buffer on a device, and this engine has only the CPU")
                 }
-                _ => Error::input("a kernel runs on the CPU only if it is given a twin")
-                    .with_hint("a software device runs WGSL without a GPU"),
+                _ => Error::input(
+                    "WGSL cannot run on the CPU device, and no CPU version was given with `twin`",
+                )
+                .with_hint("a software device runs WGSL without a GPU"),
             }
             .about(&self.status.name)
         })?;

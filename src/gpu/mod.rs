@@ -218,7 +218,7 @@ impl Gpu {
                 device.ok_or_else(|| {
                     Error::new(
                         ErrorKind::NoDevice,
-                        "the application's device is lost, and it has handed over no other",
+                        "the application's device is lost, and `Embedded::replace_device` has not been called",
                     )
                 })
             }

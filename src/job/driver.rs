@@ -82,7 +82,7 @@ impl<'a, Op: Operation<'a, O>, O: Output> JobDriver<'a, Op, O> {
         }
         if checkpoint.is_some() && !knows_inputs {
             return Err(Error::input(
-                "a checkpoint knows its job by the inputs' contents, so they must be on the host",
+                "a checkpoint identifies its job by the inputs' contents, so they must be on the host",
             )
             .with_hint("make it a stage of a chain, whose checkpoint can have buffers"));
         }
@@ -235,7 +235,8 @@ impl<'a, Op: Operation<'a, O>, O: Output> JobDriver<'a, Op, O> {
                 let stop = catch_unwind(AssertUnwindSafe(|| {
                     lock(&host.tests[test.index()])(rounds, (*data).as_ref())
                 }));
-                let stop = stop.map_err(|_| Error::input("the test for stopping panicked"))??;
+                let stop =
+                    stop.map_err(|_| Error::input("the `stop` closure of `repeat_until` panicked"))??;
                 (answer(attempt, Answer::Tested { stop }), false)
             }
             JobRequest::RestorePoint(point) => {

@@ -94,7 +94,7 @@ impl Engine {
                 });
             }
             let message = next.map_or_else(|| messages.recv(), Ok);
-            let message = message.map_err(|_| Error::internal("the job was dropped without an end"))?;
+            let message = message.map_err(|_| Error::internal("the job was dropped before it ended"))?;
             if let MessageOutcome::End(outcome) = driver.serve(message, &send) {
                 return outcome.map(|()| driver.results);
             }

@@ -64,7 +64,7 @@ impl Program {
         };
         let note = match self.is_loop_nest && [y, z] == [0, 0] {
             true => format!(
-                "\nnote: in turn {x} of the loop nest, counting from 0 with the innermost loop fastest"
+                "\nnote: in iteration {x} of the loop nest, counting from 0 with the innermost loop fastest"
             ),
             false => format!("\nnote: in the invocation with global id ({x}, {y}, {z})"),
         };

@@ -150,13 +150,13 @@ pub(super) fn check_device(module: &Module, device: &DeviceInfo) -> Result<()> {
         (
             variables.len() as u64 - uniforms + 1,
             limits.storage_bindings,
-            "storage bindings, one of them for the proof that it ran",
+            "storage bindings, including one that gpuslice adds",
         ),
-        (uniforms + 1, limits.uniform_bindings, "uniform bindings, one of them for the slice's offset"),
+        (uniforms + 1, limits.uniform_bindings, "uniform bindings, including one that gpuslice adds"),
         (
             variables.len() as u64 + 2,
             device.buffer_bindings,
-            "storage and uniform bindings together, two of them for the proof and the slice's offset",
+            "storage and uniform bindings together, including two that gpuslice adds",
         ),
     ];
     let is_too_large =

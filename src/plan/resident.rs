@@ -80,5 +80,5 @@ impl Drop for Resident {
 }
 
 pub(crate) fn foreign_buffer() -> crate::Error {
-    crate::Error::input("a buffer belongs to another engine, or a texture, a sampler or a bind group does")
+    crate::Error::input("a buffer, texture, sampler or bind group belongs to another engine")
 }

@@ -143,7 +143,7 @@ pub(crate) fn milliseconds(time: Duration) -> f64 {
 
 pub(crate) fn duration(milliseconds: f64) -> Result<Duration> {
     Duration::try_from_secs_f64(milliseconds / 1e3)
-        .map_err(|_| Error::input(format!("{milliseconds} ms is no time")))
+        .map_err(|_| Error::input(format!("{milliseconds} ms is not a valid duration")))
 }
 
 impl Summary {

@@ -36,7 +36,10 @@ impl Bans {
         programs.into_iter().take_while(|_| !self.barred.is_empty()).find(is_barred).map_or(
             Ok(()),
             |program| {
-                let message = format!("kernel {} is barred, as it has twice lost the device", program.name);
+                let message = format!(
+                    "kernel {} is barred from this server, because the device was lost twice while it ran",
+                    program.name
+                );
                 Err(Error::new(ErrorKind::Kernel, message)
                     .with_hint("`gpuslice check` names any loop that cannot be suspended"))
             },

@@ -80,7 +80,7 @@ impl InFlight {
         } else {
             return Ok(());
         };
-        let hint = "the system's watchdog may have killed it without a word; `gpuslice check` names any loop that cannot be suspended";
+        let hint = "the system's watchdog may have killed it silently; `gpuslice check` names any loop that cannot be suspended";
         Err(Error::new(ErrorKind::ProofFailed, cause).with_hint(hint))
     }
 }

@@ -92,7 +92,7 @@ impl<D: Device> Scheduler<D> {
                 if now - *self.health.missing_since.get_or_insert(now) < REOPEN_PATIENCE {
                     self.health.rest_until = now + REOPEN_INTERVAL;
                 } else {
-                    self.end(job, Err(error.with_hint("try again once it is back")));
+                    self.end(job, Err(error.with_hint("try again once the device is available")));
                 }
             }
             kind => match self.active.get_mut(&job) {
@@ -120,7 +120,7 @@ impl<D: Device> Scheduler<D> {
         let seems_ignored = self.health.failed_proofs >= MAX_FAILED_PROOFS;
         let error = &match seems_ignored && !self.device.can_reopen() {
             true => {
-                error.clone().with_hint("after repeated faults Metal ignores a queue: hand over a new device")
+                error.clone().with_hint("after repeated faults Metal ignores a queue: pass a new device to `Embedded::replace_device`")
             }
             false => error.clone(),
         };
@@ -128,7 +128,9 @@ impl<D: Device> Scheduler<D> {
             jobs.iter().for_each(|&job| self.end(job, Err(error.clone())));
         }
         if seems_ignored && self.device.can_reopen() {
-            log::warn!("{MAX_FAILED_PROOFS} proofs have failed in a row, so the device is opened again");
+            log::warn!(
+                "{MAX_FAILED_PROOFS} submissions in a row did not run completely, so the device is reopened"
+            );
             self.forget_device();
             for job in self.active.keys().copied().collect::<Vec<_>>() {
                 self.go_back(job, error, jobs.contains(&job));
@@ -166,7 +168,7 @@ impl<D: Device> Scheduler<D> {
         if too_many {
             let rest = self.health.rest_until - now;
             error = error.followed_by(format_args!(
-                ". That is {MAX_LOSSES} losses in a minute, so the engine rests for {rest:.0} s"
+                ". That is {MAX_LOSSES} losses in a minute, so the engine submits nothing for {rest:.0} s"
             ));
         }
         self.lose_confidence(if real { ran } else { 0.0 });
@@ -196,13 +198,14 @@ impl<D: Device> Scheduler<D> {
             (run.furthest, run.failures) = (run.channel.status.progress().fraction, run.failures + 1);
         }
         if suspect && run.failures >= MAX_FAILURES {
-            let error = error.clone().followed_by(format_args!(", and {MAX_FAILURES} tries got no further"));
+            let error =
+                error.clone().followed_by(format_args!(", and {MAX_FAILURES} attempts made no progress"));
             return self.end(job, Err(error));
         }
         let has_submitted = run.submitted == Submitted::ThisPlan;
         if has_submitted && run.plan.writes_application_buffer() {
             let cause = format!(
-                "{}, while it was changing a buffer of the application's own, or a texture",
+                "{}, while the job was changing one of the application's own buffers or textures",
                 error.message()
             );
             return self.end(

@@ -300,7 +300,7 @@ impl<D: Device> Residents<D> {
     /// A job that writes the buffer is going back, and what it wrote is void.
     pub fn discard_device_copy(&mut self, id: u64, device: &mut D) {
         if let Some(stored) = self.stored.get_mut(&id) {
-            stored.emptied_by.get_or_insert("a slice that was changing it failed, and it is not durable");
+            stored.emptied_by.get_or_insert("a submission that was changing it failed, and it is not durable (see `Engine::durable_buffers`)");
             stored.memory.take().into_iter().for_each(|memory| device.recycle(memory));
             self.forget_bindings();
         }
@@ -316,7 +316,9 @@ impl<D: Device> Residents<D> {
         for stored in self.stored.values_mut() {
             (stored.memory, stored.bindings) = (None, None);
             stored.version.take_if(|_| stored.kind != ResidentKind::Durable);
-            stored.emptied_by.get_or_insert("the device was reset, and it is not durable");
+            stored
+                .emptied_by
+                .get_or_insert("the device was reset, and it is not durable (see `Engine::durable_buffers`)");
         }
     }
 

@@ -14,11 +14,9 @@ use super::flight::InFlight;
 use super::health::Health;
 use super::job::ScheduledJob;
 use super::residents::Residents;
-
-use crate::kernel::Program;
-
 use super::settings::Settings;
 use crate::Priority;
+use crate::kernel::Program;
 use crate::splitter::{Splitter, Stopwatch};
 
 /// What others need of the device's time.

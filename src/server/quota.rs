@@ -51,7 +51,7 @@ impl Quota {
         self.take(bytes).map(|_| Charge { bytes: bytes.into(), quota: self.clone() }).map_err(|used| {
             let limit = self.limit;
             let message = format!(
-                "{what} needs {bytes} bytes, and this client holds {used} of the {limit} that it may"
+                "{what} needs {bytes} bytes, and this client holds {used} of the {limit} that it is allowed"
             );
             Error::new(ErrorKind::OutOfMemory, message)
                 .with_hint("free something, or raise `serve --client-memory`")

@@ -79,9 +79,9 @@ pub(super) fn stages(
     let mut sides = |sizes: &[Size]| {
         let sides = sizes.iter().map(size).collect::<Result<Vec<_>>>()?;
         *total += sides.iter().map(|&side| side as f64).product::<f64>();
-        (*total <= MAX_GRIDS)
-            .then_some(sides)
-            .ok_or_else(|| Error::input("the grids add up to more than 2^46"))
+        (*total <= MAX_GRIDS).then_some(sides).ok_or_else(|| {
+            Error::input("the sizes of the stages' grids add up to more than the server's limit of 2^46")
+        })
     };
     let stage = |pending_stage: &PendingStage| {
         let (kernel, grid, options, settings) = match pending_stage {

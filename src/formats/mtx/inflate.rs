@@ -38,7 +38,7 @@ impl<R: Read> Read for Accounted<R> {
         self.bytes += len as u64;
         if self.bytes > FREE_BYTES + self.numbers.min(self.declared) * NUMBER_BYTES {
             return Err(io::Error::other(format!(
-                "it inflates to more than its entries account for, which is {} MiB and {NUMBER_BYTES} bytes a number",
+                "it decompresses to more than the limit for its number of entries, which is {} MiB and {NUMBER_BYTES} bytes a number",
                 FREE_BYTES >> 20
             )));
         }

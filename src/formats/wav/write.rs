@@ -7,7 +7,23 @@ use crate::formats::draft::Draft;
 use crate::formats::output::unwritable;
 use crate::{Error, ErrorKind, Result};
 
-/// Writes 32-bit floats, as RF64 if they take more than 4 GiB. The file appears when it is finished.
+/// Writes a WAV file of 32-bit floats, or an RF64 file if they take more than 4 GiB. The file appears when
+/// you call [`finish`](Self::finish).
+///
+/// ```
+/// use gpuslice::formats::{WavReader, WavWriter};
+///
+/// let folder = tempfile::tempdir()?;
+/// let path = folder.path().join("stereo.wav");
+/// let mut writer = WavWriter::new(&path, 48_000, 2, 2)?;
+/// writer.write(&[0.5, -0.5, 0.25, -0.25])?;
+/// writer.finish()?;
+///
+/// let mut reader = WavReader::open(&path)?;
+/// assert_eq!((reader.rate(), reader.channels(), reader.frames()), (48_000, 2, 2));
+/// assert_eq!(reader.read(1)?, [0.5, -0.5]);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Debug)]
 pub struct WavWriter {
     file: BufWriter<File>,
@@ -18,7 +34,8 @@ pub struct WavWriter {
 }
 
 impl WavWriter {
-    /// `frames` are how many will come.
+    /// Starts a file with a sample rate of `rate` Hz. `frames` is the exact number of frames that you will
+    /// write.
     pub fn new(path: impl AsRef<Path>, rate: u32, channels: usize, frames: usize) -> Result<Self> {
         let path = path.as_ref();
         let create = || {
@@ -35,7 +52,7 @@ impl WavWriter {
         create().map_err(|cause| unwritable(path, ErrorKind::InvalidInput, &cause))
     }
 
-    /// Adds samples.
+    /// Appends samples, with the channels interleaved.
     pub fn write(&mut self, samples: &[f32]) -> Result<()> {
         self.missing -= samples.len() as i128;
         self.file
@@ -43,12 +60,14 @@ impl WavWriter {
             .map_err(|cause| unwritable(&self.path, ErrorKind::Io, &cause))
     }
 
-    /// Moves the file into place, if it has the frames that were promised.
+    /// Completes the file. It is an error if the number of frames differs from that given to
+    /// [`new`](Self::new).
     pub fn finish(mut self) -> Result<()> {
         if self.missing != 0 {
-            return Err(
-                Error::input("was given more or fewer frames than promised").about(self.path.display())
-            );
+            return Err(Error::input(
+                "the number of frames written differs from that given to `WavWriter::new`",
+            )
+            .about(self.path.display()));
         }
         self.file
             .flush()

@@ -174,7 +174,7 @@ impl<'a> NamedBuffer<'a> {
                 || !bytes.is_multiple_of(4))
         {
             return Err(Error::input(format!(
-                "`{name}` is given the bytes {range:?} of {}; a range must be within its {} bytes, start at a multiple of {alignment}, and be whole words",
+                "`{name}` is given the bytes {range:?} of {}; a range must be within its {} bytes, start at a multiple of {alignment}, and have a length that is a multiple of 4",
                 self.describe(name),
                 self.bytes()
             )));

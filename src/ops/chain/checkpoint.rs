@@ -177,7 +177,7 @@ pub(super) fn attach(
     let later = suspended.filter(|(own, _)| *own == layout).map(|(_, later)| &**later);
     if suspended.is_some() && later.is_none() {
         log::warn!(
-            "the checkpoint's suspended workgroups are for another device or version, so the job goes on from before them"
+            "the checkpoint's unfinished workgroups were saved on another device or by another version, so the job resumes from an earlier state"
         );
     }
     let ((unsuspended, stopped_before), (start, stopped)) = (state(saved)?, state(later.or(saved))?);

@@ -89,7 +89,7 @@ fn nest(loops: &[usize], size: [u32; 3]) -> Result<Shape> {
         }
         let length = lengths
             .get_mut(axis)
-            .ok_or_else(|| Error::input(format!("loops of {loops:?} have too many turns")))?;
+            .ok_or_else(|| Error::input(format!("loops of {loops:?} have too many iterations")))?;
         (count[at], axes[at], strides[at]) = (turns, axis, (*length).max(1));
         *length *= turns;
     }

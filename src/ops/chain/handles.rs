@@ -56,7 +56,7 @@ impl Definition<'_> {
             let is_set = self.settings(options).any(|(path, _)| path.split(['.', '[']).next() == Some(name));
             if is_set || self.given(stage, name, None)?.is_some() {
                 return Err(Error::input(format!(
-                    "`{name}` is given, but the application's bind group {group} has it already"
+                    "`{name}` is given, but the application's bind group {group} already binds it"
                 )));
             }
         }
@@ -99,7 +99,7 @@ impl Definition<'_> {
                     found.and_then(|(own, region)| Some((own, region, own.texture?)))
                 else {
                     return Err(Error::input(format!(
-                        "`{}` is a {}, but `{name}` is no texture",
+                        "`{}` is a {}, but `{name}` is not a texture",
                         handle.name, handle.type_name
                     )));
                 };
@@ -215,7 +215,7 @@ fn check_format(ty: TextureType, format: TextureFormat, device: &DeviceInfo) -> 
         (ImageClass::Sampled { kind, .. }, _) => kind == ScalarKind::Float,
         _ => false,
     };
-    fits.then_some(()).ok_or_else(|| "that format is not read as that type".into())
+    fits.then_some(()).ok_or_else(|| "the texture's format does not match the variable's type".into())
 }
 
 fn view_of(ty: TextureType, texture: &TextureDescriptor, part: Option<Part>) -> Result<Subresources, String> {

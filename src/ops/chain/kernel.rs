@@ -13,9 +13,9 @@ use crate::{Error, OutOfBounds, Result};
 /// The most variants kept. Each set of overrides is one.
 const MAX_PROGRAMS: usize = 256;
 
-/// An ordinary WGSL compute shader, checked and ready to run on a grid of any size.
+/// An ordinary WGSL compute shader, validated and ready to run on a grid of any size.
 ///
-/// It is cheap to clone, and keeps what it has been compiled to, so make it once.
+/// A kernel is cheap to clone and caches its compiled code, so create it once and reuse it.
 ///
 /// ```
 /// use gpuslice::{Engine, Kernel};
@@ -64,12 +64,13 @@ struct Inner {
 pub struct EntryPoint {
     /// Its name.
     pub name: String,
-    /// Whether it reads `steps`, and so needs [`Stage::steps`](crate::Stage::steps).
+    /// Whether it reads `steps.begin` or `steps.end`, and so needs [`Stage::steps`](crate::Stage::steps).
     pub reads_steps: bool,
 }
 
 impl Kernel {
-    /// Parses and validates up to 4 MiB of WGSL. Errors quote it under `name`, usually its file's.
+    /// Parses and validates up to 4 MiB of WGSL. `name` identifies the source in errors, and is usually its
+    /// file name.
     pub fn new(name: &str, wgsl: &str) -> Result<Self> {
         Self::parse(name, wgsl, Author::User)
     }
@@ -160,7 +161,7 @@ impl Kernel {
             (_, []) => {
                 return Err(source
                     .error("there is no @compute entry point")
-                    .with_hint("for a `body`, give loops"));
+                    .with_hint("to run a `body` function, use `loops`"));
             }
             (None, [only]) => return Ok(only),
             (None, _) => "choose an entry point".into(),

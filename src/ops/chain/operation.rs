@@ -42,11 +42,12 @@ impl<'a> ChainOperation<'a> {
     pub fn run_twin<P>(&mut self, results: &mut Results<ChainOutput<P>>) -> Result<()> {
         self.definition.check_names().and_then(|()| results.output.allocate(&self.definition.buffers))?;
         let Definition { buffers, twin, .. } = &mut self.definition;
-        let twin = twin
-            .as_mut()
-            .ok_or_else(|| Error::input("a kernel runs on the CPU only if it is given a twin"))?;
+        let twin = twin.as_mut().ok_or_else(|| {
+            Error::input("WGSL cannot run on the CPU device, and no CPU version was given with `twin`")
+        })?;
         let run = || twin(&mut Twin::new(buffers, &mut results.output.stores));
-        catch_unwind(AssertUnwindSafe(run)).map_err(|_| Error::input("its CPU twin panicked"))??;
+        catch_unwind(AssertUnwindSafe(run))
+            .map_err(|_| Error::input("the CPU version that was given to `twin` panicked"))??;
         results.advance_to(1.0);
         Ok(())
     }

@@ -256,17 +256,17 @@ impl<'a> Planner<'_, 'a> {
         let (name, at) = (&read_as.name, self.chain.find(&read_as.name)?);
         let buffer = &self.chain.buffers[at];
         if buffer.texture.is_some() {
-            return Err(Error::input(format!("`{name}` is a texture, and a test reads a buffer")));
+            return Err(Error::input(format!("`{name}` is a texture, but `repeat_until` needs a buffer")));
         }
         let (bytes, same_type) = (buffer.bytes(), buffer.element_name == read_as.element_name);
         if !(4..=MAX_TESTED_BYTES).contains(&bytes) || !bytes.is_multiple_of(4) {
             return Err(Error::input(format!(
-                "`{name}` is {bytes} bytes, and a test takes 4 to {MAX_TESTED_BYTES}, in fours"
+                "`{name}` is {bytes} bytes, but `repeat_until` takes 4 to {MAX_TESTED_BYTES}, in multiples of 4"
             )));
         }
         if !same_type {
             return Err(Error::input(format!(
-                "`{name}` holds {}, but its test reads {}",
+                "`{name}` holds {}, but the closure of `repeat_until` takes {}",
                 buffer.element_name, read_as.element_name
             )));
         }
@@ -477,7 +477,9 @@ impl<'a> Planner<'_, 'a> {
         let at = self.chain.find(name)?;
         let buffer = &self.chain.buffers[at];
         if buffer.new_store.is_none() || self.delivered.contains_key(&at) {
-            return Err(Error::input(format!("`{name}` must be an output whose rows one stage makes final")));
+            return Err(Error::input(format!(
+                "`{name}` must be an output, and only one stage may name it in `final_rows`"
+            )));
         }
         if row_len.checked_mul(rows) != Some(buffer.len) || buffer.bytes() == 0 {
             return Err(Error::input(format!(
@@ -540,7 +542,7 @@ fn steps(program: &Program, options: &StageOptions) -> Result<u32> {
         (Some(_), false) => Err(Error::input(format!(
             "`{name}` was given steps, but does not read `steps.begin` and `steps.end`"
         ))
-        .with_hint("use them without declaring `steps`")),
+        .with_hint("read `steps.begin` and `steps.end` in the kernel; gpuslice declares `steps` for you")),
         (Some(steps), true) => {
             program.check_steps(steps)?;
             u32::try_from(steps)

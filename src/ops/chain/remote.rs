@@ -144,8 +144,10 @@ impl<P> Remote<ChainOutput<P>> for Definition<'_> {
         _: &ChainOutput<P>,
     ) -> Result<Request> {
         if self.sections.iter().any(|section| section.until.is_some()) {
-            return Err(Error::input("a test for stopping cannot be sent to a server")
-                .with_hint("keep the buffers on the device, and run a chain for each round"));
+            return Err(Error::input(
+                "`repeat_until` cannot run on a server, because its closure cannot be sent there",
+            )
+            .with_hint("keep the buffers on the device, and run a chain for each round"));
         }
         let mut slot = |named: &'s NamedBuffer| {
             let (length, from) = match &named.start {

@@ -10,7 +10,7 @@ use crate::{Error, Result};
 
 pub(super) type TwinFn<'a> = Box<dyn FnMut(&mut Twin) -> Result<()> + Send + 'a>;
 
-/// A chain's buffers on the host, for [`Chain::twin`](crate::Chain::twin).
+/// The buffers that the CPU version of a chain reads and writes. See [`Chain::twin`](crate::Chain::twin).
 pub struct Twin<'t> {
     buffers: &'t [NamedBuffer<'t>],
     /// Those that are returned, until they are asked for.
@@ -28,18 +28,18 @@ impl<'t> Twin<'t> {
         Self { buffers, outputs: buffers.iter().zip(stores).map(start).collect() }
     }
 
-    /// What an `input` or an `in_out` starts as.
+    /// The initial contents of an `input` or an `in_out` buffer.
     pub fn input<T: Pod>(&self, name: &str) -> Result<&'t [T]> {
         let bytes = self.buffers[self.find::<T>(name)?].contents();
         Ok(if bytes.is_empty() { &[] } else { bytemuck::cast_slice(bytes) })
     }
 
-    /// An `output` or an `in_out`, to be written. Each can be had once.
+    /// Borrows an `output` or an `in_out` buffer for writing. Each can be borrowed only once.
     pub fn output<T: Pod>(&mut self, name: &str) -> Result<&'t mut [T]> {
         let at = self.find::<T>(name)?;
-        let bytes = self.outputs[at]
-            .take()
-            .ok_or_else(|| Error::input(format!("`{name}` is not an output, or the twin has it already")))?;
+        let bytes = self.outputs[at].take().ok_or_else(|| {
+            Error::input(format!("`{name}` is not an output, or `Twin::output` has already returned it"))
+        })?;
         Ok(bytemuck::cast_slice_mut(bytes))
     }
 

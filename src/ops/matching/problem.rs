@@ -129,7 +129,9 @@ impl<'a> Problem<'a> {
             (.., Some(ratio)) if !(ratio > 0.0 && ratio <= 1.0) => {
                 format!("the ratio is {ratio}, and must be above 0 and at most 1")
             }
-            (.., Some(_)) if is_dot => "a ratio test needs distances, and dot products are not".into(),
+            (.., Some(_)) if is_dot => {
+                "a ratio test needs distances, and dot products are not distances".into()
+            }
             (Some(1), _, Some(_)) => "a ratio test needs the two nearest, but k is 1".into(),
             (_, Some(_), Some(_)) => {
                 "a ratio test needs the two nearest, which a radius may leave out".into()

@@ -44,7 +44,7 @@ impl Problem<'_> {
             }
         }
         if self.iterations != 1 && rows != columns {
-            return Err(Error::input(format!("only a square matrix has powers, and this is a {shape}")));
+            return Err(Error::input(format!("`iterations` needs a square matrix, and this is a {shape}")));
         }
         if self.iterations != 1 && self.has_device_vector() {
             return Err(Error::input("iterations need their vectors on the host")

@@ -297,7 +297,7 @@ fn a_job_survives_a_loss_a_cut_or_a_drop_and_its_budget_grows_back() {
 fn a_fault_that_never_stops_is_a_typed_error_and_the_next_job_runs() {
     for (fault, kind, words, tries) in [
         (Fault::Lose, ErrorKind::DeviceLost, "3 losses in a minute", 3),
-        (Fault::Cut, ErrorKind::ProofFailed, "5 tries", 5),
+        (Fault::Cut, ErrorKind::ProofFailed, "5 attempts", 5),
         (Fault::Drop, ErrorKind::ProofFailed, "never finished", 5),
         (Fault::Hang, ErrorKind::Timeout, "stopped answering", 1),
     ] {
