@@ -74,24 +74,28 @@ fn segment(problem: &Problem, [rows, columns]: &Rect, ks: Range<usize>) -> Vec<f
                 [block.row_stride, block.column_stride].map(|stride| stride as isize),
             )
         });
-        let (m, n, k, alone) = (rows.len(), columns.len(), step.len(), gemm::Parallelism::None);
-        let (to, [a_line, a_k], [b_line, b_k]) = (sums.as_mut_ptr(), a_strides, b_strides);
-        // SAFETY: `a` and `b` span every element that their strides reach, and `sums` is m rows of n.
+        // gemm writes columns, so it computes the transpose of our rows. A single column is one already.
+        let mut sides = [(columns.len(), b.as_ptr(), b_strides), (rows.len(), a.as_ptr(), a_strides)];
+        sides.rotate_left(usize::from(columns.len() == 1));
+        let [(m, left, [left_line, left_k]), (n, right, [right_line, right_k])] = sides;
+        let (gemm, to, alone) =
+            (gemm_f32::gemm::f32::get_gemm_fn(), sums.as_mut_ptr(), gemm_common::Parallelism::None);
+        // SAFETY: `a` and `b` span every element that their strides reach, and `sums` is n columns of m.
         unsafe {
-            gemm::gemm(
+            gemm(
                 m,
                 n,
-                k,
+                step.len(),
                 to,
+                m as isize,
                 1,
-                n as isize,
                 true,
-                a.as_ptr(),
-                a_k,
-                a_line,
-                b.as_ptr(),
-                b_line,
-                b_k,
+                left,
+                left_k,
+                left_line,
+                right,
+                right_line,
+                right_k,
                 1.0,
                 1.0,
                 false,
