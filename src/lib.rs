@@ -1,28 +1,26 @@
-//! Runs GPU work of any length, on any GPU, without tripping the operating system's watchdog.
+//! Runs compute shaders of any length without a GPU timeout (TDR on Windows, the watchdog on macOS) or a lost device.
 //!
-//! An [`Engine`] cuts each job into slices sized by measured time, has the GPU prove that each one ran,
-//! and hands back the finished parts between them.
+//! An [`Engine`] cuts each job into short submissions, checks that each one ran, and recovers if the device is lost. A [`Kernel`] is your own
+//! WGSL, unchanged, and a [`Chain`] binds buffers to it and runs it on a grid of any size.
 //!
 //! ```
-//! use gpuslice::{Engine, Matrix};
+//! use gpuslice::{Engine, Kernel};
 //!
-//! let engine = Engine::new()?;
-//! let a = Matrix::from_fn(300, 200, |row, column| (row + column) as f32);
-//! let b = Matrix::from_fn(200, 100, |row, column| f32::from(row == column));
-//! let c = engine.matmul(&a, &b).run()?;
-//! assert_eq!(c[(299, 99)], 398.0);
+//! let kernel = Kernel::new("square.wgsl", "
+//!     @group(0) @binding(0) var<storage, read_write> x: array<f32>;
+//!     @compute @workgroup_size(64) fn main(@builtin(global_invocation_id) id: vec3u) { x[id.x] *= x[id.x]; }
+//! ")?;
+//! let mut outputs = Engine::new()?.chain().in_out("x", &[2.0_f32, 3.0]).stage(kernel.count([2])).run()?;
+//! assert_eq!(outputs.take::<f32>("x")?, [4.0, 9.0]);
 //! # Ok::<(), gpuslice::Error>(())
 //! ```
 //!
-//! A [`Kernel`] is your own WGSL, unchanged, and a [`Chain`] runs it on a grid of any size.
-//!
-//! `run` blocks and borrows its input. `spawn` takes owned or shared input and returns a [`Job`], with
-//! progress, partial results, pause and cancel.
+//! `run` blocks and can borrow its input. `spawn` takes owned or shared input and returns a [`Job`], which you can await, watch, pause and cancel.
 //!
 //! | To | Start from |
 //! |---|---|
 //! | multiply matrices | [`Engine::matmul`] |
-//! | match descriptors | [`Engine::nearest`] |
+//! | find nearest neighbours | [`Engine::nearest`] |
 //! | multiply by a sparse matrix | [`Engine::spmv`] |
 //! | reduce, scan or sort | [`Engine::sum`], [`Engine::scan`], [`Engine::sort`] |
 //! | run your own WGSL | [`Kernel`], [`Engine::chain`] |
@@ -113,9 +111,44 @@ pub use texture::{
     TextureFormat,
 };
 
-#[cfg(doctest)]
-#[doc = include_str!("../README.md")]
-struct Readme;
+/// The manual's Rust examples run as doctests.
+#[cfg(all(
+    doctest,
+    feature = "cli",
+    feature = "futures",
+    feature = "stream",
+    feature = "wgpu30",
+    feature = "ndarray",
+    feature = "nalgebra"
+))]
+mod manual {
+    macro_rules! pages {
+        ($($name:ident $path:literal),*) => {$(
+            #[doc = include_str!($path)]
+            mod $name {}
+        )*};
+    }
+
+    pages! {
+        readme "../README.md",
+        ecosystem "../docs/ecosystem.md",
+        embedding "../docs/embedding.md",
+        from_wgpu "../docs/from-wgpu.md",
+        jobs "../docs/jobs.md",
+        kernels "../docs/kernels.md",
+        matching "../docs/matching.md",
+        matmul "../docs/matmul.md",
+        preprocessors "../docs/preprocessors.md",
+        primitives "../docs/primitives.md",
+        procedures "../docs/procedures.md",
+        recovery "../docs/recovery.md",
+        server "../docs/server.md",
+        sharing "../docs/sharing.md",
+        slicing "../docs/slicing.md",
+        spmv "../docs/spmv.md",
+        textures "../docs/textures.md"
+    }
+}
 
 /// For `.fuzz/`.
 #[cfg(fuzzing)]

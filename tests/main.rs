@@ -23,6 +23,7 @@ mod compatibility;
 mod cooperative;
 mod crashes;
 mod disk_cache;
+mod docs;
 mod durable_buffers;
 mod ecosystem;
 mod embedded;

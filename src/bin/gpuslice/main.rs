@@ -52,31 +52,45 @@ struct Arguments {
 #[allow(clippy::large_enum_variant, reason = "there is only one")]
 enum Command {
     /// List the devices, their limits, and the watchdog to expect
+    #[command(after_help = "Example:\n  gpuslice devices --json")]
     Devices(devices::Arguments),
     /// Run a long job, check it, and chart its slices against the watchdog's limit
+    #[command(after_help = "Example:\n  gpuslice demo --seconds 5")]
     Demo(demo::Arguments),
     /// Multiply two matrices
+    #[command(after_help = "Example:\n  gpuslice matmul a.npy b.npy -o c.npy")]
     Matmul(matmul::Arguments),
     /// Find each descriptor's nearest neighbours, exactly
     #[command(visible_alias = "nearest")]
+    #[command(after_help = "Example:\n  gpuslice match left.npy right.npy --ratio 0.8 -o matches.csv")]
     Match(matching::Arguments),
     /// Multiply a sparse matrix by a vector
+    #[command(after_help = "Example:\n  gpuslice spmv a.mtx x.csv -o y.npy")]
     Spmv(spmv::Arguments),
     #[command(flatten)]
     Primitive(primitives::Command),
-    /// Convolve a WAV file with a response, or take it through biquads
+    /// Convolve a WAV file with an impulse response, or filter it with biquads
+    #[command(after_help = "Example:\n  gpuslice filter dry.wav --convolve hall.wav -o wet.wav")]
     Filter(filter::Arguments),
     /// Run your own WGSL compute shader, unchanged, on a grid of any size
+    #[command(
+        after_help = "Example:\n  gpuslice run scale.wgsl --count 3 --in x=x.csv --shape y=3 --out y=- --set params.factor=10"
+    )]
     Run(run::Arguments),
     /// Check a WGSL file without a GPU, and list what each compute entry point needs
+    #[command(after_help = "Example:\n  gpuslice check scale.wgsl")]
     Check(check::Arguments),
-    /// Own the GPU, and run other processes' jobs and procedures on it
+    /// Start a server that runs other processes' jobs on the GPU
+    #[command(after_help = "Example:\n  gpuslice serve --client-memory 2GB")]
     Serve(serve::Arguments),
     /// Watch a server's devices, clients and jobs
+    #[command(after_help = "Example:\n  gpuslice top --json")]
     Top(top::Arguments),
     /// Measure each operation on this device, in under a minute
+    #[command(after_help = "Example:\n  gpuslice bench --device cpu")]
     Bench(bench::Arguments),
     /// Check every operation on this device, and print a summary for a bug report
+    #[command(after_help = "Example:\n  gpuslice selftest --device 0")]
     Selftest(selftest::Arguments),
 }
 
@@ -136,4 +150,24 @@ fn start_logging() {
             }
         })
         .init();
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::CommandFactory;
+
+    use super::*;
+
+    #[test]
+    fn the_help_of_every_command_has_an_example_that_it_accepts() {
+        for command in Arguments::command().get_subcommands() {
+            let help = command.get_after_help().map(ToString::to_string).unwrap_or_default();
+            let words: Vec<_> = help.split_whitespace().skip(1).collect();
+            assert!(
+                words.get(1) == Some(&command.get_name()) && Arguments::try_parse_from(words).is_ok(),
+                "{}",
+                command.get_name()
+            );
+        }
+    }
 }

@@ -40,6 +40,7 @@ pub enum Reduction {
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// Find a vector's sum, its least or greatest value, or the index of that
+    #[command(after_help = "Example:\n  gpuslice reduce x.npy --op argmax")]
     Reduce {
         /// What to find; an index is the first such, from 0
         #[arg(long)]
@@ -48,6 +49,7 @@ pub enum Command {
         shared: Shared,
     },
     /// Compute a vector's prefix sums
+    #[command(after_help = "Example:\n  gpuslice scan counts.csv --exclusive -o offsets.npy")]
     Scan {
         /// Leave each value out of its own sum
         #[arg(long)]
@@ -56,6 +58,7 @@ pub enum Command {
         shared: Shared,
     },
     /// Sort a vector stably, with NaNs last
+    #[command(after_help = "Example:\n  gpuslice sort keys.npy --descending --indices -o order.npy")]
     Sort {
         /// Put the greatest first
         #[arg(long)]

@@ -25,7 +25,7 @@ const BAR_STEPS: f64 = 1000.0;
 pub struct Common {
     #[command(flatten)]
     engine: EngineOptions,
-    /// One submission, for comparison; the watchdog kills a long one
+    /// Do not slice the job, for comparison; the watchdog kills it if it is long
     #[arg(long, conflicts_with = "slice_ms")]
     pub no_split: bool,
     /// Run on the server at that socket, which has its own device, slices and memory limit

@@ -42,7 +42,7 @@ pub struct Arguments {
     /// Keep only a best match that is also best the other way round
     #[arg(long)]
     cross_check: bool,
-    /// A matrix with a row a query and a column a train row; zero forbids the pair
+    /// A matrix with a row for each query and a column for each train row; a zero forbids that pair
     #[arg(long, value_name = "FILE")]
     mask: Option<PathBuf>,
     /// Where to write the matches [default: standard output]
