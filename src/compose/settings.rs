@@ -12,6 +12,7 @@ pub(super) struct Settings {
 
 impl Settings {
     /// What a name stands for in WESL's `@if`.
+    #[cfg(feature = "wesl")]
     pub fn is_on(&self, name: &str) -> bool {
         self.defines.get(name).is_some_and(|value| value != "false")
     }
