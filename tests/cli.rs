@@ -149,11 +149,11 @@ fn selftest_names_the_device_and_passes_every_check() {
     let text = stdout(&Folder::new().succeed("selftest"));
     assert!(
         text.contains(&crate::common::engine().device().name)
-            && text.ends_with("\n15 passed, 0 failed, 0 skipped\n"),
+            && text.ends_with("\n18 passed, 0 failed, 0 skipped\n"),
         "{text}"
     );
     let text = stdout(&Folder::new().succeed("selftest --device cpu"));
-    assert!(text.ends_with("\n9 passed, 0 failed, 6 skipped\n"), "{text}");
+    assert!(text.ends_with("\n12 passed, 0 failed, 6 skipped\n"), "{text}");
 }
 
 /// Windows renames no file over one that another program has open.

@@ -1,4 +1,4 @@
-//! The manual's shell examples and links. `src/lib.rs` runs its Rust examples as doctests.
+//! The manual's shell examples and links. `src/manual.rs` runs its Rust examples as doctests.
 #![cfg(all(unix, feature = "cli", feature = "wesl"))]
 
 use std::path::{Path, PathBuf};
@@ -44,7 +44,7 @@ fn every_shell_example_runs() {
 
 #[test]
 fn every_rust_example_is_a_doctest_and_every_shader_is_shown_as_it_runs() {
-    let (pages, library) = (files("md"), include_str!("../src/lib.rs"));
+    let (pages, library) = (files("md"), include_str!("../src/manual.rs"));
     // `src/ops/example.rs` checks the one in CONTRIBUTING.md.
     for (path, page) in pages.iter().filter(|(path, _)| !path.ends_with("CONTRIBUTING.md")) {
         let is_listed = library.contains(&format!("\"../{}\"", path.strip_prefix(ROOT).unwrap().display()));

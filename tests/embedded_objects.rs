@@ -154,3 +154,42 @@ fn a_pass_keeps_its_own_bind_groups_and_layouts() {
     gpu.engine().inject(Fault::CutSlice, 0);
     assert_eq!(chain(&group, 8, &[256]).run().unwrap_err().kind(), ErrorKind::ContentsLost);
 }
+
+#[test]
+fn the_padding_of_a_buffer_changes_no_result() -> gpuslice::Result<()> {
+    let (gpu, app) = open();
+    let raw = |values: &[f32]| {
+        let padded: Vec<_> =
+            values.iter().copied().chain([f32::NAN; 3]).take(values.len().next_multiple_of(4)).collect();
+        let contents = bytemuck::cast_slice(&padded);
+        app.device.create_buffer_init(&wgpu::util::BufferInitDescriptor {
+            label: None,
+            contents,
+            usage: Embedded::USAGE,
+        })
+    };
+    let own = |values: &[f32]| gpu.padded_buffer::<f32>(&raw(values), values.len()).unwrap();
+    let (engine, values) = (gpu.engine(), [9.0, 1.0, 8.0, 2.0, 7.0, 3.0, 6.0, 4.0, 5.0]);
+    let (x, one, three, nine) = (own(&values), own(&[0.0]), own(&[1.0; 3]), own(&[0.0; 9]));
+
+    engine.sum(&x).run_on_device(&one)?;
+    assert_eq!(engine.download(&one)?, [45.0]);
+    assert_eq!((engine.max(&x).run()?, engine.dot(&x, &x).run()?), (9.0, 285.0));
+    assert_eq!(engine.scan(&x).run()?[8], 45.0);
+    engine.sort(&x).run_on_device(&nine)?;
+    assert!(engine.download(&nine)?.into_iter().eq((1..10).map(|at| at as f32)));
+
+    let a = gpuslice::MatrixView::new(&x, 3, 3)?;
+    assert_eq!(engine.matmul(a.clone(), a).run()?.into_values()[6..], [92.0, 54.0, 85.0]);
+    let row = gpuslice::SparseMatrix::from_triplets([1, 3], &[(0, 0, 2.0), (0, 2, 3.0)])?;
+    assert_eq!(engine.spmv(&row, &three).run()?, [5.0]);
+    let points = gpuslice::Descriptors::new(x.clone(), 3)?;
+    assert!(engine.nearest(&points, &points).run()?.iter().map(|found| found.train).eq(0..3));
+
+    let wgsl = "@group(0) @binding(0) var<storage, read_write> x: array<f32>;
+        @compute @workgroup_size(1) fn main() { x[0] = f32(arrayLength(&x)); }";
+    engine.chain().input("x", &x).stage(Kernel::new("k", wgsl)?.count([1])).run()?;
+    assert_eq!(engine.download(&x)?[..2], [9.0, 1.0]);
+    assert_refused(gpu.padded_buffer::<f32>(&raw(&values), 4), "48 bytes, but 4 elements of 4 bytes need 16");
+    Ok(())
+}

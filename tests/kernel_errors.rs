@@ -104,6 +104,32 @@ fn sizes_and_types_are_checked() {
 }
 
 #[test]
+fn a_struct_that_is_not_laid_out_as_in_wgsl_is_refused() {
+    #[derive(Clone, Copy, bytemuck::Pod, bytemuck::Zeroable)]
+    #[repr(C)]
+    struct Eight([u32; 8]);
+
+    let wgsl = "struct P { n: u32, drift: vec3f, turns: u32, side: u32 } struct W { at: vec4f }
+        @group(0) @binding(0) var<uniform> p: P;
+        @group(0) @binding(1) var<storage, read_write> w: array<W>;
+        @compute @workgroup_size(1) fn main() { w[1].at.x = f32(p.n); }";
+    let kernel = Kernel::new("k", wgsl).unwrap();
+    let with = |words| chain().input("p", vec![7_u32; words]).stage(kernel.count([1]));
+    assert_says(
+        with(6).output::<[f32; 4]>("w", 2).run(),
+        &["needs 48 bytes", "`p.drift", "starts at byte 16"],
+    );
+    assert_says(with(12).output::<Eight>("w", 2).run(), &["whole elements of 16 bytes", "Eight"]);
+    assert_eq!(with(12).output::<[f32; 8]>("w", 1).run().unwrap().take::<[f32; 8]>("w").unwrap()[0][4], 7.0);
+}
+
+#[test]
+fn a_snapshot_of_no_buffer_is_refused_by_a_blocking_run() {
+    let chain = chain().output::<u32>("values", 4).stage(kernel("increment").count([4]));
+    assert_says(chain.snapshots(std::time::Duration::ZERO, &["valuez"]).run(), &["`valuez`"]);
+}
+
+#[test]
 fn final_rows_that_cannot_be_final_are_refused() {
     let (values, add_one) = (|| chain().output::<u32>("values", 10), || kernel("increment").count([10]));
     assert_says(values().stage(add_one().final_rows("values", 2)).run(), &["not 10 rows of 2"]);

@@ -32,7 +32,7 @@ fn a_module_names_only_those_below_it() {
         homes.extend(words(export.1).map(|name| (name, export.0)).filter(|(_, home)| layers.contains(home)));
     }
     let declared = front.split("mod ").skip(1).filter_map(|rest| words(rest).next());
-    assert_eq!(declared.filter(|name| !layers.contains(name)).collect::<Vec<_>>(), ["portability"]);
+    assert_eq!(declared.filter(|name| !layers.contains(name)).collect::<Vec<_>>(), ["portability", "manual"]);
 
     for (at, layer) in layers.iter().enumerate() {
         let path =

@@ -48,6 +48,7 @@ impl Values<'_> {
     }
 
     /// Empty unless they are f16 on the host.
+    #[cfg(feature = "server")]
     pub fn halves(&self) -> &[f16] {
         if let Self::F16(data) = self { data.on_host() } else { &[] }
     }

@@ -81,6 +81,12 @@ pub(super) fn free_bindings<const N: usize>(module: &Module) -> [u32; N] {
 }
 
 impl Variable {
+    /// The path and the offset of a uniform's first scalar that has padding before it.
+    pub fn first_after_padding(&self) -> Option<(&str, usize)> {
+        let is_padded = |pair: &&[Field]| pair[0].offset + usize::from(pair[0].scalar.width) < pair[1].offset;
+        self.fields.windows(2).find(is_padded).map(|pair| (&pair[1].path[..], pair[1].offset))
+    }
+
     /// `None` if `global` is not a buffer.
     pub(super) fn of(module: &Module, global: &GlobalVariable) -> Option<Self> {
         let access = match global.space {

@@ -93,7 +93,7 @@ impl Tour {
                 && engine.download(&x)?.into_iter().eq((1..len as u32).rev().chain([1]))
         );
         assert_eq!(
-            self.finish(engine.top_k((0..70_000).collect::<Vec<u32>>(), 2).spawn())?.1,
+            self.finish(engine.top_k(&engine.upload((0..70_000).collect::<Vec<u32>>())?, 2).spawn())?.1,
             [69_999, 69_998]
         );
         assert_eq!(self.finish(engine.sum::<u32>(&[]).spawn())?, 0);

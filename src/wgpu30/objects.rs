@@ -22,7 +22,8 @@ pub struct BindGroup([Arc<Resident>; 2]);
 
 impl Embedded {
     /// Wraps your own buffer as a [`Buffer`] of `T`, without a copy. It must have the usages in
-    /// [`USAGE`](Self::USAGE), and its size must be a multiple of 16.
+    /// [`USAGE`](Self::USAGE), and its size must be a multiple of 16. For other lengths, use
+    /// [`padded_buffer`](Self::padded_buffer).
     ///
     /// The engine keeps no copy of it in host memory, and so cannot restore it. A job that writes it fails if
     /// the device is lost or a slice does not run completely. After a lost device, so does any job that uses
@@ -40,13 +41,30 @@ impl Embedded {
             let sizes = format!("{SIZE_MULTIPLE} and of its elements' {}", size_of::<T>());
             return Err(Error::input(format!(
                 "the buffer has {bytes} bytes, which must be a multiple of {sizes}"
-            )));
+            ))
+            .with_hint("round its size up, and give the number of elements to `padded_buffer`"));
         }
         let resident = self.wrap(Object::Buffer(buffer.clone()), |resident| {
             (resident.bytes, resident.allows_uniform) =
                 (bytes, buffer.usage().contains(wgpu::BufferUsages::UNIFORM));
         })?;
         Ok(Buffer::new(resident, bytes as usize / size_of::<T>()))
+    }
+
+    /// Like [`buffer`](Self::buffer), for `len` elements whose size you have rounded up to a multiple of 16
+    /// bytes. A sum, for example, needs a buffer of one element.
+    ///
+    /// Jobs ignore what the padding holds, and may overwrite it.
+    pub fn padded_buffer<T: Pod>(&self, buffer: &wgpu::Buffer, len: usize) -> Result<Buffer<T>> {
+        let (bytes, needed) =
+            (buffer.size(), (len as u128 * size_of::<T>() as u128).next_multiple_of(SIZE_MULTIPLE.into()));
+        if u128::from(bytes) != needed || needed == 0 {
+            return Err(Error::input(format!(
+                "the buffer has {bytes} bytes, but {len} elements of {} bytes need {needed} with their padding",
+                size_of::<T>()
+            )));
+        }
+        Ok(Buffer::new(self.buffer::<u8>(buffer)?.resident, len))
     }
 
     /// Wraps your own texture as a [`Texture`], without a copy. It needs only the usages that its jobs

@@ -219,7 +219,8 @@ impl<'a> NamedBuffer<'a> {
             Some(_) if bytes < least => format!("at least one element ({least} bytes)"),
             Some(stride)
                 if bytes > least && !(bytes - header).is_multiple_of(stride)
-                    || self.straddles(stride, header) =>
+                    || self.straddles(stride, header)
+                    || variable.scalar.is_none() && self.is_a_larger_struct(stride, header) =>
             {
                 let header = if header > 0 { format!("{header} bytes and then ") } else { String::new() };
                 format!("{header}whole elements of {stride} bytes")
@@ -228,12 +229,24 @@ impl<'a> NamedBuffer<'a> {
             _ => return Ok(()),
         };
         let error = Error::input(format!("`{name}` needs {needs}, but {}", given()));
-        Err(match variable.in_threes {
-            true => error.with_hint(
+        Err(match variable.first_after_padding() {
+            _ if variable.in_threes => error.with_hint(
                 "a vec3 takes the room of a vec4, so give x, y, z and 0 for each, or declare scalars",
             ),
-            false => error,
+            Some((field, offset)) => error.with_hint(format!(
+                "WGSL pads between fields, so that `{field}` starts at byte {offset}; pad yours in the same places, or `set` each field"
+            )),
+            None if variable.scalar.is_none() => error.with_hint(
+                "WGSL starts a vec2 at a multiple of 8 bytes, and a vec3 or vec4 at a multiple of 16, so padding may belong between the fields",
+            ),
+            None => error,
         })
+    }
+
+    /// Whether each of its elements is one Rust struct that would fill several elements of a plain array.
+    fn is_a_larger_struct(&self, stride: u64, header: u64) -> bool {
+        let is_struct = self.element_name.contains("::") && !self.element_name.starts_with('[');
+        header == 0 && is_struct && self.element_bytes as u64 > stride
     }
 
     /// Whether its elements and those of a plain array cannot line up, as `[f32; 3]` and `vec3f` cannot.

@@ -187,7 +187,10 @@ impl<'a> Chain<'a> {
 
     /// Runs the chain, and blocks until the outputs are ready.
     pub fn run(mut self) -> Result<Outputs> {
-        self.definition.snapshots = None;
+        // Nobody could read snapshots during this call, but their names must still be right.
+        for name in self.definition.snapshots.take().iter().flat_map(|(_, names)| names) {
+            self.definition.find(name)?;
+        }
         let (output, checkpoint) = (self.output_for_job(), self.checkpoint_for_job()?);
         self.engine.run(ChainOperation::new(self.definition), output, checkpoint)
     }

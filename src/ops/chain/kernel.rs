@@ -164,7 +164,7 @@ impl Kernel {
                     .with_hint("to run a `body` function, use `loops`"));
             }
             (None, [only]) => return Ok(only),
-            (None, _) => "choose an entry point".into(),
+            (None, _) => "choose an entry point, with `entry` or `--entry`".into(),
             (Some(wanted), _) => match names.iter().find(|name| **name == wanted) {
                 Some(name) => return Ok(name),
                 None => format!("there is no entry point `{wanted}`"),
