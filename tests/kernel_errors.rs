@@ -109,7 +109,7 @@ fn a_struct_that_is_not_laid_out_as_in_wgsl_is_refused() {
     #[repr(C)]
     struct Eight([u32; 8]);
 
-    let wgsl = "struct P { n: u32, drift: vec3f, turns: u32, side: u32 } struct W { at: vec4f }
+    let wgsl = "struct P { n: u32, drift: vec3f, turns: u32, side: u32 } struct W { at: vec2f, by: vec2f }
         @group(0) @binding(0) var<uniform> p: P;
         @group(0) @binding(1) var<storage, read_write> w: array<W>;
         @compute @workgroup_size(1) fn main() { w[1].at.x = f32(p.n); }";
