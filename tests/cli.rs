@@ -141,7 +141,7 @@ fn bench_checks_and_times_every_operation() {
     assert!(output.status.success(), "{output:?}");
     let json: serde_json::Value = serde_json::from_slice(&output.stdout).unwrap();
     let results = json["results"].as_array().unwrap();
-    assert!(results.len() == 8 && results.iter().all(|result| result["per_second"].as_f64().unwrap() > 0.0));
+    assert!(results.len() == 11 && results.iter().all(|result| result["per_second"].as_f64().unwrap() > 0.0));
 }
 
 #[test]
