@@ -63,20 +63,20 @@ def duration(seconds: float) -> str:
 
 
 def table(rows: list[Row]) -> str:
-    lines = ["| Work | gpuslice | Peer | Speed over the peer's | |", "|---|---|---|---|---|"]
+    lines = ["| Work | gpuslice | Compared with | Speed-up | |", "|---|---|---|---|---|"]
     for row in rows:
-        ratio = f"{row.ratio:.2f}" + (", a loss" if row.ratio < 0.995 else "")
+        ratio = f"{row.ratio:.2f}" + (", slower" if row.ratio < 0.995 else "")
         lines.append(f"| {row.work} | {duration(row.ours)} | {row.peer} {duration(row.theirs)} | {ratio} | {row.note} |")
     return "\n".join(lines) + "\n"
 
 
 def chart(rows: list[Row]) -> str:
-    """Bars on a logarithmic scale, so that a loss by some factor is as long as a win by it."""
+    """Bars on a logarithmic scale, so that half the speed is as long as twice the speed."""
     width, height = PAR + 5 * OCTAVE, PITCH * (len(rows) + 2)
     parts = [
         f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {width} {height}" font-family="sans-serif" font-size="12">',
         f'<rect width="{width}" height="{height}" fill="white"/>',
-        f'<text x="{PAR}" y="15" text-anchor="middle">slower than the peer | faster than the peer</text>',
+        f'<text x="{PAR}" y="15" text-anchor="middle">gpuslice is slower | gpuslice is faster</text>',
     ]
     for place, row in enumerate(rows, 1):
         top, length = PITCH * place + 5, OCTAVE * math.log2(row.ratio)

@@ -11,6 +11,8 @@
 #[path = "../common/mod.rs"]
 mod common;
 
+use std::time::{Duration, Instant};
+
 use burn_tensor::{DType, Device, Tensor, TensorData};
 use common::peer::row;
 use common::{Outcome, race, random, selected, timed};
@@ -24,6 +26,8 @@ const WRONG: f64 = 1e-2;
 const SAMPLES: usize = 500;
 /// gpuslice tries its tilings on the first jobs of a shape, and Burn tries all of its own in the first.
 const TUNING_RUNS: usize = 10;
+/// A GPU lowers its clock while the libraries compile, so both run for this long before they are timed.
+const WARM_UP: Duration = Duration::from_secs(1);
 
 /// Random operands of one shape. For f16 they are rounded first, so that both libraries get the same numbers.
 struct Case {
@@ -103,6 +107,11 @@ impl Case {
         if other > WRONG {
             println!("{name}: Burn's product is wrong, so it is not timed");
             return Ok(());
+        }
+        let started = Instant::now();
+        while started.elapsed() < WARM_UP {
+            ours()?;
+            product()?;
         }
         let times = race(rounds, [&mut ours, &mut || product().map(drop)])?;
         let [rate, rival] = times.map(|seconds| 2e-9 * (m * k * n) as f64 / seconds);

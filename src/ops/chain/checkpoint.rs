@@ -15,7 +15,8 @@
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 
-use super::planner::{BuiltInTasks, Planned};
+use super::built_in::BuiltInTasks;
+use super::planner::Planned;
 use crate::checkpoint::{Field, Fields, Fingerprint};
 use crate::plan::{Cursor, PlanBuilder, Region, RestorePoint, Task, Unfinished};
 use crate::splitter::Sweep;

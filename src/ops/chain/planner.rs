@@ -8,16 +8,13 @@ use rustc_hash::FxHashMap;
 use super::Kernel;
 use super::binding::Bindings;
 use super::buffers::{NamedBuffer, Start};
-use super::built_in::{BuiltIn, Shared};
+use super::built_in::{BuiltInStages, BuiltInTasks};
 use super::definition::{Definition, Section};
 use super::grid::{Grid, Shape, pieces};
 use super::stage::{StageOptions, StageWork};
 use crate::job::PlanContext;
 use crate::kernel::{Program, Window};
-use crate::ops::matching::Checks;
-use crate::plan::{
-    BufferId, GridSource, PlanBuilder, ReadbackId, Region, Restore, ReusedBuffer, Stage, TaskId,
-};
+use crate::plan::{GridSource, PlanBuilder, ReadbackId, Region, Restore, ReusedBuffer, Stage, TaskId};
 use crate::splitter::Work;
 use crate::util::hash;
 use crate::{DeviceKind, Error, Result, TextureDescriptor};
@@ -49,13 +46,6 @@ pub(super) enum Purpose {
 /// Each readback's buffer in the chain, and its purpose.
 type Readbacks = FxHashMap<ReadbackId, (usize, Purpose)>;
 
-/// The tasks of a built-in stage, in a chain with a checkpoint.
-pub(super) struct BuiltInTasks {
-    pub tasks: std::ops::Range<usize>,
-    /// Each buffer that it changes in place, and the copy that its first tasks make of that.
-    pub backups: Vec<(BufferId, BufferId)>,
-}
-
 pub(super) struct Planned {
     /// The chain's buffers, and with a checkpoint, then the others that outlast a stage.
     pub regions: Vec<Region>,
@@ -71,9 +61,7 @@ struct Planner<'c, 'a> {
     /// Where each of the chain's buffers is.
     regions: Vec<Region>,
     readbacks: Readbacks,
-    shared: Shared,
-    built_ins: Vec<BuiltInTasks>,
-    backups: [ReusedBuffer; 2],
+    built_ins: BuiltInStages,
     /// For a buffer with final rows: the bytes of it that have been read, and the place after its last rows.
     delivered: HashMap<usize, (u64, TaskId)>,
     /// The parameters with which each kernel first ran on a grid too small to fill the device.
@@ -94,51 +82,31 @@ pub(super) fn plan<'a>(
     plan: &mut PlanBuilder<'a>,
 ) -> Result<Planned> {
     chain.check_names()?;
-    let (
-        regions,
-        readbacks,
-        shared,
-        built_ins,
-        backups,
-        delivered,
-        tiny,
-        frames,
-        early_rows,
-        has_suspendable,
-    ) = Default::default();
     let mut planner = Planner {
         context,
         chain,
         band,
         plan,
-        regions,
-        readbacks,
-        shared,
-        built_ins,
-        backups,
-        delivered,
-        tiny,
-        frames,
-        early_rows,
-        has_suspendable,
+        regions: Vec::new(),
+        readbacks: Readbacks::default(),
+        built_ins: BuiltInStages::default(),
+        delivered: HashMap::new(),
+        tiny: HashMap::new(),
+        frames: ReusedBuffer::default(),
+        early_rows: Vec::new(),
+        has_suspendable: false,
     };
     planner.fill_buffers()?;
-    planner.shared.checks = chain.built_ins().any(BuiltIn::needs_checks).then(|| Checks::new(planner.plan));
+    planner.built_ins.begin(chain, planner.plan);
     chain.sections.iter().try_for_each(|section| planner.section(section))?;
-    planner.shared.checks.into_iter().for_each(|checks| checks.finish(planner.plan));
+    planner.built_ins.finish(planner.plan);
     planner.read_outputs()?;
     context.check_room(planner.plan.temporary_bytes()).map_err(|error| error.about(chain.name()))?;
-    let Planner { plan, mut regions, readbacks, shared, built_ins, .. } = planner;
+    let Planner { plan, mut regions, readbacks, built_ins, .. } = planner;
     if chain.checkpoint.is_some() {
-        let others: Vec<_> = chain
-            .device_buffers()
-            .into_iter()
-            .map(|own| plan.resident(own))
-            .filter(|own| regions.iter().all(|named| named.buffer != own.buffer))
-            .collect();
-        regions.extend(others.into_iter().chain(shared.checks.map(|checks| checks.0)));
+        regions.extend(built_ins.other_regions(chain, plan, &regions));
     }
-    Ok(Planned { regions, readbacks, built_ins })
+    Ok(Planned { regions, readbacks, built_ins: built_ins.tasks })
 }
 
 impl<'a> Planner<'_, 'a> {
@@ -217,9 +185,9 @@ impl<'a> Planner<'_, 'a> {
             match &stage.work {
                 StageWork::Kernel(kernel, grid) => self.kernel(kernel, grid, &stage.options, repeats)?,
                 StageWork::BuiltIn(operation) => {
-                    self.built_in(
-                        stage.options.check_none().and(operation.as_deref().map_err(Error::clone))?,
-                    )?;
+                    let operation =
+                        stage.options.check_none().and(operation.as_deref().map_err(Error::clone))?;
+                    self.built_ins.add(operation, self.context, self.plan)?;
                 }
             }
         }
@@ -228,27 +196,7 @@ impl<'a> Planner<'_, 'a> {
             .as_ref()
             .map(|(read_as, test)| self.tested(read_as).map(|region| (region, Arc::clone(test))));
         self.plan.repeat(start, section.rounds, until.transpose()?);
-        self.built_ins.retain(|own| own.tasks.end <= self.plan.tasks().len());
-        Ok(())
-    }
-
-    fn built_in(&mut self, operation: &BuiltIn) -> Result<()> {
-        if self.chain.checkpoint.is_none() {
-            return operation.add_to(self.context, self.plan, &mut self.shared);
-        }
-        let (start, [read, written], mut backups) =
-            (self.plan.tasks().len(), operation.buffers(), Vec::new());
-        for (buffer, backup) in
-            written.into_iter().filter(|own| read.contains(own) && own.bytes > 0).zip(&mut self.backups)
-        {
-            let from = self.plan.resident(buffer);
-            let to = backup.scratch(self.plan, from.bytes as usize);
-            self.plan.copy(from, to);
-            backups.push((from.buffer, to.buffer));
-        }
-        operation.add_to(self.context, self.plan, &mut self.shared)?;
-        let tasks = start..self.plan.tasks().len();
-        self.built_ins.extend((!tasks.is_empty()).then_some(BuiltInTasks { tasks, backups }));
+        self.built_ins.tasks.retain(|own| own.tasks.end <= self.plan.tasks().len());
         Ok(())
     }
 
