@@ -38,17 +38,18 @@ class Row:
         return self.theirs / self.ours
 
 
-def commands(built: Path | None) -> list[list[str]]:
+def commands(built: Path | None, matrices: list[str]) -> list[list[str]]:
+    chosen = {**PARTS, "primitives": [*PARTS["primitives"], *matrices]}
     if built:
-        return [[str(built / bench), *parts] for bench, parts in [*PARTS.items(), ("cubecl", [])]]
-    own = [["cargo", "bench", "--all-features", "--bench", bench, "--", *parts] for bench, parts in PARTS.items()]
+        return [[str(built / bench), *parts] for bench, parts in [*chosen.items(), ("cubecl", [])]]
+    own = [["cargo", "bench", "--all-features", "--bench", bench, "--", *parts] for bench, parts in chosen.items()]
     burn = "cargo run --release --manifest-path benches/cubecl/Cargo.toml --target-dir target/cubecl"
     return [*own, burn.split()]
 
 
-def measure(built: Path | None) -> list[Row]:
+def measure(benchmarks: list[list[str]]) -> list[Row]:
     rows = []
-    for command in commands(built):
+    for command in benchmarks:
         output = subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
         print(output, end="", flush=True)
         for line in output.splitlines():
@@ -92,7 +93,9 @@ def chart(rows: list[Row]) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--built", type=Path, help="a folder of the benchmarks by name, for a machine without cargo")
-    rows = measure(parser.parse_args().built)
+    parser.add_argument("matrices", nargs="*", help="Matrix Market files, each of which adds a row of conjugate gradients")
+    arguments = parser.parse_args()
+    rows = measure(commands(arguments.built, arguments.matrices))
     page = Path("docs/performance.md")
     page.write_text(TABLE.sub(lambda _: table(rows), page.read_text(encoding="utf-8")), encoding="utf-8")
     Path("docs/comparison.svg").write_text(chart(rows), encoding="utf-8")

@@ -37,12 +37,12 @@ impl Reader {
         Self::default()
     }
 
-    /// Says whether the first row of a text file is a header.
+    /// Says whether the first row of a text file is a header. Errors call this `--header` and `--no-header`.
     pub fn header(self, is_header: bool) -> Self {
         Self { stated: text::Stated { header: Some(is_header), ..self.stated } }
     }
 
-    /// Says whether the first column of a text file holds labels.
+    /// Says whether the first column of a text file holds labels. Errors call this `--row-labels` and `--no-row-labels`.
     pub fn row_labels(self, are_labels: bool) -> Self {
         Self { stated: text::Stated { row_labels: Some(are_labels), ..self.stated } }
     }
