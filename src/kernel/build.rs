@@ -298,6 +298,10 @@ impl<'a> Build<'a> {
             passes::store_matrices_by_columns(module, &info);
             passes::remove_early_returns(module, self.program.has_barriers);
         }
+        if device.may_use_fxc() {
+            let info = validate(module)?;
+            passes::hide_dividends(module, &info);
+        }
         // wgpu validates it too, so this is only for an error that quotes the source.
         if is_a_users || cfg!(debug_assertions) { validate(module).map(drop) } else { Ok(()) }
     }

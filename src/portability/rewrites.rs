@@ -51,6 +51,58 @@ fn no_store_to_a_matrix_in_a_struct_is_lost() {
 }
 
 #[test]
+fn every_run_of_three_divisions_masks_and_shifts_is_exact() {
+    // `X` is the value so far, `P` a power of two, and `K` its exponent.
+    type Operation = (&'static str, fn(u32, u32) -> u32, u32);
+    let operations: [Operation; 8] = [
+        ("(X / Pu)", |x, k| x / (1 << k), 2),
+        ("(X % Pu)", |x, k| x % (1 << k), 13),
+        ("(X >> Ku)", |x, k| x >> k, 3),
+        ("(X & (Pu - 1u))", |x, k| x & ((1 << k) - 1), 11),
+        ("(X << Ku)", |x, k| x << k, 4),
+        ("extractBits(X, 1u, Ku)", |x, k| x >> 1 & ((1 << k) - 1), 10),
+        ("u32(i32(X) / P)", |x, k| (x as i32 / (1 << k)) as u32, 1),
+        ("u32(i32(X) % P)", |x, k| (x as i32 % (1 << k)) as u32, 9),
+    ];
+    const INPUTS: usize = 16;
+    let mut rng = fastrand::Rng::with_seed(1);
+    let values: Vec<_> = (0..512 * INPUTS).map(|_| rng.u32(..)).collect();
+    let (mut expected, mut lines) = (values.clone(), String::new());
+    for (run, own) in expected.chunks_mut(INPUTS).enumerate() {
+        let place = format!("values[{}u + at]", run * INPUTS);
+        let mut expression = place.clone();
+        for (wgsl, apply, k) in [run / 64, run / 8 % 8, run % 8].map(|at| operations[at]) {
+            expression = wgsl
+                .replace('K', &k.to_string())
+                .replace('P', &(1 << k).to_string())
+                .replace('X', &expression);
+            own.iter_mut().for_each(|value| *value = apply(*value, k));
+        }
+        lines += &format!("{place} = {expression};\n");
+    }
+    let wgsl = format!(
+        "@group(0) @binding(0) var<storage, read_write> values: array<u32, {}>;
+        @compute @workgroup_size({INPUTS}) fn main(@builtin(local_invocation_index) at: u32) {{ {lines} }}",
+        values.len()
+    );
+    assert_gives(&wgsl, 1, &values, &expected);
+}
+
+#[test]
+fn a_constant_quotient_can_index_a_vector() {
+    let wgsl = "@group(0) @binding(0) var<storage, read_write> values: array<vec4u>;
+        var<private> sums: vec4u;
+        fn add(at: i32, amount: u32) { sums[at / 2] += amount; }
+        @compute @workgroup_size(1) fn main() {
+            sums = values[0];
+            var turn = 1u;
+            loop { add(3, turn); add(6, 2); turn++; continuing { break if turn % 8 == 0; } }
+            values[0] = sums % 16 / 2;
+        }";
+    assert_gives(wgsl, 1, &[1, 2, 7, 4], &[0, 7, 3, 1]);
+}
+
+#[test]
 fn loops_give_the_same_where_only_some_are_bounded() {
     let wgsl = "@group(0) @binding(0) var<storage, read_write> values: array<u32>;
         @compute @workgroup_size(1) fn main() {
