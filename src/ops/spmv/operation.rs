@@ -135,9 +135,8 @@ impl<'a, O: Output> Operation<'a, O> for SpmvOperation<'a> {
     }
 
     fn resume(&mut self, fields: &mut Fields, results: &mut Results<O>) -> Option<()> {
-        if let [exponent] = fields.clone().numbers()?
-            && exponent < self.problem.iterations
-        {
+        let [exponent] = fields.clone().numbers()?;
+        if exponent < self.problem.iterations {
             let values: Vec<f32> = bytemuck::pod_collect_to_vec(fields.numbers::<3>().and(fields.bytes())?);
             (values.len() == self.problem.matrix.rows())
                 .then(|| self.advance((exponent, values), results))?;
