@@ -49,10 +49,12 @@ fn a_matmul_resumes_with_other_blocks_and_success_removes_the_checkpoint() {
     );
 
     // Only whole blocks are skipped, and without a limit a GPU's are larger than all that was saved.
-    let limited = Engine::builder().memory_limit(8 << 20).build().unwrap();
+    // The saved rows are the plain kernel's, and an optional one has other last bits.
+    let plain = || Engine::builder().optional_kernels(false);
+    let limited = plain().memory_limit(8 << 20).build().unwrap();
     let job = limited.matmul(a.clone(), b.clone()).checkpoint(&folder).spawn().unwrap();
     assert!(job.report().resumed_fraction > 0.15);
-    assert!(job.wait().unwrap() == engine().matmul(a, b).run().unwrap());
+    assert!(job.wait().unwrap() == plain().build().unwrap().matmul(a, b).run().unwrap());
     assert!(!folder.exists());
 }
 

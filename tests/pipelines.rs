@@ -200,7 +200,9 @@ pub fn mixed_chain(
 fn a_chain_of_built_in_stages_resumes_again_and_again_to_the_same_bits() {
     use crate::common::app::interrupt;
 
-    let (folder, engine) = (tempfile::tempdir().unwrap(), Engine::new().unwrap());
+    // The device on which it is interrupted has no optional features, and those change a multiply's last bits.
+    let engine = Engine::builder().optional_kernels(false).build().unwrap();
+    let folder = tempfile::tempdir().unwrap();
     let (chain, results) = mixed_chain(&engine, 24, 2);
     let clean = chain.run().map(|_| results()).unwrap();
     let start = |engine: &Engine, rounds, seed| {
