@@ -43,7 +43,7 @@ def commands(built: Path | None, matrices: list[str]) -> list[list[str]]:
     if built:
         return [[str(built / bench), *parts] for bench, parts in [*chosen.items(), ("cubecl", [])]]
     own = [["cargo", "bench", "--all-features", "--bench", bench, "--", *parts] for bench, parts in chosen.items()]
-    burn = "cargo run --release --manifest-path benches/cubecl/Cargo.toml --target-dir target/cubecl"
+    burn = "cargo run --release --manifest-path benches/cubecl/Cargo.toml --target-dir target/cubecl --example cubecl"
     return [*own, burn.split()]
 
 

@@ -1,6 +1,6 @@
 //! Matmul beside Burn's, whose kernels are CubeCL's, on the same adapter through wgpu.
 //!
-//!     cargo run --release --manifest-path benches/cubecl/Cargo.toml --target-dir target/cubecl [-- PART...]
+//!     cargo run --release --manifest-path benches/cubecl/Cargo.toml --target-dir target/cubecl --example cubecl [-- PART...]
 //!
 //! Parts: `f32`, `skinny` and `f16`. Burn has autotuning and its SPIR-V compiler. Both libraries have their operands on
 //! the device and leave the product there, and a run ends when the device has finished it. From f16 operands, Burn's product is
