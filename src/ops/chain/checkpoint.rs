@@ -15,7 +15,7 @@
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 
-use super::built_in::BuiltInTasks;
+use super::built_in_planner::BuiltInTasks;
 use super::planner::Planned;
 use crate::checkpoint::{Field, Fields, Fingerprint};
 use crate::plan::{Cursor, PlanBuilder, Region, RestorePoint, Task, Unfinished};

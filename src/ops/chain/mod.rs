@@ -4,6 +4,7 @@ mod binding;
 mod buffers;
 mod builder;
 mod built_in;
+mod built_in_planner;
 mod built_in_stages;
 mod checkpoint;
 mod declaration;

@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 use super::Kernel;
 use super::binding::Bindings;
 use super::buffers::{NamedBuffer, Start};
-use super::built_in::{BuiltInStages, BuiltInTasks};
+use super::built_in_planner::{BuiltInPlanner, BuiltInTasks};
 use super::definition::{Definition, Section};
 use super::grid::{Grid, Shape, pieces};
 use super::stage::{StageOptions, StageWork};
@@ -61,7 +61,7 @@ struct Planner<'c, 'a> {
     /// Where each of the chain's buffers is.
     regions: Vec<Region>,
     readbacks: Readbacks,
-    built_ins: BuiltInStages,
+    built_ins: BuiltInPlanner,
     /// For a buffer with final rows: the bytes of it that have been read, and the place after its last rows.
     delivered: HashMap<usize, (u64, TaskId)>,
     /// The parameters with which each kernel first ran on a grid too small to fill the device.
@@ -89,7 +89,7 @@ pub(super) fn plan<'a>(
         plan,
         regions: Vec::new(),
         readbacks: Readbacks::default(),
-        built_ins: BuiltInStages::default(),
+        built_ins: BuiltInPlanner::default(),
         delivered: HashMap::new(),
         tiny: HashMap::new(),
         frames: ReusedBuffer::default(),
