@@ -1,7 +1,7 @@
 //! Walks over the functions and the statements of a module.
 
 use naga::valid::{FunctionInfo, ModuleInfo};
-use naga::{Block, Function, Module, Statement};
+use naga::{Block, Function, Module, Statement, Type, UniqueArena};
 
 /// The entry points come last.
 pub(super) fn functions(module: &mut Module) -> impl Iterator<Item = &mut Function> {
@@ -16,6 +16,20 @@ pub(super) fn typed_functions<'a>(
 ) -> impl Iterator<Item = (&'a Function, &'a FunctionInfo)> {
     let functions = module.functions.iter().map(|(handle, function)| (function, &info[handle]));
     functions.chain([(&module.entry_points[0].function, info.get_entry_point(0))])
+}
+
+/// Lets `rewrite` change each function. It also gets the types that the function's expressions had before.
+pub(super) fn rewrite_functions(
+    module: &mut Module,
+    info: &ModuleInfo,
+    rewrite: impl Fn(&mut Function, &FunctionInfo, &UniqueArena<Type>),
+) {
+    for (handle, function) in module.functions.iter_mut() {
+        rewrite(function, &info[handle], &module.types);
+    }
+    for (at, entry) in module.entry_points.iter_mut().enumerate() {
+        rewrite(&mut entry.function, info.get_entry_point(at), &module.types);
+    }
 }
 
 /// The blocks directly inside a statement.

@@ -10,16 +10,11 @@ use naga::{Expression, Function, MathFunction, Module, Range, Scalar, Statement,
 
 use super::builder::Value;
 use crate::kernel::operands;
-use crate::kernel::statements::for_each_in;
+use crate::kernel::statements::{for_each_in, rewrite_functions};
 
 /// `info` must be that of the module as it is now.
 pub(in crate::kernel) fn hide_dividends(module: &mut Module, info: &ModuleInfo) {
-    for (handle, function) in module.functions.iter_mut() {
-        rewrite(function, &info[handle], &module.types);
-    }
-    for (at, entry) in module.entry_points.iter_mut().enumerate() {
-        rewrite(&mut entry.function, info.get_entry_point(at), &module.types);
-    }
+    rewrite_functions(module, info, rewrite);
 }
 
 /// An expression must come after its operands, so all of them are copied to make room for the new ones.

@@ -10,19 +10,15 @@ use naga::{
 };
 
 use super::builder::{Builder, Value};
-use crate::kernel::statements::inner_blocks;
+use crate::kernel::statements::{inner_blocks, rewrite_functions};
 
 /// `info` must be that of the module as it is now.
 pub(in crate::kernel) fn store_matrices_by_columns(module: &mut Module, info: &ModuleInfo) {
-    let called = module.functions.iter_mut().map(|(handle, function)| (function, &info[handle]));
-    let entries = module.entry_points.iter_mut().enumerate();
-    for (function, info) in
-        called.chain(entries.map(|(at, entry)| (&mut entry.function, info.get_entry_point(at))))
-    {
+    rewrite_functions(module, info, |function, info, types| {
         let mut body = Builder::new(&mut function.expressions);
-        Stores { types: &module.types, info }.copy(&mut function.body, &mut body);
+        Stores { types, info }.copy(&mut function.body, &mut body);
         function.body = body.block;
-    }
+    });
 }
 
 struct Stores<'a> {
