@@ -77,7 +77,8 @@ pub(crate) fn copy_in_parallel<S: Send>(
     }
 }
 
-fn on_threads<S: Send, T: Send>(
+/// Like [`in_parallel`], on at most `most` threads. A thread that is free takes the last share that is left.
+pub(crate) fn on_threads<S: Send, T: Send>(
     most: usize,
     shares: impl IntoIterator<Item = S>,
     work: impl Fn(S) -> T + Sync,

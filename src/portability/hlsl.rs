@@ -5,7 +5,6 @@
 #![allow(unsafe_code)]
 
 use std::ffi::c_void;
-use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant};
 
@@ -17,7 +16,7 @@ use windows::core::{GUID, HRESULT, Interface, s, w};
 use super::programs::{built_in, distinct, one_of_each, users};
 use super::{PLAIN, assert_covered, devices};
 use crate::kernel::{Program, to_hlsl};
-use crate::util::{cores, in_parallel};
+use crate::util::{cores, on_threads};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 enum Compiler {
@@ -122,17 +121,12 @@ fn compile(choose: fn(Vec<Arc<Program>>) -> Vec<Arc<Program>>) {
         };
         (*compiler, name.clone(), began.elapsed(), outcome.map_err(kept))
     };
-    // A few kernels take far longer than the rest, so each thread takes the next one when it is free.
-    let next = AtomicUsize::new(0);
-    let compile_next = || {
-        let at = next.fetch_add(1, Ordering::Relaxed);
-        let shader = shaders.get(at)?;
+    let mut done = on_threads(cores(), (0..shaders.len()).rev(), |at| {
         if at.is_multiple_of(100) {
             println!("Compiling module {} of {}.", at + 1, shaders.len());
         }
-        Some((at, one(shader)))
-    };
-    let mut done = in_parallel(0..cores(), |_| std::iter::from_fn(compile_next).collect::<Vec<_>>()).concat();
+        (at, one(&shaders[at]))
+    });
     done.sort_by_key(|&(_, (_, _, time, _))| Duration::MAX - time);
     // Compiles that run side by side slow each other down, so the slowest are timed again, one at a time.
     done.iter_mut().take(RETIMED).for_each(|(at, timed)| *timed = one(&shaders[*at]));
